@@ -1,0 +1,1 @@
+//! Oarlock's executor and CPU kernels.

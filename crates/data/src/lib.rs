@@ -1,0 +1,1 @@
+//! Oarlock's readers, lanes and batches.

@@ -1,0 +1,1 @@
+//! Oarlock's program IR, builder, autodiff and distribution passes.

@@ -1,0 +1,1 @@
+//! AUC and log loss for Oarlock, in bounded memory.

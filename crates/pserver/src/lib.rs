@@ -1,0 +1,1 @@
+//! Oarlock's parameter server and coordinator.

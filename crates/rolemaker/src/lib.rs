@@ -1,0 +1,1 @@
+//! Oarlock's role maker, HTTP KV server and collectives.

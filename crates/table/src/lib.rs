@@ -1,0 +1,1 @@
+//! Oarlock's sparse and dense tables, update rules and model files.

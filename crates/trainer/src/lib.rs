@@ -1,0 +1,1 @@
+//! Oarlock's training loop and communicators.

@@ -1,0 +1,1 @@
+//! Oarlock's protocol, tensor codec and transports.
