@@ -1,0 +1,106 @@
+//! Batches, and the inputs that describe their columns.
+
+use serde::{Deserialize, Serialize};
+
+/// Rows laid out as one flat column per input.
+#[derive(Default, Clone, Debug, PartialEq)]
+pub struct Batch {
+    pub rows: usize,
+    /// One per input, in the order of the inputs.
+    pub columns: Vec<Column>,
+    /// Bad rows passed over while this batch was filled.
+    pub skipped: u64,
+    /// The full message for the first of them.
+    pub bad_row: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Column {
+    /// A label or dense input, row-major.
+    Floats(Vec<f32>),
+    /// A sparse input: row `i` holds `keys[offsets[i]..offsets[i + 1]]`.
+    Ids { offsets: Vec<u32>, keys: Vec<u64> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub kind: InputKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputKind {
+    /// One float a row, 0 or 1.
+    Label,
+    Dense {
+        width: usize,
+    },
+    /// Any number of keys a row.
+    Sparse,
+}
+
+impl Input {
+    pub(crate) fn new(name: impl Into<String>, kind: InputKind) -> Input {
+        Input { name: name.into(), kind }
+    }
+}
+
+impl Batch {
+    /// Empties the batch and shapes it for `inputs`, keeping the buffers that fit.
+    pub(crate) fn reset(&mut self, inputs: &[Input]) {
+        (self.rows, self.skipped, self.bad_row) = (0, 0, None);
+        self.columns.resize(inputs.len(), Column::Floats(Vec::new()));
+        for (column, input) in self.columns.iter_mut().zip(inputs) {
+            match (&mut *column, input.kind) {
+                (Column::Ids { offsets, keys }, InputKind::Sparse) => {
+                    keys.clear();
+                    offsets.clear();
+                    offsets.push(0);
+                }
+                (_, InputKind::Sparse) => *column = Column::Ids { offsets: vec![0], keys: vec![] },
+                (Column::Floats(values), _) => values.clear(),
+                (Column::Ids { .. }, _) => *column = Column::Floats(Vec::new()),
+            }
+        }
+    }
+
+    /// Removes whatever a row wrote before it turned out to be bad.
+    pub(crate) fn discard_partial_row(&mut self, inputs: &[Input]) {
+        for (column, input) in self.columns.iter_mut().zip(inputs) {
+            match (column, input.kind) {
+                (Column::Ids { offsets, keys }, _) => {
+                    offsets.truncate(self.rows + 1);
+                    keys.truncate(offsets[self.rows] as usize);
+                }
+                (Column::Floats(values), InputKind::Dense { width }) => {
+                    values.truncate(self.rows * width);
+                }
+                (Column::Floats(values), _) => values.truncate(self.rows),
+            }
+        }
+    }
+}
+
+/// Parsers write to columns that [`Batch::reset`] shaped from those parsers' own inputs.
+impl Column {
+    #[inline]
+    pub(crate) fn floats_mut(&mut self) -> &mut Vec<f32> {
+        let Column::Floats(values) = self else { unreachable!("the input is not dense") };
+        values
+    }
+
+    #[inline]
+    pub(crate) fn ids_mut(&mut self) -> (&mut Vec<u32>, &mut Vec<u64>) {
+        let Column::Ids { offsets, keys } = self else { unreachable!("the input is not sparse") };
+        (offsets, keys)
+    }
+
+    /// Appends a row that holds one key.
+    #[inline]
+    pub(crate) fn push_key(&mut self, key: u64) {
+        let (offsets, keys) = self.ids_mut();
+        keys.push(key);
+        offsets.push(keys.len() as u32);
+    }
+}

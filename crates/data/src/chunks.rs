@@ -1,0 +1,103 @@
+//! Cuts files into byte ranges and deals them to lanes, by arithmetic alone.
+//!
+//! Saved cursors point into the order defined here, so the constants and rules are frozen.
+
+use std::ops::Range;
+
+use crate::Files;
+use crate::random::{derive_seed, permute};
+
+/// Enough chunks that lanes get even shares of a small file and windows mix a sorted one.
+const TARGET_CHUNKS: u64 = 2048;
+const MIN_CHUNK_BYTES: u64 = 16;
+/// Large enough to read efficiently, and small enough that a window draws on 64 places.
+const MAX_CHUNK_BYTES: u64 = 64 << 10;
+const WINDOW_BYTES: u64 = 4 << 20;
+
+/// The chunks of all the files, numbered in file order. A row belongs to the chunk it starts in.
+pub(crate) struct Chunks {
+    files: Vec<FileChunks>,
+    count: u64,
+    chunk_bytes: u64,
+    chunks_per_window: u64,
+}
+
+struct FileChunks {
+    first_chunk: u64,
+    bytes: u64,
+}
+
+/// The chunks that one lane holds in one epoch.
+pub(crate) struct Hand<'a> {
+    chunks: &'a Chunks,
+    lane: u64,
+    lanes: u64,
+    seed: Option<u64>,
+}
+
+/// A run of adjacent chunks.
+pub(crate) struct Span {
+    pub file: usize,
+    pub bytes: Range<u64>,
+}
+
+impl Chunks {
+    pub fn new(files: &Files) -> Chunks {
+        let bytes = (files.total_bytes() / TARGET_CHUNKS).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
+        Chunks::sized(files, bytes, WINDOW_BYTES / bytes)
+    }
+
+    pub fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
+        let mut chunks = Chunks { files: Vec::new(), count: 0, chunk_bytes, chunks_per_window };
+        for source in &files.sources {
+            chunks.files.push(FileChunks { first_chunk: chunks.count, bytes: source.len });
+            chunks.count += source.len.div_ceil(chunk_bytes);
+        }
+        chunks
+    }
+
+    /// Permutes the chunks if there is a seed, and gives `lane` every `lanes`-th of them.
+    pub fn deal(&self, lane: u32, lanes: u32, seed: Option<u64>) -> Hand<'_> {
+        Hand { chunks: self, lane: lane.into(), lanes: lanes.into(), seed }
+    }
+
+    /// All the chunks, in an order that is no epoch's.
+    pub fn sample(&self, seed: u64) -> Hand<'_> {
+        self.deal(0, 1, Some(derive_seed(seed, u64::MAX)))
+    }
+
+    fn span(&self, chunk: u64) -> Span {
+        let file = self.files.partition_point(|file| file.first_chunk <= chunk) - 1;
+        let start = (chunk - self.files[file].first_chunk) * self.chunk_bytes;
+        Span { file, bytes: start..self.files[file].bytes.min(start + self.chunk_bytes) }
+    }
+}
+
+impl Hand<'_> {
+    /// What to read for a window, in file order; `None` past the last window.
+    pub fn window(&self, window: u64) -> Option<Vec<Span>> {
+        let held = self.chunks.count.saturating_sub(self.lane).div_ceil(self.lanes);
+        let windows = held.div_ceil(self.chunks.chunks_per_window);
+        if window >= windows {
+            return None;
+        }
+        // Windows are equal in size, because a short last one would be poorly mixed.
+        let first = |window| (u128::from(window) * u128::from(held) / u128::from(windows)) as u64;
+        let mut chunks: Vec<u64> = (first(window)..first(window + 1))
+            .map(|turn| turn * self.lanes + self.lane)
+            .map(|place| self.seed.map_or(place, |seed| permute(place, self.chunks.count, seed)))
+            .collect();
+        chunks.sort_unstable();
+
+        let mut spans: Vec<Span> = Vec::new();
+        for span in chunks.into_iter().map(|chunk| self.chunks.span(chunk)) {
+            match spans.last_mut() {
+                Some(last) if last.file == span.file && last.bytes.end == span.bytes.start => {
+                    last.bytes.end = span.bytes.end;
+                }
+                _ => spans.push(span),
+            }
+        }
+        Some(spans)
+    }
+}

@@ -1,0 +1,161 @@
+//! Works out, for one file, its delimiter, its columns and where its rows begin.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::CsvSchema;
+use super::cells::Cells;
+use super::head::Head;
+use super::names::{ColumnIndex, fold, is_number};
+use crate::error::excerpt;
+use crate::{DataError, Labels};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// Where one file keeps the columns of a schema.
+#[derive(Default, PartialEq)]
+pub(super) struct Layout {
+    pub delimiter: u8,
+    /// The name of every cell in a row.
+    pub names: Vec<String>,
+    /// The header line, or nothing.
+    pub header: Vec<u8>,
+    /// The cell of each label. Empty when labels are unused.
+    pub label_cells: Vec<usize>,
+    pub feature_cells: Vec<usize>,
+    pub rows_start: u64,
+    /// Lines above the header or the first row.
+    pub notes: Vec<Vec<u8>>,
+}
+
+impl Layout {
+    pub fn detect(head: &Head, schema: &CsvSchema, labels: Labels) -> Result<Layout, DataError> {
+        if head.lines.is_empty() {
+            return Ok(Layout::default());
+        }
+        let label_names = if labels == Labels::Required { &schema.labels[..] } else { &[] };
+        let feature_names = || schema.features.iter().map(|feature| &feature.name);
+        let needed: HashSet<_> =
+            label_names.iter().chain(feature_names()).map(|n| fold(n)).collect();
+
+        let mut layout = Layout::from_header(head, &needed, schema.delimiter);
+        if let Some(columns) = &schema.columns
+            && !layout.is_convincing(&needed)
+        {
+            let mut shapes = vec![columns.clone()];
+            if labels == Labels::Unused {
+                let is_label = |name: &str| schema.labels.iter().any(|l| fold(l) == fold(name));
+                shapes.push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
+            }
+            layout = Layout::headerless(head, &shapes, schema.delimiter);
+        }
+        let columns = ColumnIndex::in_file(&layout.names, head);
+        layout.label_cells = columns.find_all(label_names)?;
+        layout.feature_cells = columns.find_all(feature_names())?;
+        Ok(layout)
+    }
+
+    /// Takes as the header the first line that holds the most of the `wanted` (folded) names.
+    /// `head` must not be empty.
+    pub fn from_header(head: &Head, wanted: &HashSet<String>, delimiter: Option<char>) -> Layout {
+        let mut cells = Cells::default();
+        let delimiters = candidates(delimiter);
+        let readings = head.lines.iter().enumerate().flat_map(|(index, line)| {
+            delimiters.iter().map(move |&delimiter| (index, line, delimiter))
+        });
+        let (index, line, delimiter) = readings
+            .min_by_key(|&(index, line, delimiter)| {
+                let names = names_in(&line.text, delimiter, &mut cells);
+                let found: HashSet<_> = names.iter().map(|name| fold(name)).collect();
+                let matches = found.intersection(wanted).count();
+                (Reverse(matches), names.len() < wanted.len().min(2), index, Reverse(names.len()))
+            })
+            .expect("the head has a line");
+        Layout {
+            delimiter,
+            names: names_in(&line.text, delimiter, &mut cells),
+            header: line.text.clone(),
+            rows_start: line.next,
+            notes: head.lines[..index].iter().map(|line| line.text.clone()).collect(),
+            ..Layout::default()
+        }
+    }
+
+    /// Whether this is a header although `columns` says there is none. Names such as `0` and `1`
+    /// prove nothing, since a row could hold them.
+    fn is_convincing(&self, needed: &HashSet<String>) -> bool {
+        let found: HashSet<_> = self.names.iter().map(|name| fold(name)).collect();
+        needed.is_subset(&found) && needed.iter().any(|name| !is_number(name.as_bytes()))
+    }
+
+    /// Picks the delimiter and the list of names that fit the most lines.
+    fn headerless(head: &Head, shapes: &[Vec<String>], delimiter: Option<char>) -> Layout {
+        let mut cells = Cells::default();
+        let mut readings = Vec::new();
+        for delimiter in candidates(delimiter) {
+            let mut width = |text| cells.split(text, delimiter).map_or(0, |()| cells.len());
+            let widths: Vec<usize> = head.lines.iter().map(|line| width(&line.text)).collect();
+            for names in shapes {
+                let fitting = widths.iter().filter(|&&width| width == names.len()).count();
+                // Any text fits a single column, so that shape says nothing about the delimiter.
+                let rank = (fitting > 0 && names.len() > 1, fitting, widths.iter().sum::<usize>());
+                readings.push((rank, delimiter, names));
+            }
+        }
+        let best = readings.into_iter().min_by_key(|&(rank, ..)| Reverse(rank));
+        let ((_, fitting, _), delimiter, names) = best.expect("there is a delimiter and a shape");
+
+        let mut layout = Layout { delimiter, names: names.clone(), ..Layout::default() };
+        // A note is much narrower than a row and holds no number. Anything else is a bad row, as is
+        // every line of a file in which nothing fits.
+        for line in &head.lines {
+            let is_note = fitting > 0
+                && cells.split(&line.text, delimiter).is_ok()
+                && cells.len() <= names.len() / 2
+                && !cells.iter().any(is_number);
+            if !is_note {
+                break;
+            }
+            layout.notes.push(line.text.clone());
+            layout.rows_start = line.next;
+        }
+        layout
+    }
+
+    /// Splits a row into exactly as many cells as there are names.
+    #[inline]
+    pub fn split(&self, line: &[u8], cells: &mut Cells) -> Result<(), String> {
+        if let Err(fault) = cells.split(line, self.delimiter) {
+            let name = self.names.get(fault.cell).map_or("(extra)", String::as_str);
+            let text = excerpt(&line[fault.start..]);
+            return Err(format!("column `{name}`: {} in {text}", fault.problem));
+        }
+        if cells.len() != self.names.len() {
+            let detail = match self.names.get(cells.len()) {
+                Some(name) => format!("column `{name}` is missing"),
+                None => "there are cells after the last column".to_owned(),
+            };
+            let (expected, found) = (self.names.len(), cells.len());
+            let (delimiter, text) = (excerpt(&[self.delimiter]), excerpt(line));
+            return Err(format!(
+                "{detail}: expected {expected} cells separated by {delimiter}, found {found} in {text}"
+            ));
+        }
+        if line == self.header {
+            return Err("the header is repeated; list the files instead of joining them".to_owned());
+        }
+        Ok(())
+    }
+}
+
+/// A given delimiter has been checked to be ASCII.
+fn candidates(given: Option<char>) -> Vec<u8> {
+    given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter as u8])
+}
+
+fn names_in(line: &[u8], delimiter: u8, cells: &mut Cells) -> Vec<String> {
+    match cells.split(line, delimiter) {
+        Ok(()) => cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect(),
+        Err(_) => Vec::new(),
+    }
+}

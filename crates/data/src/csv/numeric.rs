@@ -1,0 +1,142 @@
+//! Scaling and buckets for a column of numbers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::number;
+
+/// Scaled values are clipped to this size. Saved models rely on it.
+const CLIP: f64 = 3.0;
+/// A column with no more distinct values than this, which recur, gets a bucket for each.
+const FEW_VALUES: usize = 256;
+const QUANTILES: usize = 32;
+/// A value is frequent if it holds one in this many of the rows.
+const FREQUENT_ONE_IN: usize = 200;
+/// Fewer rows than this say too little to be worth a bucket.
+const MIN_BUCKET_ROWS: usize = 8;
+
+/// Saved with the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Numeric {
+    center: f64,
+    scale: f64,
+    /// Ascending. A value's bucket is the number of edges at or below it.
+    edges: Vec<f64>,
+}
+
+impl Numeric {
+    pub fn fit(mut values: Vec<f64>) -> Numeric {
+        values.sort_unstable_by(f64::total_cmp);
+        let center = values.get(values.len() / 2).copied().unwrap_or(0.0);
+        // Values at the median are left out, or a column of mostly zeros would have no spread.
+        let mut distances: Vec<f64> =
+            values.iter().map(|value| (value - center).abs()).filter(|&gap| gap > 0.0).collect();
+        distances.sort_unstable_by(f64::total_cmp);
+        let scale = distances.get(distances.len() * 9 / 10).copied().unwrap_or(1.0);
+        Numeric { center, scale, edges: bucket_edges(&values) }
+    }
+
+    #[inline]
+    pub fn scaled(&self, value: f64) -> f32 {
+        ((value - self.center) / self.scale).clamp(-CLIP, CLIP) as f32
+    }
+
+    #[inline]
+    pub fn bucket(&self, value: f64) -> usize {
+        self.edges.partition_point(|&edge| edge <= value)
+    }
+
+    pub fn buckets(&self) -> usize {
+        self.edges.len() + 1
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.scale > 0.0
+            && [self.center, self.scale].iter().chain(&self.edges).all(|value| value.is_finite())
+            && self.edges.is_sorted_by(|a, b| a < b)
+    }
+}
+
+/// Gives each frequent value a bucket to itself, and cuts the rest into quantiles.
+fn bucket_edges(sorted: &[f64]) -> Vec<f64> {
+    let runs: Vec<&[f64]> = sorted.chunk_by(|a, b| a == b).collect();
+    let counts = || runs.iter().map(|run| run.len());
+    let frequent = if runs.len() <= FEW_VALUES.min(sorted.len() / MIN_BUCKET_ROWS) {
+        1
+    } else {
+        // The commonest value, often zero, would otherwise hide the spikes among the others.
+        let others = sorted.len() - counts().max().unwrap_or(0);
+        (others / FREQUENT_ONE_IN).max(MIN_BUCKET_ROWS)
+    };
+    let scattered: usize = counts().filter(|&count| count < frequent).sum();
+    let quantile_rows = scattered.div_ceil(QUANTILES).max(MIN_BUCKET_ROWS);
+
+    let mut edges = Vec::new();
+    let mut rows_in_bucket = 0;
+    for (run, next) in runs.iter().zip(runs.iter().skip(1)) {
+        rows_in_bucket += run.len();
+        if run.len().max(next.len()) >= frequent || rows_in_bucket >= quantile_rows {
+            // Halfway, so that a value outside the sample joins its nearest neighbour.
+            edges.push(run[0].midpoint(next[0]).max(run[0].next_up()));
+            rows_in_bucket = 0;
+        }
+    }
+    edges
+}
+
+/// Reads a cell that is not missing. The error says what was expected.
+#[inline]
+pub(super) fn read_number(cell: &[u8], delimiter: u8) -> Result<f64, &'static str> {
+    let value = match number::leading_integer(cell, 0) {
+        Some((value, end)) if end == cell.len() => Some(value as f64),
+        _ if delimiter == b';' => number::parse(cell).or_else(|| number::with_decimal_comma(cell)),
+        _ => number::parse(cell),
+    };
+    match value {
+        Some(value) if value.abs() <= f32::MAX.into() => Ok(value),
+        None if cell.contains(&b',') => {
+            Err("a number without thousands separators (a decimal comma needs `;` between cells)")
+        }
+        _ => Err("a finite number"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_alone(numeric: &Numeric, value: f64) -> bool {
+        [value - 1.0, value + 1.0].iter().all(|&near| numeric.bucket(near) != numeric.bucket(value))
+    }
+
+    #[test]
+    fn few_values_get_a_bucket_each() {
+        let numeric = Numeric::fit((0..5000).map(|row| f64::from(row % 100)).collect());
+        assert_eq!(numeric.buckets(), 100);
+        assert!(is_alone(&numeric, 50.0));
+    }
+
+    #[test]
+    fn continuous_values_get_quantiles() {
+        let numeric = Numeric::fit((0..32_000).map(|row| f64::from(row).sqrt()).collect());
+        assert_eq!(numeric.buckets(), QUANTILES);
+    }
+
+    #[test]
+    fn spikes_stand_alone_among_mostly_zeros() {
+        let amounts = (1..2000).map(f64::from).chain([999.0; 40]).chain(vec![0.0; 90_000]);
+        let numeric = Numeric::fit(amounts.collect());
+        assert!(is_alone(&numeric, 999.0));
+        assert_ne!(numeric.bucket(0.0), numeric.bucket(1.0));
+        assert!(numeric.buckets() < QUANTILES + 5);
+        assert!((0.5..0.6).contains(&numeric.scaled(999.0)));
+        assert_eq!((numeric.scaled(0.0), numeric.scaled(1e30)), (0.0, 3.0));
+    }
+
+    #[test]
+    fn degenerate_columns_are_sound() {
+        let neighbours = [[1.0; 20], [1f64.next_up(); 20], [-0.0; 20], [0.0; 20], [5e-324; 20]];
+        for values in [vec![], vec![7.0; 50], neighbours.concat()] {
+            assert!(Numeric::fit(values).is_sound());
+        }
+    }
+}

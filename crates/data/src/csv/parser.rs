@@ -1,0 +1,113 @@
+//! Turns a csv row into inputs.
+
+use std::sync::Arc;
+
+use super::cells::is_missing;
+use super::head::Head;
+use super::label::LabelRule;
+use super::layout::Layout;
+use super::numeric::{Numeric, read_number};
+use super::schema::{Feature, FeatureKind};
+use super::{Cells, CsvSchema};
+use crate::error::{excerpt, listing};
+use crate::keys::ColumnKeys;
+use crate::window::Row;
+use crate::{Column, DataError, Files, Labels};
+
+pub(crate) struct CsvParser {
+    /// One per file. Neighbours that are alike share theirs.
+    layouts: Vec<Arc<Layout>>,
+    label_count: usize,
+    pub(super) label_rule: LabelRule,
+    encoders: Vec<Encoder>,
+}
+
+struct Encoder {
+    keys: ColumnKeys,
+    /// For a column of numbers: its fit, and the key of each bucket.
+    number: Option<(Numeric, Vec<u64>)>,
+}
+
+impl CsvParser {
+    /// Reads the head of every file, so that a missing column is found before any row is used.
+    pub fn new(schema: &CsvSchema, files: &Files, labels: Labels) -> Result<CsvParser, DataError> {
+        let mut layouts: Vec<Arc<Layout>> = Vec::new();
+        for source in &files.sources {
+            let layout = Layout::detect(&Head::of_source(source)?, schema, labels)?;
+            let shared = layouts.last().filter(|last| ***last == layout).cloned();
+            layouts.push(shared.unwrap_or_else(|| Arc::new(layout)));
+        }
+        Ok(CsvParser {
+            layouts,
+            label_count: schema.labels.len(),
+            label_rule: LabelRule::new(&schema.positive),
+            encoders: schema.features.iter().map(Encoder::new).collect(),
+        })
+    }
+
+    /// Makes each file's rows begin below its title and header.
+    pub fn pass_over_preambles(&self, files: &mut Files) {
+        for (source, layout) in files.sources.iter_mut().zip(&self.layouts) {
+            source.rows_start = layout.rows_start;
+            if !layout.notes.is_empty() {
+                let (path, notes) = (source.path.display(), listing(&layout.notes));
+                tracing::info!("{path}: passing over {notes} above the data");
+            }
+        }
+    }
+
+    pub fn parse(&self, row: Row, cells: &mut Cells, columns: &mut [Column]) -> Result<(), String> {
+        let layout = self.layout(row.file);
+        layout.split(row.text, cells)?;
+        let refuse = |cell: usize, expected: &str| {
+            let (name, found) = (&layout.names[cell], excerpt(cells.get(cell)));
+            format!("column `{name}`: expected {expected}, found {found}")
+        };
+        let (labels, rest) = columns.split_at_mut(self.label_count);
+        let (dense, sparse) = rest.split_at_mut(rest.len() - self.encoders.len());
+
+        for (index, column) in labels.iter_mut().enumerate() {
+            let read =
+                |&cell| self.label_rule.read(cells.get(cell)).map_err(|why| refuse(cell, why));
+            let label = layout.label_cells.get(index).map_or(Ok(false), read)?;
+            column.floats_mut().push(label.into());
+        }
+        for ((encoder, &cell), column) in
+            self.encoders.iter().zip(&layout.feature_cells).zip(sparse)
+        {
+            let text = cells.get(cell);
+            column.push_key(match (&encoder.number, is_missing(text)) {
+                (None, false) => encoder.keys.category(text),
+                (None, true) => encoder.keys.missing(),
+                (Some((numeric, bucket_keys)), false) => {
+                    let value =
+                        read_number(text, layout.delimiter).map_err(|why| refuse(cell, why))?;
+                    dense[0].floats_mut().push(numeric.scaled(value));
+                    bucket_keys[numeric.bucket(value)]
+                }
+                (Some(_), true) => {
+                    dense[0].floats_mut().push(0.0);
+                    encoder.keys.missing()
+                }
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn layout(&self, file: usize) -> &Layout {
+        &self.layouts[file]
+    }
+}
+
+impl Encoder {
+    fn new(feature: &Feature) -> Encoder {
+        let keys = ColumnKeys::new(&feature.name);
+        let number = match &feature.kind {
+            FeatureKind::Category => None,
+            FeatureKind::Number(numeric) => {
+                Some((numeric.clone(), (0..numeric.buckets()).map(|i| keys.bucket(i)).collect()))
+            }
+        };
+        Encoder { keys, number }
+    }
+}

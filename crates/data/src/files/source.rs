@@ -1,0 +1,115 @@
+//! One file's text, read at any offset.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use memchr::memchr_iter;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::encoding::stream_text;
+use super::spool::Spool;
+use crate::DataError;
+
+/// How much of each end of a file goes into its digest.
+const DIGEST_BYTES: u64 = 4 << 10;
+
+/// Offsets count bytes of unpacked text, after any byte-order mark.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub len: u64,
+    /// Where rows begin, below any title and header.
+    pub rows_start: u64,
+    pub digest: u64,
+    /// Holds the text, if the file at `path` cannot be read in place.
+    spool: Option<Arc<File>>,
+    /// Where the text begins in the file that holds it.
+    base: u64,
+    /// Newlines before each multiple of a stride. Grown only when a message needs a line number,
+    /// and kept so that many bad rows cost one pass over the file.
+    newlines_before: Mutex<Vec<u64>>,
+}
+
+pub(crate) struct OpenSource<'a> {
+    pub source: &'a Source,
+    file: Arc<File>,
+}
+
+impl Source {
+    pub(super) fn new(path: PathBuf, spool: &mut Spool) -> Result<Source, DataError> {
+        let stream = stream_text(&path)?;
+        let metadata = fs::metadata(&path).map_err(DataError::io(&path))?;
+        let (spool, bytes) = if stream.compressed || !metadata.is_file() {
+            let (file, bytes) = spool.append(&path, stream)?;
+            (Some(file), bytes)
+        } else {
+            (None, stream.bom_bytes..metadata.len())
+        };
+        let mut source = Source {
+            path,
+            len: bytes.end.saturating_sub(bytes.start),
+            rows_start: 0,
+            digest: 0,
+            spool,
+            base: bytes.start,
+            newlines_before: Mutex::new(vec![0]),
+        };
+        source.digest = source.open()?.digest()?;
+        Ok(source)
+    }
+
+    /// Files are opened only while they are read, so a data set may have any number of them.
+    pub fn open(&self) -> Result<OpenSource<'_>, DataError> {
+        let file = match &self.spool {
+            Some(spool) => spool.clone(),
+            None => Arc::new(File::open(&self.path).map_err(DataError::io(&self.path))?),
+        };
+        let open = OpenSource { source: self, file };
+        open.check_size().map(|()| open)
+    }
+
+    /// The line that holds `offset`, counting from 1.
+    pub fn line_number(&self, offset: u64) -> Result<u64, DataError> {
+        let file = self.open()?;
+        let mut buffer = Vec::new();
+        let mut newlines_in = |start: u64, len: u64| {
+            buffer.resize(len as usize, 0);
+            file.read_at(start, &mut buffer).map(|()| memchr_iter(b'\n', &buffer).count() as u64)
+        };
+        let stride = (self.len / 1024).clamp(4 << 10, 1 << 20);
+        let mark = (offset / stride) as usize;
+        let mut before = self.newlines_before.lock();
+        for known in before.len() - 1..mark {
+            let newlines = before[known] + newlines_in(known as u64 * stride, stride)?;
+            before.push(newlines);
+        }
+        Ok(1 + before[mark] + newlines_in(mark as u64 * stride, offset % stride)?)
+    }
+}
+
+impl OpenSource<'_> {
+    /// Fills `buffer`, which must not reach past the end of the text.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), DataError> {
+        self.file.read_exact_at(buffer, self.source.base + offset).or_else(|cause| {
+            self.check_size()?;
+            Err(DataError::io(&self.source.path)(cause))
+        })
+    }
+
+    fn check_size(&self) -> Result<(), DataError> {
+        let Source { path, base, len, spool: None, .. } = self.source else { return Ok(()) };
+        let (was, now) = (base + len, self.file.metadata().map_err(DataError::io(path))?.len());
+        if was == now { Ok(()) } else { Err(DataError::Changed { path: path.clone(), was, now }) }
+    }
+
+    fn digest(&self) -> Result<u64, DataError> {
+        let len = self.source.len;
+        let mut end = vec![0; len.min(DIGEST_BYTES) as usize];
+        [0, len.saturating_sub(DIGEST_BYTES)].into_iter().try_fold(len, |digest, offset| {
+            self.read_at(offset, &mut end).map(|()| xxh3_64_with_seed(&end, digest))
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! A few megabytes of raw text, with an index of its rows.
+
+use memchr::memchr;
+
+use crate::chunks::Span;
+use crate::files::OpenSource;
+use crate::{DataError, Files, random};
+
+pub(crate) const MAX_LINE_BYTES: usize = 4 << 20;
+/// Read past a span's end, in the hope of finishing its last line without a second read.
+const READ_AHEAD_BYTES: usize = 1 << 10;
+
+#[derive(Default)]
+pub(crate) struct Window {
+    /// Never shrinks, so that it is zeroed only once. `text[..filled]` is in use.
+    text: Vec<u8>,
+    filled: usize,
+    pieces: Vec<Piece>,
+    lines: Vec<Line>,
+}
+
+/// A line that is not blank, without its line ending.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub text: &'a [u8],
+    pub file: usize,
+    pub offset: u64,
+}
+
+/// Says that `text[start..]` was read from `offset` in `file`.
+#[derive(Clone, Copy)]
+struct Piece {
+    start: usize,
+    file: usize,
+    offset: u64,
+}
+
+/// The limits on windows and lines keep all of these far below 2^32.
+struct Line {
+    start: u32,
+    end: u32,
+    piece: u32,
+}
+
+impl Window {
+    /// Replaces the contents by the rows that start in `spans`. Holds one file open at a time.
+    pub fn load(&mut self, files: &Files, spans: &[Span]) -> Result<(), DataError> {
+        self.filled = 0;
+        self.pieces.clear();
+        self.lines.clear();
+        for spans in spans.chunk_by(|a, b| a.file == b.file) {
+            let file = files.sources[spans[0].file].open()?;
+            spans.iter().try_for_each(|span| self.append(&file, span))?;
+        }
+        Ok(())
+    }
+
+    pub fn shuffle(&mut self, seed: u64) {
+        random::shuffle(&mut self.lines, seed);
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    #[inline]
+    pub fn row(&self, index: usize) -> Row<'_> {
+        let line = &self.lines[index];
+        let piece = &self.pieces[line.piece as usize];
+        let text = &self.text[line.start as usize..line.end as usize];
+        Row { text, file: piece.file, offset: piece.offset_of(line.start as usize) }
+    }
+
+    fn append(&mut self, file: &OpenSource<'_>, span: &Span) -> Result<(), DataError> {
+        let first = span.bytes.start.max(file.source.rows_start);
+        if first >= span.bytes.end {
+            return Ok(());
+        }
+        // The byte before the span tells whether a line starts on its first byte.
+        let piece = Piece { start: self.filled, file: span.file, offset: first.saturating_sub(1) };
+        let span_end = piece.start + (span.bytes.end - piece.offset) as usize;
+        self.read_more(file, piece, span_end - piece.start + READ_AHEAD_BYTES)?;
+        let mut start = match first {
+            0 => piece.start,
+            _ => self.newline_after(piece.start).map_or(span_end, |newline| newline + 1),
+        };
+        while start < span_end {
+            let end = self.finish_line(file, piece, start)?;
+            let line = without_line_ending(&self.text[start..end]);
+            if !is_blank(line) {
+                let (start, piece) = (start as u32, self.pieces.len() as u32);
+                self.lines.push(Line { start, end: start + line.len() as u32, piece });
+            }
+            start = end + 1;
+        }
+        self.pieces.push(piece);
+        self.filled = self.filled.min(start);
+        Ok(())
+    }
+
+    /// Finds the end of the line at `start`, reading more of the file if need be.
+    fn finish_line(
+        &mut self,
+        file: &OpenSource<'_>,
+        piece: Piece,
+        start: usize,
+    ) -> Result<usize, DataError> {
+        loop {
+            let newline = self.newline_after(start);
+            let end = newline.unwrap_or(self.filled);
+            if end - start > MAX_LINE_BYTES {
+                let line = file.source.line_number(piece.offset_of(start))?;
+                return Err(DataError::LongLine { path: file.source.path.clone(), line });
+            }
+            if newline.is_some() || self.read_more(file, piece, end - start)? == 0 {
+                return Ok(end);
+            }
+        }
+    }
+
+    fn newline_after(&self, start: usize) -> Option<usize> {
+        memchr(b'\n', &self.text[start..self.filled]).map(|length| start + length)
+    }
+
+    /// Extends `piece` by `wanted` bytes, or to the end of the file. Returns how many it read.
+    fn read_more(
+        &mut self,
+        file: &OpenSource<'_>,
+        piece: Piece,
+        wanted: usize,
+    ) -> Result<usize, DataError> {
+        let offset = piece.offset_of(self.filled);
+        let count = (file.source.len - offset).min(wanted as u64) as usize;
+        let end = self.filled + count;
+        if self.text.len() < end {
+            self.text.resize(end, 0);
+        }
+        file.read_at(offset, &mut self.text[self.filled..end])?;
+        self.filled = end;
+        Ok(count)
+    }
+}
+
+impl Piece {
+    fn offset_of(&self, position: usize) -> u64 {
+        self.offset + (position - self.start) as u64
+    }
+}
+
+pub(crate) fn without_line_ending(mut line: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r' | b'\n'] = line {
+        line = rest;
+    }
+    line
+}
+
+/// Tabs do not count as blank: a line of them is a row whose cells are all missing.
+pub(crate) fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|&byte| byte == b' ')
+}
