@@ -1,0 +1,106 @@
+//! A client of the store that keeps one connection alive.
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::{CONTENT_LENGTH, HOST};
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::MAX_VALUE_BYTES;
+
+type AnyError = Box<dyn Error + Send + Sync>;
+
+/// Connects when first used, and again after any failure, resolving the name afresh each time.
+pub(crate) struct KvClient {
+    endpoint: String,
+    request_deadline: Duration,
+    connection: Option<SendRequest<Full<Bytes>>>,
+    has_answered: bool,
+}
+
+pub(crate) enum KvError {
+    /// No reply came, for this reason. Every request is safe to repeat.
+    NoReply(String),
+    /// The store replied with a refusal.
+    Refused(StatusCode),
+}
+
+impl KvClient {
+    pub fn new(endpoint: String, request_deadline: Duration) -> KvClient {
+        KvClient { endpoint, request_deadline, connection: None, has_answered: false }
+    }
+
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    /// Whether the store has ever replied, which tells "gone" from "not started yet".
+    pub fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    pub async fn get(&mut self, path: &str) -> Result<Option<Bytes>, KvError> {
+        match self.request(Method::GET, path, Bytes::new()).await {
+            Err(KvError::Refused(StatusCode::NOT_FOUND)) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn put(&mut self, path: &str, value: Bytes) -> Result<(), KvError> {
+        self.request(Method::PUT, path, value).await.map(drop)
+    }
+
+    async fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes, KvError> {
+        let deadline = self.request_deadline;
+        let (status, body) = timeout(deadline, self.round_trip(method, path, body))
+            .await
+            .map_err(|_| KvError::NoReply(format!("no reply in {deadline:.0?}")))?
+            .map_err(|error| KvError::NoReply(error.to_string()))?;
+        self.has_answered = true;
+        if status == StatusCode::OK { Ok(body) } else { Err(KvError::Refused(status)) }
+    }
+
+    async fn round_trip(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<(StatusCode, Bytes), AnyError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(HOST, &self.endpoint)
+            .header(CONTENT_LENGTH, body.len())
+            .body(Full::new(body))?;
+        let mut connection = self.take_connection().await?;
+        let (head, body) = connection.send_request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_VALUE_BYTES).collect().await?.to_bytes();
+        self.connection = Some(connection);
+        Ok((head.status, body))
+    }
+
+    /// The kept connection, unless the store has closed it, or else a new one.
+    async fn take_connection(&mut self) -> Result<SendRequest<Full<Bytes>>, AnyError> {
+        if let Some(mut kept) = self.connection.take()
+            && kept.ready().await.is_ok()
+        {
+            return Ok(kept);
+        }
+        let stream = TcpStream::connect(&self.endpoint).await?;
+        // Retrying a closed local port can connect a socket to itself, and take the store's port.
+        if stream.local_addr()? == stream.peer_addr()? {
+            stream.set_zero_linger()?;
+            return Err("nothing is listening".into());
+        }
+        stream.set_nodelay(true)?;
+        let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        Ok(connection)
+    }
+}

@@ -1,0 +1,41 @@
+//! How a collective fails.
+
+use std::time::Duration;
+
+use super::Group;
+
+/// Why a collective did not complete.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RendezvousError {
+    /// Some members did not arrive in time.
+    #[error(
+        "gave up after {waited:.0?} waiting for {missing} ({call}); check that each was started, \
+         and with the same server list"
+    )]
+    TimedOut { missing: String, call: String, waited: Duration },
+    /// The store never answered.
+    #[error(
+        "gave up after {waited:.0?} waiting for server 0: its KV store at {endpoint} cannot be \
+         reached ({reason}); check that it was started, and that its port is open"
+    )]
+    StoreUnreachable { endpoint: String, reason: String, waited: Duration },
+    /// The store answered once, and has stopped.
+    #[error("lost server 0: its KV store at {endpoint} stopped answering ({reason}); see its log")]
+    StoreLost { endpoint: String, reason: String },
+    /// The store is full, or something else is listening at its endpoint.
+    #[error("{endpoint} answered {status}; is that the job's KV store, and has it room?")]
+    Refused { endpoint: String, status: String },
+    /// A member made a different call, or has a different idea of the job.
+    #[error(
+        "{member} is at {theirs:?}, but this process is at {ours:?}; all must make the same calls \
+         in the same order, with the same server list and PADDLE_TRAINERS_NUM"
+    )]
+    OutOfStep { member: String, theirs: String, ours: String },
+    /// The caller does not belong to the group.
+    #[error("{member} is not in group `{group}`, so it cannot join that group's collectives")]
+    NotAMember { member: String, group: Group },
+    /// The value would not fit in the store.
+    #[error("a collective carries at most {limit} bytes from each member, not {bytes}; split it")]
+    ValueTooLarge { bytes: usize, limit: usize },
+}

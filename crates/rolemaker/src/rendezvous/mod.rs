@@ -1,0 +1,130 @@
+//! Barrier, all-gather and all-reduce among a job's processes.
+
+mod error;
+mod group;
+mod round;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::runtime::Handle;
+
+use crate::kv::KvClient;
+use crate::{Role, RoleError};
+pub use error::RendezvousError;
+pub use group::Group;
+use group::Member;
+use round::Round;
+
+/// How long one request may take: the job's timeout, kept within these bounds.
+const REQUEST_DEADLINE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+const ESCAPED_IN_JOB_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// One process's end of the job's collectives, which run over the KV store.
+///
+/// All members of a group must make the same calls on it in the same order. Calls block, so they
+/// must not be made from async code. Server 0, which hosts the store, is the last to leave a
+/// collective that it is in, and so may exit straight after one.
+pub struct Rendezvous {
+    role: Role,
+    runtime: Handle,
+    timeout: Duration,
+    /// `None` when stand-alone.
+    store: Option<KvClient>,
+    rounds_done: HashMap<Group, u64>,
+}
+
+/// How [`Rendezvous::all_reduce`] combines the members' values. A NaN survives each of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReduceOp {
+    /// Their sum.
+    Sum,
+    /// The largest.
+    Max,
+    /// The smallest.
+    Min,
+}
+
+impl Rendezvous {
+    /// Contacts nobody yet. `runtime` must be multi-threaded; `timeout` limits each collective.
+    pub fn new(role: &Role, runtime: Handle, timeout: Duration) -> Result<Rendezvous, RoleError> {
+        let request_deadline = timeout.clamp(REQUEST_DEADLINE.0, REQUEST_DEADLINE.1);
+        let endpoint = role.is_distributed().then(|| role.store_endpoint()).transpose()?;
+        let store = endpoint.map(|endpoint| KvClient::new(endpoint, request_deadline));
+        Ok(Rendezvous { role: role.clone(), runtime, timeout, store, rounds_done: HashMap::new() })
+    }
+
+    /// Returns once every member of `group` has called it.
+    pub fn barrier(&mut self, group: Group) -> Result<(), RendezvousError> {
+        self.exchange(group, "barrier", &[]).map(drop)
+    }
+
+    /// Gives every member's value, by rank.
+    pub fn all_gather(
+        &mut self,
+        group: Group,
+        value: &[u8],
+    ) -> Result<Vec<Vec<u8>>, RendezvousError> {
+        Ok(self.exchange(group, "all_gather", value)?.into_iter().map(Vec::from).collect())
+    }
+
+    /// Combines the members' values element by element, in rank order, so all get the same bits.
+    pub fn all_reduce(
+        &mut self,
+        group: Group,
+        values: &[f64],
+        op: ReduceOp,
+    ) -> Result<Vec<f64>, RendezvousError> {
+        let call = format!("all_reduce({op:?}, {} values)", values.len());
+        let encoded: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        let gathered = self.exchange(group, &call, &encoded)?;
+        let decoded = gathered.iter().map(|bytes| {
+            bytes.as_chunks().0.iter().map(|&value| f64::from_le_bytes(value)).collect::<Vec<_>>()
+        });
+        let reduced = decoded.reduce(|so_far, next| {
+            so_far.into_iter().zip(next).map(|(so_far, next)| op.apply(so_far, next)).collect()
+        });
+        Ok(reduced.unwrap_or_default())
+    }
+
+    fn exchange(
+        &mut self,
+        group: Group,
+        call: &str,
+        value: &[u8],
+    ) -> Result<Vec<Bytes>, RendezvousError> {
+        let Some(store) = &mut self.store else { return Ok(vec![Bytes::copy_from_slice(value)]) };
+        let own = Member::of(&self.role);
+        let members = group.members(&self.role);
+        if !members.contains(&own) {
+            return Err(RendezvousError::NotAMember { member: own.to_string(), group });
+        }
+        let job = utf8_percent_encode(self.role.job_id(), ESCAPED_IN_JOB_ID);
+        let rounds_done = self.rounds_done.entry(group).or_default();
+        let round = Round {
+            store,
+            scope: format!("{job}_{group}"),
+            title: format!("{call}, call {} of group `{group}`", *rounds_done + 1),
+            number: *rounds_done + 1,
+            own,
+            members,
+            timeout: self.timeout,
+        };
+        let values = self.runtime.block_on(round.run(value))?;
+        *rounds_done += 1;
+        Ok(values)
+    }
+}
+
+impl ReduceOp {
+    fn apply(self, so_far: f64, next: f64) -> f64 {
+        match self {
+            ReduceOp::Sum => so_far + next,
+            ReduceOp::Max if next > so_far || next.is_nan() => next,
+            ReduceOp::Min if next < so_far || next.is_nan() => next,
+            ReduceOp::Max | ReduceOp::Min => so_far,
+        }
+    }
+}

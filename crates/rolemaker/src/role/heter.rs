@@ -1,0 +1,101 @@
+//! The variables of a heter job, whose dense blocks run in a pipeline of stages.
+
+use serde::Serialize;
+
+use super::RoleKind;
+use super::cloud::MAX_TRAINERS;
+use super::vars::{RoleError, Variable, Vars};
+
+pub(super) const ALL: Variable = Variable {
+    name: "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST",
+    wanted: "every heter trainer's host:port, separated by commas",
+};
+const PREVIOUS: Variable = Variable {
+    name: "PADDLE_PREVIOUS_HETER_TRAINER_IP_PORT_LIST",
+    wanted: "each host:port of the stage before this one, separated by commas",
+};
+const NEXT: Variable = Variable {
+    name: "PADDLE_NEXT_HETER_TRAINER_IP_PORT_LIST",
+    wanted: "each host:port of the stage after this one, separated by commas",
+};
+const STAGE_ID: Variable = Variable {
+    name: "STAGE_ID",
+    wanted: "this process's stage: 1 for a trainer, from 2 to STAGE_NUM for a heter trainer",
+};
+const STAGE_COUNT: Variable =
+    Variable { name: "STAGE_NUM", wanted: "the number of stages, the trainers' included" };
+const STAGE_SIZES: Variable = Variable {
+    name: "PADDLE_STAGE_TRAINERS_NUM",
+    wanted: "the number of processes in each of the STAGE_NUM stages, such as [2, 2, 1]",
+};
+const DEVICE: Variable = Variable { name: "HETER_DEVICE_TYPE", wanted: "cpu, gpu or xpu" };
+const GPU: Variable = Variable { name: "FLAGS_selected_gpus", wanted: "a device number" };
+const XPU: Variable = Variable { name: "FLAGS_selected_xpus", wanted: "a device number" };
+
+/// A process's place in the pipeline. Servers are in no stage, and get placeholders.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Heter {
+    count: usize,
+    endpoints: Vec<String>,
+    previous: Vec<String>,
+    next: Vec<String>,
+    stage_id: usize,
+    stage_count: usize,
+    stage_sizes: Vec<usize>,
+    device: String,
+}
+
+/// Gives `None` for a job without heter trainers.
+pub(super) fn resolve(vars: Vars, kind: RoleKind) -> Result<Option<Heter>, RoleError> {
+    let endpoints = vars.distinct_endpoints(ALL)?;
+    if endpoints.is_empty() {
+        return if kind == RoleKind::HeterTrainer { Err(ALL.missing()) } else { Ok(None) };
+    }
+    let mut heter = Heter {
+        count: endpoints.len(),
+        endpoints,
+        previous: vars.endpoints(PREVIOUS)?,
+        next: vars.endpoints(NEXT)?,
+        stage_id: 1,
+        stage_count: 1,
+        stage_sizes: Vec::new(),
+        device: "cpu".to_owned(),
+    };
+    if kind == RoleKind::Server {
+        return Ok(Some(heter));
+    }
+
+    heter.stage_count = vars.number(STAGE_COUNT, 2..=MAX_TRAINERS)?;
+    heter.stage_sizes = stage_sizes(vars, heter.stage_count)?;
+    if kind == RoleKind::Trainer {
+        heter.stage_id = vars.number(STAGE_ID, 1..=1)?;
+    } else {
+        heter.stage_id = vars.number(STAGE_ID, 2..=heter.stage_count)?;
+        heter.device = device(vars)?;
+    }
+    if heter.stage_id > 1 && heter.previous.is_empty() {
+        return Err(PREVIOUS.missing());
+    }
+    if heter.stage_id < heter.stage_count && heter.next.is_empty() {
+        return Err(NEXT.missing());
+    }
+    Ok(Some(heter))
+}
+
+/// Paddle's launcher prints a Python list here, so each run of digits is one number.
+fn stage_sizes(vars: Vars, stage_count: usize) -> Result<Vec<usize>, RoleError> {
+    let runs = vars.required(STAGE_SIZES)?.split(|c: char| !c.is_ascii_digit());
+    let sizes: Result<Vec<usize>, _> = runs.filter(|run| !run.is_empty()).map(str::parse).collect();
+    sizes.ok().filter(|sizes| sizes.len() == stage_count && !sizes.contains(&0)).ok_or_else(|| {
+        vars.invalid(STAGE_SIZES, format!("that is not {stage_count} numbers above zero"))
+    })
+}
+
+fn device(vars: Vars) -> Result<String, RoleError> {
+    match vars.required(DEVICE)? {
+        "cpu" => Ok("cpu".to_owned()),
+        "gpu" => Ok(format!("gpu:{}", vars.optional(GPU).unwrap_or("0"))),
+        "xpu" => Ok(format!("xpu:{}", vars.optional(XPU).unwrap_or("0"))),
+        _ => Err(vars.invalid(DEVICE, "there is no such device")),
+    }
+}

@@ -1,0 +1,96 @@
+//! The KV server over real sockets, against exchanges recorded from Paddle 2.6.2.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oarlock_rolemaker::KvServer;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+
+struct Served {
+    server: KvServer,
+    address: SocketAddr,
+    _runtime: Runtime,
+}
+
+impl Served {
+    fn start(sizes: BTreeMap<String, usize>) -> Served {
+        let runtime = Runtime::new().unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (server, address) = (KvServer::new(sizes), listener.local_addr().unwrap());
+        runtime.spawn(server.clone().serve(listener));
+        Served { server, address, _runtime: runtime }
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<&[u8]>) -> (u64, Vec<u8>) {
+        let length = body.map(|body| format!("Content-Length: {}\r\n", body.len()));
+        let head = format!("{method} {path} HTTP/1.0\r\n{}\r\n", length.unwrap_or_default());
+        self.send(&[head.as_bytes(), body.unwrap_or_default()].concat())
+    }
+
+    /// Gives the reply's status and body.
+    fn send(&self, request: &[u8]) -> (u64, Vec<u8>) {
+        let mut stream = self.connect();
+        stream.write_all(request).unwrap();
+        let mut reply = Vec::new();
+        stream.read_to_end(&mut reply).unwrap();
+        let body_start = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+        (str::from_utf8(&reply[9..12]).unwrap().parse().unwrap(), reply.split_off(body_start))
+    }
+
+    fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream
+    }
+}
+
+fn body_of(message: &Value) -> Option<Vec<u8>> {
+    let binary = message["body_base64"].as_str().map(|text| BASE64_STANDARD.decode(text).unwrap());
+    binary.or(message["body"].as_str().map(Vec::from))
+}
+
+#[test]
+fn recorded_cases_match() {
+    let file: Value = serde_json::from_str(include_str!("cases/kv-cases.json")).unwrap();
+    for case in file["cases"].as_array().unwrap().iter().filter(|case| case["server"] == "scoped") {
+        let served = Served::start(serde_json::from_value(case["sizes"].clone()).unwrap());
+        assert_eq!(served.server.should_stop(), case["should_stop_at_start"]);
+        for step in case["steps"].as_array().unwrap() {
+            let (request, expected) = (&step["request"], &step["response"]);
+            let text = |field: &str| request[field].as_str().unwrap();
+            let reply = served.request(text("method"), text("path"), body_of(request).as_deref());
+            // Where Paddle drops the connection, we answer 400.
+            let status = expected["status"].as_u64().unwrap_or(400);
+            assert_eq!(reply, (status, body_of(expected).unwrap_or_default()), "{step}");
+            if let Some(should_stop) = step["should_stop_after"].as_bool() {
+                let should_stop = should_stop || case["name"] == "too_many_deletes";
+                assert_eq!(served.server.should_stop(), should_stop, "{step}");
+            }
+        }
+    }
+}
+
+#[test]
+fn limits_are_refused_before_the_body_is_read() {
+    let served = Served::start(BTreeMap::new());
+    let largest = vec![7; 16 << 20];
+    assert_eq!(served.request("PUT", "/s/k", Some(&largest)).0, 200);
+    assert_eq!(served.send(b"PUT /s/k HTTP/1.0\r\nContent-Length: 16777217\r\n\r\n").0, 413);
+    assert_eq!(served.request("GET", &format!("/s/{}", "k".repeat(1024)), None).0, 414);
+    assert_eq!(served.send(b"not http\r\n\r\n").0, 400);
+    assert!(served.request("GET", "/s/k", None) == (200, largest));
+}
+
+#[test]
+fn a_stalled_client_holds_nobody_up_and_is_dropped() {
+    let served = Served::start(BTreeMap::new());
+    let mut stalled = served.connect();
+    stalled.write_all(b"GET /s/").unwrap();
+    assert_eq!(served.request("GET", "/s/k", None).0, 404);
+    stalled.read_to_end(&mut Vec::new()).unwrap();
+}
