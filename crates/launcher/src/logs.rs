@@ -1,0 +1,79 @@
+//! The log folder: a log for each process, and `pids.json`.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use crate::error::Cause;
+use crate::layout::Member;
+use crate::process::Process;
+use crate::progress::PROGRESS_PREFIX;
+
+const PIDS: &str = "pids.json";
+const TAIL_LINES: usize = 20;
+const TAIL_BYTES: u64 = 8 << 10;
+
+pub(crate) struct LogDir(PathBuf);
+
+impl LogDir {
+    pub fn create(path: &Path) -> Result<LogDir, Cause> {
+        fs::create_dir_all(path).map_err(cannot_write(path))?;
+        // An earlier run's ids may belong to strangers by now.
+        fs::remove_file(path.join(PIDS)).ok();
+        Ok(LogDir(path.to_owned()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn path_of(&self, member: Member) -> PathBuf {
+        self.0.join(match member {
+            Member::Server(index) => format!("serverlog.{index}"),
+            Member::Trainer(index) => format!("workerlog.{index}"),
+        })
+    }
+
+    /// Empties the member's log and opens it for appending, as it has several writers.
+    pub fn open(&self, member: Member) -> Result<File, Cause> {
+        let path = self.path_of(member);
+        let log = File::create(&path).and_then(|_| File::options().append(true).open(&path));
+        log.map_err(cannot_write(&path))
+    }
+
+    /// Replaces `pids.json` in one step, so that a reader never sees half of it.
+    pub fn write_pids(&self, processes: &[Process]) -> Result<(), Cause> {
+        let ids = |of_servers| -> Vec<u32> {
+            let chosen = processes.iter().filter(|each| each.member().is_server() == of_servers);
+            chosen.map(Process::id).collect()
+        };
+        let pids = serde_json::json!({ "servers": ids(true), "trainers": ids(false) });
+        let path = self.0.join(PIDS);
+        let draft = self.0.join(format!(".{PIDS}.{}", std::process::id()));
+        let written = fs::write(&draft, format!("{pids}\n"));
+        written.and_then(|()| fs::rename(&draft, &path)).map_err(cannot_write(&path))
+    }
+
+    /// The last lines of the member's log, without the progress lines that would bury an error.
+    pub fn tail(&self, member: Member) -> Vec<String> {
+        let end = read_end(&self.path_of(member)).unwrap_or_default();
+        let end = String::from_utf8_lossy(&end);
+        let mut lines: Vec<_> = end.trim_end().lines().map(str::to_owned).collect();
+        if lines.iter().any(|line| !line.starts_with(PROGRESS_PREFIX)) {
+            lines.retain(|line| !line.starts_with(PROGRESS_PREFIX));
+        }
+        lines.split_off(lines.len().saturating_sub(TAIL_LINES))
+    }
+}
+
+fn read_end(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut end = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut end)?;
+    Ok(end)
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Cause {
+    move |error| Cause::LogDir { path: path.to_owned(), error }
+}

@@ -1,0 +1,69 @@
+//! Finds loopback ports that will still be free when a child binds them.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+
+use socket2::{Domain, Socket, Type};
+
+pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
+
+/// Below the ports that Linux and macOS give to outgoing connections, and Kubernetes to services.
+const CANDIDATES: Range<u16> = 20_000..30_000;
+
+/// TCP ports that no other launcher will choose while this value lives.
+pub(crate) struct Ports {
+    pub numbers: Vec<u16>,
+    /// The UDP port of the same number serves as a lock: it is exclusive across the machine, dies
+    /// with its owner, and does not get in the way of the child's TCP listener.
+    locks: Vec<UdpSocket>,
+}
+
+impl Ports {
+    pub fn claim(count: usize) -> io::Result<Ports> {
+        let mut ports = Ports { numbers: Vec::new(), locks: Vec::new() };
+        let start = RandomState::new().hash_one(()) as usize % CANDIDATES.len();
+        for port in CANDIDATES.cycle().skip(start).take(CANDIDATES.len()) {
+            match lock_if_free(port) {
+                Ok(lock) => {
+                    ports.numbers.push(port);
+                    ports.locks.push(lock);
+                }
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(error) => return Err(error),
+            }
+            if ports.numbers.len() == count {
+                return Ok(ports);
+            }
+        }
+        Err(io::Error::other(format!("fewer than {count} are free in {CANDIDATES:?}")))
+    }
+}
+
+fn lock_if_free(port: u16) -> io::Result<UdpSocket> {
+    let address = SocketAddr::from((HOST, port));
+    let lock = UdpSocket::bind(address)?;
+    // Binding without SO_REUSEADDR also passes over ports that are still in TIME_WAIT.
+    let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    probe.bind(&address.into())?;
+    // Another thread's fork may hold a copy of the probe for a moment.
+    probe.set_reuse_address(true)?;
+    Ok(lock)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_claimed_port_is_free_for_its_child_but_not_for_another_launcher() {
+        let ports = Ports::claim(3).unwrap();
+        for &port in &ports.numbers {
+            assert_eq!(lock_if_free(port).unwrap_err().kind(), ErrorKind::AddrInUse);
+            TcpListener::bind((HOST, port)).unwrap();
+        }
+    }
+}
