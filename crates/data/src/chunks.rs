@@ -47,7 +47,7 @@ impl Chunks {
         Chunks::sized(files, bytes, WINDOW_BYTES / bytes)
     }
 
-    pub fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
+    fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
         let mut chunks = Chunks { files: Vec::new(), count: 0, chunk_bytes, chunks_per_window };
         for source in &files.sources {
             chunks.files.push(FileChunks { first_chunk: chunks.count, bytes: source.len });
@@ -99,5 +99,44 @@ impl Hand<'_> {
             }
         }
         Some(spans)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::window::Window;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_chunking_yields_each_line_once(
+            texts in prop::collection::vec("[a-e\n]{0,200}", 1..4),
+            chunk_bytes in 1..50u64, per_window in 1..9u64, lanes in 1..9u32, seed: Option<u64>,
+        ) {
+            let folder = tempfile::tempdir().unwrap();
+            for (index, text) in texts.iter().enumerate() {
+                std::fs::write(folder.path().join(index.to_string()), text).unwrap();
+            }
+            let files = Files::open(&[folder.path().to_owned()], 0).unwrap();
+            let chunks = Chunks::sized(&files, chunk_bytes, per_window);
+            let (mut window, mut seen) = (Window::default(), Vec::new());
+            for hand in (0..lanes).map(|lane| chunks.deal(lane, lanes, seed)) {
+                for spans in (0..).map_while(|index| hand.window(index)) {
+                    window.load(&files, &spans).unwrap();
+                    let rows = (0..window.len()).map(|index| window.row(index));
+                    seen.extend(rows.map(|row| (row.file, row.offset, row.text.to_vec())));
+                }
+            }
+            seen.sort();
+            let lines = texts.iter().flat_map(|text| text.split_whitespace()).map(str::as_bytes);
+            prop_assert!(seen.iter().map(|(.., text)| text).eq(lines));
+        }
     }
 }

@@ -1,0 +1,184 @@
+use oarlock_data::*;
+
+use crate::support::*;
+
+const CLEAN: &str = "city,age,y\nOslo,1.5,1\nRio,,0\n,40,1\n";
+
+/// The label `y` and the number `age`, changed by `change`.
+fn csv(change: impl FnOnce(&mut CsvOptions)) -> Format {
+    let mut options =
+        CsvOptions { labels: names(&["y"]), dense: names(&["age"]), ..CsvOptions::default() };
+    change(&mut options);
+    Format::Csv(options)
+}
+
+fn plain() -> Format {
+    csv(|_| {})
+}
+
+fn headerless() -> Format {
+    csv(|options| options.columns = Some(names(&["city", "age", "y"])))
+}
+
+#[test]
+fn a_number_gives_a_dense_value_and_a_bucket() {
+    let data = Data::new(&["", CLEAN]);
+    let inputs = plain().inputs(&[data.path("")]).unwrap();
+    assert_eq!(inputs, data.fit(&plain()).unwrap().inputs());
+    let described: Vec<_> = inputs.iter().map(|input| (input.name.as_str(), input.kind)).collect();
+    let (label, dense, sparse) =
+        (InputKind::Label, InputKind::Dense { width: 1 }, InputKind::Sparse);
+    assert_eq!(described, [("y", label), ("dense", dense), ("city", sparse), ("age", sparse)]);
+
+    let batch = data.read(&plain()).unwrap();
+    assert_eq!([floats(&batch, 0), floats(&batch, 1)], [[1.0, 0.0, 1.0], [-1.0, 0.0, 0.0]]);
+}
+
+#[test]
+fn keys_are_frozen() {
+    let batch = Data::new(&[CLEAN]).read(&plain()).unwrap();
+    assert_eq!(
+        keys(&batch, 2),
+        [0x7803_09eb_ba0e_0dd9, 0xac7b_7762_278f_7a47, 0x43aa_e4b7_a099_069e]
+    );
+    assert_eq!(
+        keys(&batch, 3),
+        [0x6eb4_5646_25c4_ff13, 0x10da_eaa2_9cf9_4a06, 0x6eb4_5646_25c4_ff13]
+    );
+}
+
+#[test]
+fn ordinary_files_read_like_the_clean_one() {
+    let clean = Data::new(&[CLEAN]);
+    let (features, expected) = (clean.fit(&plain()).unwrap(), clean.read(&plain()).unwrap());
+    for text in [
+        "\u{feff}\"City\";\"AGE\";\"y\"\r\n\"Oslo\";1,5;\"yes\"\r\n\r\nRio;NA;No\r\n\"\";40;TRUE",
+        "Report, 2024\ny\n\ncity , age, y\n \"Oslo\" , 1.50, 1.0\nRio, ?, 0.0\nnull, 4e1, 1\n",
+        "y\textra\tage\tcity\n1\ta,b,c,d,e\t1.5\tOslo\n0\t\t\tRio\n1\t\t40\t\n",
+        "|city|age|y\n0|Oslo|1.5|1\n1|Rio||0\n2||40|1\n",
+    ] {
+        let batch = Data::new(&[text]).read_with(&features, Labels::Required);
+        assert_eq!(batch.unwrap(), expected, "{text}");
+    }
+}
+
+#[test]
+fn each_file_has_its_own_header() {
+    let parts = Data::new(&["city,age,y\nOslo,1.5,1", "y;age;city", "y;age;city\n0;;Rio\n1;40;"]);
+    assert_eq!(parts.read(&plain()).unwrap(), Data::new(&[CLEAN]).read(&plain()).unwrap());
+}
+
+#[test]
+fn quotes_protect_delimiters_and_quotes() {
+    let parts = ["city,age,y\n\"a,\"\"b\"\" c\",1,1", "city;age;y\na,\"b\" c;1;1"];
+    let batch = Data::new(&parts).read(&plain()).unwrap();
+    assert_eq!(keys(&batch, 2)[0], keys(&batch, 2)[1]);
+}
+
+#[test]
+fn columns_name_a_headerless_file() {
+    let expected = Data::new(&[CLEAN]).read(&plain()).unwrap();
+    let rows = "Oslo, 1.5, 1\nRio, ?, 0\n?, 40, 1\n\n";
+    for text in [rows, &format!("|1x3 Cross validator\n{rows}"), CLEAN] {
+        assert_eq!(Data::new(&[text]).read(&headerless()).unwrap(), expected);
+    }
+    let short_first_row = Data::new(&[format!("Oslo, 1.5\n{rows}")]).read(&headerless());
+    assert_bad_data(short_first_row, "part-0:1: column `y` is missing");
+}
+
+#[test]
+fn prediction_needs_no_label() {
+    let clean = Data::new(&[CLEAN]);
+    let expected = clean.read(&plain()).unwrap();
+    for (format, text) in [
+        (plain(), "age,city\n1.5,Oslo\n,Rio\n40,"),
+        (plain(), "city,age,y\nOslo,1.5,what\nRio,,\n,40,1"),
+        (headerless(), "Oslo,1.5\nRio,\n,40"),
+        (headerless(), "Oslo,1.5,?\nRio,,1\n,40,1"),
+    ] {
+        let features = clean.fit(&format).unwrap();
+        let batch = Data::new(&[text]).read_with(&features, Labels::Unused).unwrap();
+        assert_eq!(
+            (floats(&batch, 0), &batch.columns[1..]),
+            (&[0.0; 3][..], &expected.columns[1..])
+        );
+    }
+}
+
+#[test]
+fn positive_values_are_matched_loosely() {
+    let data = Data::new(&["age,y\n1,>50K\n1,>50k.\n1,<=50K\n1,2.0\n"]);
+    let format = |positive: &[&str]| csv(|options| options.positive = names(positive));
+    assert_eq!(floats(&data.read(&format(&[">50K", "2"])).unwrap(), 0), [1.0, 1.0, 0.0, 1.0]);
+    assert_bad_setting(data.fit(&format(&["rich"])), "column `y` holds `2.0`, `<=50K`, `>50K`");
+    let missing = Data::new(&["age,y\n1,a\n1,?"]).read(&format(&["a"]));
+    assert_bad_data(missing, "part-0:3: column `y`: expected a label, which may not be missing");
+}
+
+#[test]
+fn a_bad_row_is_named_and_leaves_nothing() {
+    for (line, problem) in [
+        ("Oslo,old,1", "part-0:5: column `age`: expected a finite number, found `old`"),
+        ("Oslo,NaN,1", "found `NaN`"),
+        ("Oslo,1e39,1", "found `1e39`"),
+        ("Oslo,\"1,000\",1", "without thousands separators"),
+        ("Oslo,1,maybe", "`data.positive`), found `maybe`"),
+        ("Oslo,1", "column `y` is missing: expected 3 cells separated by `,`, found 2"),
+        ("Oslo,1,1,1", "cells after the last column"),
+        ("\"two\nlines\",1,1", "part-0:5: column `city`: unbalanced quote (line breaks inside"),
+        ("\"a\"b,1,1", "text after the closing quote"),
+        ("city,age,y", "the header is repeated"),
+    ] {
+        let data = Data::new(&[format!("{CLEAN}{line}\n")]);
+        assert_bad_data(data.read(&plain()), problem);
+        let batch = first_batch(data.open(&plain()).unwrap(), SKIPPING).unwrap();
+        assert_eq!((batch.rows, floats(&batch, 0).len(), keys(&batch, 2).len()), (3, 3, 3));
+    }
+}
+
+#[test]
+fn mistaken_settings_are_explained() {
+    let data = Data::new(&[CLEAN]);
+    for (format, problem) in [
+        (csv(|o| o.ignore = names(&["citty"])), "has no column `citty`; did you mean `city`?"),
+        (csv(|o| o.sparse = Some(names(&["town"]))), "no column `town`; it has `city`, `age`, `y`"),
+        (csv(|o| o.ignore = names(&["Age"])), "`data.ignore` names `Age`, which is already in"),
+        (csv(|o| o.columns = Some(names(&["age"]))), "`data.columns` has no column `y`"),
+        (csv(|o| o.columns = Some(names(&["y", "age", "Y"]))), "two columns named `y`"),
+        (csv(|o| o.columns = Some(names(&["y", "age", "dense"]))), "an input named `dense`"),
+        (csv(|o| o.labels.clear()), "`data.label` is missing"),
+        (csv(|o| o.delimiter = Some('é')), "`data.delimiter` is 'é'"),
+    ] {
+        assert_bad_setting(data.fit(&format), problem);
+    }
+    assert_bad_setting(
+        Data::new(&["Oslo,1,1"]).fit(&plain()),
+        "name its columns in `data.columns`",
+    );
+}
+
+#[test]
+fn listed_columns_give_the_inputs_without_the_files() {
+    let data = Data::new(&[CLEAN]);
+    for format in [headerless(), csv(|options| options.sparse = Some(names(&["City"])))] {
+        let inputs = format.inputs(&[data.path("absent")]).unwrap();
+        assert_eq!(inputs, data.open(&format).unwrap().inputs());
+    }
+}
+
+#[test]
+fn the_saved_form_is_frozen_and_checked() {
+    let saved = r#"{"format":"csv","labels":["y"],"positive":[],"columns":null,"delimiter":null,"features":[{"name":"city","kind":"category"},{"name":"age","kind":"number","center":40.0,"scale":38.5,"edges":[]}]}"#;
+    let load = |json: &str| serde_json::from_str::<Features>(json).map_err(|e| e.to_string());
+    let features = Data::new(&[CLEAN]).fit(&plain()).unwrap();
+    assert_eq!(serde_json::to_string(&features).unwrap(), saved);
+    assert_eq!(load(saved).unwrap(), features);
+    assert!(load(&saved.replace("38.5", "0")).unwrap_err().contains("damaged"));
+    assert!(load(&saved.replace("[]}", "[2,1]}")).unwrap_err().contains("damaged"));
+
+    let multislot = r#"{"format":"multislot","slots":[{"name":"y","kind":"label"},{"name":"x","kind":{"dense":{"width":2}}}]}"#;
+    for saved in [multislot, r#"{"format":"criteo"}"#] {
+        assert_eq!(serde_json::to_string(&load(saved).unwrap()).unwrap(), saved);
+    }
+    assert!(load(&multislot.replace('2', "0")).is_err());
+}

@@ -1,0 +1,109 @@
+use std::fs;
+
+use oarlock_data::*;
+
+use crate::support::*;
+
+#[test]
+fn folders_and_globs_are_sorted_and_skip_hidden_files() {
+    let data = Data::new(&[""; 0]);
+    fs::create_dir_all(data.path("runs [old]/day")).unwrap();
+    for (name, text) in
+        [("b", "1 2"), ("a", "1 1"), ("day/c", "1 3"), ("_SUCCESS", "x"), (".a", "x")]
+    {
+        fs::write(data.path("runs [old]").join(name), text).unwrap();
+    }
+    for pattern in ["runs [old]", "runs [old]/*", "runs [old]/**/*"] {
+        let files = Files::open(&[data.path(pattern)], 0).unwrap();
+        let features = Features::fit(&ids_only(), &files, 1).unwrap();
+        let dataset = Dataset::new(files, &features, Labels::Required).unwrap();
+        assert_eq!(keys(&first_batch(dataset.into(), IN_ORDER).unwrap(), 0), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_pattern_must_match() {
+    let data = Data::new(&[""; 0]);
+    assert_bad_setting(data.files(), "no data file matches");
+    assert_bad_setting(Files::open(&[data.path("*.txt")], 0), "*.txt`; check the path");
+    assert_bad_setting(Files::open(&[data.path("[a")], 0), "not a valid glob");
+}
+
+#[test]
+fn gzip_members_are_joined() {
+    let data = Data::new(&[[gzip("1 1\n1 "), gzip("2\n")].concat(), gzip("\u{feff}1 3")]);
+    assert_eq!(keys(&data.read(&ids_only()).unwrap(), 0), [1, 2, 3]);
+}
+
+#[test]
+fn a_truncated_archive_is_refused() {
+    let whole = gzip((0..5000).map(|id| format!("1 {id}\n")).collect::<String>());
+    for kept in [2, 12, whole.len() / 2, whole.len() - 1] {
+        assert_bad_data(
+            Data::new(&[&whole[..kept]]).files(),
+            "part-0: the gzip archive is truncated",
+        );
+    }
+}
+
+#[test]
+fn the_cache_limit_covers_all_files() {
+    let data = Data::new(&[gzip("1 1\n"), gzip("1 2\n")]);
+    assert!(Files::open(&[data.path("")], 8).is_ok());
+    assert_bad_setting(Files::open(&[data.path("")], 7), "`data.cache_limit` (7 bytes)");
+}
+
+#[test]
+fn other_encodings_are_named() {
+    let cases: [(&[u8], &str); 6] = [
+        (b"\xff\xfe1\0 \0", "UTF-16"),
+        (b"1\0 \x001\0", "UTF-16"),
+        (&gzip(b"\xfe\xff\x001"), "UTF-16"),
+        (b"\x28\xb5\x2f\xfd\0", "zstd"),
+        (b"PAR1\x15\x04", "Parquet"),
+        (b"1 1\r1 2\r", "bare carriage return"),
+    ];
+    for (bytes, cause) in cases {
+        assert_bad_data(Data::new(&[bytes]).files(), cause);
+    }
+}
+
+#[test]
+fn a_line_may_reach_the_limit_but_not_pass_it() {
+    let data = |bytes: usize| Data::new(&[format!("1 1\n1 2{}\n1 3\n", " ".repeat(bytes - 3))]);
+    assert_eq!(data(4 << 20).read(&ids_only()).unwrap().rows, 3);
+    let too_long = data((4 << 20) + 1).read(&ids_only());
+    assert_bad_data(too_long, "part-0:2: the line is longer than the limit of 4 MiB");
+}
+
+#[test]
+fn a_file_may_not_change_size() {
+    let data = Data::new(&["1 1\n1 2\n"]);
+    let dataset = data.open(&ids_only()).unwrap();
+    for text in ["1 1\n", "1 1\n1 2\n1 3\n"] {
+        fs::write(data.path("part-0"), text).unwrap();
+        assert_bad_data(first_batch(dataset.clone(), IN_ORDER), "part-0 changed size");
+    }
+}
+
+#[test]
+fn the_fingerprint_follows_contents_alone() {
+    let fingerprint = |texts: &[&[u8]]| Data::new(texts).open(&ids_only()).unwrap().fingerprint();
+    let original = fingerprint(&[b"1 1", b"1 2"]);
+    assert_eq!(original, fingerprint(&[b"1 1", &gzip("1 2")]));
+    assert_ne!(original, fingerprint(&[b"1 2", b"1 1"]));
+    assert_ne!(original, fingerprint(&[b"1 1", b"1 3"]));
+}
+
+#[test]
+fn line_numbers_are_right_in_shuffled_order() {
+    let line = |number| if number % 97 == 0 { format!("1 x{number}\n") } else { "1 1\n".into() };
+    let data = Data::new(&[(1..20_000).map(line).collect::<String>()]);
+    let plan = LanePlan { batch_size: 50, shuffle: true, ..SKIPPING };
+    let batches = rest_of_epoch(&data.open(&ids_only()).unwrap(), plan, Cursor::default());
+    assert_eq!(batches.iter().map(|(_, batch)| batch.skipped).sum::<u64>(), 20_000 / 97);
+    for message in batches.into_iter().filter_map(|(_, batch)| batch.bad_row) {
+        let number = message.rsplit_once("`x").unwrap().1.trim_end_matches('`');
+        assert!(message.contains(&format!("part-0:{number}: ")), "{message}");
+    }
+}
