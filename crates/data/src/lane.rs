@@ -89,6 +89,7 @@ impl LaneReader {
     }
 
     fn read_row(&mut self, batch: &mut Batch) -> Result<(), DataError> {
+        self.window.prefetch(self.cursor.row as usize + 2);
         let row = self.window.row(self.cursor.row as usize);
         match self.dataset.parse(row, &mut self.scratch, &mut batch.columns) {
             Ok(()) => batch.rows += 1,

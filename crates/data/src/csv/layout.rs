@@ -58,17 +58,23 @@ impl Layout {
     /// Takes as the header the first line that holds the most of the `wanted` (folded) names.
     /// `head` must not be empty.
     pub fn from_header(head: &Head, wanted: &HashSet<String>, delimiter: Option<char>) -> Layout {
-        let mut cells = Cells::default();
+        let (mut cells, mut folded) = (Cells::default(), String::new());
         let delimiters = candidates(delimiter);
         let readings = head.lines.iter().enumerate().flat_map(|(index, line)| {
             delimiters.iter().map(move |&delimiter| (index, line, delimiter))
         });
         let (index, line, delimiter) = readings
             .min_by_key(|&(index, line, delimiter)| {
-                let names = names_in(&line.text, delimiter, &mut cells);
-                let found: HashSet<_> = names.iter().map(|name| fold(name)).collect();
-                let matches = found.intersection(wanted).count();
-                (Reverse(matches), names.len() < wanted.len().min(2), index, Reverse(names.len()))
+                let width = cells.split(&line.text, delimiter).map_or(0, |()| cells.len());
+                let find = |cell| {
+                    folded.clear();
+                    folded.push_str(&String::from_utf8_lossy(cell));
+                    folded.make_ascii_lowercase();
+                    wanted.get(&folded)
+                };
+                let found: HashSet<_> = cells.iter().take(width).filter_map(find).collect();
+                // A lone cell that happens to be a column's name is more likely a title.
+                (Reverse(found.len()), width < 2, index, Reverse(width))
             })
             .expect("the head has a line");
         Layout {
