@@ -8,6 +8,6 @@ mod kv;
 mod rendezvous;
 mod role;
 
-pub use kv::KvServer;
-pub use rendezvous::{Group, ReduceOp, Rendezvous, RendezvousError};
+pub use kv::{Connector, KvServer, Stream};
+pub use rendezvous::{Canceller, Group, ReduceOp, Rendezvous, RendezvousError};
 pub use role::{Role, RoleError, RoleKind};

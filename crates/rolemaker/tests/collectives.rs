@@ -1,9 +1,12 @@
 //! Collectives among threads that each play one process of a job.
 
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use oarlock_rolemaker::{Group, KvServer, ReduceOp, Rendezvous, RendezvousError, Role};
+use oarlock_rolemaker::{
+    Connector, Group, KvServer, ReduceOp, Rendezvous, RendezvousError, Role, Stream,
+};
 use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
@@ -169,5 +172,50 @@ fn stand_alone_groups_have_one_member() {
         alone.barrier(group).unwrap();
         assert_eq!(alone.all_gather(group, b"x").unwrap(), [b"x"]);
         assert_eq!(alone.all_reduce(group, &[1.5], ReduceOp::Sum).unwrap(), [1.5]);
+    }
+}
+
+/// Reaches `store` with no socket.
+fn in_memory(store: KvServer, port: u16) -> Connector {
+    Arc::new(move |endpoint| {
+        assert_eq!(endpoint, format!("127.0.0.1:{port}"));
+        let (near, far) = tokio::io::duplex(1024);
+        tokio::spawn(store.clone().serve_connection(far));
+        Box::pin(async { Ok(Box::new(near) as Box<dyn Stream>) })
+    })
+}
+
+#[test]
+fn only_the_right_token_passes_over_a_custom_connection() {
+    let job = Job::new();
+    let store = KvServer::new(Default::default()).with_token(Some("sesame"));
+    let connector = in_memory(store, job.store_port);
+    let join = |rank, token| {
+        job.join(rank, Duration::MAX).with_token(token).with_connector(connector.clone())
+    };
+    for token in [None, Some("barley"), Some("barley\n")] {
+        let error = join(0, token).barrier(Group::Worker).unwrap_err();
+        assert!(error.to_string().contains("OARLOCK_TOKEN"), "{error}");
+        assert!(!format!("{error} {error:?}").contains("barley"));
+    }
+    let members = [0, 1].map(|rank| join(rank, Some("sesame")));
+    let barrier = |mut member: Rendezvous| thread::spawn(move || member.barrier(Group::Worker));
+    results(members.map(barrier).into()).into_iter().for_each(Result::unwrap);
+}
+
+#[test]
+fn cancelling_ends_a_collective_in_mid_request_and_all_later_ones() {
+    let job = Job::new();
+    let (sender, connecting) = mpsc::channel();
+    let mut member = job.join(0, PATIENT).with_connector(Arc::new(move |_| {
+        sender.send(()).unwrap();
+        Box::pin(std::future::pending())
+    }));
+    let canceller = member.canceller();
+    let waiter = thread::spawn(move || [Group::All, Group::Worker].map(|g| member.barrier(g)));
+    connecting.recv_timeout(PATIENT).unwrap();
+    canceller.clone().cancel();
+    for outcome in waiter.join().unwrap() {
+        assert!(matches!(outcome, Err(RendezvousError::Cancelled)), "{outcome:?}");
     }
 }

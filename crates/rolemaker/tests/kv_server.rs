@@ -19,9 +19,13 @@ struct Served {
 
 impl Served {
     fn start(sizes: BTreeMap<String, usize>) -> Served {
+        Served::serve(KvServer::new(sizes))
+    }
+
+    fn serve(server: KvServer) -> Served {
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (server, address) = (KvServer::new(sizes), listener.local_addr().unwrap());
+        let address = listener.local_addr().unwrap();
         runtime.spawn(server.clone().serve(listener));
         Served { server, address, _runtime: runtime }
     }
@@ -93,4 +97,21 @@ fn a_stalled_client_holds_nobody_up_and_is_dropped() {
     stalled.write_all(b"GET /s/").unwrap();
     assert_eq!(served.request("GET", "/s/k", None).0, 404);
     stalled.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn a_token_is_needed_for_every_request_and_checked_before_the_body() {
+    let served = Served::serve(KvServer::new(BTreeMap::new()).with_token(Some("sesame")));
+    let send = |method: &str, authorization: &str, rest: &str| {
+        let head = format!("{method} /s/k HTTP/1.0\r\nAuthorization: {authorization}\r\n");
+        served.send(format!("{head}{rest}").as_bytes())
+    };
+    assert_eq!(send("PUT", "Bearer sesame", "Content-Length: 1\r\n\r\nv").0, 200);
+    for method in ["GET", "PUT", "DELETE", "POST"] {
+        assert_eq!(served.request(method, "/s/k", None), (401, Vec::new()));
+        for wrong in ["", "Bearer", "Bearer sesam", "Bearer sesame2", "Digest sesame", "sesame"] {
+            assert_eq!(send(method, wrong, "Content-Length: 9\r\n\r\n"), (401, Vec::new()));
+        }
+    }
+    assert_eq!(send("GET", "bearer sesame", "\r\n"), (200, b"v".to_vec()));
 }

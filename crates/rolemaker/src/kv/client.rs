@@ -6,18 +6,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{CONTENT_LENGTH, HOST};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::MAX_VALUE_BYTES;
+use super::connector::{Connector, plain_tcp};
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
 /// Connects when first used, and again after any failure, resolving the name afresh each time.
 pub(crate) struct KvClient {
+    pub connector: Connector,
+    pub token: Option<String>,
     endpoint: String,
     request_deadline: Duration,
     connection: Option<SendRequest<Full<Bytes>>>,
@@ -33,7 +35,14 @@ pub(crate) enum KvError {
 
 impl KvClient {
     pub fn new(endpoint: String, request_deadline: Duration) -> KvClient {
-        KvClient { endpoint, request_deadline, connection: None, has_answered: false }
+        KvClient {
+            connector: plain_tcp(),
+            token: None,
+            endpoint,
+            request_deadline,
+            connection: None,
+            has_answered: false,
+        }
     }
 
     pub fn endpoint(&self) -> &str {
@@ -57,8 +66,9 @@ impl KvClient {
     }
 
     async fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes, KvError> {
+        let authorization = self.authorization()?;
         let deadline = self.request_deadline;
-        let (status, body) = timeout(deadline, self.round_trip(method, path, body))
+        let (status, body) = timeout(deadline, self.round_trip(method, path, authorization, body))
             .await
             .map_err(|_| KvError::NoReply(format!("no reply in {deadline:.0?}")))?
             .map_err(|error| KvError::NoReply(error.to_string()))?;
@@ -66,18 +76,29 @@ impl KvClient {
         if status == StatusCode::OK { Ok(body) } else { Err(KvError::Refused(status)) }
     }
 
+    fn authorization(&self) -> Result<Option<HeaderValue>, KvError> {
+        let Some(token) = &self.token else { return Ok(None) };
+        // No store can accept a token that does not fit in a header.
+        let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+            .map_err(|_| KvError::Refused(StatusCode::UNAUTHORIZED))?;
+        value.set_sensitive(true);
+        Ok(Some(value))
+    }
+
     async fn round_trip(
         &mut self,
         method: Method,
         path: &str,
+        authorization: Option<HeaderValue>,
         body: Bytes,
     ) -> Result<(StatusCode, Bytes), AnyError> {
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method)
             .uri(path)
             .header(HOST, &self.endpoint)
             .header(CONTENT_LENGTH, body.len())
             .body(Full::new(body))?;
+        request.headers_mut().extend(authorization.map(|value| (AUTHORIZATION, value)));
         let mut connection = self.take_connection().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_VALUE_BYTES).collect().await?.to_bytes();
@@ -92,13 +113,7 @@ impl KvClient {
         {
             return Ok(kept);
         }
-        let stream = TcpStream::connect(&self.endpoint).await?;
-        // Retrying a closed local port can connect a socket to itself, and take the store's port.
-        if stream.local_addr()? == stream.peer_addr()? {
-            stream.set_zero_linger()?;
-            return Err("nothing is listening".into());
-        }
-        stream.set_nodelay(true)?;
+        let stream = (self.connector)(self.endpoint.clone()).await?;
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         Ok(connection)

@@ -1,10 +1,12 @@
 //! Paddle's "scoped" key-value store over HTTP/1: its contents, its server and a client.
 
 mod client;
+mod connector;
 mod server;
 mod store;
 
 pub(crate) use client::{KvClient, KvError};
+pub use connector::{Connector, Stream};
 pub use server::KvServer;
 
 /// The largest value that the server takes and the client reads.

@@ -9,13 +9,15 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::CONTENT_LENGTH;
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -23,6 +25,7 @@ use tokio::time::{sleep, timeout};
 use super::MAX_VALUE_BYTES;
 use super::store::Store;
 
+const SCHEME: &[u8] = b"Bearer ";
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_CONNECTIONS: usize = 16_384;
 /// The most that one connection buffers, which bounds the headers too.
@@ -43,6 +46,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct KvServer {
     shared: Arc<Shared>,
+    token: Option<Arc<str>>,
 }
 
 struct Shared {
@@ -59,7 +63,13 @@ impl KvServer {
             connections: Semaphore::new(MAX_CONNECTIONS),
             large_uploads: Semaphore::new(MAX_LARGE_UPLOADS),
         };
-        KvServer { shared: Arc::new(shared) }
+        KvServer { shared: Arc::new(shared), token: None }
+    }
+
+    /// Makes every request need `Authorization: Bearer TOKEN`. An empty token counts as none.
+    pub fn with_token(mut self, token: Option<&str>) -> Self {
+        self.token = token.filter(|token| !token.is_empty()).map(Arc::from);
+        self
     }
 
     /// Whether every sized scope has at least that many finished keys.
@@ -73,6 +83,7 @@ impl KvServer {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
+                    stream.set_nodelay(true).ok();
                     connections.spawn(self.clone().serve_connection(stream));
                 }
                 Err(error) => {
@@ -86,9 +97,12 @@ impl KvServer {
     }
 
     /// Serves one connection to its end, for a caller that shares a port between protocols.
-    pub async fn serve_connection(self, stream: TcpStream) {
+    /// Setting `TCP_NODELAY` is left to the caller.
+    pub async fn serve_connection(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
         let Ok(_slot) = self.shared.connections.try_acquire() else { return };
-        stream.set_nodelay(true).ok();
         let service = service_fn(|request| self.respond(request));
         let mut connection = pin!(
             http1::Builder::new()
@@ -110,11 +124,25 @@ impl KvServer {
         request: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let mut response = Response::default();
+        if !self.admits(&request) {
+            *response.status_mut() = StatusCode::UNAUTHORIZED;
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            return Ok(response);
+        }
         match self.carry_out(request).await {
             Ok(body) => *response.body_mut() = Full::new(body),
             Err(status) => *response.status_mut() = status,
         }
         Ok(response)
+    }
+
+    fn admits(&self, request: &Request<Incoming>) -> bool {
+        let Some(token) = &self.token else { return true };
+        let header = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        let parts = header.and_then(|header| header.split_at_checked(SCHEME.len()));
+        parts.is_some_and(|(scheme, offered)| {
+            scheme.eq_ignore_ascii_case(SCHEME) && offered.ct_eq(token.as_bytes()).into()
+        })
     }
 
     async fn carry_out(&self, request: Request<Incoming>) -> Result<Bytes, StatusCode> {

@@ -26,6 +26,15 @@ pub enum RendezvousError {
     /// The store is full, or something else is listening at its endpoint.
     #[error("{endpoint} answered {status}; is that the job's KV store, and has it room?")]
     Refused { endpoint: String, status: String },
+    /// The store wants a token, and this process has none or another.
+    #[error(
+        "the KV store at {endpoint} refused this process's token; give every process of the job \
+         the same OARLOCK_TOKEN, in printable characters"
+    )]
+    Unauthorized { endpoint: String },
+    /// [`Canceller::cancel`](super::Canceller::cancel) was called.
+    #[error("the collective was cancelled")]
+    Cancelled,
     /// A member made a different call, or has a different idea of the job.
     #[error(
         "{member} is at {theirs:?}, but this process is at {ours:?}; all must make the same calls \

@@ -1,5 +1,6 @@
 //! Barrier, all-gather and all-reduce among a job's processes.
 
+mod cancel;
 mod error;
 mod group;
 mod round;
@@ -11,8 +12,9 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::runtime::Handle;
 
-use crate::kv::KvClient;
+use crate::kv::{Connector, KvClient};
 use crate::{Role, RoleError};
+pub use cancel::Canceller;
 pub use error::RendezvousError;
 pub use group::Group;
 use group::Member;
@@ -34,6 +36,7 @@ pub struct Rendezvous {
     /// `None` when stand-alone.
     store: Option<KvClient>,
     rounds_done: HashMap<Group, u64>,
+    canceller: Canceller,
 }
 
 /// How [`Rendezvous::all_reduce`] combines the members' values. A NaN survives each of them.
@@ -53,7 +56,35 @@ impl Rendezvous {
         let request_deadline = timeout.clamp(REQUEST_DEADLINE.0, REQUEST_DEADLINE.1);
         let endpoint = role.is_distributed().then(|| role.store_endpoint()).transpose()?;
         let store = endpoint.map(|endpoint| KvClient::new(endpoint, request_deadline));
-        Ok(Rendezvous { role: role.clone(), runtime, timeout, store, rounds_done: HashMap::new() })
+        Ok(Rendezvous {
+            role: role.clone(),
+            runtime,
+            timeout,
+            store,
+            rounds_done: HashMap::new(),
+            canceller: Canceller::new(),
+        })
+    }
+
+    /// Sends `token` with every request to the store. An empty token counts as none.
+    pub fn with_token(mut self, token: Option<&str>) -> Self {
+        if let Some(store) = &mut self.store {
+            store.token = token.filter(|token| !token.is_empty()).map(str::to_owned);
+        }
+        self
+    }
+
+    /// Reaches the store through `connector` instead of plain TCP. Its errors are retried.
+    pub fn with_connector(mut self, connector: Connector) -> Self {
+        if let Some(store) = &mut self.store {
+            store.connector = connector;
+        }
+        self
+    }
+
+    /// Gives a way for another thread to abandon this process's collectives.
+    pub fn canceller(&self) -> Canceller {
+        self.canceller.clone()
     }
 
     /// Returns once every member of `group` has called it.
@@ -95,6 +126,9 @@ impl Rendezvous {
         call: &str,
         value: &[u8],
     ) -> Result<Vec<Bytes>, RendezvousError> {
+        if self.canceller.is_cancelled() {
+            return Err(RendezvousError::Cancelled);
+        }
         let Some(store) = &mut self.store else { return Ok(vec![Bytes::copy_from_slice(value)]) };
         let own = Member::of(&self.role);
         let members = group.members(&self.role);
@@ -112,7 +146,13 @@ impl Rendezvous {
             members,
             timeout: self.timeout,
         };
-        let values = self.runtime.block_on(round.run(value))?;
+        let values = self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = self.canceller.cancelled() => Err(RendezvousError::Cancelled),
+                values = round.run(value) => values,
+            }
+        })?;
         *rounds_done += 1;
         Ok(values)
     }

@@ -10,6 +10,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use hyper::StatusCode;
 use tokio::time::{sleep, timeout};
 
 use super::RendezvousError;
@@ -79,6 +80,10 @@ impl Round<'_> {
                     // The store may come back empty.
                     progress.is_published = false;
                     Some(reason)
+                }
+                Err(KvError::Refused(StatusCode::UNAUTHORIZED)) => {
+                    let endpoint = self.store.endpoint().to_owned();
+                    return Err(RendezvousError::Unauthorized { endpoint });
                 }
                 Err(KvError::Refused(status)) => {
                     let endpoint = self.store.endpoint().to_owned();

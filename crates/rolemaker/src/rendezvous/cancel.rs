@@ -1,0 +1,27 @@
+//! Abandons collectives from another thread.
+
+use tokio::sync::watch;
+
+/// Ends the collectives of the [`Rendezvous`](super::Rendezvous) that it came from.
+#[derive(Clone, Debug)]
+pub struct Canceller(watch::Sender<bool>);
+
+impl Canceller {
+    /// Makes the current collective and all later ones fail at once.
+    pub fn cancel(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub(super) fn new() -> Canceller {
+        Canceller(watch::Sender::new(false))
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub(super) async fn cancelled(&self) {
+        // This cannot fail while `self` holds a sender.
+        self.0.subscribe().wait_for(|&is_cancelled| is_cancelled).await.ok();
+    }
+}
