@@ -63,9 +63,20 @@ impl Console {
         Ok((stdout, self.start_pump(log, self.stderr.clone())?))
     }
 
-    /// Delivers what is left, for as long as it is being read. Call it once the child has ended.
-    pub fn finish(self) {
+    /// Writes a line of the launcher's own to standard error.
+    pub fn say(&self, line: &str) {
+        self.stderr.send(format!("launcher: {line}\n").as_bytes());
+    }
+
+    /// Waits for the last output of a child that has ended to reach its log.
+    pub fn await_end_of_relay(&mut self) {
         wait_for_zero(|| self.pumps.iter().filter(|pump| !pump.is_finished()).count());
+        self.pumps.clear();
+    }
+
+    /// Delivers what is left, for as long as it is being read. Call it once the child has ended.
+    pub fn finish(mut self) {
+        self.await_end_of_relay();
         self.stderr.send(END_OF_OUTPUT);
         if !self.stdout.drain() {
             self.stderr.send(b"some output was not read in time; workerlog.0 has all of it\n");

@@ -6,7 +6,7 @@ use std::{fmt, io};
 use crate::layout::{MAX_PER_ROLE, Member};
 use crate::process::Exit;
 use crate::signals::signal_name;
-use crate::supervisor::SERVER_LINGER;
+use crate::supervisor::{Death, SERVER_LINGER};
 
 /// Peers mostly repeat one another, so a few of them say enough.
 const MAX_PEERS_SHOWN: usize = 4;
@@ -23,7 +23,7 @@ impl LaunchError {
         let code = match &self.0 {
             Cause::Count { .. } | Cause::Program { .. } | Cause::LogDir { .. } => 2,
             Cause::Interrupted(signal) => 128 + signal,
-            Cause::Failed(failures) => match failures.first().map(|failure| failure.exit) {
+            Cause::Failed(failures) => match failures.first().map(|failure| failure.death.exit) {
                 Some(Exit::Code(code)) => code,
                 _ => 1,
             },
@@ -62,8 +62,7 @@ pub(crate) enum Cause {
 /// A process that failed, and its last words.
 #[derive(Debug)]
 pub(crate) struct Failure {
-    pub member: Member,
-    pub exit: Exit,
+    pub death: Death,
     pub log: PathBuf,
     pub tail: Vec<String>,
 }
@@ -77,16 +76,41 @@ impl Cause {
 fn describe_failures(failures: &[Failure], f: &mut fmt::Formatter) -> fmt::Result {
     let Some((cause, peers)) = failures.split_first() else { return Ok(()) };
     let ending = if cause.tail.is_empty() { "is empty" } else { "ends:" };
-    write!(f, "{} {}; its log, {}, {ending}", cause.member, cause.exit, cause.log.display())?;
+    write!(f, "{}; its log, {}, {ending}", cause.death, cause.log.display())?;
     for line in &cause.tail {
         write!(f, "\n    {line}")?;
     }
+    let (echoes, others): (Vec<_>, Vec<_>) = peers.iter().partition(|peer| peer.echoes(cause));
     // A process can take longer to exit than the peers that it brings down, so theirs count too.
-    for peer in peers.iter().take(MAX_PEERS_SHOWN) {
-        write!(f, "\nalso, {} {}", peer.member, peer.exit)?;
+    for peer in others.iter().take(MAX_PEERS_SHOWN) {
+        write!(f, "\nalso, {}", peer.death)?;
         if let Some(last_line) = peer.tail.last() {
             write!(f, ": {last_line}")?;
         }
     }
-    Ok(())
+    match echoes.as_slice() {
+        [] => Ok(()),
+        [peer] => write!(f, "\n{} ended the same way", peer.death.member),
+        _ => write!(f, "\n{} other processes ended the same way", echoes.len()),
+    }
+}
+
+impl Failure {
+    fn echoes(&self, other: &Failure) -> bool {
+        self.death.exit == other.death.exit && self.tail.last() == other.tail.last()
+    }
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let froze = if self.was_frozen { "froze and " } else { "" };
+        write!(f, "{} {froze}{}", self.member, self.exit)?;
+        match self.spent_restarts {
+            None => Ok(()),
+            Some(0) => write!(f, ", and --max-restart is 0"),
+            Some(limit) => {
+                write!(f, ", and has used up its restarts without progress (--max-restart {limit})")
+            }
+        }
+    }
 }

@@ -28,8 +28,8 @@ const STALE_VARIABLES: [&str; 15] = [
     "STAGE_NUM",
 ];
 
-/// One process of the cluster, by role and index.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// One process of the cluster, by role and index. Servers sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Member {
     Server(usize),
     Trainer(usize),

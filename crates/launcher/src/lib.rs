@@ -1,10 +1,14 @@
-//! Starts a cluster's processes on this machine, and sees that none outlives it.
+//! Starts a cluster's processes on this machine, restarts them, and sees that none outlives it.
 //!
 //! The launcher knows the `PADDLE_*` variables and nothing about training, so it runs any
-//! program. Unix only.
+//! program. One that sends a [`Heartbeat`] is also replaced when it freezes. Unix only.
 
+mod clock;
+mod cluster;
 mod console;
 mod error;
+mod heartbeat;
+mod identity;
 mod layout;
 mod logs;
 mod ports;
@@ -15,17 +19,17 @@ mod supervisor;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
+use cluster::Cluster;
 use console::Console;
 pub use error::LaunchError;
 use error::{Cause, Failure};
-use layout::{Layout, Member};
+pub use heartbeat::Heartbeat;
+use layout::Layout;
 use logs::LogDir;
-use process::Process;
 use signals::Signals;
-use supervisor::{Order, Supervisor, Verdict};
+use supervisor::{Death, Verdict};
 
 /// A cluster to run on this machine.
 #[derive(Clone, Debug)]
@@ -34,6 +38,8 @@ pub struct Launch {
     pub servers: usize,
     /// How many trainer processes to start.
     pub trainers: usize,
+    /// How often each killed or frozen process is started again while the job makes no progress.
+    pub max_restart: usize,
     /// Receives `serverlog.i`, `workerlog.i` and `pids.json`.
     pub log_dir: PathBuf,
     /// What every process runs: a `.py` script through `python3`, anything else directly.
@@ -43,7 +49,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Runs the cluster to its end, and succeeds only if every process exits 0.
+    /// Runs the cluster to its end. It succeeds if every process exits 0 in the end, or if the job
+    /// is reported [finished](Heartbeat::finished) and no process that said so fails by itself.
     ///
     /// Trainer 0's output is relayed as it comes. SIGINT and SIGTERM stop the cluster; they do
     /// not get their default action back afterwards, so the caller should exit soon.
@@ -53,35 +60,10 @@ impl Launch {
         let signals = Signals::watch().map_err(Cause::system("watch for signals"))?;
         let mut console = Console::open().map_err(Cause::system("relay output"))?;
 
-        let mut processes = Vec::new();
-        for member in layout.members() {
-            processes.push(self.start(member, &layout, &logs, &mut console)?);
-        }
-        logs.write_pids(&processes)?;
-        let verdict = supervise(processes, &signals);
+        let verdict = Cluster::start(self, &layout, &logs, &mut console)
+            .and_then(|cluster| cluster.supervise(&signals));
         console.finish();
         Ok(explain(verdict?, &logs)?)
-    }
-
-    fn start(
-        &self,
-        member: Member,
-        layout: &Layout,
-        logs: &LogDir,
-        console: &mut Console,
-    ) -> Result<Process, Cause> {
-        let mut command = self.command();
-        layout.set_variables(&mut command, member, logs.path());
-        // Others write straight to their logs, where nothing that the launcher does can block them.
-        let log = logs.open(member)?;
-        let streams = if member == Member::Trainer(0) {
-            console.relay(log)
-        } else {
-            log.try_clone().map(|copy| (Stdio::from(copy), Stdio::from(log)))
-        };
-        let (stdout, stderr) = streams.map_err(Cause::system("connect a log"))?;
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        Process::start(member, command)
     }
 
     fn command(&self) -> Command {
@@ -97,33 +79,6 @@ impl Launch {
     }
 }
 
-/// Feeds exits and signals to the supervisor, and carries out its orders, until all have ended.
-fn supervise(mut running: Vec<Process>, signals: &Signals) -> Result<Verdict, Cause> {
-    let mut supervisor = Supervisor::new(running.iter().map(Process::member).collect());
-    // Dropping a process waits for its descendants to vanish, which must not delay the others.
-    let mut ended = Vec::new();
-    loop {
-        for mut process in std::mem::take(&mut running) {
-            match process.exit().map_err(Cause::system("watch a process"))? {
-                Some(exit) => {
-                    supervisor.exited(process.member(), exit, Instant::now());
-                    process.kill();
-                    ended.push(process);
-                }
-                None => running.push(process),
-            }
-        }
-        match supervisor.next_order(Instant::now()) {
-            Some(Order::Signal(signal)) => running.iter().for_each(|each| each.signal(signal)),
-            Some(Order::Finish) => return Ok(supervisor.verdict()),
-            None => {}
-        }
-        if let Some(signal) = signals.wait() {
-            supervisor.interrupted(signal, Instant::now());
-        }
-    }
-}
-
 /// Adds what the logs say to a verdict.
 fn explain(verdict: Verdict, logs: &LogDir) -> Result<(), Cause> {
     match verdict {
@@ -133,11 +88,10 @@ fn explain(verdict: Verdict, logs: &LogDir) -> Result<(), Cause> {
             Err(Cause::Lingered { servers, log_dir: logs.path().to_owned() })
         }
         Verdict::Failed(failures) => {
-            let with_log = |(member, exit)| Failure {
-                member,
-                exit,
-                log: logs.path_of(member),
-                tail: logs.tail(member),
+            let with_log = |death: Death| Failure {
+                death,
+                log: logs.path_of(death.member),
+                tail: logs.tail(death.member),
             };
             Err(Cause::Failed(failures.into_iter().map(with_log).collect()))
         }

@@ -1,5 +1,6 @@
 //! The log folder: a log for each process, and `pids.json`.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -34,18 +35,24 @@ impl LogDir {
         })
     }
 
-    /// Empties the member's log and opens it for appending, as it has several writers.
-    pub fn open(&self, member: Member) -> Result<File, Cause> {
+    /// Empties the member's log and opens it.
+    pub fn create_log(&self, member: Member) -> Result<File, Cause> {
         let path = self.path_of(member);
-        let log = File::create(&path).and_then(|_| File::options().append(true).open(&path));
-        log.map_err(cannot_write(&path))
+        File::create(&path).map_err(cannot_write(&path))?;
+        self.reopen(member)
+    }
+
+    /// Opens the member's log for appending, as it has several writers.
+    pub fn reopen(&self, member: Member) -> Result<File, Cause> {
+        let path = self.path_of(member);
+        File::options().create(true).append(true).open(&path).map_err(cannot_write(&path))
     }
 
     /// Replaces `pids.json` in one step, so that a reader never sees half of it.
-    pub fn write_pids(&self, processes: &[Process]) -> Result<(), Cause> {
+    pub fn write_pids(&self, processes: &BTreeMap<Member, Process>) -> Result<(), Cause> {
         let ids = |of_servers| -> Vec<u32> {
-            let chosen = processes.iter().filter(|each| each.member().is_server() == of_servers);
-            chosen.map(Process::id).collect()
+            let chosen = processes.iter().filter(|(member, _)| member.is_server() == of_servers);
+            chosen.map(|(_, process)| process.id()).collect()
         };
         let pids = serde_json::json!({ "servers": ids(true), "trainers": ids(false) });
         let path = self.0.join(PIDS);

@@ -12,7 +12,6 @@ use rustix::process::{
 };
 
 use crate::error::Cause;
-use crate::layout::Member;
 use crate::signals::signal_name;
 
 /// The guardian leads the child's process group and reads a pipe that only the launcher holds.
@@ -30,10 +29,17 @@ const VANISH_DEADLINE: Duration = Duration::from_secs(1);
 /// Neither child nor guardian is reaped before then, so their ids cannot pass to a stranger while
 /// they may still be signalled.
 pub(crate) struct Process {
-    member: Member,
     child: Child,
     guardian: Child,
     killed_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum State {
+    Running,
+    /// Held by a signal such as SIGSTOP.
+    Stopped,
+    Ended(Exit),
 }
 
 /// How a process ended.
@@ -44,14 +50,14 @@ pub(crate) enum Exit {
 }
 
 impl Process {
-    pub fn start(member: Member, mut command: Command) -> Result<Process, Cause> {
+    pub fn start(mut command: Command) -> Result<Process, Cause> {
         let mut guardian = start_guardian().map_err(Cause::system("start /bin/sh"))?;
         match command.process_group(Pid::from_child(&guardian).as_raw_pid()).spawn() {
             Ok(child) => {
                 if let Some(pipe) = &mut guardian.stdin {
                     pipe.write_all(format!("{}\n", child.id()).as_bytes()).ok();
                 }
-                Ok(Process { member, child, guardian, killed_at: None })
+                Ok(Process { child, guardian, killed_at: None })
             }
             Err(error) => {
                 guardian.kill().and_then(|()| guardian.wait()).ok();
@@ -60,21 +66,18 @@ impl Process {
         }
     }
 
-    pub fn member(&self) -> Member {
-        self.member
-    }
-
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// How the child ended, if it has.
-    pub fn exit(&self) -> io::Result<Option<Exit>> {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), peek)?;
-        Ok(status.and_then(|status| {
-            status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal))
-        }))
+    pub fn state(&self) -> io::Result<State> {
+        let changes = WaitIdOptions::EXITED | WaitIdOptions::STOPPED;
+        let peek = changes | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let Some(status) = waitid(WaitId::Pid(Pid::from_child(&self.child)), peek)? else {
+            return Ok(State::Running);
+        };
+        let killed = status.terminating_signal().map(Exit::Signal);
+        Ok(status.exit_status().map(Exit::Code).or(killed).map_or(State::Stopped, State::Ended))
     }
 
     /// Signals the child and its descendants, and wakes any that are stopped so that they can act.
@@ -138,6 +141,11 @@ fn cannot_start(command: &Command, error: io::Error) -> Cause {
 }
 
 impl Exit {
+    /// Other statuses are the program's own verdict, which would only repeat.
+    pub fn is_worth_retrying(self) -> bool {
+        matches!(self, Exit::Signal(_) | Exit::Code(130 | 137 | 143))
+    }
+
     /// A shell wrapper reports its command's death by signal `n` as status `128 + n`.
     pub fn is_by_signal(self) -> bool {
         matches!(self, Exit::Signal(_) | Exit::Code(129..=159))

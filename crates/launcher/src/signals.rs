@@ -7,8 +7,8 @@ use std::{io, thread};
 use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
 use signal_hook::iterator::Handle;
 
-/// How often deadlines are looked at when nothing happens.
-const TICK: Duration = Duration::from_millis(100);
+/// How often heartbeats and deadlines are looked at when nothing happens.
+pub(crate) const TICK: Duration = Duration::from_millis(50);
 
 /// SIGHUP is left alone so that `nohup` works. When it kills the launcher, the guardians clean up.
 pub(crate) struct Signals {

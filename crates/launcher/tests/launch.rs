@@ -1,98 +1,13 @@
-//! Real launches of shell scripts. Each launcher is a copy of this test binary, so that it can be
-//! signalled and its output read.
+//! What a launch gives its processes, and how it ends.
 
-use std::io::Read;
-use std::path::Path;
-use std::process::{Child, Command, Stdio, exit};
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+mod common;
 
+use std::fs;
+
+use common::{Ended, Launcher, read};
 use oarlock_launcher::Launch;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
-
-/// Starts a grandchild, which like the script itself keeps the FIFO `alive` open while it lives.
-const PRELUDE: &str = r#"
-    exec 3>alive
-    me=$TRAINING_ROLE${PADDLE_TRAINER_ID:-}
-    sleep 600 &
-    touch "ready.$PADDLE_PORT"
-"#;
-
-/// A launcher of one server and two trainers, working in a folder of its own.
-struct Launcher {
-    process: Child,
-    dir: TempDir,
-    /// Ends when the last process that holds `alive` open has gone.
-    survivors: thread::JoinHandle<()>,
-    hold_alive: fs::File,
-}
-
-struct Ended {
-    code: Option<i32>,
-    stderr: String,
-    dir: TempDir,
-}
-
-#[test]
-#[ignore = "the launcher process of the other tests"]
-fn act_as_launcher() {
-    let Some(script) = env::var_os("LAUNCHED_SCRIPT") else { return };
-    let args = vec!["-c".into(), script];
-    let launch =
-        Launch { servers: 1, trainers: 2, log_dir: "log".into(), program: "sh".into(), args };
-    let outcome = launch.run().inspect_err(|error| eprintln!("{error}"));
-    exit(outcome.map_or_else(|error| error.exit_code().into(), |()| 0));
-}
-
-impl Launcher {
-    fn start(script: &str) -> Launcher {
-        let dir = TempDir::new().unwrap();
-        let alive = dir.path().join("alive");
-        assert!(Command::new("mkfifo").arg(&alive).status().unwrap().success());
-        let hold_alive = fs::File::options().read(true).write(true).open(&alive).unwrap();
-        let mut reader = fs::File::open(alive).unwrap();
-        let survivors = thread::spawn(move || drop(reader.read_to_end(&mut Vec::new())));
-        let process = Command::new(env::current_exe().unwrap())
-            .args(["--exact", "act_as_launcher", "--ignored", "--nocapture"])
-            .env("LAUNCHED_SCRIPT", format!("{PRELUDE}{script}"))
-            .envs([("PADDLE_TRAINER_ID", "7"), ("STAGE_ID", "7")])
-            .current_dir(&dir)
-            .stdout(Stdio::piped())
-            .stderr(fs::File::create(dir.path().join("stderr")).unwrap())
-            .spawn()
-            .unwrap();
-        Launcher { process, dir, survivors, hold_alive }
-    }
-
-    fn await_ready(&self) {
-        eventually("every process starts", || {
-            let names = fs::read_dir(&self.dir).unwrap().map(|entry| entry.unwrap().file_name());
-            names.filter(|name| name.to_string_lossy().starts_with("ready.")).count() == 3
-        });
-    }
-
-    /// Waits for the launcher, and checks that it leaves nothing running.
-    fn end(mut self) -> Ended {
-        eventually("the launcher exits", || self.process.try_wait().unwrap().is_some());
-        drop(self.hold_alive);
-        eventually("no process is left", || self.survivors.is_finished());
-        let code = self.process.wait().unwrap().code();
-        Ended { code, stderr: read(self.dir.path(), "stderr"), dir: self.dir }
-    }
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(50), "timed out before {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-fn read(dir: &Path, name: &str) -> String {
-    fs::read_to_string(dir.join(name)).unwrap()
-}
 
 #[test]
 fn success_leaves_logs_and_pids_and_relays_trainer_0() {
@@ -144,10 +59,29 @@ fn a_failure_is_shown_and_stops_even_those_who_ignore_sigterm() {
 }
 
 #[test]
-fn a_killed_process_is_named_with_its_signal() {
-    let Ended { code, stderr, .. } = Launcher::start("[ $me = PSERVER ] && kill -9 $$; wait").end();
-    assert_eq!(code, Some(1));
-    assert!(stderr.starts_with("server 0 was killed by SIGKILL"), "{stderr}");
+fn an_error_that_every_process_repeats_is_shown_once() {
+    let script = "trap '' TERM; await go; echo 'error: no such column' >&2; exit 2";
+    let launcher = Launcher::start(script);
+    launcher.await_ready();
+    launcher.touch("go");
+    let Ended { code, stderr, .. } = launcher.end();
+    assert_eq!(code, Some(2));
+    assert!(stderr.contains("ends:\n    error: no such column\n"), "{stderr}");
+    assert!(!stderr.contains("also") && !stderr.contains("again"), "{stderr}");
+}
+
+#[test]
+fn each_launch_has_its_own_run_id_and_a_token_unless_given_one() {
+    let [first, second, given] = ["", "", "sesame"].map(|token| {
+        let script = r#"printf %s "$OARLOCK_RUN_ID $OARLOCK_TOKEN" >"id.$me""#;
+        let ended = Launcher::start_with(script, &[("OARLOCK_TOKEN", token)]).end();
+        let identity = read(ended.dir.path(), "id.PSERVER");
+        assert_eq!(identity, read(ended.dir.path(), "id.TRAINER1"));
+        let (run_id, token) = identity.split_once(' ').unwrap();
+        (run_id.parse::<std::num::NonZeroU64>().unwrap(), token.to_owned())
+    });
+    assert!(first.0 != second.0 && first.1 != second.1);
+    assert_eq!((first.1.len(), given.1.as_str()), (64, "sesame"));
 }
 
 #[test]
@@ -156,7 +90,7 @@ fn no_signal_to_the_launcher_leaves_a_process() {
     for (signal, code) in cases {
         let launcher = Launcher::start("wait");
         launcher.await_ready();
-        kill_process(Pid::from_child(&launcher.process), signal).unwrap();
+        launcher.signal(signal);
         assert_eq!(launcher.end().code, code);
     }
 }
@@ -164,7 +98,7 @@ fn no_signal_to_the_launcher_leaves_a_process() {
 #[test]
 fn a_stalled_or_closed_stdout_costs_the_log_nothing() {
     let script = r#"
-        until [ -e go ]; do sleep 0.01; done
+        await go
         [ $me != TRAINER0 ] || dd if=/dev/zero bs=1000 count=20000 2>/dev/null"#;
     for is_closed in [false, true] {
         let mut launcher = Launcher::start(script);
@@ -173,7 +107,7 @@ fn a_stalled_or_closed_stdout_costs_the_log_nothing() {
         if is_closed {
             launcher.process.stdout = None;
         }
-        fs::write(launcher.dir.path().join("go"), "").unwrap();
+        launcher.touch("go");
         let ended = launcher.end();
         assert_eq!(ended.code, Some(0));
         assert_eq!(read(ended.dir.path(), "log/workerlog.0").len(), 20_000_000);
@@ -187,7 +121,14 @@ fn mistakes_in_use_are_named_and_exit_2() {
     let file = dir.path().join("plain");
     fs::write(&file, "").unwrap();
     let log_dir = dir.path().join("log");
-    let good = Launch { servers: 1, trainers: 1, log_dir, program: "true".into(), args: vec![] };
+    let good = Launch {
+        servers: 1,
+        trainers: 1,
+        max_restart: 3,
+        log_dir,
+        program: "true".into(),
+        args: vec![],
+    };
     for (launch, named) in [
         (Launch { servers: 0, ..good.clone() }, "--server-num is 0"),
         (Launch { trainers: usize::MAX, ..good.clone() }, "--trainer-num"),
