@@ -1,1 +1,34 @@
-//! Oarlock's program IR, builder, autodiff and distribution passes.
+//! The program IR: a builder writes a model, `minimize` adds its backward and update ops, and
+//! named passes rewrite the result into one trainer program and one program per server.
+//!
+//! This crate does no I/O and no arithmetic on tensors.
+
+mod autodiff;
+mod builder;
+mod error;
+mod infer;
+mod initializer;
+mod minimize;
+mod op;
+mod optimizer;
+mod passes;
+mod placement;
+mod program;
+mod shape;
+mod strategy;
+mod text;
+mod verify;
+
+pub use builder::{Builder, Lookup, Table, Var};
+pub use error::GraphError;
+pub use initializer::{Distribution, Initializer};
+pub use minimize::{Programs, grad_name};
+pub use op::{Activation, Binary, Loss, Op, OpKind, Pooling, Slot};
+pub use optimizer::{Optimizer, Rule};
+pub use passes::{
+    Layout, PassChange, Rewritten, inference_program, server_programs, trainer_programs,
+};
+pub use placement::{Slice, place_dense};
+pub use program::{Block, DType, Output, Program, VarDef, VarKind};
+pub use shape::Shape;
+pub use strategy::{DistributedStrategy, Mode};

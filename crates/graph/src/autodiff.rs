@@ -1,0 +1,171 @@
+//! Reverse-mode differentiation. Gradients are ordinary ops appended to the program.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Program, VarKind, grad_name};
+
+/// Appends the ops that compute `NAME@grad` for every parameter and table that `loss` depends on.
+pub(crate) fn append_backward(program: &mut Program, loss: &str) -> Result<(), GraphError> {
+    let forward = program.ops().to_vec();
+    let trainable: Vec<String> = (program.vars.iter())
+        .filter(|(_, def)| matches!(def.kind, VarKind::Parameter | VarKind::Table))
+        .map(|(name, _)| name.clone())
+        .collect();
+    let mut varying: BTreeSet<String> = trainable.iter().cloned().collect();
+    for op in &forward {
+        if op.inputs.iter().any(|name| varying.contains(name))
+            && program.var(&op.outputs[0])?.dtype == DType::F32
+        {
+            varying.insert(op.outputs[0].clone());
+        }
+    }
+
+    let mut tape = Tape { program, varying, gradients: BTreeMap::new() };
+    let one = tape.emit(OpKind::One, &[])?;
+    tape.gradients.insert(loss.to_owned(), one);
+    for op in forward.iter().rev() {
+        if let Some(gradient) = tape.gradients.get(&op.outputs[0]).cloned() {
+            tape.differentiate(op, &gradient)?;
+        }
+    }
+    trainable.iter().try_for_each(|name| tape.name_gradient(name))
+}
+
+struct Tape<'a> {
+    program: &'a mut Program,
+    /// Variables that change with a parameter; no other gets a gradient.
+    varying: BTreeSet<String>,
+    gradients: BTreeMap<String, String>,
+}
+
+type Emitted = Result<String, GraphError>;
+
+impl Tape<'_> {
+    fn differentiate(&mut self, op: &Op, gradient: &str) -> Result<(), GraphError> {
+        let wanted: Vec<usize> =
+            (0..op.inputs.len()).filter(|&at| self.varying.contains(&op.inputs[at])).collect();
+        let gradient = match op.kind {
+            OpKind::Fc { activation } | OpKind::Activate { activation }
+                if activation != Activation::Identity && !wanted.is_empty() =>
+            {
+                self.emit(OpKind::ActivateGrad { activation }, &[&op.outputs[0], gradient])?
+            }
+            _ => gradient.to_owned(),
+        };
+        for at in wanted {
+            let mut part = self.input_gradient(op, at, &gradient)?;
+            if let Some(earlier) = self.gradients.remove(&op.inputs[at]) {
+                part = self.binary(Binary::Add, &earlier, &part)?;
+            }
+            self.gradients.insert(op.inputs[at].clone(), part);
+        }
+        Ok(())
+    }
+
+    /// The gradient of input `at`, given that of the op's result before any activation.
+    fn input_gradient(&mut self, op: &Op, at: usize, dy: &str) -> Emitted {
+        let x: Vec<&str> = op.inputs.iter().map(String::as_str).collect();
+        let y = op.outputs[0].as_str();
+        let shape = self.program.var(x[at])?.shape.clone();
+        match (&op.kind, at) {
+            (OpKind::Embedding { slots }, 0) => {
+                self.emit(OpKind::EmbeddingGrad { slots: slots.clone() }, &[&x[..], &[dy]].concat())
+            }
+            (OpKind::Fc { .. } | OpKind::Matmul { .. }, 0) => {
+                self.emit(OpKind::Matmul { transpose_a: false, transpose_b: true }, &[dy, x[1]])
+            }
+            (OpKind::Fc { .. } | OpKind::Matmul { .. }, 1) => {
+                self.emit(OpKind::Matmul { transpose_a: true, transpose_b: false }, &[x[0], dy])
+            }
+            (OpKind::Fc { .. }, _) => {
+                let axes = 0..self.program.var(y)?.shape.rank() - 1;
+                self.emit(OpKind::Reduce { axes, mean: false }, &[dy])
+            }
+            (OpKind::Binary { function: Binary::Add }, _)
+            | (OpKind::Binary { function: Binary::Sub }, 0)
+            | (OpKind::Activate { .. } | OpKind::Cast { .. }, _) => Ok(dy.to_owned()),
+            (OpKind::Binary { function: Binary::Sub }, _) => self.scale(dy, -1.0),
+            (OpKind::Binary { function: Binary::Mul }, _) => {
+                self.binary(Binary::Mul, dy, x[1 - at])
+            }
+            (OpKind::Binary { function: Binary::Div }, 0) => self.binary(Binary::Div, dy, x[1]),
+            (OpKind::Binary { function: Binary::Div }, _) => {
+                let quotient = self.binary(Binary::Div, y, x[1])?;
+                let product = self.binary(Binary::Mul, dy, &quotient)?;
+                self.scale(&product, -1.0)
+            }
+            (OpKind::Scale { scale, .. }, _) => self.scale(dy, *scale),
+            (&OpKind::Concat { axis }, _) => {
+                let len = |name: &&str| self.program.vars[*name].shape.span(axis..axis + 1, 1);
+                let start: usize = x[..at].iter().map(len).sum();
+                let range = start..start + len(&x[at]);
+                self.emit(OpKind::Slice { axis, range }, &[dy])
+            }
+            (OpKind::Slice { axis, range }, _) => {
+                let len = shape.span(*axis..axis + 1, 1);
+                self.emit(OpKind::Pad { axis: *axis, start: range.start, len }, &[dy])
+            }
+            (OpKind::Reshape { .. }, _) => self.emit(OpKind::Reshape { shape }, &[dy]),
+            (OpKind::Reduce { axes, mean }, _) => {
+                self.emit(OpKind::Expand { axes: axes.clone(), mean: *mean, shape }, &[dy])
+            }
+            (OpKind::Expand { axes, mean, .. }, _) => {
+                self.emit(OpKind::Reduce { axes: axes.clone(), mean: *mean }, &[dy])
+            }
+            (OpKind::Softmax, _) => self.emit(OpKind::SoftmaxGrad, &[y, dy]),
+            (&OpKind::Loss { loss }, 0) => self.emit(OpKind::LossGrad { loss }, &[x[0], x[1], dy]),
+            (&OpKind::Loss { loss: loss @ Loss::SquaredError }, _) => {
+                let of_prediction = self.emit(OpKind::LossGrad { loss }, &[x[0], x[1], dy])?;
+                self.scale(&of_prediction, -1.0)
+            }
+            (kind, _) => {
+                let problem = format!(
+                    "depends on a parameter, but `{}` has no gradient for that input",
+                    kind.name()
+                );
+                Err(GraphError::variable(x[at], problem))
+            }
+        }
+    }
+
+    /// Gives a trainable variable's gradient the name that later passes look for.
+    fn name_gradient(&mut self, name: &str) -> Result<(), GraphError> {
+        let Some(gradient) = self.gradients.remove(name) else {
+            return Err(GraphError::variable(
+                name,
+                "feeds an output but not the loss, so it would never be trained",
+            ));
+        };
+        let wanted = grad_name(name);
+        let is_shared = self.gradients.values().any(|other| *other == gradient);
+        if is_shared {
+            return self
+                .program
+                .emit(OpKind::Scale { scale: 1.0, bias: 0.0 }, &[&gradient], wanted)
+                .map(drop);
+        }
+        let def = self.program.var(&gradient)?.clone();
+        self.program.vars.remove(&gradient);
+        for op in self.program.ops_mut() {
+            for used in
+                op.inputs.iter_mut().chain(&mut op.outputs).filter(|used| **used == gradient)
+            {
+                used.clone_from(&wanted);
+            }
+        }
+        self.program.declare(&wanted, def)
+    }
+
+    fn binary(&mut self, function: Binary, a: &str, b: &str) -> Emitted {
+        self.emit(OpKind::Binary { function }, &[a, b])
+    }
+
+    fn scale(&mut self, x: &str, scale: f32) -> Emitted {
+        self.emit(OpKind::Scale { scale, bias: 0.0 }, &[x])
+    }
+
+    fn emit(&mut self, kind: OpKind, inputs: &[&str]) -> Emitted {
+        let output = format!("{}@grad{}", kind.name(), self.program.ops().len());
+        self.program.emit(kind, inputs, output)
+    }
+}

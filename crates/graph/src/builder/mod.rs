@@ -1,0 +1,269 @@
+//! Declares a model's inputs, parameters and outputs. `layers` adds the ops between them.
+
+mod layers;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::op::NONE;
+use crate::{
+    DType, Distribution, GraphError, Initializer, Op, OpKind, Output, Pooling, Program, Programs,
+    Shape, Slot, VarDef, VarKind,
+};
+
+/// Keeps a row within one message frame and one slab chunk of a sensible size.
+const MAX_TABLE_DIM: usize = 4096;
+
+/// Writes a model as a program. Every method checks its shapes at once.
+///
+/// ```
+/// # use oarlock_graph::{Activation, Builder, Initializer};
+/// let mut net = Builder::new(1);
+/// let (click, user) = (net.label("click")?, net.ids("user")?);
+/// let table = net.table("embedding", 8, Initializer::uniform(0.01))?;
+/// let pooled = net.embedding(table, [user])?;
+/// let probability = net.fc("head", pooled, 1, Activation::Sigmoid)?;
+/// net.output("click", probability, Some(click))?;
+/// let losses = net.log_loss(probability, click)?;
+/// let loss = net.mean(losses)?;
+/// # Ok::<(), oarlock_graph::GraphError>(())
+/// ```
+#[derive(Debug)]
+pub struct Builder {
+    id: u32,
+    seed: u64,
+    programs: Programs,
+    names: Vec<String>,
+}
+
+/// A variable of the builder that made it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Var {
+    builder: u32,
+    index: usize,
+}
+
+/// A sparse table of the builder that made it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Table(Var);
+
+/// One slot of an [`embedding`](Builder::embedding). A bare ids variable converts to a summed one.
+#[derive(Debug, Clone, Copy)]
+pub struct Lookup {
+    ids: Var,
+    slot: Slot,
+}
+
+impl From<Var> for Lookup {
+    fn from(ids: Var) -> Self {
+        Self { ids, slot: Slot { pooling: Pooling::Sum, padding_id: None } }
+    }
+}
+
+impl Lookup {
+    /// Sets how an example's rows are combined.
+    pub fn pooling(mut self, pooling: Pooling) -> Self {
+        self.slot.pooling = pooling;
+        self
+    }
+
+    /// Names an id that is neither looked up nor counted.
+    pub fn padding_id(mut self, id: u64) -> Self {
+        self.slot.padding_id = Some(id);
+        self
+    }
+}
+
+impl Builder {
+    /// Starts an empty model whose random starting values come from `seed`.
+    pub fn new(seed: u64) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { id, seed, programs: Programs::default(), names: Vec::new() }
+    }
+
+    /// An input of one whole number an example. The first one declared feeds the click counters.
+    pub fn label(&mut self, name: &str) -> Result<Var, GraphError> {
+        let label = self.data(name, DType::Int, &[1])?;
+        self.programs.main.click.get_or_insert_with(|| name.to_owned());
+        Ok(label)
+    }
+
+    /// An input of `width` floats an example.
+    pub fn dense(&mut self, name: &str, width: usize) -> Result<Var, GraphError> {
+        self.data(name, DType::F32, &[width])
+    }
+
+    /// An input of any number of u64 keys an example.
+    pub fn ids(&mut self, name: &str) -> Result<Var, GraphError> {
+        self.data(name, DType::Ids, &[])
+    }
+
+    /// Chooses the label that is added to the rows' click counters.
+    pub fn count_clicks(&mut self, label: Var) -> Result<(), GraphError> {
+        self.programs.main.click = Some(self.single_input(label)?);
+        Ok(())
+    }
+
+    /// A trainable dense tensor.
+    pub fn parameter(
+        &mut self,
+        name: &str,
+        dims: &[usize],
+        initializer: Initializer,
+    ) -> Result<Var, GraphError> {
+        let shape = Shape::fixed(dims);
+        if let Distribution::Values(values) = &initializer.0
+            && values.len() != shape.width()
+        {
+            return Err(GraphError::variable(
+                name,
+                format!("has shape {shape} but {} starting values", values.len()),
+            ));
+        }
+        self.trainable(name, VarDef::new(VarKind::Parameter, shape), initializer)
+    }
+
+    /// A table of trainable rows of `dim` floats, one for every key that training meets.
+    pub fn table(
+        &mut self,
+        name: &str,
+        dim: usize,
+        initializer: Initializer,
+    ) -> Result<Table, GraphError> {
+        if !(1..=MAX_TABLE_DIM).contains(&dim) {
+            return Err(GraphError::variable(
+                name,
+                format!("has rows of {dim} floats; use 1 to {MAX_TABLE_DIM}"),
+            ));
+        }
+        if let Distribution::Values(values) = &initializer.0
+            && values.len() % dim != 0
+        {
+            return Err(GraphError::variable(
+                name,
+                format!("has rows of {dim} floats but {} starting values", values.len()),
+            ));
+        }
+        self.trainable(name, VarDef::new(VarKind::Table, Shape::fixed(&[dim])), initializer)
+            .map(Table)
+    }
+
+    /// Makes `value` a result of prediction. With a `label`, it is a probability whose AUC and log
+    /// loss are reported.
+    pub fn output(&mut self, name: &str, value: Var, label: Option<Var>) -> Result<(), GraphError> {
+        check_name(name)?;
+        let (var, def) = (self.name(value)?.to_owned(), self.def(value)?);
+        if !def.shape.is_batched() || def.dtype == DType::Ids {
+            return Err(GraphError::variable(
+                &var,
+                "cannot be an output: it must hold numbers for each example",
+            ));
+        }
+        if label.is_some() && def.shape.width() != 1 {
+            return Err(GraphError::variable(
+                &var,
+                format!("has shape {}; an output with a label is one probability", def.shape),
+            ));
+        }
+        if self.programs.main.outputs.iter().any(|output| output.name == name) {
+            return Err(GraphError::variable(name, "names two outputs; give one another name"));
+        }
+        let label = label.map(|label| self.single_input(label)).transpose()?;
+        self.programs.main.outputs.push(Output { name: name.to_owned(), var, label });
+        Ok(())
+    }
+
+    /// The variable's axes, without the batch.
+    pub fn dims(&self, var: Var) -> Result<Vec<usize>, GraphError> {
+        Ok(self.def(var)?.shape.axes().iter().flatten().copied().collect())
+    }
+
+    pub(crate) fn into_programs(self, loss: Var) -> Result<(Programs, String), GraphError> {
+        let loss = self.name(loss)?.to_owned();
+        Ok((self.programs, loss))
+    }
+
+    fn data(&mut self, name: &str, dtype: DType, dims: &[usize]) -> Result<Var, GraphError> {
+        check_name(name)?;
+        let main = &mut self.programs.main;
+        main.declare(name, VarDef { kind: VarKind::Tensor, dtype, shape: Shape::batched(dims) })?;
+        main.ops_mut().push(Op::new(OpKind::Data, NONE, [name]));
+        Ok(self.handle(name.to_owned()))
+    }
+
+    fn trainable(
+        &mut self,
+        name: &str,
+        def: VarDef,
+        initializer: Initializer,
+    ) -> Result<Var, GraphError> {
+        check_name(name)?;
+        if !initializer.0.is_finite() {
+            return Err(GraphError::variable(name, "has a starting value that is not finite"));
+        }
+        let Programs { main, startup } = &mut self.programs;
+        main.declare(name, def.clone())?;
+        startup.declare(name, def)?;
+        let init = OpKind::Init { distribution: initializer.0, seed: self.seed };
+        startup.ops_mut().push(Op::new(init, NONE, [name]));
+        Ok(self.handle(name.to_owned()))
+    }
+
+    fn single_input(&self, label: Var) -> Result<String, GraphError> {
+        let name = self.name(label)?;
+        let is_input = |op: &Op| op.kind == OpKind::Data && op.outputs == [name];
+        if self.main().ops().iter().any(is_input) && self.def(label)?.shape == Shape::batched(&[1])
+        {
+            return Ok(name.to_owned());
+        }
+        Err(GraphError::variable(name, "is not a label; pass the variable that `label` returned"))
+    }
+
+    fn emit(&mut self, kind: OpKind, inputs: &[Var]) -> Result<Var, GraphError> {
+        let inputs = inputs
+            .iter()
+            .map(|&var| self.name(var).map(str::to_owned))
+            .collect::<Result<Vec<_>, _>>()?;
+        let inputs: Vec<&str> = inputs.iter().map(String::as_str).collect();
+        let output = format!("{}@{}", kind.name(), self.main().ops().len());
+        let output = self.programs.main.emit(kind, &inputs, output)?;
+        Ok(self.handle(output))
+    }
+
+    fn handle(&mut self, name: String) -> Var {
+        self.names.push(name);
+        Var { builder: self.id, index: self.names.len() - 1 }
+    }
+
+    fn main(&self) -> &Program {
+        &self.programs.main
+    }
+
+    fn name(&self, var: Var) -> Result<&str, GraphError> {
+        let name = self.names.get(var.index).filter(|_| var.builder == self.id);
+        name.map(String::as_str).ok_or_else(|| {
+            GraphError::variable(&format!("#{}", var.index), "belongs to another builder")
+        })
+    }
+
+    fn def(&self, var: Var) -> Result<&VarDef, GraphError> {
+        self.main().var(self.name(var)?)
+    }
+}
+
+/// Generated names are `op@number`, `name@grad` and the like, so users' names stay clear of those.
+fn check_name(name: &str) -> Result<(), GraphError> {
+    let reserved = name.rsplit_once('@').is_some_and(|(_, suffix)| {
+        ["grad", "state", "rows", "delta", "merged", "shards"]
+            .iter()
+            .any(|word| suffix.starts_with(word))
+            || suffix.starts_with(|c: char| c.is_ascii_digit())
+    });
+    if name.is_empty() || reserved {
+        return Err(GraphError::variable(
+            name,
+            "has an empty name, or one of the `name@suffix` form that Oarlock generates",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! Passes that build one server's programs, starting from empty ones.
+
+use super::Context;
+use crate::minimize::{state_def, state_name};
+use crate::op::NONE;
+use crate::{
+    Block, GraphError, Mode, Op, OpKind, Program, Programs, Rule, Shape, VarDef, VarKind, grad_name,
+};
+
+type Done = Result<(), GraphError>;
+
+/// Adds the serving loop with this server's place in the job.
+pub(super) fn add_listen_and_serv_pass(programs: &mut Programs, context: &Context) -> Done {
+    let layout = context.layout;
+    let serve = OpKind::ListenAndServ {
+        server: context.server,
+        servers: layout.servers,
+        trainers: layout.trainers,
+        mode: layout.mode,
+        threads: 1,
+        blocks: Vec::new(),
+    };
+    programs.main.ops_mut().push(Op::new(serve, NONE, NONE));
+    Ok(())
+}
+
+/// Sets how many threads answer pulls and apply pushes.
+pub(super) fn add_rpc_global_flags_pass(programs: &mut Programs, context: &Context) -> Done {
+    if let OpKind::ListenAndServ { threads, .. } = &mut programs.main.ops_mut()[0].kind {
+        *threads = context.layout.server_threads;
+    }
+    Ok(())
+}
+
+/// Adds one update block for each owned slice and each table. In sync it merges the lanes first.
+pub(super) fn add_optimizer_pass(programs: &mut Programs, context: &Context) -> Done {
+    let main = &mut programs.main;
+    for (name, def, rule) in owned(context)? {
+        let mut ops = Vec::new();
+        let mut gradient = grad_name(&name);
+        main.declare(&gradient, VarDef::new(VarKind::Received, def.shape.clone()))?;
+        if context.layout.mode == Mode::Sync {
+            let merged = format!("{name}@merged");
+            main.declare(&merged, VarDef::new(VarKind::Tensor, def.shape.clone()))?;
+            ops.push(Op::new(OpKind::MergeLanes, [&gradient], [&merged]));
+            gradient = merged;
+        }
+        let mut inputs = vec![name.clone(), gradient];
+        if let Some(state) = state_def(rule, def.shape.width()) {
+            main.vars.insert(state_name(&name), state);
+            inputs.push(state_name(&name));
+        }
+        ops.push(Op::new(OpKind::Update { rule }, inputs, [&name]));
+        main.declare(&name, def)?;
+        add_block(main, ops);
+    }
+    Ok(())
+}
+
+/// Adds one block for each owned slice and each table that adds the trainers' deltas.
+pub(super) fn add_geo_optimizer_pass(programs: &mut Programs, context: &Context) -> Done {
+    let main = &mut programs.main;
+    for (name, def, rule) in owned(context)? {
+        let delta = format!("{name}@delta");
+        main.declare(&delta, VarDef::new(VarKind::Received, def.shape.clone()))?;
+        main.declare(&name, def)?;
+        add_block(main, vec![Op::new(OpKind::AddDelta { rule }, [&name, &delta], [&name])]);
+    }
+    Ok(())
+}
+
+/// Makes each table a hash table whose rows hold weights, optimizer state and counters.
+pub(super) fn large_scale_sparse_pass(programs: &mut Programs, context: &Context) -> Done {
+    for (table, def) in context.origin.main.vars_of(VarKind::Table) {
+        let shards = format!("{table}@shards");
+        let def = VarDef::new(VarKind::HashTable { of: table.clone() }, def.shape.clone());
+        programs.main.declare(&shards, def.clone())?;
+        programs.startup.declare(&shards, def)?;
+        programs.startup.ops_mut().push(Op::new(initialiser(context, table)?, NONE, [&shards]));
+        for op in programs.main.blocks.iter_mut().flat_map(|block| &mut block.ops) {
+            if op.outputs.first() == Some(table) {
+                op.inputs = vec![shards.clone(), op.inputs[1].clone()];
+                op.outputs = vec![shards.clone()];
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Copies the initialiser of everything that the main program declares, cut to the owned slices.
+pub(super) fn build_pserver_startup_program_pass(
+    programs: &mut Programs,
+    context: &Context,
+) -> Done {
+    for (name, def, rule) in owned(context)? {
+        let whole = match &def.kind {
+            VarKind::Slice { of, .. } => of.clone(),
+            _ => name.clone(),
+        };
+        let state = state_name(&name);
+        for (var, init) in
+            [(name, initialiser(context, &whole)?), (state, OpKind::InitState { rule })]
+        {
+            if let Some(def) = programs.main.vars.get(&var) {
+                programs.startup.vars.insert(var.clone(), def.clone());
+                programs.startup.ops_mut().push(Op::new(init, NONE, [var]));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Removes the stand-ins that hash tables replaced.
+pub(super) fn delete_unused_in_main_pass(programs: &mut Programs, _: &Context) -> Done {
+    programs.main.drop_unused_vars();
+    Ok(())
+}
+
+/// Removes the initialisers of those stand-ins.
+pub(super) fn delete_unused_in_startup_pass(programs: &mut Programs, _: &Context) -> Done {
+    programs.startup.keep_startup_of(&programs.main);
+    Ok(())
+}
+
+/// This server's slices and then every table, each with the rule that updates it.
+fn owned(context: &Context) -> Result<Vec<(String, VarDef, Rule)>, GraphError> {
+    let main = &context.origin.main;
+    let rule_of = |name: &String| {
+        let rule = main.ops().iter().find_map(|op| match op.kind {
+            OpKind::Update { rule } if op.outputs[0] == *name => Some(rule),
+            _ => None,
+        });
+        rule.ok_or_else(|| GraphError::variable(name, "has no update op"))
+    };
+    let mut owned = Vec::new();
+    for slice in context.slices.iter().filter(|slice| slice.server == context.server) {
+        let kind = VarKind::Slice { of: slice.parameter.clone(), offset: slice.offset };
+        owned.push((
+            slice.name(),
+            VarDef::new(kind, Shape::fixed(&[slice.len])),
+            rule_of(&slice.parameter)?,
+        ));
+    }
+    for (name, def) in main.vars_of(VarKind::Table) {
+        owned.push((name.clone(), def.clone(), rule_of(name)?));
+    }
+    Ok(owned)
+}
+
+fn initialiser(context: &Context, name: &String) -> Result<OpKind, GraphError> {
+    let op = context.origin.startup.ops().iter().find(|op| op.outputs[0] == *name);
+    op.map(|op| op.kind.clone()).ok_or_else(|| GraphError::variable(name, "has no initialiser"))
+}
+
+fn add_block(main: &mut Program, ops: Vec<Op>) {
+    let index = main.blocks.len();
+    main.blocks.push(Block { ops });
+    if let OpKind::ListenAndServ { blocks, .. } = &mut main.ops_mut()[0].kind {
+        blocks.push(index);
+    }
+}

@@ -1,0 +1,178 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::infer::infer;
+use crate::{GraphError, Op, OpKind, Shape};
+
+/// Named variables and blocks of ops over them. Block 0 is the entry; others belong to an op.
+///
+/// Saved models hold the serde form of an inference program, so that form only ever grows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub vars: BTreeMap<String, VarDef>,
+    pub blocks: Vec<Block>,
+    pub outputs: Vec<Output>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<String>,
+    /// The input that is added to the rows' click counters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub click: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub ops: Vec<Op>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct VarDef {
+    pub kind: VarKind,
+    pub dtype: DType,
+    /// For tables and rows, the shape of one row.
+    pub shape: Shape,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VarKind {
+    /// An input, or a value that ops compute anew for every batch.
+    Tensor,
+    Parameter,
+    /// Rows under u64 keys, wherever they are stored.
+    Table,
+    /// One row for each distinct key that the batch looks up in `table`.
+    Rows {
+        table: String,
+    },
+    /// An optimizer's memory of one parameter or table.
+    State,
+    /// The run of a flattened parameter that one server holds.
+    Slice {
+        of: String,
+        offset: usize,
+    },
+    /// The rows of table `of` that one server holds, with their optimizer state and counters.
+    HashTable {
+        of: String,
+    },
+    /// A gradient or delta that trainers send.
+    Received,
+}
+
+/// The element type of a variable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DType {
+    /// 32-bit floats.
+    F32,
+    /// Whole numbers such as labels and classes, exact up to 2^24.
+    Int,
+    /// Any number of u64 keys for each example.
+    Ids,
+}
+
+/// A value that prediction returns, and the input that its metrics compare it with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    pub name: String,
+    pub var: String,
+    pub label: Option<String>,
+}
+
+impl VarDef {
+    pub(crate) fn new(kind: VarKind, shape: Shape) -> Self {
+        Self { kind, dtype: DType::F32, shape }
+    }
+}
+
+impl Default for Program {
+    fn default() -> Self {
+        let blocks = vec![Block::default()];
+        Self { vars: BTreeMap::new(), blocks, outputs: Vec::new(), loss: None, click: None }
+    }
+}
+
+impl Program {
+    /// The ops of the entry block.
+    pub fn ops(&self) -> &[Op] {
+        self.blocks.first().map_or(&[], |block| &block.ops)
+    }
+
+    pub(crate) fn ops_mut(&mut self) -> &mut Vec<Op> {
+        &mut self.blocks[0].ops
+    }
+
+    pub fn var(&self, name: &str) -> Result<&VarDef, GraphError> {
+        self.vars.get(name).ok_or_else(|| GraphError::variable(name, "is not declared"))
+    }
+
+    /// The variables of one kind, in name order.
+    pub fn vars_of(&self, kind: VarKind) -> impl Iterator<Item = (&String, &VarDef)> {
+        self.vars.iter().filter(move |(_, def)| def.kind == kind)
+    }
+
+    /// Each table's name and row width, in the order in which messages and files number them.
+    pub fn tables(&self) -> Vec<(String, usize)> {
+        self.vars_of(VarKind::Table).map(|(name, def)| (name.clone(), def.shape.width())).collect()
+    }
+
+    pub(crate) fn declare(&mut self, name: &str, def: VarDef) -> Result<(), GraphError> {
+        if self.vars.contains_key(name) {
+            return Err(GraphError::variable(name, "is declared twice; give one another name"));
+        }
+        def.shape.check().map_err(|problem| GraphError::variable(name, problem))?;
+        self.vars.insert(name.to_owned(), def);
+        Ok(())
+    }
+
+    /// Appends a computing op and declares its result as `output`.
+    pub(crate) fn emit(
+        &mut self,
+        kind: OpKind,
+        inputs: &[&str],
+        output: String,
+    ) -> Result<String, GraphError> {
+        let op = Op::new(kind, inputs, [&output]);
+        self.declare(&output, infer(self, &op)?)?;
+        self.ops_mut().push(op);
+        Ok(output)
+    }
+
+    /// Keeps the ops of the entry block that `roots` depend on.
+    pub(crate) fn prune(&mut self, roots: impl IntoIterator<Item = String>) {
+        let mut needed: BTreeSet<String> = roots.into_iter().collect();
+        let mut kept = Vec::new();
+        for op in std::mem::take(self.ops_mut()).into_iter().rev() {
+            if op.outputs.iter().any(|name| needed.contains(name)) {
+                needed.extend(op.inputs.iter().cloned());
+                kept.push(op);
+            }
+        }
+        kept.reverse();
+        *self.ops_mut() = kept;
+        self.drop_unused_vars();
+    }
+
+    pub(crate) fn drop_unused_vars(&mut self) {
+        let ops = self.blocks.iter().flat_map(|block| &block.ops);
+        let used: BTreeSet<&String> =
+            ops.flat_map(|op| op.inputs.iter().chain(&op.outputs)).collect();
+        self.vars.retain(|name, _| used.contains(name));
+    }
+
+    /// Drops the start-up ops of variables that `main` no longer declares.
+    pub(crate) fn keep_startup_of(&mut self, main: &Program) {
+        self.ops_mut().retain(|op| op.outputs.iter().any(|name| main.vars.contains_key(name)));
+        self.drop_unused_vars();
+    }
+
+    /// The variables that outputs and their metrics read.
+    pub(crate) fn output_vars(&self) -> Vec<String> {
+        self.outputs
+            .iter()
+            .flat_map(|out| [out.var.clone()].into_iter().chain(out.label.clone()))
+            .collect()
+    }
+}
