@@ -1,1 +1,12 @@
-//! Oarlock's executor and CPU kernels.
+//! Runs a trainer or inference program on one batch at a time, on the calling thread.
+//!
+//! The executor knows nothing of files or the network: inputs come from a [`Feed`], and the
+//! program's `recv`, `pull_sparse`, `send` and update ops go to a [`Communicator`].
+
+mod executor;
+mod kernels;
+mod plan;
+
+pub use executor::{Communicator, ComputeError, Executor, Feed, PADDING, RowIndex, Target};
+pub use kernels::multiply;
+pub use plan::{InputPlan, Plan, TablePlan};

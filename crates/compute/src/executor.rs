@@ -1,0 +1,221 @@
+use std::sync::Arc;
+
+use oarlock_graph::{GraphError, Loss, OpKind, Rule, VarKind};
+
+use crate::Plan;
+use crate::kernels::{self, Operand, all_finite};
+use crate::plan::{Action, Instruction, Place, Value};
+
+/// Runs one program again and again. Buffers grow to the largest batch and are then reused.
+pub struct Executor {
+    plan: Arc<Plan>,
+    memory: Memory,
+}
+
+struct Memory {
+    weights: Vec<f32>,
+    /// One for each instruction.
+    buffers: Vec<Vec<f32>>,
+}
+
+/// One batch, with its keys already deduplicated. Numbers refer to the [`Plan`]'s lists.
+pub trait Feed {
+    fn rows(&self) -> usize;
+    /// `rows * width` values.
+    fn floats(&self, input: usize) -> &[f32];
+    fn distinct_keys(&self, table: usize) -> usize;
+    fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_>;
+}
+
+/// Example `i` uses the pulled rows `rows[offsets[i]..offsets[i + 1]]`.
+#[derive(Clone, Copy)]
+pub struct RowIndex<'a> {
+    pub offsets: &'a [u32],
+    pub rows: &'a [u32],
+}
+
+/// Stands in a [`RowIndex`] where the padding id was.
+pub const PADDING: u32 = u32::MAX;
+
+/// Carries out the ops that reach beyond the batch. Gradients passed to it are finite.
+pub trait Communicator {
+    /// Brings the flat dense weights up to date. They are as the last call left them.
+    fn recv(&mut self, weights: &mut [f32]);
+    /// Fills one row for each distinct key.
+    fn pull_sparse(&mut self, table: usize, rows: &mut [f32]);
+    /// Adds a gradient to the batch's push.
+    fn send(&mut self, target: Target, gradient: &[f32]);
+    /// Applies a gradient to this trainer's own copy.
+    fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Parameter(usize),
+    Table(usize),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ComputeError {
+    #[error("a value that is not finite came from `{op}`; {advice}")]
+    NotFinite { op: String, advice: &'static str },
+    #[error("`{op}` was given the class {class}, but classes are whole numbers from 0 to {}", classes - 1)]
+    BadClass { op: String, class: f32, classes: usize },
+    #[error("no memory for the {floats} floats of `{op}`; use a smaller batch_size or model")]
+    OutOfMemory { op: String, floats: usize },
+    #[error("`{op}` cannot run here; the program is damaged, or was not rewritten for a trainer")]
+    Unsupported { op: String },
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+}
+
+impl Executor {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let buffers = vec![Vec::new(); plan.instructions.len()];
+        let memory = Memory { weights: vec![0.0; plan.weights_len()], buffers };
+        Self { plan, memory }
+    }
+
+    /// Runs the program on one batch of at least one row.
+    pub fn run(
+        &mut self,
+        feed: &impl Feed,
+        communicator: &mut impl Communicator,
+    ) -> Result<(), ComputeError> {
+        let plan = Arc::clone(&self.plan);
+        let mut is_checked = false;
+        for (index, (instruction, op)) in
+            plan.instructions.iter().zip(plan.program.ops()).enumerate()
+        {
+            if !is_checked && matches!(instruction.action, Action::Send(_) | Action::Update(_)) {
+                self.check_results(feed, index)?;
+                is_checked = true;
+            }
+            match (&instruction.action, &op.kind) {
+                (Action::Nothing, _) => {}
+                (Action::Recv, _) => communicator.recv(&mut self.memory.weights),
+                (Action::Send(targets), _) => {
+                    for (target, gradient) in targets.iter().zip(&instruction.inputs) {
+                        communicator.send(*target, self.memory.read(feed, gradient));
+                    }
+                }
+                (Action::Update(target), OpKind::Update { rule }) => {
+                    communicator.update(
+                        *target,
+                        *rule,
+                        self.memory.read(feed, &instruction.inputs[0]),
+                    );
+                }
+                _ => {
+                    let mut out = std::mem::take(&mut self.memory.buffers[index]);
+                    let filled = self.fill(index, feed, communicator, &mut out);
+                    self.memory.buffers[index] = out;
+                    filled?;
+                }
+            }
+        }
+        if is_checked { Ok(()) } else { self.check_results(feed, plan.instructions.len()) }
+    }
+
+    /// The value of a variable after the last run on `feed`.
+    pub fn fetch<'a>(&'a self, feed: &'a impl Feed, name: &str) -> Option<&'a [f32]> {
+        self.plan.values.get(name).map(|value| self.memory.read(feed, value))
+    }
+
+    fn fill(
+        &mut self,
+        index: usize,
+        feed: &impl Feed,
+        communicator: &mut impl Communicator,
+        out: &mut Vec<f32>,
+    ) -> Result<(), ComputeError> {
+        let Self { plan, memory } = self;
+        let (Instruction { inputs, action }, op) =
+            (&plan.instructions[index], &plan.program.ops()[index]);
+        let rows = feed.rows();
+        let mut resize = |floats: usize| {
+            let reserved = out.try_reserve(floats.saturating_sub(out.len()));
+            reserved
+                .map_err(|_| ComputeError::OutOfMemory { op: plan.program.describe(op), floats })?;
+            out.resize(floats, 0.0);
+            Ok::<(), ComputeError>(())
+        };
+        match (action, &op.kind) {
+            (&Action::Pull { table }, _) => {
+                resize(feed.distinct_keys(table) * plan.tables[table].dim)?;
+                communicator.pull_sparse(table, out);
+            }
+            (
+                Action::Lookup { table, lookups },
+                OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots },
+            ) => {
+                let (dim, input) = (plan.tables[*table].dim, memory.read(feed, &inputs[0]));
+                let slots = kernels::Slots {
+                    dim,
+                    slots,
+                    index: &|slot| feed.row_index(*table, lookups[slot]),
+                };
+                if matches!(op.kind, OpKind::Embedding { .. }) {
+                    resize(rows * lookups.len() * dim)?;
+                    kernels::pool(&slots, input, out);
+                } else {
+                    resize(feed.distinct_keys(*table) * dim)?;
+                    kernels::scatter(&slots, input, out);
+                }
+            }
+            (Action::Compute(shape), kind) => {
+                let is_rows =
+                    matches!(plan.program.vars[&op.outputs[0]].kind, VarKind::Rows { .. });
+                resize(if is_rows {
+                    memory.read(feed, &inputs[0]).len()
+                } else {
+                    shape.len(rows)
+                })?;
+                let operands = inputs
+                    .iter()
+                    .map(|value| Operand { values: memory.read(feed, value), shape: &value.shape });
+                kernels::run(kind, operands, rows, shape, out).map_err(|class| {
+                    let classes = inputs[0].shape.last().unwrap_or(1);
+                    ComputeError::BadClass { op: plan.program.describe(op), class, classes }
+                })?;
+            }
+            _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
+        }
+        Ok(())
+    }
+
+    /// Checks everything that leaves the executor, once the first `done` instructions have run.
+    /// Only on a fault does it look through every buffer, for the op where the fault began.
+    fn check_results(&self, feed: &impl Feed, done: usize) -> Result<(), ComputeError> {
+        let Plan { program, instructions, values, .. } = &*self.plan;
+        let named = program.loss.iter().chain(program.outputs.iter().map(|output| &output.var));
+        let gradients = instructions[done..].iter().flat_map(|instruction| &instruction.inputs);
+        let mut results = named.filter_map(|name| values.get(name)).chain(gradients);
+        if results.all(|value| all_finite(self.memory.read(feed, value))) {
+            return Ok(());
+        }
+        let is_faulty = |name: &String| {
+            values.get(name).is_some_and(|value| !all_finite(self.memory.read(feed, value)))
+        };
+        let source = program.ops()[..done].iter().find(|op| op.outputs.iter().any(is_faulty));
+        Err(ComputeError::NotFinite {
+            op: source.map_or_else(|| "the program".into(), |op| program.describe(op)),
+            advice: match source.map(|op| &op.kind) {
+                Some(OpKind::Loss { loss: Loss::Log }) => {
+                    "log_loss takes a probability, so apply a sigmoid first"
+                }
+                _ => "lower the learning rate, or scale down large dense inputs",
+            },
+        })
+    }
+}
+
+impl Memory {
+    fn read<'a>(&'a self, feed: &'a impl Feed, value: &Value) -> &'a [f32] {
+        match &value.place {
+            Place::Input(input) => feed.floats(*input),
+            Place::Weights(range) => &self.weights[range.clone()],
+            Place::Buffer(buffer) => &self.buffers[*buffer],
+        }
+    }
+}

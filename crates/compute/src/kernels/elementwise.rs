@@ -1,0 +1,64 @@
+use multiversion::multiversion;
+use oarlock_graph::{Activation, Binary};
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn all_finite(values: &[f32]) -> bool {
+    // No early exit, so that the loop is vectorised.
+    values.iter().fold(0, |most, value| (value.to_bits() & 0x7fff_ffff).max(most))
+        < f32::INFINITY.to_bits()
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn binary(function: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
+    match function {
+        Binary::Add => zip_with(a, b, out, |a, b| a + b),
+        Binary::Sub => zip_with(a, b, out, |a, b| a - b),
+        Binary::Mul => zip_with(a, b, out, |a, b| a * b),
+        Binary::Div => zip_with(a, b, out, |a, b| a / b),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn scale(x: &[f32], scale: f32, bias: f32, out: &mut [f32]) {
+    out.iter_mut().zip(x).for_each(|(out, x)| *out = x * scale + bias);
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn add_bias_and_activate(bias: &[f32], activation: Activation, values: &mut [f32]) {
+    for row in values.chunks_exact_mut(bias.len()) {
+        row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
+        activate(activation, row);
+    }
+}
+
+#[inline(always)]
+pub(super) fn activate(activation: Activation, values: &mut [f32]) {
+    match activation {
+        // Not `max`, which would turn a NaN into 0 and hide it.
+        Activation::Relu => values.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
+        Activation::Sigmoid => values.iter_mut().for_each(|x| *x = sigmoid(*x)),
+        Activation::Tanh => values.iter_mut().for_each(|x| *x = x.tanh()),
+        _ => {}
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn activate_grad(activation: Activation, y: &[f32], dy: &[f32], out: &mut [f32]) {
+    match activation {
+        Activation::Relu => zip_with(y, dy, out, |y, dy| if y > 0.0 { dy } else { 0.0 }),
+        Activation::Sigmoid => zip_with(y, dy, out, |y, dy| dy * y * (1.0 - y)),
+        Activation::Tanh => zip_with(y, dy, out, |y, dy| dy * (1.0 - y * y)),
+        _ => out.copy_from_slice(dy),
+    }
+}
+
+pub(super) fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+#[inline(always)]
+pub(super) fn zip_with(a: &[f32], b: &[f32], out: &mut [f32], function: impl Fn(f32, f32) -> f32) {
+    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+        *out = function(*a, *b);
+    }
+}

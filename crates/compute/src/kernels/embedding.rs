@@ -1,0 +1,117 @@
+//! Pools pulled rows into `[batch, slots * dim]`, and scatters that tensor's gradient back.
+
+use multiversion::multiversion;
+use oarlock_graph::{Pooling, Slot};
+
+use crate::{PADDING, RowIndex};
+
+/// Examples handled slot by slot, few enough that their pooled rows stay in the first cache.
+const BLOCK: usize = 16;
+
+pub(crate) struct Slots<'a> {
+    pub dim: usize,
+    pub slots: &'a [Slot],
+    pub index: &'a dyn Fn(usize) -> RowIndex<'a>,
+}
+
+/// Calls `$kernel` with the common widths as constants, which turns its inner loops into single
+/// vector instructions.
+macro_rules! with_constant_dim {
+    ($kernel:ident($slots:expr, $($argument:expr),*)) => {
+        match $slots.dim {
+            1 => $kernel(1, $slots, $($argument),*),
+            4 => $kernel(4, $slots, $($argument),*),
+            8 => $kernel(8, $slots, $($argument),*),
+            16 => $kernel(16, $slots, $($argument),*),
+            dim => $kernel(dim, $slots, $($argument),*),
+        }
+    };
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn pool(slots: &Slots, rows: &[f32], out: &mut [f32]) {
+    with_constant_dim!(pool_rows(slots, rows, out));
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn scatter(slots: &Slots, gradient: &[f32], out: &mut [f32]) {
+    out.fill(0.0);
+    with_constant_dim!(scatter_rows(slots, gradient, out));
+}
+
+#[inline(always)]
+fn pool_rows(dim: usize, slots: &Slots, rows: &[f32], out: &mut [f32]) {
+    for_each_bag(
+        dim,
+        slots,
+        out.len(),
+        #[inline(always)]
+        |at, bag, pooling| {
+            let out = &mut out[at..at + dim];
+            if let &[row] = bag
+                && row != PADDING
+            {
+                return out.copy_from_slice(&rows[row as usize * dim..][..dim]);
+            }
+            out.fill(0.0);
+            let weight = weight(bag, pooling);
+            for &row in bag.iter().filter(|&&row| row != PADDING) {
+                add_scaled(&rows[row as usize * dim..][..dim], weight, out);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn scatter_rows(dim: usize, slots: &Slots, gradient: &[f32], out: &mut [f32]) {
+    for_each_bag(
+        dim,
+        slots,
+        gradient.len(),
+        #[inline(always)]
+        |at, bag, pooling| {
+            let weight = weight(bag, pooling);
+            for &row in bag.iter().filter(|&&row| row != PADDING) {
+                add_scaled(&gradient[at..at + dim], weight, &mut out[row as usize * dim..][..dim]);
+            }
+        },
+    );
+}
+
+/// Visits every example's rows in every slot, with their place in a pooled tensor of `len` floats.
+#[inline(always)]
+fn for_each_bag(
+    dim: usize,
+    slots: &Slots,
+    len: usize,
+    mut visit: impl FnMut(usize, &[u32], Pooling),
+) {
+    let width = slots.slots.len() * dim;
+    let examples = len / width;
+    for first in (0..examples).step_by(BLOCK) {
+        for (number, slot) in slots.slots.iter().enumerate() {
+            let RowIndex { offsets, rows } = (slots.index)(number);
+            let bounds = offsets[first..=examples.min(first + BLOCK)].windows(2);
+            for (example, bounds) in (first..).zip(bounds) {
+                visit(
+                    example * width + number * dim,
+                    &rows[bounds[0] as usize..bounds[1] as usize],
+                    slot.pooling,
+                );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn weight(bag: &[u32], pooling: Pooling) -> f32 {
+    match pooling {
+        Pooling::Mean => 1.0 / bag.iter().filter(|&&row| row != PADDING).count().max(1) as f32,
+        _ => 1.0,
+    }
+}
+
+#[inline(always)]
+fn add_scaled(from: &[f32], weight: f32, to: &mut [f32]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to += weight * from);
+}

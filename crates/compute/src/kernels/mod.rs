@@ -1,0 +1,131 @@
+//! CPU kernels. Every sum runs in one fixed order, so results never depend on the threads.
+
+mod elementwise;
+mod embedding;
+mod layout;
+mod loss;
+mod product;
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+use oarlock_graph::{OpKind, Shape};
+
+pub(crate) use elementwise::all_finite;
+pub(crate) use embedding::{Slots, pool, scatter};
+
+pub use product::multiply;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Operand<'a> {
+    pub values: &'a [f32],
+    pub shape: &'a Shape,
+}
+
+impl<'a> Operand<'a> {
+    /// All axes but the last as rows.
+    fn matrix(self, transpose: bool) -> ArrayView2<'a, f32> {
+        let columns = self.shape.last().unwrap_or(1);
+        let view = ArrayView2::from_shape((self.values.len() / columns, columns), self.values)
+            .expect("a buffer is a whole number of rows");
+        if transpose { view.reversed_axes() } else { view }
+    }
+}
+
+/// Runs a dense op whose shapes `Program::verify` has accepted. Fails only with a bad class label.
+pub(crate) fn run<'a>(
+    kind: &OpKind,
+    mut operands: impl Iterator<Item = Operand<'a>>,
+    rows: usize,
+    shape: &Shape,
+    out: &mut [f32],
+) -> Result<(), f32> {
+    // Values from this axis on, in one entry of the axes before it.
+    let from = |shape: &Shape, axis: usize| shape.span(axis..shape.rank(), rows);
+    if let OpKind::Concat { axis } = *kind {
+        let mut start = 0;
+        for part in operands {
+            let width = from(part.shape, axis);
+            layout::place(part.values, width, out, from(shape, axis), start);
+            start += width;
+        }
+        return Ok(());
+    }
+    let mut next = || operands.next().expect("verify counted the inputs");
+    let columns = shape.last().unwrap_or(1);
+    match kind {
+        OpKind::One => out.fill(1.0),
+        &OpKind::Fc { activation } => {
+            let (x, weight, bias) = (next().matrix(false), next().matrix(false), next().values);
+            multiply(x, weight, matrix_mut(out, columns));
+            elementwise::add_bias_and_activate(bias, activation, out);
+        }
+        &OpKind::Matmul { transpose_a, transpose_b } => {
+            multiply(
+                next().matrix(transpose_a),
+                next().matrix(transpose_b),
+                matrix_mut(out, columns),
+            );
+        }
+        &OpKind::Binary { function } => {
+            elementwise::binary(function, next().values, next().values, out)
+        }
+        &OpKind::Scale { scale, bias } => elementwise::scale(next().values, scale, bias, out),
+        OpKind::Cast { .. } => {
+            out.iter_mut().zip(next().values).for_each(|(out, x)| *out = x.trunc())
+        }
+        &OpKind::Activate { activation } => {
+            out.copy_from_slice(next().values);
+            elementwise::activate(activation, out);
+        }
+        &OpKind::ActivateGrad { activation } => {
+            elementwise::activate_grad(activation, next().values, next().values, out)
+        }
+        OpKind::Slice { axis, range } => {
+            let x = next();
+            let start = range.start * from(shape, axis + 1);
+            layout::take(x.values, from(x.shape, *axis), start, out, from(shape, *axis));
+        }
+        &OpKind::Pad { axis, start, .. } => {
+            let x = next();
+            out.fill(0.0);
+            layout::place(
+                x.values,
+                from(x.shape, axis),
+                out,
+                from(shape, axis),
+                start * from(shape, axis + 1),
+            );
+        }
+        OpKind::Reduce { axes, mean } => {
+            let x = next();
+            layout::reduce(
+                x.values,
+                x.shape.span(axes.clone(), rows),
+                from(x.shape, axes.end),
+                *mean,
+                out,
+            );
+        }
+        OpKind::Expand { axes, mean, .. } => {
+            layout::expand(
+                next().values,
+                shape.span(axes.clone(), rows),
+                from(shape, axes.end),
+                *mean,
+                out,
+            );
+        }
+        OpKind::Softmax => loss::softmax(next().values, columns, out),
+        OpKind::SoftmaxGrad => loss::softmax_grad(next().values, next().values, columns, out),
+        &OpKind::Loss { loss } => return loss::forward(loss, next().values, next().values, out),
+        &OpKind::LossGrad { loss } => {
+            loss::backward(loss, next().values, next().values, next().values, out)
+        }
+        _ => unreachable!("`{}` is planned as another action", kind.name()),
+    }
+    Ok(())
+}
+
+fn matrix_mut(values: &mut [f32], columns: usize) -> ArrayViewMut2<'_, f32> {
+    ArrayViewMut2::from_shape((values.len() / columns, columns), values)
+        .expect("a buffer is a whole number of rows")
+}

@@ -1,0 +1,216 @@
+//! Resolves a program's names to buffers once, so that running it looks nothing up.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use oarlock_graph::{DType, GraphError, OpKind, Program, Shape, VarKind};
+
+use crate::{ComputeError, Target};
+
+/// A program ready to run, and what it needs from its surroundings.
+#[derive(Debug)]
+pub struct Plan {
+    pub program: Program,
+    pub inputs: Vec<InputPlan>,
+    /// In name order, which is their order on the servers too.
+    pub tables: Vec<TablePlan>,
+    /// Each parameter's name and place in the flat weights that `recv` fills.
+    pub parameters: Vec<(String, Range<usize>)>,
+    pub(crate) instructions: Vec<Instruction>,
+    pub(crate) values: HashMap<String, Value>,
+}
+
+#[derive(Debug)]
+pub struct InputPlan {
+    pub name: String,
+    pub dtype: DType,
+    pub width: usize,
+}
+
+#[derive(Debug)]
+pub struct TablePlan {
+    pub name: String,
+    pub dim: usize,
+    /// The inputs that hold its keys, each with its padding id. Empty if the program never reads it.
+    pub lookups: Vec<(usize, Option<u64>)>,
+}
+
+/// One op of the program, in the same order.
+#[derive(Debug)]
+pub(crate) struct Instruction {
+    pub inputs: Vec<Value>,
+    pub action: Action,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// The op's result is an input or an alias, so there is nothing to do.
+    Nothing,
+    /// Fills the buffer with the instruction's own number.
+    Compute(Shape),
+    /// Pools rows, or scatters their gradient, through these lookups of the table.
+    Lookup {
+        table: usize,
+        lookups: Vec<usize>,
+    },
+    Recv,
+    Pull {
+        table: usize,
+    },
+    /// Hands each input, a gradient, to the communicator.
+    Send(Vec<Target>),
+    Update(Target),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Value {
+    pub place: Place,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Place {
+    Input(usize),
+    Weights(Range<usize>),
+    Buffer(usize),
+}
+
+impl Plan {
+    /// `tables` names every table of the model, so that a program that reads only some of them
+    /// numbers them as the servers do.
+    pub fn new(program: Program, tables: &[(String, usize)]) -> Result<Self, ComputeError> {
+        program.verify()?;
+        let mut plan = Self {
+            program: Program::default(),
+            inputs: Vec::new(),
+            tables: tables
+                .iter()
+                .map(|(name, dim)| TablePlan { name: name.clone(), dim: *dim, lookups: Vec::new() })
+                .collect(),
+            parameters: Vec::new(),
+            instructions: Vec::new(),
+            values: HashMap::new(),
+        };
+        for index in 0..program.ops().len() {
+            let instruction = plan.resolve(&program, index)?;
+            plan.instructions.push(instruction);
+        }
+        Ok(Self { program, ..plan })
+    }
+
+    /// Floats in all dense parameters.
+    pub fn weights_len(&self) -> usize {
+        self.parameters.last().map_or(0, |(_, range)| range.end)
+    }
+
+    pub fn input(&self, name: &str) -> Option<usize> {
+        self.inputs.iter().position(|input| input.name == name)
+    }
+
+    fn resolve(&mut self, program: &Program, index: usize) -> Result<Instruction, ComputeError> {
+        let op = &program.ops()[index];
+        let unsupported = || ComputeError::Unsupported { op: program.describe(op) };
+        let mut reads = &op.inputs[..];
+        let mut place = Some(Place::Buffer(index));
+        let action = match &op.kind {
+            OpKind::Data => {
+                let def = program.var(&op.outputs[0])?;
+                place = Some(Place::Input(self.inputs.len()));
+                self.inputs.push(InputPlan {
+                    name: op.outputs[0].clone(),
+                    dtype: def.dtype,
+                    width: def.shape.width(),
+                });
+                Action::Nothing
+            }
+            OpKind::Reshape { .. } | OpKind::Cast { dtype: DType::F32 } => {
+                place = Some(self.values.get(&op.inputs[0]).ok_or_else(unsupported)?.place.clone());
+                Action::Nothing
+            }
+            OpKind::Recv { .. } => {
+                (reads, place) = (&[], None);
+                op.outputs.iter().try_for_each(|name| self.add_parameter(program, name))?;
+                Action::Recv
+            }
+            OpKind::PullSparse { padding } => {
+                reads = &[];
+                let table = self.table(program, &op.inputs[0]).ok_or_else(unsupported)?;
+                let ids = op.inputs[1..].iter().map(|name| self.input(name));
+                let ids: Vec<usize> = ids.collect::<Option<_>>().ok_or_else(unsupported)?;
+                if !self.tables[table].lookups.is_empty() {
+                    return Err(unsupported());
+                }
+                self.tables[table].lookups = ids.into_iter().zip(padding.iter().copied()).collect();
+                Action::Pull { table }
+            }
+            OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots } => {
+                let is_forward = matches!(op.kind, OpKind::Embedding { .. });
+                reads =
+                    if is_forward { &op.inputs[..1] } else { &op.inputs[op.inputs.len() - 1..] };
+                let table = self.table(program, &op.inputs[0]).ok_or_else(unsupported)?;
+                let lookups = op.inputs[1..].iter().zip(slots).map(|(ids, slot)| {
+                    let wanted = (self.input(ids)?, slot.padding_id);
+                    self.tables[table].lookups.iter().position(|lookup| *lookup == wanted)
+                });
+                Action::Lookup {
+                    table,
+                    lookups: lookups.collect::<Option<_>>().ok_or_else(unsupported)?,
+                }
+            }
+            OpKind::PushSparse | OpKind::Update { .. } => {
+                (reads, place) = (&op.inputs[1..2], None);
+                let target = self.target(program, &op.inputs[0]).ok_or_else(unsupported)?;
+                if op.kind == OpKind::PushSparse {
+                    Action::Send(vec![target])
+                } else {
+                    Action::Update(target)
+                }
+            }
+            OpKind::Send { .. } => {
+                Action::Send((0..op.inputs.len()).map(Target::Parameter).collect())
+            }
+            // These two decide when batches start, so the trainer's scheduler carries them out.
+            OpKind::SendBarrier | OpKind::SendDelta { .. } => {
+                reads = &[];
+                Action::Nothing
+            }
+            OpKind::Init { .. }
+            | OpKind::InitState { .. }
+            | OpKind::FakeInit
+            | OpKind::ListenAndServ { .. }
+            | OpKind::MergeLanes
+            | OpKind::AddDelta { .. } => return Err(unsupported()),
+            _ => Action::Compute(program.var(&op.outputs[0])?.shape.clone()),
+        };
+        let inputs = reads.iter().map(|name| self.values.get(name).cloned()).collect::<Option<_>>();
+        let inputs = inputs.ok_or_else(unsupported)?;
+        if let (Some(place), Some(name)) = (place, op.outputs.first()) {
+            self.values
+                .insert(name.clone(), Value { place, shape: program.var(name)?.shape.clone() });
+        }
+        Ok(Instruction { inputs, action })
+    }
+
+    fn add_parameter(&mut self, program: &Program, name: &str) -> Result<(), GraphError> {
+        let shape = program.var(name)?.shape.clone();
+        let range = self.weights_len()..self.weights_len() + shape.width();
+        self.parameters.push((name.to_owned(), range.clone()));
+        self.values.insert(name.to_owned(), Value { place: Place::Weights(range), shape });
+        Ok(())
+    }
+
+    /// The number of the table that `name` is, or holds rows of.
+    fn table(&self, program: &Program, name: &str) -> Option<usize> {
+        let def = program.vars.get(name)?;
+        let name = match &def.kind {
+            VarKind::Rows { table } => table,
+            _ => name,
+        };
+        self.tables.iter().position(|table| table.name == name && table.dim == def.shape.width())
+    }
+
+    fn target(&self, program: &Program, name: &str) -> Option<Target> {
+        let parameter = self.parameters.iter().position(|(parameter, _)| parameter == name);
+        parameter.map(Target::Parameter).or_else(|| self.table(program, name).map(Target::Table))
+    }
+}
