@@ -1,1 +1,22 @@
-//! Oarlock's sparse and dense tables, update rules and model files.
+//! Where weights live: sparse tables, dense slices, the rules that update them, and the files that
+//! hold models and checkpoints. This crate knows nothing of the network.
+
+#[cfg(target_endian = "big")]
+compile_error!("Oarlock's files and messages are little-endian memory");
+
+mod dense;
+mod hash;
+mod init;
+mod key_index;
+mod rule;
+pub mod saved;
+mod sparse;
+mod workers;
+
+pub use dense::DenseSlice;
+pub use hash::server_of;
+pub use init::Init;
+pub use key_index::KeyIndex;
+pub use rule::{all_finite, initial_state, update, update_rows};
+pub use sparse::{Change, Counts, NotFinite, SparseTable};
+pub use workers::Workers;

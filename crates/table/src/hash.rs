@@ -1,0 +1,46 @@
+//! The hash that places keys. Starting values and saved files depend on it, so it never changes.
+
+/// Enough that 100 servers hold equal shares within 3%.
+const SHARD_BITS: u32 = 12;
+
+/// The SplitMix64 finaliser: a bijection that spreads sequential and strided keys evenly.
+#[inline(always)]
+pub(crate) fn mix(key: u64) -> u64 {
+    let key = (key ^ (key >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let key = (key ^ (key >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    key ^ (key >> 31)
+}
+
+/// The server that hosts the key's shard.
+#[inline]
+pub fn server_of(key: u64, servers: usize) -> usize {
+    ((mix(key) >> (64 - SHARD_BITS)) as u32 % servers as u32) as usize
+}
+
+/// The hash without its shard, for placing a key within a server.
+#[inline(always)]
+pub(crate) fn below_shard(hash: u64) -> u64 {
+    hash << SHARD_BITS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_frozen() {
+        // The first output of SplitMix64 from the seed 0.
+        assert_eq!(mix(0x9e37_79b9_7f4a_7c15), 0xe220_a839_7b1d_cdaf);
+        assert_eq!(server_of(0x9e37_79b9_7f4a_7c15, 4096), 0xe22);
+    }
+
+    #[test]
+    fn servers_get_even_shares_of_sequential_and_strided_keys() {
+        for (servers, stride) in [(2, 1), (3, 1000), (8, 1 << 32), (8, 4096), (100, 1)] {
+            let mut rows = vec![0_usize; servers];
+            (0..servers as u64 * 20_000)
+                .for_each(|key| rows[server_of(key * stride, servers)] += 1);
+            assert!(rows.iter().all(|rows| rows.abs_diff(20_000) < 1000), "{rows:?}");
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The update formulas, for a sparse row or a run of dense weights alike.
+//!
+//! State is laid out in planes of one float a weight, followed by any scalars. No formula fuses a
+//! multiply with an add, so vector and scalar code round alike and slicing changes no bit.
+
+use multiversion::multiversion;
+use oarlock_graph::Rule;
+
+/// The value that all of a rule's state starts at.
+pub fn initial_state(rule: Rule) -> f32 {
+    match rule {
+        Rule::Adagrad { initial, .. } => initial,
+        _ => 0.0,
+    }
+}
+
+/// Applies one gradient. `state` is [`Rule::state_len`] long.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn update(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
+    step(rule, weights, state, gradient);
+}
+
+/// Applies gradient `i` to row `rows[i]` of `table`, whose rows are `dim` weights and their state.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn update_rows(rule: Rule, dim: usize, table: &mut [f32], rows: &[u32], gradients: &[f32]) {
+    self::with_constant_dim!(update_each(dim, rule, table, rows, gradients));
+}
+
+#[inline(always)]
+fn update_each(dim: usize, rule: Rule, table: &mut [f32], rows: &[u32], gradients: &[f32]) {
+    let width = dim + rule.state_len(dim);
+    for (&row, gradient) in rows.iter().zip(gradients.chunks_exact(dim)) {
+        let (weights, state) = table[row as usize * width..][..width].split_at_mut(dim);
+        step(rule, weights, state, gradient);
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn all_finite(values: &[f32]) -> bool {
+    is_finite(values)
+}
+
+/// No early exit, so that the loop is vectorised.
+#[inline(always)]
+pub(crate) fn is_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, value| all & (value.abs() < f32::INFINITY))
+}
+
+#[inline(always)]
+pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
+    let len = weights.len();
+    let gradient = &gradient[..len];
+    let pairs = weights.iter_mut().zip(gradient);
+    match rule {
+        Rule::Sgd { rate } => pairs.for_each(|(w, g)| *w -= rate * g),
+        Rule::Momentum { rate, momentum, nesterov } => {
+            for ((w, g), u) in pairs.zip(&mut state[..len]) {
+                *u = flush(momentum * *u + g);
+                *w -= rate * if nesterov { g + momentum * *u } else { *u };
+            }
+        }
+        Rule::Adagrad { rate, epsilon, per_row: true, .. } => {
+            state[0] += gradient.iter().map(|g| g * g).sum::<f32>() / len as f32;
+            let rate = rate / (state[0].sqrt() + epsilon);
+            pairs.for_each(|(w, g)| *w -= rate * g);
+        }
+        Rule::Adagrad { rate, epsilon, per_row: false, .. } => {
+            for ((w, g), sum) in pairs.zip(&mut state[..len]) {
+                *sum += g * g;
+                *w -= rate * g / (sum.sqrt() + epsilon);
+            }
+        }
+        Rule::Adam { rate, beta1, beta2, epsilon } => {
+            let (first, rest) = state.split_at_mut(len);
+            // The two scalars are 1 - beta^t, which start at 0 like the rest.
+            let (second, seen) = rest.split_at_mut(len);
+            seen[0] = beta1 * seen[0] + (1.0 - beta1);
+            seen[1] = beta2 * seen[1] + (1.0 - beta2);
+            let (rate, unbias) = (rate / seen[0], 1.0 / seen[1]);
+            for (((w, g), m), v) in pairs.zip(first).zip(second) {
+                *m = flush(beta1 * *m + (1.0 - beta1) * g);
+                *v = flush(beta2 * *v + (1.0 - beta2) * g * g);
+                *w -= rate * *m / ((*v * unbias).sqrt() + epsilon);
+            }
+        }
+        Rule::RmsProp { rate, rho, epsilon, momentum, centered } => {
+            let (squares, rest) = state.split_at_mut(len);
+            let (velocities, means) = rest.split_at_mut(len);
+            for (at, (((w, g), r), u)) in pairs.zip(squares).zip(velocities).enumerate() {
+                *r = flush(rho * *r + (1.0 - rho) * g * g);
+                let mut spread = *r;
+                if centered {
+                    means[at] = flush(rho * means[at] + (1.0 - rho) * g);
+                    // Rounding can leave a steady gradient's variance just below zero.
+                    spread = (spread - means[at] * means[at]).max(0.0);
+                }
+                *u = flush(momentum * *u + rate * g / (spread + epsilon).sqrt());
+                *w -= *u;
+            }
+        }
+        Rule::Ftrl { rate, .. } => {
+            // z is kept multiplied by the rate, so that a rate of 0 divides nothing.
+            let (linear, squares) = state.split_at_mut(len);
+            for (((w, g), z), n) in pairs.zip(linear).zip(squares) {
+                let before = n.sqrt();
+                *n += g * g;
+                *z += rate * g - (n.sqrt() - before) * *w;
+            }
+            settle(rule, weights, state);
+        }
+    }
+}
+
+/// Sets weights that are a function of the state, after a step or after geo deltas were added.
+#[inline(always)]
+pub(crate) fn settle(rule: Rule, weights: &mut [f32], state: &[f32]) {
+    let Rule::Ftrl { rate, l1, l2, beta } = rule else { return };
+    let (linear, squares) = state.split_at(weights.len());
+    // A weight that has had no gradient keeps its starting value.
+    for ((w, z), n) in weights.iter_mut().zip(linear).zip(squares).filter(|(_, n)| **n > 0.0) {
+        *w = if z.abs() <= rate * l1 {
+            0.0
+        } else {
+            (z.signum() * rate * l1 - z) / (beta + n.sqrt() + rate * l2)
+        };
+    }
+}
+
+/// State that decays towards zero would pass through subnormal numbers, which are slow.
+#[inline(always)]
+fn flush(value: f32) -> f32 {
+    if value.abs() < 1e-34 { 0.0 } else { value }
+}
+
+/// Calls `$kernel` with the common row widths as constants, which turns its inner loops into
+/// single vector instructions.
+macro_rules! with_constant_dim {
+    ($kernel:ident($dim:expr, $($argument:expr),*)) => {
+        match $dim {
+            1 => $kernel(1, $($argument),*),
+            8 => $kernel(8, $($argument),*),
+            16 => $kernel(16, $($argument),*),
+            dim => $kernel(dim, $($argument),*),
+        }
+    };
+}
+pub(crate) use with_constant_dim;
+
+#[cfg(test)]
+mod tests {
+    use oarlock_graph::Optimizer;
+
+    use super::*;
+
+    fn after(optimizer: Optimizer, mut weights: Vec<f32>, gradients: &[&[f32]]) -> Vec<f32> {
+        let rule = Rule::from(optimizer);
+        let mut state = vec![initial_state(rule); rule.state_len(weights.len())];
+        gradients.iter().for_each(|gradient| update(rule, &mut weights, &mut state, gradient));
+        weights
+    }
+
+    fn assert_close(found: &[f32], wanted: &[f32]) {
+        assert!(
+            found.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-5),
+            "{found:?} against {wanted:?}"
+        );
+    }
+
+    #[test]
+    fn row_adagrad_shares_the_mean_square() {
+        // G = (1 + 49) / 2 = 25.
+        assert_close(&after(Optimizer::adagrad(0.5), vec![0.0, 1.0], &[&[1.0, 7.0]]), &[-0.1, 0.3]);
+    }
+
+    #[test]
+    fn ftrl_follows_its_formula_and_zeroes_small_weights() {
+        let ftrl = Optimizer::ftrl(0.5)
+            .with("l1", 1.0)
+            .and_then(|o| o.with("l2", 2.0))
+            .and_then(|o| o.with("beta", 1.0));
+        // First z = 3, n = 9, w = -2 / (4 / 0.5 + 2); then z = 3 + 4 + (2 / 0.5) * 0.2, n = 25.
+        let weights = after(ftrl.unwrap(), vec![0.0, 0.0], &[&[3.0, 0.5], &[4.0, 0.25]]);
+        assert_close(&weights, &[-6.8 / 14.0, 0.0]);
+        assert_eq!(weights[1], 0.0);
+    }
+}

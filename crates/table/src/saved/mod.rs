@@ -1,0 +1,64 @@
+//! The files of models and checkpoints, as `docs/format.md` describes them.
+//!
+//! A saved folder holds one part file from each server and a manifest, written last.
+
+mod block;
+mod manifest;
+mod reader;
+mod snapshot;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use block::Block;
+pub use manifest::{Manifest, ParameterInfo, PartInfo, TableInfo};
+pub use reader::{Contents, Saved, TableTotals};
+pub use snapshot::{Snapshot, SnapshotKind};
+pub use writer::{PartWriter, sync_folder, write_atomically};
+
+/// One key's record.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Row<'a> {
+    pub key: u64,
+    pub show: u64,
+    pub click: u64,
+    /// The weights, followed in a checkpoint by the optimizer state.
+    pub floats: &'a [f32],
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SavedError {
+    #[error("{} is damaged: {problem}", path.display())]
+    Damaged { path: PathBuf, problem: String },
+    #[error("{} has format version {found}, and this Oarlock reads up to {}; upgrade it", path.display(), manifest::FORMAT_VERSION)]
+    TooNew { path: PathBuf, found: u32 },
+    #[error("{} holds another model: {difference}", path.display())]
+    OtherModel { path: PathBuf, difference: String },
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+}
+
+impl SavedError {
+    pub fn damaged(path: &Path, problem: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), problem: problem.to_string() }
+    }
+
+    /// For `map_err`.
+    pub fn io(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Io { action, path: path.to_owned(), source }
+    }
+
+    /// Like `io`, for a file that a manifest promises: its absence is damage.
+    fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| match source.kind() {
+            io::ErrorKind::NotFound => Self::damaged(path, "it is missing"),
+            io::ErrorKind::UnexpectedEof => Self::damaged(path, "it ends early"),
+            _ => Self::io("read", path)(source),
+        }
+    }
+}
+
+fn part_path(folder: &Path, server: usize) -> PathBuf {
+    folder.join(format!("part-{server:04}.bin"))
+}
