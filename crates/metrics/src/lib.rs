@@ -1,1 +1,7 @@
-//! AUC and log loss for Oarlock, in bounded memory.
+//! AUC and log loss, and the reports that carry them to the user.
+
+mod report;
+mod scorer;
+
+pub use report::{Score, Summary, TestReport, TrainReport};
+pub use scorer::Scorer;
