@@ -1,0 +1,10 @@
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto/oarlock.proto");
+    let schema = protox::compile(["oarlock.proto"], ["proto"])?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .build_transport(false)
+        .compile_fds(schema)?;
+    Ok(())
+}
