@@ -19,7 +19,7 @@ mod strategy;
 mod text;
 mod verify;
 
-pub use builder::{Builder, Lookup, Table, Var};
+pub use builder::{Builder, Lookup, MAX_TABLE_DIM, Table, Var};
 pub use error::GraphError;
 pub use initializer::{Distribution, Initializer};
 pub use minimize::{Programs, grad_name};
@@ -31,4 +31,4 @@ pub use passes::{
 pub use placement::{Slice, place_dense};
 pub use program::{Block, DType, Output, Program, VarDef, VarKind};
 pub use shape::Shape;
-pub use strategy::{DistributedStrategy, Mode};
+pub use strategy::{DistributedStrategy, MAX_STALENESS, Mode};

@@ -154,7 +154,7 @@ impl Rule {
     }
 
     /// The form for dense parameters, which have no rows.
-    pub(crate) fn per_weight(mut self) -> Self {
+    pub fn per_weight(mut self) -> Self {
         if let Self::Adagrad { per_row, .. } = &mut self {
             *per_row = false;
         }

@@ -118,6 +118,15 @@ impl Program {
         self.vars_of(VarKind::Table).map(|(name, def)| (name.clone(), def.shape.width())).collect()
     }
 
+    /// The names of the outputs that are scored against a label.
+    pub fn tasks(&self) -> Vec<String> {
+        self.outputs
+            .iter()
+            .filter(|output| output.label.is_some())
+            .map(|output| output.name.clone())
+            .collect()
+    }
+
     pub(crate) fn declare(&mut self, name: &str, def: VarDef) -> Result<(), GraphError> {
         if self.vars.contains_key(name) {
             return Err(GraphError::variable(name, "is declared twice; give one another name"));

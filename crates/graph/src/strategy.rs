@@ -1,7 +1,7 @@
 use crate::GraphError;
 
 /// Bounds the batches that a trainer holds in memory and the pulls that wait on a server.
-const MAX_STALENESS: u32 = 64;
+pub const MAX_STALENESS: u32 = 64;
 
 /// How trainers share their updates, in Paddle's terms. The default is sync.
 ///

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Activation, Binary, DType, Distribution, Loss, Op, OpKind, Program, Programs, Rule, Shape,
-    Slot, VarKind,
+    Activation, Binary, DType, Distribution, Loss, Mode, Op, OpKind, Program, Programs, Rule,
+    Shape, Slot, VarKind,
 };
 
 impl Display for Programs {
@@ -163,6 +163,19 @@ fn rule_settings(rule: Rule) -> String {
 
 fn join(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for Mode {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "mode {}", self.name())?;
+        match self {
+            Self::Sync => Ok(()),
+            Self::Async { max_staleness } => write!(f, ", max_staleness {max_staleness}"),
+            Self::Geo { k_steps, max_staleness } => {
+                write!(f, ", k_steps {k_steps}, max_staleness {max_staleness}")
+            }
+        }
+    }
 }
 
 impl Display for Shape {

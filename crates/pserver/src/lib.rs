@@ -1,1 +1,46 @@
-//! Oarlock's parameter server and coordinator.
+//! `listen_and_serv`: every server hosts shards, and server 0 also coordinates.
+//!
+//! [`Node`] is the whole protocol as a state machine: it takes events and returns effects, and has
+//! no socket, clock or thread. [`Server`] runs one for real, and tests run many under a fake network.
+
+mod coordinator;
+mod disk;
+mod host;
+mod node;
+mod server;
+mod store;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use disk::{Disk, DiskEvent, DiskJob};
+pub use node::{Effect, Event, LinkId, Node};
+use oarlock_graph::Programs;
+use oarlock_table::saved::ParameterInfo;
+pub use server::{Server, ServerHandle};
+
+#[derive(Debug, Clone)]
+pub struct ServerConfig {
+    /// This server's rewritten programs, from which it builds its tables and update rules.
+    pub programs: Programs,
+    /// All of the model's dense parameters, in name order, for the manifests.
+    pub parameters: Vec<ParameterInfo>,
+    /// What every peer must agree on: the text of the user's program and strategy.
+    pub agreement: String,
+    pub output: PathBuf,
+    /// Whether to set an earlier run in `output` aside.
+    pub fresh: bool,
+    /// Names this launch, so that a restarted server 0 does not set its own run aside.
+    pub run: u64,
+    /// Random for each process.
+    pub incarnation: u64,
+    pub recovery_timeout: Duration,
+    pub checkpoints: CheckpointPolicy,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct CheckpointPolicy {
+    pub every_steps: Option<u64>,
+    pub every: Duration,
+    pub keep: usize,
+}

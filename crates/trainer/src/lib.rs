@@ -1,1 +1,21 @@
-//! Oarlock's training loop and communicators.
+//! The trainer: hosts lanes, runs the trainer program on their batches, and talks to the servers.
+//!
+//! [`Session`] is the protocol as a state machine that hands out [`Task`]s, with no socket, clock
+//! or thread. [`Trainer`] runs one for real, and tests run many under a fake network.
+
+mod communicator;
+mod predictor;
+mod prepared;
+mod progress;
+mod round;
+mod schedule;
+mod session;
+mod task;
+mod trainer;
+mod work;
+
+pub use predictor::{Predictions, Predictor};
+pub use session::{Effect, Session, TrainerConfig};
+pub use task::{Finished, Task, Worker};
+pub use trainer::Trainer;
+pub use work::{Reading, Work};

@@ -36,11 +36,11 @@ pub trait Acceptor: Send + Sync {
 /// Joins a trainer to a server in the same process, with no socket and no copy.
 pub struct LocalDialer(pub Arc<dyn Acceptor>);
 
-struct LocalOutbox(Box<dyn Inbox>);
+struct LocalOutbox(Arc<dyn Inbox>);
 
 impl Dialer for LocalDialer {
     fn dial(&self, _: usize, inbox: Box<dyn Inbox>) -> Box<dyn Outbox> {
-        Box::new(LocalOutbox(self.0.accept(Box::new(LocalOutbox(inbox)))))
+        Box::new(LocalOutbox(self.0.accept(Box::new(LocalOutbox(inbox.into()))).into()))
     }
 }
 
@@ -52,6 +52,10 @@ impl Outbox for LocalOutbox {
 
 impl Drop for LocalOutbox {
     fn drop(&mut self) {
-        self.0.closed("it closed the link");
+        // Not on this thread, which may be inside `dial` and hold the inbox's lock.
+        let inbox = self.0.clone();
+        if std::thread::Builder::new().spawn(move || inbox.closed("it closed the link")).is_err() {
+            self.0.closed("it closed the link");
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Keeps a row within one message frame and one slab chunk of a sensible size.
-const MAX_TABLE_DIM: usize = 4096;
+pub const MAX_TABLE_DIM: usize = 4096;
 
 /// Writes a model as a program. Every method checks its shapes at once.
 ///

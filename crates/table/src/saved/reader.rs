@@ -40,6 +40,11 @@ struct Origin {
 }
 
 impl Saved {
+    /// Whether `folder` holds any file of a model or checkpoint, whole or not.
+    pub fn is_begun_in(folder: &Path) -> bool {
+        Manifest::exists_in(folder) || part_path(folder, 0).exists()
+    }
+
     /// Reads the manifests and checks that the parts are there. Blocks are checked as they are read.
     pub fn open(folder: &Path) -> Result<Self, SavedError> {
         let mut chain: Vec<(PathBuf, Manifest)> = Vec::new();

@@ -39,6 +39,15 @@ pub struct Counts {
     pub click: u32,
 }
 
+impl Counts {
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        Some(Self {
+            show: self.show.checked_add(other.show)?,
+            click: self.click.checked_add(other.click)?,
+        })
+    }
+}
+
 /// What a push holds for each key.
 #[derive(Clone, Copy)]
 pub struct Change<'a> {

@@ -1,0 +1,128 @@
+//! Where the job stood at a checkpoint, and whether a new run may go on from there.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use oarlock_metrics::{TestReport, TrainReport};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::{self, Pass};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const START_ANEW: &str =
+    "choose another `output`, or pass --fresh to set the earlier run aside";
+
+/// A checkpoint's attachment. Part of the saved format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cut {
+    /// The training pass's place among the trainers' calls, and the results of those before it.
+    pub call: u32,
+    pub results: Vec<CallResult>,
+    pub fixed: BTreeMap<String, String>,
+    pub adjustable: BTreeMap<String, String>,
+    pub epochs: u32,
+    pub position: Position,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallResult {
+    Trained(TrainReport),
+    Tested(TestReport),
+    Saved,
+}
+
+/// How far a pass has come.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub cursors: Vec<Cursor>,
+    pub totals: TrainReport,
+    /// Bad rows in the epochs that some lane is still in.
+    pub skipped: BTreeMap<u32, u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    pub epoch: u32,
+    pub window: u64,
+    pub row: u64,
+}
+
+impl Position {
+    /// The epoch that every lane is at the start of, if there is one.
+    pub fn between_epochs(&self) -> Option<u32> {
+        let start = Cursor { epoch: self.cursors.first()?.epoch, ..Cursor::default() };
+        self.cursors.iter().all(|cursor| *cursor == start).then_some(start.epoch)
+    }
+}
+
+impl Cut {
+    pub fn check_resume(
+        &self,
+        pass: &Pass,
+        was_finished: bool,
+        output: &Path,
+    ) -> Result<(), Failure> {
+        let state = if was_finished { "a finished run" } else { "an unfinished run" };
+        let refuse = |why: String| {
+            Err(Failure::usage(format!(
+                "{} holds {state} with other settings: {why}; {START_ANEW}",
+                output.display()
+            )))
+        };
+        let lanes = self.position.cursors.len() as u32;
+        let moves_lanes = pass.lanes != 0 && pass.lanes != lanes;
+        let begun = self.position.cursors.iter().map(|cursor| {
+            cursor.epoch.saturating_add(u32::from((cursor.window, cursor.row) != (0, 0)))
+        });
+        let begun = begun.max().unwrap_or(0);
+        if !pass.trains || lanes == 0 || self.results.len() != self.call as usize {
+            return refuse("it was made by another program".into());
+        }
+        if let Some(change) = difference(&self.fixed, &pass.fixed) {
+            return refuse(format!("{change}, which a run cannot change"));
+        }
+        if pass.epochs < begun {
+            return refuse(format!(
+                "it has reached epoch {begun}, and train.epochs is {}",
+                pass.epochs
+            ));
+        }
+        let lanes_change = || format!("train.lanes was {lanes} and is now {}", pass.lanes);
+        if moves_lanes && self.position.between_epochs().is_none() {
+            return refuse(format!("{}, which can change only between epochs", lanes_change()));
+        }
+        match difference(&self.adjustable, &pass.adjustable)
+            .or_else(|| moves_lanes.then(lanes_change))
+        {
+            Some(change) if was_finished && pass.epochs <= self.epochs => {
+                refuse(format!("{change}, and no epoch is left to apply that to"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The first setting that differs, as a phrase. Keys that users know sort before the others.
+pub(crate) fn difference(
+    before: &BTreeMap<String, String>,
+    now: &BTreeMap<String, String>,
+) -> Option<String> {
+    let changed = before.keys().chain(now.keys()).filter(|key| before.get(*key) != now.get(*key));
+    let key = changed.min_by_key(|key| key.contains(' '))?;
+    let show = |settings: &BTreeMap<String, String>| {
+        settings.get(key).map_or("not set".into(), |value| format!("{value:.200}"))
+    };
+    Some(format!("{key} was {} and is now {}", show(before), show(now)))
+}
+
+impl From<proto::Cursor> for Cursor {
+    fn from(proto::Cursor { epoch, window, row }: proto::Cursor) -> Self {
+        Self { epoch, window, row }
+    }
+}
+
+impl From<Cursor> for proto::Cursor {
+    fn from(Cursor { epoch, window, row }: Cursor) -> Self {
+        Self { epoch, window, row }
+    }
+}

@@ -1,0 +1,186 @@
+//! One deal of the lanes: who holds them, what each server has staged, and what may be committed.
+
+use std::collections::BTreeMap;
+
+use oarlock_wire::proto::{Deal, Push, PushId};
+
+use crate::node::LinkId;
+
+pub(super) struct Ledger {
+    pub deal: Deal,
+    /// The trainers that the lanes were dealt among.
+    pub trainers: Vec<LinkId>,
+    /// Each lane's trainer, or `None` once the lane has finished its last epoch.
+    pub holders: Vec<Option<LinkId>>,
+    /// The servers that have not yet fenced off the deal before.
+    pub unfenced: Vec<usize>,
+    /// For each lane, how many batches are committed.
+    committed: Vec<u64>,
+    pending: BTreeMap<(u32, u64), Pending>,
+    servers: usize,
+}
+
+struct Pending {
+    is_staged_on: Vec<bool>,
+    staged: usize,
+    /// Server 0's copy, which has the outcome.
+    push: Push,
+}
+
+impl Ledger {
+    /// Deals the `open` lanes in proportion to the trainers' threads.
+    pub fn new(
+        deal: Deal,
+        open: impl Iterator<Item = bool>,
+        trainers: &[(LinkId, u32)],
+        servers: usize,
+    ) -> Self {
+        let mut held = vec![0_u32; trainers.len()];
+        let mut least_loaded = || {
+            let load = |&at: &usize| (u64::from(held[at]) << 20) / u64::from(trainers[at].1);
+            let at = (0..trainers.len()).min_by_key(load)?;
+            held[at] += 1;
+            Some(trainers[at].0)
+        };
+        let holders: Vec<_> =
+            open.map(|is_open| is_open.then(&mut least_loaded).flatten()).collect();
+        Self {
+            deal,
+            trainers: trainers.iter().map(|(link, _)| *link).collect(),
+            committed: vec![0; holders.len()],
+            holders,
+            unfenced: (0..servers).collect(),
+            pending: BTreeMap::new(),
+            servers,
+        }
+    }
+
+    pub fn stage(&mut self, server: usize, push: Push) {
+        let is_new = |lane: u32, batch| {
+            self.committed.get(lane as usize).is_some_and(|&committed| batch >= committed)
+        };
+        let Some(first) = push
+            .spans
+            .first()
+            .filter(|_| push.spans.iter().all(|span| is_new(span.lane, span.first)))
+        else {
+            return;
+        };
+        let empty = || Pending {
+            is_staged_on: vec![false; self.servers],
+            staged: 0,
+            push: Push::default(),
+        };
+        let pending = self.pending.entry((first.lane, first.first)).or_insert_with(empty);
+        if !std::mem::replace(&mut pending.is_staged_on[server], true) {
+            pending.staged += 1;
+            if server == 0 {
+                pending.push = push;
+            }
+        }
+    }
+
+    /// The next push that every server has staged, for async, geo and testing.
+    pub fn next_alone(&mut self) -> Option<Vec<(PushId, Push)>> {
+        let (&(lane, _), _) = self.pending.iter().find(|&(&(lane, batch), _)| {
+            batch == self.committed[lane as usize] && self.head(lane).is_some()
+        })?;
+        Some(self.take([lane]))
+    }
+
+    /// The next sync step, once every server has staged every open lane's next push.
+    ///
+    /// A lane's end-of-epoch push waits for those of all the others, so no step spans epochs.
+    pub fn next_step(&mut self) -> Option<Vec<(PushId, Push)>> {
+        let open = (0..).zip(&self.holders).filter(|(_, holder)| holder.is_some());
+        let heads: Vec<(u32, bool)> = open
+            .map(|(lane, _)| Some((lane, self.head(lane)?.examples > 0)))
+            .collect::<Option<_>>()?;
+        let has_examples = heads.iter().any(|&(_, has_examples)| has_examples);
+        Some(
+            self.take(
+                heads.into_iter().filter(|head| head.1 == has_examples).map(|(lane, _)| lane),
+            ),
+        )
+        .filter(|step| !step.is_empty())
+    }
+
+    /// The trainers whose next pushes are missing.
+    pub fn awaited(&self) -> impl Iterator<Item = LinkId> {
+        (0..)
+            .zip(&self.holders)
+            .filter(|(lane, _)| self.head(*lane).is_none())
+            .filter_map(|(_, holder)| *holder)
+    }
+
+    fn head(&self, lane: u32) -> Option<&Push> {
+        let pending = self.pending.get(&(lane, self.committed[lane as usize]))?;
+        (pending.staged == self.servers).then_some(&pending.push)
+    }
+
+    fn take(&mut self, lanes: impl IntoIterator<Item = u32>) -> Vec<(PushId, Push)> {
+        let take = |lane: u32| {
+            let batch = self.committed[lane as usize];
+            let push = self.pending.remove(&(lane, batch))?.push;
+            push.spans.iter().for_each(|span| self.committed[span.lane as usize] = span.end);
+            Some((PushId { lane, batch }, push))
+        };
+        lanes.into_iter().filter_map(take).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oarlock_wire::proto::Span;
+
+    use super::*;
+
+    fn two_lanes_on_two_servers() -> Ledger {
+        Ledger::new(Deal::default(), [true, true].into_iter(), &[(LinkId::Accepted(0), 1)], 2)
+    }
+
+    fn stage(ledger: &mut Ledger, servers: &[usize], lane: u32, batch: u64, examples: u64) {
+        let push = Push {
+            spans: vec![Span { lane, first: batch, end: batch + 1 }],
+            examples,
+            ..Push::default()
+        };
+        servers.iter().for_each(|&server| ledger.stage(server, push.clone()));
+    }
+
+    fn ids(step: Option<Vec<(PushId, Push)>>) -> Vec<(u32, u64)> {
+        step.into_iter().flatten().map(|(id, _)| (id.lane, id.batch)).collect()
+    }
+
+    #[test]
+    fn a_step_needs_every_lane_on_every_server_and_a_repeat_counts_once() {
+        let mut ledger = two_lanes_on_two_servers();
+        stage(&mut ledger, &[0, 1], 1, 0, 5);
+        stage(&mut ledger, &[0, 0], 0, 0, 5);
+        assert_eq!(ids(ledger.next_step()), []);
+        stage(&mut ledger, &[1], 0, 0, 5);
+        assert_eq!(ids(ledger.next_step()), [(0, 0), (1, 0)]);
+        stage(&mut ledger, &[0, 1], 0, 0, 5);
+        assert!(ledger.pending.is_empty());
+    }
+
+    #[test]
+    fn a_short_lane_waits_at_the_end_of_its_epoch() {
+        let mut ledger = two_lanes_on_two_servers();
+        stage(&mut ledger, &[0, 1], 0, 0, 0);
+        stage(&mut ledger, &[0, 1], 1, 0, 5);
+        assert_eq!(ids(ledger.next_step()), [(1, 0)]);
+        stage(&mut ledger, &[0, 1], 1, 1, 0);
+        assert_eq!(ids(ledger.next_step()), [(0, 0), (1, 1)]);
+    }
+
+    #[test]
+    fn lanes_follow_threads() {
+        let trainers = [(LinkId::Accepted(0), 1), (LinkId::Accepted(1), 3)];
+        let ledger = Ledger::new(Deal::default(), [true; 8].into_iter(), &trainers, 1);
+        assert_eq!(
+            ledger.holders.iter().filter(|&&holder| holder == Some(trainers[1].0)).count(),
+            6
+        );
+    }
+}

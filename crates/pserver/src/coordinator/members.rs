@@ -1,0 +1,151 @@
+//! Who is in the job now, and which calls the trainers have made.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Call, Hello, Pass};
+use oarlock_wire::{MAX_LANES, Message};
+
+use super::cut::difference;
+use crate::node::{Effect, Effects, LinkId};
+
+pub(super) struct Members {
+    /// Each server's link while it is here.
+    pub servers: Vec<Option<LinkId>>,
+    pub trainers: BTreeMap<LinkId, Trainer>,
+    /// The calls that all trainers make, as the first to make each one gave it.
+    pub calls: Vec<Request>,
+    /// When the newest call was first made.
+    pub last_call_at: Duration,
+    /// The runs that members have worked on.
+    pub runs: BTreeSet<u64>,
+    /// Processes that came back and are not yet counted on disk.
+    pub new_restarts: u64,
+    /// The newest process in each place, by whether it is a server and its index.
+    incarnations: BTreeMap<(bool, u32), u64>,
+    replaced_servers: BTreeSet<u64>,
+}
+
+pub(super) struct Trainer {
+    pub index: u32,
+    pub threads: u32,
+    /// How many calls it has made, and how many of those it has been told are done.
+    pub calls: usize,
+    pub answered: usize,
+}
+
+impl Members {
+    pub fn new(servers: usize) -> Self {
+        Self {
+            servers: (0..servers).map(|server| (server == 0).then_some(LinkId::Uplink)).collect(),
+            trainers: BTreeMap::new(),
+            calls: Vec::new(),
+            last_call_at: Duration::ZERO,
+            runs: BTreeSet::new(),
+            new_restarts: 0,
+            incarnations: BTreeMap::new(),
+            replaced_servers: BTreeSet::new(),
+        }
+    }
+
+    pub fn join(&mut self, link: LinkId, hello: &Hello, out: &mut Effects) -> Result<(), String> {
+        if hello.is_server && self.replaced_servers.contains(&hello.incarnation) {
+            return Err("a newer process has taken its place".into());
+        }
+        let earlier = self.incarnations.insert((hello.is_server, hello.index), hello.incarnation);
+        if let Some(earlier) = earlier.filter(|&earlier| earlier != hello.incarnation) {
+            self.new_restarts += 1;
+            self.replaced_servers.extend(hello.is_server.then_some(earlier));
+        }
+        self.runs.extend((hello.run != 0).then_some(hello.run));
+        if !hello.is_server {
+            let threads = hello.threads.clamp(1, MAX_LANES);
+            self.trainers
+                .insert(link, Trainer { index: hello.index, threads, calls: 0, answered: 0 });
+        } else if let Some(old) = self.servers[hello.index as usize].replace(link) {
+            out.push(Effect::Close(old));
+        }
+        Ok(())
+    }
+
+    /// Records a trainer's next call, unless it differs from what the others asked for.
+    pub fn call(&mut self, link: LinkId, call: Call, now: Duration) -> Result<(), String> {
+        let Some(trainer) = self.trainers.get_mut(&link) else { return Ok(()) };
+        let (index, refused) = (call.index as usize, format!("refused trainer {}", trainer.index));
+        if index < trainer.calls {
+            return Ok(());
+        }
+        let request = call.request.filter(|request| index == trainer.calls && is_possible(request));
+        let request = request.ok_or_else(|| format!("{refused}: its call is malformed"))?;
+        match self.calls.get(index) {
+            Some(agreed) => compare(agreed, &request).map_or(Ok(()), |change| {
+                Err(format!("{refused}: its settings differ from the other trainers' ({change}); give every process the same job file, flags and data"))
+            })?,
+            None => {
+                self.calls.push(request);
+                self.last_call_at = now;
+            }
+        }
+        trainer.calls += 1;
+        Ok(())
+    }
+
+    pub fn server_of(&self, link: LinkId) -> Option<usize> {
+        self.servers.iter().position(|server| *server == Some(link))
+    }
+
+    pub fn to_servers(&self, message: &Message, out: &mut Effects) {
+        // Server 0's own host last, so that the others work while it does.
+        self.servers.iter().rev().flatten().for_each(|&link| out.send(link, message.clone()));
+    }
+
+    pub fn to_trainers(&self, message: &Message, out: &mut Effects) {
+        self.trainers.keys().for_each(|&link| out.send(link, message.clone()));
+    }
+
+    /// The trainers that have made call number `call`.
+    pub fn callers(&self, call: usize) -> impl Iterator<Item = (LinkId, &Trainer)> {
+        self.trainers
+            .iter()
+            .filter(move |(_, trainer)| trainer.calls > call)
+            .map(|(link, trainer)| (*link, trainer))
+    }
+
+    pub fn missing_servers(&self) -> impl Iterator<Item = usize> {
+        (0..self.servers.len()).filter(|&server| self.servers[server].is_none())
+    }
+
+    /// The trainers that were here once and are not now.
+    pub fn missing_trainers(&self) -> impl Iterator<Item = u32> {
+        let known =
+            self.incarnations.keys().filter(|(is_server, _)| !is_server).map(|&(_, index)| index);
+        known.filter(|&index| self.trainers.values().all(|trainer| trainer.index != index))
+    }
+}
+
+fn is_possible(request: &Request) -> bool {
+    match request {
+        Request::Pass(pass) => {
+            pass.lanes <= MAX_LANES && pass.epochs > 0 && pass.opening_seconds.is_finite()
+        }
+        Request::Save(save) => serde_json::from_str::<serde_json::Value>(&save.attachment).is_ok(),
+        Request::Stop(_) => true,
+    }
+}
+
+fn compare(agreed: &Request, other: &Request) -> Option<String> {
+    let (Request::Pass(agreed), Request::Pass(other)) = (agreed, other) else {
+        return (agreed != other).then(|| "it makes another call".into());
+    };
+    let settings = |pass: &Pass| {
+        let own = [
+            ("training", pass.trains.to_string()),
+            ("train.epochs", pass.epochs.to_string()),
+            ("train.lanes", pass.lanes.to_string()),
+        ];
+        let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
+        own.chain(pass.fixed.clone()).chain(pass.adjustable.clone()).collect()
+    };
+    difference(&settings(agreed), &settings(other))
+}

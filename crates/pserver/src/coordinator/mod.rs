@@ -1,0 +1,443 @@
+//! Server 0's second job: takes the trainers' calls in turn, deals lanes, commits pushes, and
+//! brings every server back to the last checkpoint when one of them has been away.
+//!
+//! Events only record facts. `advance` then does whatever those facts allow.
+
+mod cut;
+mod deadlines;
+mod ledger;
+mod members;
+mod passes;
+mod saver;
+mod tally;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use cut::{Cut, START_ANEW};
+use oarlock_graph::Mode;
+use oarlock_metrics::Summary;
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Done, Hello, Load, Progress, Release, Welcome};
+use oarlock_wire::{Failure, Message};
+pub(crate) use saver::Chain;
+
+use self::cut::CallResult;
+use self::members::Members;
+use self::passes::RunningPass;
+use self::saver::Saver;
+use crate::ServerConfig;
+use crate::disk::{DiskJob, Job, OpenRequest, Opened, Outcome};
+use crate::node::{Effect, Effects, LinkId};
+use crate::store::Blueprint;
+
+/// How long a finished job waits for trainers that are connected but have not asked to stop.
+const FAREWELL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Coordinator {
+    mode: Mode,
+    output: PathBuf,
+    recovery_timeout: Duration,
+    members: Members,
+    saver: Saver,
+    stage: Stage,
+    /// When the job last moved on.
+    moved_at: Duration,
+    /// Whether the start-up barrier has passed, in this process or before it.
+    is_gathered: bool,
+    /// The results of the calls that are done.
+    results: Vec<CallResult>,
+    /// The pass that the loaded checkpoint was in, until it is taken up.
+    resume: Option<Cut>,
+    was_finished: bool,
+    damaged: Vec<(String, String)>,
+    /// Servers that wait for a checkpoint before they terminate.
+    leaving: BTreeSet<LinkId>,
+    tickets: u64,
+    run: u64,
+    generation: u64,
+    lease: u64,
+    restarts: u64,
+}
+
+enum Stage {
+    /// Waiting for every server and a trainer's first call.
+    Gathering,
+    Opening,
+    Loading {
+        awaited: Vec<usize>,
+        checkpoint: String,
+    },
+    /// Between two calls.
+    Idle,
+    Pass(Box<RunningPass>),
+    SavingModel,
+    Finishing {
+        summary: String,
+    },
+    Finished {
+        summary: String,
+    },
+    Released,
+}
+
+impl Coordinator {
+    pub fn new(config: &ServerConfig, blueprint: &Blueprint) -> Self {
+        Self {
+            mode: blueprint.mode,
+            output: config.output.clone(),
+            recovery_timeout: config.recovery_timeout,
+            members: Members::new(blueprint.servers),
+            saver: Saver::new(config, blueprint),
+            stage: Stage::Gathering,
+            moved_at: Duration::ZERO,
+            is_gathered: false,
+            results: Vec::new(),
+            resume: None,
+            was_finished: false,
+            damaged: Vec::new(),
+            leaving: BTreeSet::new(),
+            tickets: 0,
+            run: 0,
+            generation: 0,
+            lease: 0,
+            restarts: 0,
+        }
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.is_gathered
+    }
+
+    pub fn examples(&self) -> u64 {
+        let current = if let Stage::Pass(pass) = &self.stage {
+            pass.tally.position.totals.examples
+        } else {
+            0
+        };
+        self.summary().train.examples.saturating_add(current)
+    }
+
+    pub fn join(
+        &mut self,
+        link: LinkId,
+        hello: &Hello,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<Welcome, String> {
+        self.members.join(link, hello, out)?;
+        self.is_gathered |= hello.is_rejoining;
+        if hello.is_server {
+            self.roll_back(now);
+        }
+        if self.generation > 0 {
+            tracing::info!(
+                "{} {} has joined",
+                if hello.is_server { "server" } else { "trainer" },
+                hello.index
+            );
+        }
+        Ok(Welcome { is_started: self.is_gathered, is_finished: self.is_ending() })
+    }
+
+    pub fn on_gathered(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
+        if std::mem::replace(&mut self.is_gathered, true) { Ok(()) } else { result }
+    }
+
+    pub fn on_closed(&mut self, link: LinkId, reason: &str, now: Duration) {
+        let was_leaving = self.leaving.remove(&link);
+        let who = if let Some(server) = self.members.server_of(link) {
+            self.members.servers[server] = None;
+            self.roll_back(now);
+            format!("server {server}")
+        } else if let Some(trainer) = self.members.trainers.remove(&link) {
+            if self.members.trainers.is_empty() && !self.is_ending() {
+                self.moved_at = now;
+            }
+            format!("trainer {}", trainer.index)
+        } else {
+            return;
+        };
+        if !self.is_ending() && !was_leaving && self.leaving.is_empty() {
+            tracing::warn!("lost {who}: {reason}");
+        }
+    }
+
+    pub fn on_message(
+        &mut self,
+        link: LinkId,
+        message: Message,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let (server, is_bystander) = (self.members.server_of(link), self.is_bystander(link));
+        match (server, message, &mut self.stage) {
+            (None, Message::Call(call), _) => {
+                if let Err(why) = self.members.call(link, call, now) {
+                    tracing::warn!("{why}");
+                    out.refuse(link, Failure::usage(why));
+                }
+            }
+            (None, Message::Failure(failure), _) if is_bystander => {
+                tracing::warn!("a trainer failed before it could take part: {failure}");
+                out.push(Effect::Close(link));
+            }
+            (_, Message::Failure(failure), _) => return Err(failure),
+            (Some(server), Message::Loaded(loaded), Stage::Loading { awaited, checkpoint })
+                if loaded.generation == self.generation =>
+            {
+                awaited.retain(|&other| other != server);
+                if !loaded.damage.is_empty() {
+                    tracing::warn!("{}; trying an earlier checkpoint", loaded.damage);
+                    self.damaged.push((checkpoint.clone(), loaded.damage));
+                    self.roll_back(now);
+                }
+            }
+            (Some(server), Message::Fenced(fenced), Stage::Pass(pass)) => {
+                pass.on_fenced(server, fenced.deal, self.run, out)
+            }
+            (Some(server), Message::Staged(staged), Stage::Pass(pass)) => {
+                pass.on_staged(server, staged)
+            }
+            (Some(server), Message::PartWritten(part), Stage::Pass(_) | Stage::SavingModel) => {
+                self.restarts += std::mem::take(&mut self.members.new_restarts);
+                self.saver
+                    .part_written(server, &part, self.restarts)
+                    .into_iter()
+                    .for_each(|job| out.push(Effect::Disk(job)));
+            }
+            (Some(_), Message::Leaving(_), _) => drop(self.leaving.insert(link)),
+            // From before the last rollback.
+            (
+                Some(_),
+                Message::Loaded(_)
+                | Message::Fenced(_)
+                | Message::Staged(_)
+                | Message::PartWritten(_),
+                _,
+            ) => {}
+            _ => out.refuse(link, Failure::other("server 0 does not take that message")),
+        }
+        Ok(())
+    }
+
+    pub fn on_disk(
+        &mut self,
+        outcome: Outcome,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        match (outcome, &mut self.stage) {
+            (Outcome::Failed(failure), _) => return Err(failure),
+            (Outcome::Opened(opened), Stage::Opening) if opened.ticket == self.tickets => {
+                self.load(*opened, now, out)
+            }
+            (Outcome::Published { name, is_whole }, Stage::Pass(_) | Stage::SavingModel) => {
+                let is_model = self.saver.published(&name, is_whole);
+                if is_model {
+                    self.complete(CallResult::Saved, now);
+                }
+            }
+            (Outcome::Finished, Stage::Finishing { summary }) => {
+                let summary = std::mem::take(summary);
+                self.enter(Stage::Finished { summary }, now);
+                out.push(Effect::Finished);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn advance(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        loop {
+            let before = (std::mem::discriminant(&self.stage), self.results.len());
+            self.advance_stage(now, out)?;
+            if before == (std::mem::discriminant(&self.stage), self.results.len()) {
+                break;
+            }
+        }
+        self.answer_calls(out)?;
+        if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
+            // Server 0 last: once it has gone, nobody could tell the others.
+            self.leaving
+                .iter()
+                .rev()
+                .for_each(|&link| out.send(link, Message::Release(Release { is_finished: false })));
+        }
+        self.check_deadlines(now)
+    }
+
+    fn advance_stage(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        match &self.stage {
+            Stage::Gathering
+                if self.is_gathered
+                    && self.members.missing_servers().next().is_none()
+                    && !self.members.calls.is_empty()
+                    && self.leaving.is_empty() =>
+            {
+                self.open(now, out);
+            }
+            Stage::Loading { awaited, .. } if awaited.is_empty() => {
+                let names: Vec<String> = self.damaged.drain(..).map(|(name, _)| name).collect();
+                out.push(Effect::Disk(DiskJob(Job::SetAsideDamaged(names))));
+                self.enter(Stage::Idle, now);
+            }
+            Stage::Idle => match self.members.calls.get(self.results.len()) {
+                Some(Request::Pass(pass)) if self.leaving.is_empty() => {
+                    self.begin_pass(pass.clone(), now, out)?
+                }
+                Some(Request::Save(save)) => {
+                    let order = self.saver.begin_model(
+                        serde_json::from_str(&save.attachment).map_err(Failure::other)?,
+                    );
+                    self.members.to_servers(&order, out);
+                    self.enter(Stage::SavingModel, now);
+                }
+                Some(Request::Stop(_)) => {
+                    let summary =
+                        serde_json::to_string_pretty(&self.summary()).map_err(Failure::other)?;
+                    out.push(Effect::Disk(DiskJob(Job::Finish { summary: summary.clone() })));
+                    self.enter(Stage::Finishing { summary }, now);
+                }
+                _ => {}
+            },
+            Stage::Pass(_) => self.advance_pass(now, out)?,
+            Stage::Finished { .. }
+                if self.members.trainers.is_empty() || now - self.moved_at > FAREWELL =>
+            {
+                self.members.servers.iter().skip(1).flatten().for_each(|&link| {
+                    out.send(link, Message::Release(Release { is_finished: true }))
+                });
+                self.enter(Stage::Released, now);
+            }
+            // Once they have hung up, the other servers are known to have heard.
+            Stage::Released
+                if self.members.servers.iter().flatten().count() == 1
+                    || now - self.moved_at > FAREWELL =>
+            {
+                self.members.to_servers(&Message::Release(Release { is_finished: true }), out);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, now: Duration, out: &mut Effects) {
+        self.tickets += 1;
+        let passes = self
+            .members
+            .calls
+            .iter()
+            .map(|call| if let Request::Pass(pass) = call { Some(pass.clone()) } else { None });
+        let request = OpenRequest {
+            ticket: self.tickets,
+            passes: passes.collect(),
+            peer_runs: self.members.runs.iter().copied().collect(),
+            damaged: self.damaged.clone(),
+            new_restarts: std::mem::take(&mut self.members.new_restarts),
+        };
+        out.push(Effect::Disk(DiskJob(Job::Open(request.into()))));
+        self.enter(Stage::Opening, now);
+    }
+
+    fn load(&mut self, opened: Opened, now: Duration, out: &mut Effects) {
+        let Opened { run, generation, probe, restarts, was_finished, checkpoint, damaged, .. } =
+            opened;
+        let (chain, cut) = checkpoint.unzip();
+        let checkpoint = chain.as_ref().map_or_else(String::new, |chain| chain.newest.clone());
+        if !checkpoint.is_empty() && !was_finished {
+            self.note(format!("resuming from checkpoint {checkpoint}"), out);
+        } else if self.generation > 0 {
+            self.note("starting again, as there is no checkpoint yet".into(), out);
+        }
+        (self.run, self.generation, self.restarts, self.was_finished, self.damaged) =
+            (run, generation, restarts, was_finished, damaged);
+        self.results = cut.as_ref().map_or_else(Vec::new, |cut| cut.results.clone());
+        self.resume = cut;
+        self.saver.begin_generation(generation, chain);
+        self.members.to_servers(
+            &Message::Load(Load { generation, run, probe, checkpoint: checkpoint.clone() }),
+            out,
+        );
+        self.enter(
+            Stage::Loading { awaited: (0..self.members.servers.len()).collect(), checkpoint },
+            now,
+        );
+    }
+
+    /// Whatever was applied since the last checkpoint is given up, and will be trained again.
+    fn roll_back(&mut self, now: Duration) {
+        if !self.is_ending() {
+            self.enter(Stage::Gathering, now);
+        }
+    }
+
+    fn answer_calls(&mut self, out: &mut Effects) -> Result<(), Failure> {
+        for (&link, trainer) in &mut self.members.trainers {
+            while trainer.answered < trainer.calls {
+                let result = match (self.results.get(trainer.answered), &self.stage) {
+                    (Some(CallResult::Trained(report)), _) => {
+                        serde_json::to_string(report).map_err(Failure::other)?
+                    }
+                    (Some(CallResult::Tested(report)), _) => {
+                        serde_json::to_string(report).map_err(Failure::other)?
+                    }
+                    (Some(CallResult::Saved), _) => "null".into(),
+                    (None, Stage::Finished { summary }) => summary.clone(),
+                    (None, _) => break,
+                };
+                out.send(link, Message::Done(Done { index: trainer.answered as u32, result }));
+                trainer.answered += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn summary(&self) -> Summary {
+        let mut summary = Summary::default();
+        summary.mode = self.mode.name().into();
+        summary.restarts = self.restarts + self.members.new_restarts;
+        summary.train =
+            self.results
+                .iter()
+                .filter_map(|result| {
+                    if let CallResult::Trained(report) = result { Some(*report) } else { None }
+                })
+                .sum();
+        summary.test = self.results.iter().rev().find_map(|result| {
+            if let CallResult::Tested(report) = result { Some(report.clone()) } else { None }
+        });
+        summary
+    }
+
+    /// A trainer that joins a running job and fails before its first call must not end that job.
+    fn is_bystander(&self, link: LinkId) -> bool {
+        let has_called = self.members.trainers.get(&link).is_some_and(|trainer| trainer.calls > 0);
+        self.is_ending()
+            || (!has_called && self.generation > 0 && self.members.callers(0).next().is_some())
+    }
+
+    fn saver_has_work(&self) -> bool {
+        matches!(self.stage, Stage::Pass(_) | Stage::SavingModel)
+            && (self.saver.is_busy() || self.saver.is_dirty)
+    }
+
+    fn is_ending(&self) -> bool {
+        matches!(self.stage, Stage::Finishing { .. } | Stage::Finished { .. } | Stage::Released)
+    }
+
+    fn complete(&mut self, result: CallResult, now: Duration) {
+        self.results.push(result);
+        self.enter(Stage::Idle, now);
+    }
+
+    fn enter(&mut self, stage: Stage, now: Duration) {
+        (self.stage, self.moved_at) = (stage, now);
+    }
+
+    /// Users mostly watch a trainer's log, so that is where notes go.
+    fn note(&self, note: String, out: &mut Effects) {
+        self.members.to_trainers(&Message::Progress(Progress { note, ..Progress::default() }), out);
+    }
+}

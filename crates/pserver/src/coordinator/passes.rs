@@ -1,0 +1,260 @@
+//! The coordinator during a pass over the data, for training or for testing.
+
+use std::time::Duration;
+
+use oarlock_graph::Mode;
+use oarlock_wire::proto::{Commit, Deal, Fence, Grant, Pass, Progress, Staged, Step};
+use oarlock_wire::{Failure, MAX_LANES, Message};
+
+use super::cut::{Cursor, Cut, Position};
+use super::ledger::Ledger;
+use super::tally::Tally;
+use super::{Coordinator, Stage};
+use crate::disk::{DiskJob, Job};
+use crate::node::{Effect, Effects, LinkId};
+
+/// In sync the model depends on the lanes, so their default must not depend on the cluster.
+const SYNC_LANES: u32 = 4;
+/// How long a pass waits for connected trainers that have yet to ask for it. Later ones get their
+/// lanes by a new deal.
+const STRAGGLERS: Duration = Duration::from_secs(2);
+
+pub(super) struct RunningPass {
+    call: u32,
+    pub tally: Tally,
+    pub ledger: Option<Ledger>,
+}
+
+impl RunningPass {
+    /// Once no server would take an older deal's push, the trainers may have their lanes.
+    pub fn on_fenced(&mut self, server: usize, deal: Option<Deal>, run: u64, out: &mut Effects) {
+        let Some(ledger) = self
+            .ledger
+            .as_mut()
+            .filter(|ledger| deal == Some(ledger.deal) && ledger.unfenced.contains(&server))
+        else {
+            return;
+        };
+        ledger.unfenced.retain(|&other| other != server);
+        if !ledger.unfenced.is_empty() {
+            return;
+        }
+        let cursors = &self.tally.position.cursors;
+        for &trainer in &ledger.trainers {
+            let held = (0..)
+                .zip(cursors)
+                .zip(&ledger.holders)
+                .filter(|(_, holder)| **holder == Some(trainer));
+            let held = held.map(|((lane, &cursor), _)| (lane, cursor.into())).collect();
+            out.send(
+                trainer,
+                Message::Grant(Grant {
+                    deal,
+                    call: self.call,
+                    lanes: cursors.len() as u32,
+                    cursors: held,
+                    run,
+                }),
+            );
+        }
+    }
+
+    pub fn on_staged(&mut self, server: usize, staged: Staged) {
+        if let Some(ledger) = self.ledger.as_mut().filter(|ledger| staged.deal == Some(ledger.deal))
+        {
+            staged.pushes.into_iter().for_each(|push| ledger.stage(server, push));
+        }
+    }
+
+    /// Takes every step that is ready, and stops early at one after which a checkpoint is due.
+    fn commit(
+        &mut self,
+        in_steps: bool,
+        now: Duration,
+        is_due: impl Fn(u64) -> bool,
+    ) -> Result<Option<Commit>, Failure> {
+        let Some(ledger) = &mut self.ledger else { return Ok(None) };
+        let mut steps = Vec::new();
+        while let Some(step) = if in_steps { ledger.next_step() } else { ledger.next_alone() } {
+            self.tally.commit(step.iter().map(|(_, push)| push), now)?;
+            for lane in step.iter().flat_map(|(_, push)| &push.spans).map(|span| span.lane as usize)
+            {
+                if self.tally.position.cursors[lane].epoch >= self.tally.pass.epochs {
+                    ledger.holders[lane] = None;
+                }
+            }
+            steps.push(Step { pushes: step.into_iter().map(|(id, _)| id).collect() });
+            if is_due(self.tally.position.totals.steps) {
+                break;
+            }
+        }
+        Ok((!steps.is_empty()).then_some(Commit { deal: Some(ledger.deal), steps }))
+    }
+}
+
+impl Coordinator {
+    pub(super) fn begin_pass(
+        &mut self,
+        pass: Pass,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let call = self.results.len();
+        let threads: Vec<u32> =
+            self.members.callers(call).map(|(_, trainer)| trainer.threads).collect();
+        if threads.is_empty()
+            || (threads.len() < self.members.trainers.len()
+                && now - self.members.last_call_at < STRAGGLERS)
+        {
+            return Ok(());
+        }
+        let threads = threads.into_iter().fold(0, u32::saturating_add);
+        let mut position = Position::default();
+        if let Some(cut) = self.resume.take() {
+            cut.check_resume(&pass, self.was_finished, &self.output)?;
+            position = cut.position;
+        }
+        let lanes = match (pass.lanes, position.cursors.len() as u32) {
+            (0, 0) if pass.trains && self.mode == Mode::Sync => SYNC_LANES,
+            (0, 0) => threads.min(MAX_LANES),
+            (0, lanes) | (lanes, _) => lanes,
+        };
+        if lanes as usize != position.cursors.len() {
+            position.cursors =
+                vec![
+                    Cursor { epoch: position.between_epochs().unwrap_or(0), ..Cursor::default() };
+                    lanes as usize
+                ];
+        }
+
+        let tally = Tally::new(pass, position, now);
+        let pass = &tally.pass;
+        if pass.trains && tally.open_lanes().any(|is_open| is_open) {
+            let job_file = if pass.job_file.is_empty() {
+                String::new()
+            } else {
+                format!("{}lanes = {lanes}\n", pass.job_file)
+            };
+            out.push(Effect::Disk(DiskJob(Job::BeginTraining { job_file })));
+            self.was_finished = false;
+            let (mode, rows) = (self.mode.name(), pass.batch_size);
+            let global =
+                u64::from(rows) * u64::from(if self.mode == Mode::Sync { lanes } else { 1 });
+            self.note(format!("{mode} training: {lanes} lanes of {rows} rows on {threads} threads, global batch size {global}"), out);
+            if threads > lanes {
+                self.note(format!("warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"), out);
+            }
+        } else if pass.trains && self.was_finished {
+            self.note(format!("{} already holds this job, finished; nothing is trained, and the result is the earlier run's", self.output.display()), out);
+        }
+        self.saver.begin_pass(now, tally.position.totals.steps);
+        self.enter(
+            Stage::Pass(Box::new(RunningPass { call: call as u32, tally, ledger: None })),
+            now,
+        );
+        Ok(())
+    }
+
+    pub(super) fn advance_pass(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        let Stage::Pass(pass) = &mut self.stage else { return Ok(()) };
+        let trains = pass.tally.pass.trains;
+        let (saver, is_stopping) = (&mut self.saver, !self.leaving.is_empty());
+        let is_over = loop {
+            let is_due = |steps| trains && !saver.is_busy() && saver.is_due(now, steps);
+            // While a server waits to leave, nothing may be added to what its checkpoint holds.
+            let commit = if is_stopping {
+                None
+            } else {
+                pass.commit(trains && self.mode == Mode::Sync, now, is_due)?
+            };
+            let (steps, is_over) =
+                (pass.tally.position.totals.steps, !pass.tally.open_lanes().any(|is_open| is_open));
+            let (has_committed, is_due) = (commit.is_some(), is_due(steps));
+            if let Some(commit) = commit {
+                self.members.to_servers(&Message::Commit(commit), out);
+                self.moved_at = now;
+                saver.is_dirty |= trains;
+            }
+            if is_over {
+                pass.tally.check_bad_rows()?;
+            }
+            if saver.is_dirty && !saver.is_busy() && (is_due || is_over || is_stopping) {
+                let Tally { pass: spec, position, .. } = &pass.tally;
+                let cut = Cut {
+                    call: pass.call,
+                    results: self.results.clone(),
+                    fixed: spec.fixed.clone(),
+                    adjustable: spec.adjustable.clone(),
+                    epochs: spec.epochs,
+                    position: position.clone(),
+                };
+                self.members.to_servers(
+                    &saver.begin_checkpoint(
+                        now,
+                        steps,
+                        serde_json::to_value(cut).map_err(Failure::other)?,
+                    ),
+                    out,
+                );
+            }
+            if !has_committed {
+                break is_over;
+            }
+        };
+
+        if let Some(progress) = pass.tally.progress(now, is_over) {
+            out.push(Effect::Disk(DiskJob(Job::RecordMetrics(metrics_line(
+                &progress,
+                self.generation,
+            )))));
+            self.members.to_trainers(&Message::Progress(progress), out);
+        }
+        if is_over && !self.saver.is_busy() {
+            let result = pass.tally.result();
+            self.complete(result, now);
+        } else if !is_over && !is_stopping {
+            self.deal_if_needed(out);
+        }
+        Ok(())
+    }
+
+    /// Whenever a trainer comes or goes, all lanes are dealt anew from their committed cursors.
+    /// What was staged is dropped and computed again, so nothing is applied twice or not at all.
+    fn deal_if_needed(&mut self, out: &mut Effects) {
+        let Stage::Pass(pass) = &mut self.stage else { return };
+        let callers = || self.members.callers(pass.call as usize);
+        if callers()
+            .map(|(link, _)| link)
+            .eq(pass.ledger.iter().flat_map(|ledger| ledger.trainers.iter().copied()))
+        {
+            return;
+        }
+        let trainers: Vec<(LinkId, u32)> =
+            callers().map(|(link, trainer)| (link, trainer.threads)).collect();
+        self.lease += 1;
+        let deal = Deal { generation: self.generation, lease: self.lease };
+        pass.ledger =
+            Some(Ledger::new(deal, pass.tally.open_lanes(), &trainers, self.members.servers.len()));
+        self.members.to_servers(
+            &Message::Fence(Fence {
+                deal: Some(deal),
+                lanes: pass.tally.position.cursors.len() as u32,
+            }),
+            out,
+        );
+    }
+}
+
+/// After a rollback, lines of a later generation repeat earlier steps.
+fn metrics_line(progress: &Progress, generation: u64) -> serde_json::Value {
+    serde_json::json!({
+        "generation": generation,
+        "seconds": progress.seconds,
+        "epoch": progress.epoch,
+        "steps": progress.steps,
+        "examples": progress.examples,
+        "examples_per_second": progress.examples_per_second,
+        "loss": progress.loss,
+        "auc": progress.auc,
+    })
+}

@@ -1,0 +1,186 @@
+//! Counts what a pass has committed: cursors, examples, bad rows and scores.
+
+use std::time::Duration;
+
+use oarlock_metrics::{Scorer, TestReport};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
+use oarlock_wire::tensor::from_bytes;
+
+use super::cut::{CallResult, Position};
+
+/// Training AUC is only for watching, so it is kept coarse.
+const PROGRESS_BUCKETS: usize = 2048;
+/// Examples scored for each report while training.
+const PROGRESS_SAMPLE: u64 = 20_000;
+
+pub(super) struct Tally {
+    pub pass: Pass,
+    pub position: Position,
+    /// When this process took the pass up, and the seconds that it had run by then.
+    taken_up: (Duration, f64),
+    scorers: Vec<Scorer>,
+    window: Window,
+    bad_row: String,
+}
+
+/// What has happened since the last progress report.
+#[derive(Default)]
+struct Window {
+    start: Duration,
+    examples: u64,
+    loss_sum: f64,
+}
+
+impl Tally {
+    pub fn new(pass: Pass, position: Position, now: Duration) -> Self {
+        let taken_up = (now, position.totals.train_seconds + pass.opening_seconds);
+        let scorers = if pass.trains {
+            vec![Scorer::with_buckets(PROGRESS_BUCKETS)]
+        } else {
+            vec![Scorer::exact(); pass.tasks.len()]
+        };
+        Self {
+            pass,
+            position,
+            taken_up,
+            scorers,
+            window: Window { start: now, ..Window::default() },
+            bad_row: String::new(),
+        }
+    }
+
+    /// Whether each lane has batches left.
+    pub fn open_lanes(&self) -> impl Iterator<Item = bool> {
+        self.position.cursors.iter().map(|cursor| cursor.epoch < self.pass.epochs)
+    }
+
+    /// Counts pushes that are applied as one update.
+    pub fn commit<'a>(
+        &mut self,
+        step: impl Iterator<Item = &'a Push>,
+        now: Duration,
+    ) -> Result<(), Failure> {
+        let mut steps = 0;
+        for push in step {
+            let outcome =
+                push.outcome.as_ref().filter(|outcome| outcome.cursors.len() == push.spans.len());
+            let outcome = outcome
+                .ok_or_else(|| Failure::other("a trainer pushed a batch without its cursor"))?;
+            for (span, &cursor) in push.spans.iter().zip(&outcome.cursors) {
+                self.position.cursors[span.lane as usize] = cursor.into();
+            }
+            for (scorer, scores) in self.scorers.iter_mut().zip(&outcome.scores) {
+                if !self.pass.trains || scorer.examples() < PROGRESS_SAMPLE {
+                    scorer.add(
+                        &from_bytes(&scores.predictions).unwrap_or_default(),
+                        &from_bytes(&scores.labels).unwrap_or_default(),
+                    );
+                }
+            }
+            outcome.skipped.iter().try_for_each(|skipped| self.skip(skipped))?;
+            steps = outcome.batches.max(steps);
+            self.position.totals.examples =
+                self.position.totals.examples.saturating_add(push.examples);
+            self.window.examples = self.window.examples.saturating_add(push.examples);
+            self.window.loss_sum += outcome.loss_sum;
+        }
+        self.position.totals.steps = self.position.totals.steps.saturating_add(steps);
+        self.position.totals.train_seconds =
+            self.taken_up.1 + (now - self.taken_up.0).as_secs_f64();
+        Ok(())
+    }
+
+    /// Reports come less often as a job grows old, so that a month of them stays small.
+    pub fn progress(&mut self, now: Duration, is_last: bool) -> Option<Progress> {
+        let interval = ((now - self.taken_up.0) / 50)
+            .clamp(Duration::from_millis(250), Duration::from_secs(10));
+        if !self.pass.trains
+            || self.window.examples == 0
+            || !(is_last || now - self.window.start >= interval)
+        {
+            return None;
+        }
+        let window =
+            std::mem::replace(&mut self.window, Window { start: now, ..Window::default() });
+        let score =
+            std::mem::replace(&mut self.scorers[0], Scorer::with_buckets(PROGRESS_BUCKETS)).score();
+        let totals = self.position.totals;
+        let expected = self.pass.estimated_rows.saturating_mul(self.pass.epochs.into());
+        Some(Progress {
+            epoch: self.first_epoch().saturating_add(1).min(self.pass.epochs),
+            epochs: self.pass.epochs,
+            examples: totals.examples,
+            expected_examples: if is_last {
+                totals.examples
+            } else {
+                expected.max(totals.examples.saturating_add(1))
+            },
+            steps: totals.steps,
+            seconds: totals.train_seconds,
+            examples_per_second: window.examples as f64
+                / (now - window.start).as_secs_f64().max(1e-6),
+            loss: window.loss_sum / window.examples as f64,
+            auc: (score.examples > 0).then_some(score.auc),
+            note: String::new(),
+        })
+    }
+
+    /// Once every lane is done, the share of bad rows is known exactly.
+    pub fn check_bad_rows(&self) -> Result<(), Failure> {
+        let (totals, limit) = (self.position.totals, self.pass.max_bad_rows);
+        let rows = totals.examples.saturating_add(totals.skipped_rows);
+        if limit < 1.0 && totals.skipped_rows as f64 > limit * rows as f64 {
+            return Err(self.too_many_bad_rows(totals.skipped_rows / u64::from(self.pass.epochs)));
+        }
+        Ok(())
+    }
+
+    pub fn result(&mut self) -> CallResult {
+        if self.pass.trains {
+            return CallResult::Trained([self.position.totals].into_iter().sum());
+        }
+        let mut report: TestReport = self
+            .pass
+            .tasks
+            .iter()
+            .cloned()
+            .zip(self.scorers.iter_mut().map(Scorer::score))
+            .collect();
+        report.skipped_rows = self.position.totals.skipped_rows;
+        CallResult::Tested(report)
+    }
+
+    fn skip(&mut self, skipped: &Skipped) -> Result<(), Failure> {
+        if self.bad_row.is_empty() {
+            tracing::warn!("skipping bad rows, such as {}", skipped.example);
+        }
+        self.bad_row.clone_from(&skipped.example);
+        let first_epoch = self.first_epoch();
+        self.position.totals.skipped_rows =
+            self.position.totals.skipped_rows.saturating_add(skipped.rows);
+        let in_epoch = self.position.skipped.entry(skipped.epoch).or_default();
+        *in_epoch = in_epoch.saturating_add(skipped.rows);
+        let (in_epoch, limit) = (*in_epoch, self.pass.max_bad_rows);
+        self.position.skipped.retain(|&epoch, _| epoch.saturating_add(1) >= first_epoch);
+        // A fraction stops the pass early only if the estimate of the rows leaves no doubt.
+        let rows = (2.0 * self.pass.estimated_rows as f64)
+            .max(self.position.totals.examples as f64 + in_epoch as f64)
+            + 1000.0;
+        if in_epoch as f64 > if limit < 1.0 { limit * rows } else { limit } {
+            return Err(self.too_many_bad_rows(in_epoch));
+        }
+        Ok(())
+    }
+
+    fn too_many_bad_rows(&self, found: u64) -> Failure {
+        let (limit, bad_row) = (self.pass.max_bad_rows, &self.bad_row);
+        Failure::other(format!(
+            "{found} bad rows in one pass are more than data.max_bad_rows ({limit}) allows. One of them: {bad_row}"
+        ))
+    }
+
+    fn first_epoch(&self) -> u32 {
+        self.position.cursors.iter().map(|cursor| cursor.epoch).min().unwrap_or(0)
+    }
+}

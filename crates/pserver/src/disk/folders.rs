@@ -1,0 +1,108 @@
+//! Where things lie in `output`. Names that came over the network become paths only here.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use oarlock_table::saved::SavedError;
+use oarlock_wire::Failure;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Folders {
+    output: PathBuf,
+}
+
+impl Folders {
+    pub fn new(output: PathBuf) -> Self {
+        Self { output }
+    }
+
+    pub fn output(&self) -> &Path {
+        &self.output
+    }
+
+    pub fn entry(&self, name: &'static str) -> PathBuf {
+        self.output.join(name)
+    }
+
+    /// Holds what is being written or removed, and is emptied whenever a generation begins.
+    pub fn scratch(&self) -> PathBuf {
+        self.entry(".partial")
+    }
+
+    pub fn partial(&self, name: &str) -> Result<PathBuf, Failure> {
+        Ok(self.scratch().join(plain(name)?))
+    }
+
+    pub fn checkpoint(&self, name: &str) -> Result<PathBuf, Failure> {
+        Ok(self.entry("checkpoints").join(plain(name)?))
+    }
+
+    pub fn probe(&self, probe: u64) -> PathBuf {
+        self.entry(".probe").join(format!("{probe:016x}"))
+    }
+
+    pub fn check_probe(&self, probe: u64) -> Result<(), Failure> {
+        if self.probe(probe).exists() {
+            return Ok(());
+        }
+        Err(Failure::usage(format!(
+            "its `output`, {}, is not the folder that server 0 writes to; `output` must be on a file system that every server shares",
+            self.output.display()
+        )))
+    }
+}
+
+pub(super) fn is_plain(name: &str) -> bool {
+    (1..=100).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+fn plain(name: &str) -> Result<&str, Failure> {
+    if is_plain(name) {
+        Ok(name)
+    } else {
+        Err(Failure::other(format!("{name:.100?} is not the name of a checkpoint")))
+    }
+}
+
+/// For `map_err`.
+pub(super) fn cannot(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::other(SavedError::io(action, path)(error))
+}
+
+/// Moves a file or folder, making the new parent. There may be nothing to move.
+pub(super) fn move_to(from: &Path, to: &Path) -> Result<(), Failure> {
+    if from.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    to.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::rename(from, to))
+        .map_err(cannot("create", to))
+}
+
+/// Leftovers cost only space, and the next generation tries again, so failing to remove them is no error.
+pub(super) fn discard(folder: &Path) {
+    if let Err(error) = fs::remove_dir_all(folder)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!("cannot remove {}: {error}", folder.display());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_reaches_outside_the_output() {
+        let folders = Folders::new("out".into());
+        assert_eq!(
+            folders.checkpoint("000001-00000002").unwrap(),
+            Path::new("out/checkpoints/000001-00000002")
+        );
+        for name in ["", "..", "../x", "/etc", "a/b", "a\\b", "."] {
+            assert!(folders.checkpoint(name).is_err() && folders.partial(name).is_err(), "{name}");
+        }
+    }
+}

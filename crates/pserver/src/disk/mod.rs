@@ -1,0 +1,132 @@
+//! All of a server's writing, as jobs that run one after another away from the training.
+
+mod checkpoints;
+mod folders;
+mod run;
+
+use std::path::PathBuf;
+
+pub(crate) use folders::Folders;
+use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::PartWritten;
+pub(crate) use run::{OpenRequest, Opened};
+
+use self::run::Run;
+use crate::ServerConfig;
+
+pub struct Disk {
+    run: Run,
+    /// The part being written. After an error, the rest of its blocks are dropped.
+    part: Option<(String, PartWriter)>,
+}
+
+#[derive(Debug)]
+pub struct DiskJob(pub(crate) Job);
+
+#[derive(Debug)]
+pub struct DiskEvent(pub(crate) Outcome);
+
+#[derive(Debug)]
+pub(crate) enum Job {
+    BeginPart { name: String, folder: PathBuf, server: usize },
+    WriteBlock(Block),
+    FinishPart,
+
+    // The rest are the coordinator's.
+    Open(Box<OpenRequest>),
+    SetAsideDamaged(Vec<String>),
+    BeginTraining { job_file: String },
+    RecordMetrics(serde_json::Value),
+    Publish { name: String, is_model: bool, manifest: Manifest, restarts: u64 },
+    Finish { summary: String },
+}
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    BlockWritten(String),
+    PartWritten(String, Result<PartWritten, Failure>),
+    Opened(Box<Opened>),
+    /// A checkpoint is not whole if one that it builds on has gone.
+    Published {
+        name: String,
+        is_whole: bool,
+    },
+    Finished,
+    Failed(Failure),
+}
+
+impl DiskJob {
+    pub(crate) fn begin_part(name: String, folder: PathBuf, server: usize) -> Self {
+        Self(Job::BeginPart { name, folder, server })
+    }
+
+    pub(crate) fn write_block(block: Block) -> Self {
+        Self(Job::WriteBlock(block))
+    }
+
+    pub(crate) fn finish_part() -> Self {
+        Self(Job::FinishPart)
+    }
+}
+
+impl Disk {
+    pub fn new(config: &ServerConfig) -> Self {
+        Self { run: Run::new(config), part: None }
+    }
+
+    pub fn run(&mut self, DiskJob(job): DiskJob) -> Option<DiskEvent> {
+        let part_failed = |name, error| Ok(Some(Outcome::PartWritten(name, Err(failure(error)))));
+        let outcome = match job {
+            Job::BeginPart { name, folder, server } => {
+                self.part = None;
+                match PartWriter::create(&folder, server) {
+                    Ok(writer) => {
+                        self.part = Some((name, writer));
+                        Ok(None)
+                    }
+                    Err(error) => part_failed(name, error),
+                }
+            }
+            Job::WriteBlock(block) => {
+                let (name, mut writer) = self.part.take()?;
+                match writer.write(&block) {
+                    Ok(()) => {
+                        Ok(Some(Outcome::BlockWritten(self.part.insert((name, writer)).0.clone())))
+                    }
+                    Err(error) => part_failed(name, error),
+                }
+            }
+            Job::FinishPart => {
+                let (name, writer) = self.part.take()?;
+                let written = writer.finish().map(|info| PartWritten {
+                    name: name.clone(),
+                    bytes: info.bytes,
+                    checksum: info.checksum,
+                });
+                Ok(Some(Outcome::PartWritten(name, written.map_err(failure))))
+            }
+            Job::Open(request) => {
+                self.run.open(&request).map(|opened| Some(Outcome::Opened(opened.into())))
+            }
+            Job::SetAsideDamaged(names) => self.run.set_aside_damaged(&names).map(|()| None),
+            Job::BeginTraining { job_file } => self.run.begin_training(&job_file).map(|()| None),
+            Job::RecordMetrics(line) => self.run.record_metrics(&line).map(|()| None),
+            Job::Publish { name, is_model, manifest, restarts } => self
+                .run
+                .publish(&name, is_model, &manifest, restarts)
+                .map(|is_whole| Some(Outcome::Published { name, is_whole })),
+            Job::Finish { summary } => self.run.finish(&summary).map(|()| Some(Outcome::Finished)),
+        };
+        outcome.unwrap_or_else(|failure| Some(Outcome::Failed(failure))).map(DiskEvent)
+    }
+}
+
+pub(crate) fn failure(error: SavedError) -> Failure {
+    match error {
+        SavedError::OtherModel { .. } => {
+            Failure::usage(format!("{error}; {}", crate::coordinator::START_ANEW))
+        }
+        _ => Failure::other(error),
+    }
+}

@@ -1,0 +1,291 @@
+//! The coordinator's hold on `output`: its lock, its generation number, and what it publishes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+
+use oarlock_table::saved::{Manifest, Saved, sync_folder, write_atomically};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::Pass;
+use serde::{Deserialize, Serialize};
+
+use super::folders::{cannot, discard, move_to};
+use super::{Folders, checkpoints, failure};
+use crate::ServerConfig;
+use crate::coordinator::{Chain, Cut, START_ANEW};
+
+const SUMMARY: &str = "summary.json";
+/// What `--fresh` sets aside. Other files in `output` are the user's.
+const RESULTS: [&str; 6] =
+    [SUMMARY, "model", "job.toml", "metrics.jsonl", "damaged", "checkpoints"];
+
+pub(super) struct Run {
+    folders: Folders,
+    keep: usize,
+    fresh: bool,
+    own_run: u64,
+    incarnation: u64,
+    /// Released by the operating system when this process ends, however it ends.
+    lock: Option<File>,
+    record: Record,
+}
+
+/// `run.json`
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    run: u64,
+    generation: u64,
+    restarts: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenRequest {
+    pub ticket: u64,
+    /// The passes that trainers have asked for so far, by call.
+    pub passes: Vec<Option<Pass>>,
+    /// Runs that the other processes have worked on.
+    pub peer_runs: Vec<u64>,
+    /// Checkpoints known to be damaged, each with its fault.
+    pub damaged: Vec<(String, String)>,
+    /// Processes that have come back since this one last recorded any.
+    pub new_restarts: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Opened {
+    pub ticket: u64,
+    pub run: u64,
+    pub generation: u64,
+    pub probe: u64,
+    pub restarts: u64,
+    pub was_finished: bool,
+    pub checkpoint: Option<(Chain, Cut)>,
+    pub damaged: Vec<(String, String)>,
+}
+
+impl Run {
+    pub fn new(config: &ServerConfig) -> Self {
+        let &ServerConfig { fresh, run, incarnation, checkpoints, .. } = config;
+        let folders = Folders::new(config.output.clone());
+        Self {
+            folders,
+            keep: checkpoints.keep,
+            fresh,
+            own_run: run,
+            incarnation,
+            lock: None,
+            record: Record::default(),
+        }
+    }
+
+    /// Begins a generation. If the settings do not fit what is in `output`, nothing there changes.
+    pub fn open(&mut self, request: &OpenRequest) -> Result<Opened, Failure> {
+        let is_first = self.lock.is_none();
+        if is_first {
+            self.lock = Some(self.take_lock()?);
+            self.record = self.read_record()?;
+            let is_own =
+                self.record.run == self.own_run || request.peer_runs.contains(&self.record.run);
+            if self.fresh && !is_own {
+                self.set_earlier_run_aside()?;
+            }
+        } else {
+            self.check_still_ours()?;
+        }
+        if !self.folders.entry("model").exists() {
+            // A kill between the two renames that replace the model.
+            move_to(&self.folders.partial("old-model")?, &self.folders.entry("model"))?;
+        }
+
+        let (was_finished, mut damaged) =
+            (self.folders.entry(SUMMARY).exists(), request.damaged.clone());
+        let checkpoint = checkpoints::newest_whole(&self.folders, &mut damaged)?;
+        let output = self.folders.output().display();
+        match &checkpoint {
+            Some((_, cut)) => {
+                let pass = request.passes.get(cut.call as usize).into_iter().flatten();
+                pass.into_iter().try_for_each(|pass| {
+                    cut.check_resume(pass, was_finished, self.folders.output())
+                })?;
+            }
+            None if was_finished || self.folders.entry("model").exists() => {
+                return Err(Failure::usage(format!(
+                    "{output} holds a finished run but no checkpoint to continue from; {START_ANEW}"
+                )));
+            }
+            None => {}
+        }
+
+        let is_resumed =
+            is_first && !was_finished && (checkpoint.is_some() || !request.peer_runs.is_empty());
+        let restarts = self.record.restarts + request.new_restarts + u64::from(is_resumed);
+        // A run keeps its name while any of its processes lives.
+        let run = if request.peer_runs.contains(&self.record.run) {
+            self.record.run
+        } else {
+            self.own_run
+        };
+        let last_name = checkpoint
+            .iter()
+            .map(|(chain, _)| &chain.newest)
+            .chain(damaged.iter().map(|(name, _)| name));
+        let last_named = last_name.filter_map(|name| name.split('-').next()?.parse().ok()).max();
+        let generation = self.record.generation.max(last_named.unwrap_or(0)) + 1;
+        self.write_record(Record { run, generation, restarts })?;
+        discard(&self.folders.scratch());
+
+        let probe = self.incarnation;
+        let path = self.folders.probe(probe);
+        if is_first {
+            path.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| File::create(&path))
+                .map_err(cannot("create", &path))?;
+        }
+        Ok(Opened {
+            ticket: request.ticket,
+            run,
+            generation,
+            probe,
+            restarts,
+            was_finished,
+            checkpoint,
+            damaged,
+        })
+    }
+
+    pub fn set_aside_damaged(&self, names: &[String]) -> Result<(), Failure> {
+        names.iter().try_for_each(|name| {
+            move_to(&self.folders.checkpoint(name)?, &self.folders.entry("damaged").join(name))
+        })
+    }
+
+    /// From here on an earlier summary no longer describes the output.
+    pub fn begin_training(&self, job_file: &str) -> Result<(), Failure> {
+        move_to(&self.folders.entry(SUMMARY), &self.folders.partial("old-summary")?)?;
+        if job_file.is_empty() {
+            return Ok(());
+        }
+        write_atomically(&self.folders.entry("job.toml"), job_file.as_bytes()).map_err(failure)
+    }
+
+    pub fn record_metrics(&self, line: &serde_json::Value) -> Result<(), Failure> {
+        let path = self.folders.entry("metrics.jsonl");
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
+            .map_err(cannot("write", &path))
+    }
+
+    /// Adds the manifest to a folder of finished parts, and only then gives it its real name.
+    /// Returns whether it is whole.
+    pub fn publish(
+        &mut self,
+        name: &str,
+        is_model: bool,
+        manifest: &Manifest,
+        restarts: u64,
+    ) -> Result<bool, Failure> {
+        self.check_still_ours()?;
+        let partial = self.folders.partial(name)?;
+        if let Some(parent) = &manifest.parent
+            && let Err(damage) = Saved::open(&self.folders.checkpoint(parent)?)
+        {
+            tracing::warn!("{damage}; writing a full checkpoint instead of building on it");
+            discard(&partial);
+            return Ok(false);
+        }
+        manifest.write(&partial).map_err(failure)?;
+        let target =
+            if is_model { self.folders.entry("model") } else { self.folders.checkpoint(name)? };
+        let old = self.folders.partial("old-model")?;
+        move_to(&target, &old)?;
+        move_to(&partial, &target)?;
+        target
+            .ancestors()
+            .skip(1)
+            .take(if is_model { 1 } else { 2 })
+            .try_for_each(sync_folder)
+            .map_err(failure)?;
+        discard(&old);
+        if restarts != self.record.restarts {
+            self.write_record(Record { restarts, ..self.record })?;
+        }
+        checkpoints::prune(&self.folders, self.keep)?;
+        Ok(true)
+    }
+
+    pub fn finish(&self, summary: &str) -> Result<(), Failure> {
+        self.check_still_ours()?;
+        write_atomically(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
+            .map_err(failure)
+    }
+
+    fn take_lock(&self) -> Result<File, Failure> {
+        let (output, path) = (self.folders.output(), self.folders.entry(".lock"));
+        let unusable =
+            |error| Failure::usage(format!("cannot use {} as `output`: {error}", output.display()));
+        fs::create_dir_all(output).map_err(unusable)?;
+        let file = File::options().create(true).append(true).open(&path).map_err(unusable)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(Failure::usage(format!(
+                "another running job is using {}; stop it, or choose another `output`",
+                output.display()
+            ))),
+            Err(TryLockError::Error(error)) => Err(cannot("lock", &path)(error)),
+        }
+    }
+
+    /// A lock on a network file system can expire under a frozen process; the generation cannot.
+    fn check_still_ours(&self) -> Result<(), Failure> {
+        if self.read_record()?.generation <= self.record.generation {
+            return Ok(());
+        }
+        Err(Failure::other(format!(
+            "a newer server 0 has taken {} over",
+            self.folders.output().display()
+        )))
+    }
+
+    fn read_record(&self) -> Result<Record, Failure> {
+        let path = self.folders.entry("run.json");
+        match fs::read(&path) {
+            Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
+                // The checkpoints' names give the generation, so only the count of restarts is lost.
+                tracing::warn!("{} is damaged ({error}); writing it anew", path.display());
+                Record::default()
+            })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
+            Err(error) => Err(cannot("read", &path)(error)),
+        }
+    }
+
+    fn write_record(&mut self, record: Record) -> Result<(), Failure> {
+        self.record = record;
+        write_atomically(
+            &self.folders.entry("run.json"),
+            &serde_json::to_vec(&record).map_err(Failure::other)?,
+        )
+        .map_err(failure)
+    }
+
+    fn set_earlier_run_aside(&mut self) -> Result<(), Failure> {
+        self.record.restarts = 0;
+        if RESULTS.iter().all(|name| !self.folders.entry(name).exists()) {
+            return Ok(());
+        }
+        let mut places =
+            (1..).map(|number: u64| self.folders.entry("earlier").join(number.to_string()));
+        let aside = places.find(|place| !place.exists()).unwrap_or_default();
+        tracing::info!("moving the earlier run to {}", aside.display());
+        RESULTS.iter().try_for_each(|name| move_to(&self.folders.entry(name), &aside.join(name)))
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if self.lock.is_some() && self.record.generation > 0 && self.check_still_ours().is_ok() {
+            discard(&self.folders.entry(".probe"));
+            discard(&self.folders.scratch());
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! The weights that one server holds, built from its programs' optimize blocks.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use oarlock_graph::{Mode, OpKind, Programs, Rule, VarKind};
+use oarlock_table::saved::{ParameterInfo, TableInfo};
+use oarlock_table::{
+    Change, Counts, DenseSlice, Init, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
+};
+use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
+use oarlock_wire::tensor::{from_bytes, to_bytes};
+use oarlock_wire::{Failure, MAX_KEYS, MAX_MESSAGE_BYTES};
+
+/// What a server's programs ask for.
+#[derive(Debug, Clone)]
+pub(crate) struct Blueprint {
+    pub server: usize,
+    pub servers: usize,
+    pub mode: Mode,
+    pub threads: usize,
+    pub tables: Vec<Optimized>,
+    slices: Vec<Optimized>,
+}
+
+/// One optimize block.
+#[derive(Debug, Clone)]
+pub(crate) struct Optimized {
+    name: String,
+    /// For a slice, its parameter's number and its offset.
+    place: (usize, usize),
+    len: usize,
+    init: Init,
+    rule: Rule,
+    adds_deltas: bool,
+}
+
+impl Blueprint {
+    pub fn read(
+        Programs { main, startup }: &Programs,
+        parameters: &[ParameterInfo],
+    ) -> Option<Self> {
+        let &OpKind::ListenAndServ { server, servers, mode, threads, ref blocks, .. } =
+            &main.ops().first()?.kind
+        else {
+            return None;
+        };
+        let mut blueprint =
+            Self { server, servers, mode, threads, tables: Vec::new(), slices: Vec::new() };
+        for &block in blocks {
+            let update = main.blocks.get(block)?.ops.last()?;
+            let (OpKind::Update { rule } | OpKind::AddDelta { rule }) = update.kind else {
+                return None;
+            };
+            let def = main.vars.get(update.outputs.first()?)?;
+            let init = startup.ops().iter().find(|op| op.outputs == update.outputs)?;
+            let OpKind::Init { distribution, seed } = &init.kind else { return None };
+            let (list, name, place) = match &def.kind {
+                VarKind::HashTable { of } => (&mut blueprint.tables, of, (0, 0)),
+                VarKind::Slice { of, offset } => (
+                    &mut blueprint.slices,
+                    of,
+                    (parameters.iter().position(|info| info.name == *of)?, *offset),
+                ),
+                _ => return None,
+            };
+            let (init, adds_deltas) = (
+                Init::new(distribution.clone(), *seed, name),
+                matches!(update.kind, OpKind::AddDelta { .. }),
+            );
+            list.push(Optimized {
+                name: name.clone(),
+                place,
+                len: def.shape.width(),
+                init,
+                rule,
+                adds_deltas,
+            });
+        }
+        Some(blueprint)
+    }
+
+    pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
+        let info = |table: &Optimized| TableInfo {
+            name: table.name.clone(),
+            dim: table.len,
+            state: if with_state { table.rule.state_len(table.len) } else { 0 },
+            init: table.init.clone(),
+        };
+        self.tables.iter().map(info).collect()
+    }
+}
+
+pub(crate) struct Store {
+    blueprint: Blueprint,
+    pub dense: Vec<DenseSlice>,
+    pub tables: Vec<SparseTable>,
+    /// The dense weights as a message, until they next change.
+    encoded_dense: Option<Bytes>,
+    merged: Merged,
+}
+
+/// A sync step's gradients for one table, summed by key.
+#[derive(Default)]
+struct Merged {
+    index: KeyIndex,
+    numbers: Vec<u32>,
+    counts: Vec<Counts>,
+    values: Vec<f32>,
+}
+
+const OVERFLOW_ADVICE: &str =
+    "lower the learning rate; checkpoints and models on disk are untouched";
+
+impl Store {
+    /// Starts from the seed.
+    pub fn new(blueprint: Blueprint) -> Self {
+        let slice = |slice: &Optimized| {
+            DenseSlice::new(
+                slice.place.0,
+                slice.place.1,
+                slice.len,
+                &slice.init,
+                Some(slice.rule).filter(|_| !slice.adds_deltas),
+            )
+        };
+        let dense = blueprint.slices.iter().map(slice).collect();
+        let tables = blueprint
+            .tables
+            .iter()
+            .map(|table| SparseTable::new(table.len, table.rule, table.init.clone()))
+            .collect();
+        Self { blueprint, dense, tables, encoded_dense: None, merged: Merged::default() }
+    }
+
+    pub fn check_pull(&self, pull: &Pull) -> Result<(), String> {
+        if pull.keys.len() != self.tables.len() {
+            return Err(format!(
+                "it names {} tables, and the model has {}",
+                pull.keys.len(),
+                self.tables.len()
+            ));
+        }
+        let mut reply_bytes = 4 * self.dense_len();
+        for (keys, table) in pull.keys.iter().zip(&self.tables) {
+            reply_bytes += 4 * key_count(keys)? * table.shared_width();
+        }
+        if reply_bytes > MAX_MESSAGE_BYTES {
+            return Err(format!(
+                "its answer would pass the limit of {MAX_MESSAGE_BYTES} bytes; use a smaller batch_size"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The rows of a checked pull.
+    pub fn pull(&self, workers: &Workers, pull: &Pull) -> Vec<Tensor> {
+        let rows = |(keys, table): (&Bytes, &SparseTable)| {
+            let keys = from_bytes::<u64>(keys).unwrap_or_default();
+            let width = if pull.with_state { table.shared_width() } else { table.dim() };
+            let mut rows = vec![0.0; keys.len() * width];
+            table.pull(workers, &keys, width, &mut rows);
+            Tensor::encode(rows, pull.encoding())
+        };
+        pull.keys.iter().zip(&self.tables).map(rows).collect()
+    }
+
+    pub fn dense_bytes(&mut self) -> Bytes {
+        let encode = || {
+            to_bytes(self.dense.iter().map(|slice| &slice.weights[..]).collect::<Vec<_>>().concat())
+        };
+        self.encoded_dense.get_or_insert_with(encode).clone()
+    }
+
+    /// Checks an update's sizes and values, and puts it in the form that `apply` reads in place.
+    pub fn admit(&self, update: &mut Update) -> Result<(), String> {
+        if update.tables.len() != self.tables.len() || update.dense.len() != 4 * self.dense_len() {
+            return Err("its tables or dense weights are not this model's".into());
+        }
+        admit_floats(&mut update.dense, "the dense parameters")?;
+        for ((update, table), spec) in
+            update.tables.iter_mut().zip(&self.tables).zip(&self.blueprint.tables)
+        {
+            let keys = key_count(&update.keys)?;
+            let width = if spec.adds_deltas { table.shared_width() } else { table.dim() };
+            let values = update.values.get_or_insert_default();
+            if update.counts.len() != keys * size_of::<Counts>()
+                || values.floats() != Some(keys * width)
+            {
+                return Err(format!(
+                    "table `{}` takes two counts and {width} floats for each of its {keys} keys",
+                    spec.name
+                ));
+            }
+            if let Some(Cow::Owned(decoded)) = values.decode() {
+                *values = Tensor { values: to_bytes(decoded), ..Tensor::default() };
+            }
+            admit_floats(&mut values.values, &format!("table `{}`", spec.name))?;
+        }
+        Ok(())
+    }
+
+    /// Applies admitted pushes as one update: their example-weighted mean, summed in order.
+    pub fn apply(&mut self, workers: &Workers, pushes: &[Push]) -> Result<(), Failure> {
+        let examples: f64 = pushes.iter().map(|push| push.examples as f64).sum();
+        let weighted = pushes.iter().filter_map(|push| {
+            Some((push.update.as_ref()?, (push.examples as f64 / examples) as f32))
+        });
+        let updates: Vec<(&Update, f32)> = weighted.collect();
+        if updates.is_empty() {
+            return Ok(());
+        }
+        self.encoded_dense = None;
+        self.apply_dense(workers, &updates)?;
+        for (index, (table, spec)) in self.tables.iter_mut().zip(&self.blueprint.tables).enumerate()
+        {
+            let is_delta = spec.adds_deltas;
+            let applied = if let [(update, _)] = updates[..] {
+                let (keys, counts, values) = parts(&update.tables[index]);
+                table.apply(
+                    workers,
+                    Change { keys: &keys, counts: &counts, values: &values, is_delta },
+                )
+            } else {
+                let merged = &mut self.merged;
+                merged.sum(
+                    table.dim(),
+                    updates.iter().map(|(update, weight)| (&update.tables[index], *weight)),
+                )?;
+                table.apply(
+                    workers,
+                    Change {
+                        keys: merged.index.keys(),
+                        counts: &merged.counts,
+                        values: &merged.values,
+                        is_delta,
+                    },
+                )
+            };
+            applied.map_err(|NotFinite(key)| {
+                Failure::other(format!(
+                    "the {} update of key {key} in table `{}` is not finite; {OVERFLOW_ADVICE}",
+                    spec.rule.name(),
+                    spec.name
+                ))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn apply_dense(
+        &mut self,
+        workers: &Workers,
+        updates: &[(&Update, f32)],
+    ) -> Result<(), Failure> {
+        let lanes: Vec<_> = updates
+            .iter()
+            .map(|(update, weight)| (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight))
+            .collect();
+        let is_large = self.dense_len() * lanes.len() > 1 << 18;
+        let mut end = 0;
+        let slices = self.dense.iter_mut().zip(&self.blueprint.slices).map(|(slice, spec)| {
+            end += spec.len;
+            (slice, spec, end - spec.len..end)
+        });
+        let workers = if is_large { workers } else { &Workers::default() };
+        workers.try_each(slices, |(slice, spec, range)| {
+            let is_finite = match &lanes[..] {
+                [(only, _)] => slice.apply(&only[range]),
+                lanes => {
+                    let mut mean = vec![0.0; range.len()];
+                    lanes.iter().for_each(|(values, weight)| {
+                        add_weighted(&values[range.clone()], *weight, &mut mean)
+                    });
+                    slice.apply(&mean)
+                }
+            };
+            let overflow = || {
+                format!(
+                    "the {} update of `{}` is not finite; {OVERFLOW_ADVICE}",
+                    spec.rule.name(),
+                    spec.name
+                )
+            };
+            if is_finite { Ok(()) } else { Err(Failure::other(overflow())) }
+        })
+    }
+
+    fn dense_len(&self) -> usize {
+        self.blueprint.slices.iter().map(|slice| slice.len).sum()
+    }
+}
+
+impl Merged {
+    fn sum<'a>(
+        &mut self,
+        dim: usize,
+        updates: impl Iterator<Item = (&'a TableUpdate, f32)>,
+    ) -> Result<(), Failure> {
+        self.index.clear();
+        self.counts.clear();
+        self.values.clear();
+        for (update, weight) in updates {
+            let (keys, counts, values) = parts(update);
+            self.numbers.clear();
+            self.index.number_all(&keys, &mut self.numbers);
+            self.counts.resize(self.index.keys().len(), Counts::default());
+            self.values.resize(self.index.keys().len() * dim, 0.0);
+            for ((&number, counts), values) in
+                self.numbers.iter().zip(&*counts).zip(values.chunks_exact(dim))
+            {
+                let total = &mut self.counts[number as usize];
+                let too_many = || {
+                    Failure::usage(
+                        "one key occurs over 2^32 times in a step; use a smaller batch_size",
+                    )
+                };
+                *total = total.checked_add(*counts).ok_or_else(too_many)?;
+                add_weighted(values, weight, &mut self.values[number as usize * dim..][..dim]);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn add_weighted(values: &[f32], weight: f32, sums: &mut [f32]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+}
+
+type Parts<'a> = (Cow<'a, [u64]>, Cow<'a, [Counts]>, Cow<'a, [f32]>);
+
+fn parts(update: &TableUpdate) -> Parts<'_> {
+    let values = update.values.as_ref().and_then(Tensor::decode);
+    (
+        from_bytes(&update.keys).unwrap_or_default(),
+        from_bytes(&update.counts).unwrap_or_default(),
+        values.unwrap_or_default(),
+    )
+}
+
+fn key_count(keys: &[u8]) -> Result<usize, String> {
+    if !keys.len().is_multiple_of(8) {
+        return Err("its keys are not whole 64-bit numbers".into());
+    }
+    Some(keys.len() / 8).filter(|&count| count <= MAX_KEYS).ok_or_else(|| {
+        format!("it passes the limit of {MAX_KEYS} keys a table; use a smaller batch_size")
+    })
+}
+
+/// Aligns the floats if need be, and refuses any that is not finite.
+fn admit_floats(bytes: &mut Bytes, target: &str) -> Result<(), String> {
+    let values = from_bytes::<f32>(bytes).unwrap_or_default();
+    if !all_finite(&values) {
+        return Err(format!("it holds a value for {target} that is not finite; {OVERFLOW_ADVICE}"));
+    }
+    if let Cow::Owned(aligned) = values {
+        *bytes = to_bytes(aligned);
+    }
+    Ok(())
+}

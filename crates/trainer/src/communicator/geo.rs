@@ -1,0 +1,267 @@
+//! A geo trainer's own copy of the dense weights and of the rows that it has met since its last
+//! trade. After a trade the rows are forgotten, so each comes back with the others' changes when
+//! it is next needed, and rows that are not needed again cost nothing.
+
+use bytes::Bytes;
+use oarlock_compute::{Communicator, Target};
+use oarlock_graph::Rule;
+use oarlock_table::{Counts, KeyIndex, initial_state, update, update_rows};
+use oarlock_wire::proto::tensor::Encoding;
+use oarlock_wire::proto::{TableUpdate, Tensor, Update};
+use oarlock_wire::tensor::{from_bytes, to_bytes};
+use parking_lot::Mutex;
+
+use crate::Work;
+use crate::prepared::Prepared;
+
+/// A cache of rows this large is traded before `k_steps` batches have passed.
+const MAX_CACHE_BYTES: usize = 64 << 20;
+/// Keeps a round's counters within 32 bits.
+const MAX_SHOWS: u64 = 1 << 30;
+
+pub(crate) struct LocalCopy {
+    dense: Mutex<Dense>,
+    /// By table, then by server.
+    tables: Vec<Vec<Mutex<Cache>>>,
+}
+
+struct Dense {
+    weights: Vec<f32>,
+    /// The weights as they were received.
+    base: Vec<f32>,
+    /// Each parameter's optimizer state, which lasts across trades.
+    states: Vec<Vec<f32>>,
+}
+
+/// Rows are numbered in the order in which they were asked for, which is the order of the answers.
+struct Cache {
+    dim: usize,
+    rule: Rule,
+    index: KeyIndex,
+    /// Weights and optimizer state.
+    rows: Vec<f32>,
+    /// Weights and summed state, as they were received.
+    base: Vec<f32>,
+    counts: Vec<Counts>,
+    shows: u64,
+}
+
+impl LocalCopy {
+    pub fn new(work: &Work, rules: &[Rule]) -> Self {
+        let weights = vec![0.0; work.plan.weights_len()];
+        let dense = Dense {
+            base: weights.clone(),
+            weights,
+            states: vec![Vec::new(); work.plan.parameters.len()],
+        };
+        let cache = |dim, rule| Cache {
+            dim,
+            rule,
+            index: KeyIndex::default(),
+            rows: Vec::new(),
+            base: Vec::new(),
+            counts: Vec::new(),
+            shows: 0,
+        };
+        let caches = |(table, &rule): (&oarlock_compute::TablePlan, &Rule)| {
+            (0..work.servers()).map(|_| Mutex::new(cache(table.dim, rule))).collect()
+        };
+        Self {
+            dense: Mutex::new(dense),
+            tables: work.plan.tables.iter().zip(rules).map(caches).collect(),
+        }
+    }
+
+    /// Counts a batch's keys on one server, appends their places to `places`, and returns the keys
+    /// that must be pulled.
+    pub fn admit(
+        &self,
+        work: &Work,
+        prepared: &Prepared,
+        table: usize,
+        server: usize,
+        places: &mut Vec<u32>,
+    ) -> Bytes {
+        let (cache, set) = (&mut *self.tables[table][server].lock(), prepared.keys(work, table));
+        let (known, first) = (cache.index.keys().len(), places.len());
+        cache.index.number_all(&from_bytes(&set.keys(server)).unwrap_or_default(), places);
+        cache.counts.resize(cache.index.keys().len(), Counts::default());
+        for (&place, counts) in places[first..]
+            .iter()
+            .zip(&*from_bytes::<Counts>(&set.counts(server)).unwrap_or_default())
+        {
+            cache.counts[place as usize].show += counts.show;
+            cache.counts[place as usize].click += counts.click;
+            cache.shows += u64::from(counts.show);
+        }
+        to_bytes(cache.index.keys()[known..].to_vec())
+    }
+
+    /// Floats in each row that a server sends for this table.
+    pub fn shared_width(&self, table: usize) -> usize {
+        self.tables[table][0].lock().widths().0
+    }
+
+    pub fn receive_rows(&self, server: usize, tables: &[Tensor]) {
+        for (caches, received) in self.tables.iter().zip(tables) {
+            let (cache, received) =
+                (&mut *caches[server].lock(), received.decode().unwrap_or_default());
+            let (shared, full) = cache.widths();
+            cache.base.extend_from_slice(&received);
+            if shared == full {
+                cache.rows.extend_from_slice(&received);
+                continue;
+            }
+            for row in received.chunks_exact(shared) {
+                cache.rows.extend(
+                    row.iter()
+                        .copied()
+                        .chain(std::iter::repeat(initial_state(cache.rule)))
+                        .take(full),
+                );
+            }
+        }
+    }
+
+    pub fn receive_dense(&self, work: &Work, server: usize, bytes: &[u8]) {
+        let dense = &mut *self.dense.lock();
+        work.place_dense(server, bytes, &mut dense.weights);
+        work.place_dense(server, bytes, &mut dense.base);
+    }
+
+    pub fn is_full(&self) -> bool {
+        let sizes = self.tables.iter().flatten().map(|cache| {
+            let cache = cache.lock();
+            let (shared, full) = cache.widths();
+            (cache.counts.len() * (4 * (shared + full) + 40), cache.shows)
+        });
+        let (bytes, shows) =
+            sizes.fold((0, 0), |(bytes, shows), cache| (bytes + cache.0, cache.1.max(shows)));
+        bytes >= MAX_CACHE_BYTES || shows >= MAX_SHOWS
+    }
+
+    /// Each server's delta; empties the cache. `share` is this trainer's part of the job's lanes.
+    pub fn trade(&self, work: &Work, share: f32) -> Vec<Update> {
+        let dense = self.dense.lock();
+        let env = |name: &str| std::env::var(name).is_ok_and(|value| value == "sum");
+        let (dense_share, sparse_share) =
+            (if env("GD") { 1.0 } else { share }, if env("GS") { 1.0 } else { share });
+        let delta = |server: usize| {
+            let mut moved = Vec::with_capacity(work.dense_len(server));
+            for slice in &work.slices[server] {
+                moved.extend(
+                    dense.weights[slice.clone()]
+                        .iter()
+                        .zip(&dense.base[slice.clone()])
+                        .map(|(now, base)| (now - base) * dense_share),
+                );
+            }
+            Update {
+                tables: self
+                    .tables
+                    .iter()
+                    .map(|caches| caches[server].lock().trade(sparse_share))
+                    .collect(),
+                dense: to_bytes(moved),
+            }
+        };
+        (0..work.servers()).map(delta).collect()
+    }
+}
+
+impl Cache {
+    /// Of a row as it travels, and as it is kept here.
+    fn widths(&self) -> (usize, usize) {
+        (self.dim + self.rule.summed_state_len(self.dim), self.dim + self.rule.state_len(self.dim))
+    }
+
+    fn trade(&mut self, share: f32) -> TableUpdate {
+        let (shared, full) = self.widths();
+        let mut deltas = Vec::with_capacity(self.base.len());
+        for (base, row) in self.base.chunks_exact(shared).zip(self.rows.chunks_exact(full)) {
+            deltas.extend(
+                row.iter().zip(base).enumerate().map(|(at, (now, base))| {
+                    (now - base) * if at < self.dim { share } else { 1.0 }
+                }),
+            );
+        }
+        let update = TableUpdate {
+            keys: to_bytes(self.index.keys().to_vec()),
+            counts: to_bytes(self.counts.clone()),
+            values: Some(Tensor::encode(deltas, Encoding::F32)),
+        };
+        self.index.clear();
+        self.rows.clear();
+        self.base.clear();
+        self.counts.clear();
+        self.shows = 0;
+        update
+    }
+}
+
+/// Runs one batch against the local copy, which the trainer's threads share.
+pub(crate) struct GeoCommunicator<'a> {
+    pub work: &'a Work,
+    pub prepared: &'a Prepared,
+    pub copy: &'a LocalCopy,
+    /// For each table, the place of each of the batch's keys in its server's cache.
+    pub places: &'a [Vec<u32>],
+}
+
+impl GeoCommunicator<'_> {
+    /// Visits each server's cache with the batch's places in it, and their range in the batch's rows.
+    fn for_each_cache(
+        &self,
+        table: usize,
+        mut visit: impl FnMut(&mut Cache, &[u32], std::ops::Range<usize>),
+    ) {
+        let (keys, dim) = (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
+        for (server, cache) in self.copy.tables[table].iter().enumerate() {
+            let range = keys.range(server);
+            visit(
+                &mut cache.lock(),
+                &self.places[table][range.clone()],
+                range.start * dim..range.end * dim,
+            );
+        }
+    }
+}
+
+impl Communicator for GeoCommunicator<'_> {
+    fn recv(&mut self, weights: &mut [f32]) {
+        weights.copy_from_slice(&self.copy.dense.lock().weights);
+    }
+
+    fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
+        self.for_each_cache(table, |cache, places, range| {
+            let (_, full) = cache.widths();
+            for (out, &place) in rows[range].chunks_exact_mut(cache.dim).zip(places) {
+                out.copy_from_slice(&cache.rows[place as usize * full..][..cache.dim]);
+            }
+        });
+    }
+
+    fn send(&mut self, _: Target, _: &[f32]) {
+        unreachable!("geo programs send deltas, not gradients");
+    }
+
+    fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]) {
+        match target {
+            Target::Parameter(parameter) => {
+                let Dense { weights, states, .. } = &mut *self.copy.dense.lock();
+                states[parameter].resize(rule.state_len(gradient.len()), initial_state(rule));
+                update(
+                    rule,
+                    &mut weights[self.work.plan.parameters[parameter].1.clone()],
+                    &mut states[parameter],
+                    gradient,
+                );
+            }
+            Target::Table(table) => {
+                self.for_each_cache(table, |cache, places, range| {
+                    update_rows(rule, cache.dim, &mut cache.rows, places, &gradient[range])
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+use bytes::Bytes;
+use oarlock_compute::{Communicator, Target};
+use oarlock_graph::Rule;
+use oarlock_wire::proto::{TableUpdate, Tensor, Update};
+use oarlock_wire::tensor::to_bytes;
+
+use crate::Work;
+use crate::prepared::Prepared;
+
+/// One server's dense slices, numbered so that a worker can tell that it already has them.
+#[derive(Clone, Default)]
+pub(crate) struct DenseMessage {
+    pub number: u64,
+    pub bytes: Bytes,
+}
+
+/// Reads what the servers answered for one batch, and gathers its gradients for each of them.
+pub(crate) struct GradientCommunicator<'a> {
+    work: &'a Work,
+    prepared: &'a Prepared,
+    /// By server, then by table.
+    rows: &'a [Vec<Tensor>],
+    dense: &'a [DenseMessage],
+    /// The numbers of the dense messages that the executor holds.
+    loaded: &'a mut Vec<u64>,
+    updates: Vec<(Vec<TableUpdate>, Vec<f32>)>,
+}
+
+impl<'a> GradientCommunicator<'a> {
+    pub fn new(
+        work: &'a Work,
+        prepared: &'a Prepared,
+        rows: &'a [Vec<Tensor>],
+        dense: &'a [DenseMessage],
+        loaded: &'a mut Vec<u64>,
+    ) -> Self {
+        loaded.resize(work.servers(), 0);
+        Self {
+            work,
+            prepared,
+            rows,
+            dense,
+            loaded,
+            updates: vec![Default::default(); work.servers()],
+        }
+    }
+
+    /// One for each server.
+    pub fn into_updates(self) -> Vec<Update> {
+        self.updates
+            .into_iter()
+            .map(|(tables, dense)| Update { tables, dense: to_bytes(dense) })
+            .collect()
+    }
+}
+
+impl Communicator for GradientCommunicator<'_> {
+    fn recv(&mut self, weights: &mut [f32]) {
+        for (server, (message, loaded)) in self.dense.iter().zip(self.loaded.iter_mut()).enumerate()
+        {
+            if std::mem::replace(loaded, message.number) != message.number {
+                self.work.place_dense(server, &message.bytes, weights);
+            }
+        }
+    }
+
+    fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
+        let (keys, dim) = (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
+        for (server, tables) in self.rows.iter().enumerate() {
+            let range = keys.range(server);
+            tables[table].decode_into(&mut rows[range.start * dim..range.end * dim]);
+        }
+    }
+
+    /// The program sends tables in their order, and parameters in theirs.
+    fn send(&mut self, target: Target, gradient: &[f32]) {
+        for (server, (tables, dense)) in self.updates.iter_mut().enumerate() {
+            match target {
+                Target::Parameter(parameter) => {
+                    let (_, whole) = &self.work.plan.parameters[parameter];
+                    dense.reserve_exact(self.work.dense_len(server) - dense.len());
+                    for slice in
+                        self.work.slices[server].iter().filter(|slice| whole.contains(&slice.start))
+                    {
+                        dense.extend_from_slice(
+                            &gradient[slice.start - whole.start..slice.end - whole.start],
+                        );
+                    }
+                }
+                Target::Table(table) => {
+                    let (keys, dim) =
+                        (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
+                    let range = keys.range(server);
+                    let values = Tensor::encode(
+                        gradient[range.start * dim..range.end * dim].to_vec(),
+                        self.work.encodings.1,
+                    );
+                    tables.push(TableUpdate {
+                        keys: keys.keys(server),
+                        counts: keys.counts(server),
+                        values: Some(values),
+                    });
+                }
+            }
+        }
+    }
+
+    fn update(&mut self, _: Target, _: Rule, _: &[f32]) {
+        unreachable!("only geo programs keep their update ops");
+    }
+}

@@ -1,0 +1,295 @@
+//! The lanes of one deal, and which of their batches to read, pull, compute and push next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use oarlock_data::{Cursor, LanePlan, LaneReader};
+use oarlock_wire::proto::pull::Dense;
+use oarlock_wire::proto::{Applied, Deal, Grant, Outcome, Pull, Push, Rows, Span, Tensor, Update};
+use oarlock_wire::{Failure, Message};
+
+use crate::communicator::DenseMessage;
+use crate::prepared::Prepared;
+use crate::round::Round;
+use crate::session::Effect;
+use crate::task::{Finished, Job, Product, Task, Weights};
+use crate::work::{Reading, Work};
+
+pub(crate) struct Schedule {
+    pub deal: Deal,
+    work: Arc<Work>,
+    epochs: u32,
+    lanes: BTreeMap<u32, Lane>,
+    /// The newest that each server has sent.
+    dense: Vec<DenseMessage>,
+    /// In geo, the batches since the last trade.
+    round: Option<Round>,
+    #[allow(clippy::vec_box, reason = "the boxes travel with tasks")]
+    spare: Vec<Box<Prepared>>,
+}
+
+struct Lane {
+    /// Absent while a thread reads from it, and after the last epoch.
+    reader: Option<Box<LaneReader>>,
+    /// Batches that have been read and await their weights or a thread.
+    queue: VecDeque<Queued>,
+    /// How many batches have been read, and how many computed.
+    read: u64,
+    computed: u64,
+    is_computing: bool,
+}
+
+struct Queued {
+    batch: u64,
+    prepared: Box<Prepared>,
+    /// One for each server, once the pull has gone out.
+    answers: Vec<Answer>,
+    /// In geo, the keys' places in the local copy.
+    places: Vec<Vec<u32>>,
+}
+
+enum Answer {
+    /// With the floats expected for each table.
+    Awaited(Vec<usize>),
+    Received(Vec<Tensor>),
+}
+
+impl Schedule {
+    pub fn new(grant: &Grant, deal: Deal, work: Arc<Work>, epochs: u32) -> Self {
+        let Reading { batch_size, seed, shuffle, skip_bad_rows } = work.reading;
+        let lanes = grant.cursors.iter().map(|(&lane, cursor)| {
+            let plan =
+                LanePlan { lane, lanes: grant.lanes, batch_size, seed, shuffle, skip_bad_rows };
+            let reader = LaneReader::new(
+                work.dataset.clone(),
+                plan,
+                Cursor { epoch: cursor.epoch, window: cursor.window, row: cursor.row },
+            );
+            (
+                lane,
+                Lane {
+                    reader: Some(Box::new(reader)),
+                    queue: VecDeque::new(),
+                    read: 0,
+                    computed: 0,
+                    is_computing: false,
+                },
+            )
+        });
+        let round = Round::for_work(&work, grant.cursors.keys().copied().collect(), grant.lanes);
+        Self {
+            deal,
+            epochs,
+            lanes: lanes.collect(),
+            dense: vec![DenseMessage::default(); work.servers()],
+            round,
+            spare: Vec::new(),
+            work,
+        }
+    }
+
+    /// Keeps one batch of every lane on its way, then computes, and reads further ahead only
+    /// rather than idle: rows pulled early are staler when they are used.
+    pub fn next_task(&mut self) -> Option<Task> {
+        let staleness = self.work.exchange.staleness() as usize;
+        let ahead = if staleness == 0 { 0 } else { 2 };
+        self.prepare(ahead)
+            .or_else(|| self.compute())
+            .or_else(|| self.prepare(staleness.max(1) + 1))
+    }
+
+    fn prepare(&mut self, below: usize) -> Option<Task> {
+        let open = self.lanes.iter_mut().filter(|(_, lane)| {
+            lane.reader.is_some() && lane.queue.len() + usize::from(lane.is_computing) < below
+        });
+        let (&number, lane) = open.min_by_key(|(_, lane)| lane.read)?;
+        let job = Job::Prepare(lane.reader.take()?);
+        Some(Task {
+            deal: self.deal,
+            lane: number,
+            work: self.work.clone(),
+            prepared: self.spare.pop().unwrap_or_default(),
+            job,
+        })
+    }
+
+    fn compute(&mut self) -> Option<Task> {
+        let is_ready = |queued: &Queued| {
+            !queued.answers.is_empty()
+                && queued.answers.iter().all(|answer| matches!(answer, Answer::Received(_)))
+        };
+        let ready = self
+            .lanes
+            .iter_mut()
+            .filter(|(_, lane)| !lane.is_computing && lane.queue.front().is_some_and(is_ready));
+        let (&number, lane) = ready.min_by_key(|(_, lane)| lane.computed)?;
+        let Queued { prepared, answers, places, .. } = lane.queue.pop_front()?;
+        lane.is_computing = true;
+        let rows = answers.into_iter().filter_map(|answer| {
+            if let Answer::Received(rows) = answer { Some(rows) } else { None }
+        });
+        let weights = match &self.round {
+            Some(round) => Weights::Local { copy: round.copy.clone(), places },
+            None => Weights::Pulled { rows: rows.collect(), dense: self.dense.clone() },
+        };
+        Some(Task {
+            deal: self.deal,
+            lane: number,
+            work: self.work.clone(),
+            prepared,
+            job: Job::Compute(weights),
+        })
+    }
+
+    pub fn finish(
+        &mut self,
+        Finished { lane: number, prepared, result, .. }: Finished,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), Failure> {
+        let Some(lane) = self.lanes.get_mut(&number) else { return Ok(()) };
+        match result? {
+            Product::Prepared(reader) => {
+                lane.reader = (prepared.next.epoch < self.epochs).then_some(reader);
+                lane.queue.push_back(Queued {
+                    batch: lane.read,
+                    prepared,
+                    answers: Vec::new(),
+                    places: Vec::new(),
+                });
+                lane.read += 1;
+            }
+            Product::Computed(outcome, updates) => {
+                let (span, examples) = (
+                    Span { lane: number, first: lane.computed, end: lane.computed + 1 },
+                    prepared.batch.rows as u64,
+                );
+                (lane.computed, lane.is_computing) = (span.end, false);
+                self.spare.push(prepared);
+                match &mut self.round {
+                    Some(round) => round.add(span, examples, outcome),
+                    None => self.push(vec![span], examples, outcome, updates, out),
+                }
+            }
+        }
+        self.exchange(out);
+        Ok(())
+    }
+
+    /// `number` is higher than that of any earlier message.
+    pub fn on_rows(&mut self, server: usize, number: u64, rows: Rows) -> Result<(), Failure> {
+        let misfit =
+            || Failure::other(format!("server {server} sent weights that do not fit this model"));
+        if let Some(bytes) = &rows.dense {
+            if bytes.len() != 4 * self.work.dense_len(server) {
+                return Err(misfit());
+            }
+            self.dense[server] = DenseMessage { number, bytes: bytes.clone() };
+        }
+        let queued = self
+            .lanes
+            .get_mut(&rows.lane)
+            .and_then(|lane| lane.queue.iter_mut().find(|queued| queued.batch == rows.batch));
+        // Otherwise it is a repeat.
+        let Some(answer @ Answer::Awaited(_)) =
+            queued.and_then(|queued| queued.answers.get_mut(server))
+        else {
+            return Ok(());
+        };
+        if !matches!(answer, Answer::Awaited(floats) if floats.iter().map(|&floats| Some(floats)).eq(rows.tables.iter().map(Tensor::floats)))
+        {
+            return Err(misfit());
+        }
+        if let Some(round) = &self.round {
+            rows.dense.iter().for_each(|bytes| round.copy.receive_dense(&self.work, server, bytes));
+            round.copy.receive_rows(server, &rows.tables);
+        }
+        *answer = Answer::Received(rows.tables);
+        Ok(())
+    }
+
+    pub fn on_applied(&mut self, server: usize, applied: Applied, out: &mut Vec<Effect>) {
+        self.round.iter_mut().for_each(|round| round.on_applied(server, applied.push));
+        self.exchange(out);
+    }
+
+    /// Sends every pull that may go now, and in geo the delta once its round is over.
+    fn exchange(&mut self, out: &mut Vec<Effect>) {
+        while self.pull_next(out).is_some() {}
+        if let Some((spans, examples, outcome, updates)) =
+            self.round.as_mut().and_then(|round| round.trade(&self.work))
+        {
+            self.push(spans, examples, outcome, updates, out);
+        }
+    }
+
+    fn pull_next(&mut self, out: &mut Vec<Effect>) -> Option<()> {
+        let Self { deal, work, lanes, round, .. } = self;
+        let admitted = lanes
+            .iter_mut()
+            .filter(|(lane, _)| round.as_ref().is_none_or(|round| round.admits(**lane)));
+        let unsent = admitted.filter_map(|(&number, lane)| {
+            Some((number, lane.queue.iter_mut().find(|queued| queued.answers.is_empty())?))
+        });
+        let (lane, queued) = unsent.min_by_key(|(_, queued)| queued.batch)?;
+        let mut pull = Pull {
+            deal: Some(*deal),
+            lane,
+            batch: queued.batch,
+            encoding: work.encodings.0.into(),
+            ..Pull::default()
+        };
+        match round {
+            Some(round) => {
+                pull.set_dense(if round.is_fresh() { Dense::Always } else { Dense::Never });
+                pull.with_state = true;
+                queued.places.resize(work.plan.tables.len(), Vec::new());
+            }
+            None => pull.after = queued.batch.saturating_sub(work.exchange.staleness().into()),
+        }
+        for server in 0..work.servers() {
+            let tables = work.plan.tables.iter().enumerate().map(|(table, plan)| {
+                let (keys, width) = match round {
+                    Some(Round { copy, .. }) => (
+                        copy.admit(
+                            work,
+                            &queued.prepared,
+                            table,
+                            server,
+                            &mut queued.places[table],
+                        ),
+                        copy.shared_width(table),
+                    ),
+                    None => (queued.prepared.keys(work, table).keys(server), plan.dim),
+                };
+                (keys.len() / 8 * width, keys)
+            });
+            let (floats, keys) = tables.unzip();
+            queued.answers.push(Answer::Awaited(floats));
+            out.push(Effect::Send(server, Message::Pull(Pull { keys, ..pull.clone() })));
+        }
+        round.iter_mut().for_each(|round| round.begin_batch(lane, &queued.prepared, self.epochs));
+        Some(())
+    }
+
+    /// Every server hears of every batch, so that all of them apply the same sequence.
+    fn push(
+        &self,
+        spans: Vec<Span>,
+        examples: u64,
+        outcome: Outcome,
+        updates: Vec<Update>,
+        out: &mut Vec<Effect>,
+    ) {
+        let (mut outcome, mut updates) = (Some(outcome), updates.into_iter());
+        for server in 0..self.work.servers() {
+            let push = Push {
+                deal: Some(self.deal),
+                spans: spans.clone(),
+                examples,
+                update: updates.next(),
+                outcome: outcome.take(),
+            };
+            out.push(Effect::Send(server, Message::Push(push)));
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! A trainer's side of the protocol.
+//!
+//! It keeps nothing that the job needs. When any link breaks it drops its lanes, dials every
+//! server again and repeats its calls, exactly as a restarted process would.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Call, Grant, Hello, Progress};
+use oarlock_wire::{Failure, Message, RELEASE};
+
+use crate::schedule::Schedule;
+use crate::{Finished, Task, Work};
+
+#[derive(Debug, Clone)]
+pub struct TrainerConfig {
+    pub index: usize,
+    pub servers: usize,
+    pub threads: usize,
+    /// What every server must agree with: the text of the user's program and strategy.
+    pub agreement: String,
+    /// Random for each process.
+    pub incarnation: u64,
+    /// How long to wait for a server to start or come back. `None` if it is in this process.
+    pub recovery_timeout: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Close every link, and dial every server. Events of the old links must not be passed on.
+    Redial,
+    Send(usize, Message),
+    Show(Progress),
+}
+
+pub struct Session {
+    hello: Hello,
+    recovery_timeout: Option<Duration>,
+    /// The servers that have yet to welcome the present links, and since when any has been awaited.
+    awaited: Vec<usize>,
+    waiting_since: Option<Duration>,
+    is_started: bool,
+    /// Earlier passes are kept because a rollback can return to one.
+    calls: Vec<(Request, Option<Arc<Work>>)>,
+    sent_calls: usize,
+    /// The result of the newest call.
+    result: Option<String>,
+    schedule: Option<Schedule>,
+    messages: u64,
+    failure: Option<Failure>,
+    /// Whether the coordinator may not yet have heard of this trainer's own failure.
+    is_reporting: bool,
+    effects: Vec<Effect>,
+}
+
+impl Session {
+    /// Times given to this session count from its making.
+    pub fn new(config: TrainerConfig) -> Self {
+        let hello = Hello {
+            release: RELEASE.into(),
+            index: config.index as u32,
+            servers: config.servers as u32,
+            program: config.agreement,
+            threads: config.threads as u32,
+            incarnation: config.incarnation,
+            ..Hello::default()
+        };
+        let mut session = Self {
+            hello,
+            recovery_timeout: config.recovery_timeout,
+            awaited: Vec::new(),
+            waiting_since: None,
+            is_started: false,
+            calls: Vec::new(),
+            sent_calls: 0,
+            result: None,
+            schedule: None,
+            messages: 0,
+            failure: None,
+            is_reporting: false,
+            effects: Vec::new(),
+        };
+        session.redial(Duration::ZERO);
+        session
+    }
+
+    /// Makes the next call. A pass comes with its work.
+    pub fn call(&mut self, request: Request, work: Option<Arc<Work>>) {
+        self.calls.push((request, work));
+        self.result = None;
+        self.send_calls();
+    }
+
+    pub fn result(&self) -> Option<&str> {
+        self.result.as_deref()
+    }
+
+    /// Why this trainer must stop, and whether the coordinator is past hearing of it.
+    pub fn failure(&self) -> Option<(&Failure, bool)> {
+        self.failure.as_ref().map(|failure| (failure, !self.is_reporting))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    /// Whether the start-up barrier no longer matters to this process.
+    pub fn is_started(&self) -> bool {
+        self.is_started
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn next_task(&mut self) -> Option<Task> {
+        self.schedule.as_mut()?.next_task()
+    }
+
+    pub fn finish_task(&mut self, finished: Finished) {
+        let schedule = self.schedule.as_mut().filter(|schedule| schedule.deal == finished.deal);
+        if let Some(Err(failure)) =
+            schedule.map(|schedule| schedule.finish(finished, &mut self.effects))
+        {
+            self.fail(failure);
+        }
+    }
+
+    /// Stops this trainer, and has the coordinator stop the job with the same message.
+    pub fn fail(&mut self, failure: Failure) {
+        if self.failure.is_none() {
+            let place = format_args!("trainer {}", self.hello.index);
+            let reported = if self.recovery_timeout.is_some() {
+                failure.clone().at(place)
+            } else {
+                failure.clone()
+            };
+            self.effects.push(Effect::Send(0, Message::Failure(reported)));
+            self.is_reporting = !self.awaited.contains(&0);
+            self.stop(failure);
+        }
+    }
+
+    pub fn on_message(&mut self, server: usize, message: Message) {
+        self.messages += 1;
+        let schedule = self.schedule.as_mut();
+        match message {
+            Message::Failure(failure) => {
+                self.is_reporting &= server != 0;
+                self.stop(failure);
+            }
+            _ if self.failure.is_some() => {}
+            Message::Welcome(welcome) => {
+                self.awaited.retain(|&other| other != server && !welcome.is_finished);
+                self.hello.is_rejoining |= server == 0;
+                self.is_started |= welcome.is_started;
+                self.send_calls();
+            }
+            Message::Rows(rows) => {
+                let schedule = schedule.filter(|schedule| rows.deal == Some(schedule.deal));
+                if let Some(Err(failure)) =
+                    schedule.map(|schedule| schedule.on_rows(server, self.messages, rows))
+                {
+                    self.fail(failure);
+                }
+            }
+            Message::Applied(applied) => {
+                if let Some(schedule) =
+                    schedule.filter(|schedule| applied.deal == Some(schedule.deal))
+                {
+                    schedule.on_applied(server, applied, &mut self.effects);
+                }
+            }
+            Message::Grant(grant) => self.on_grant(&grant),
+            Message::Done(done) => {
+                self.is_started = true;
+                if done.index as usize + 1 == self.calls.len() {
+                    (self.result, self.schedule) = (Some(done.result), None);
+                }
+            }
+            Message::Progress(progress) => self.effects.push(Effect::Show(progress)),
+            _ => self.fail(Failure::other(format!(
+                "server {server} sent a message that is not for trainers"
+            ))),
+        }
+    }
+
+    pub fn on_closed(&mut self, server: usize, reason: &str, now: Duration) {
+        if self.failure.is_some() {
+            self.is_reporting &= server != 0;
+        } else if self.recovery_timeout.is_none() {
+            self.stop(Failure::other("the server has stopped"));
+        } else if !self.is_over() {
+            if self.waiting_since.is_none() {
+                tracing::warn!("lost server {server}: {reason}; waiting for it to come back");
+            }
+            self.redial(now);
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        let waited = self
+            .waiting_since
+            .zip(self.recovery_timeout)
+            .filter(|(since, timeout)| now - *since > *timeout);
+        if let Some((_, timeout)) = waited {
+            let servers: Vec<String> =
+                self.awaited.iter().map(|server| format!("server {server}")).collect();
+            let (servers, seconds) = (servers.join(", "), timeout.as_secs_f64());
+            self.fail(Failure::other(format!(
+                "{servers} did not answer within cluster.recovery_timeout_seconds ({seconds})"
+            )));
+        }
+    }
+
+    fn on_grant(&mut self, grant: &Grant) {
+        let is_new =
+            self.schedule.as_ref().is_none_or(|schedule| grant.deal != Some(schedule.deal));
+        if let (Some(deal), Some((Request::Pass(pass), Some(work)))) =
+            (grant.deal.filter(|_| is_new), self.calls.get(grant.call as usize))
+        {
+            self.schedule = Some(Schedule::new(grant, deal, work.clone(), pass.epochs));
+            (self.hello.run, self.is_started) = (grant.run, true);
+        }
+    }
+
+    fn redial(&mut self, now: Duration) {
+        self.waiting_since.get_or_insert(now);
+        (self.awaited, self.sent_calls, self.schedule) =
+            ((0..self.hello.servers as usize).collect(), 0, None);
+        self.effects.push(Effect::Redial);
+        self.effects.extend(
+            self.awaited
+                .iter()
+                .map(|&server| Effect::Send(server, Message::Hello(self.hello.clone()))),
+        );
+    }
+
+    /// Calls wait for every server's welcome, so that lanes go only to trainers that can serve them.
+    fn send_calls(&mut self) {
+        if self.is_connected() {
+            self.waiting_since = None;
+            let unsent = (0..)
+                .zip(&self.calls)
+                .skip(std::mem::replace(&mut self.sent_calls, self.calls.len()));
+            self.effects.extend(unsent.map(|(index, (request, _))| {
+                Effect::Send(0, Message::Call(Call { index, request: Some(request.clone()) }))
+            }));
+        }
+    }
+
+    fn stop(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+        self.schedule = None;
+    }
+
+    fn is_over(&self) -> bool {
+        self.result.is_some() && matches!(self.calls.last(), Some((Request::Stop(_), _)))
+    }
+}

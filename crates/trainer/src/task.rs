@@ -1,0 +1,137 @@
+//! The heavy work that a session hands out, to be done outside its lock.
+
+use std::sync::Arc;
+
+use oarlock_compute::Executor;
+use oarlock_data::{Cursor, LaneReader};
+use oarlock_table::KeyIndex;
+use oarlock_wire::Failure;
+use oarlock_wire::proto::{self, Deal, Outcome, Scores, Skipped, Tensor, Update};
+use oarlock_wire::tensor::to_bytes;
+
+use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
+use crate::prepared::{Fed, Prepared};
+use crate::work::{Exchange, Work};
+
+pub struct Task {
+    pub(crate) deal: Deal,
+    pub(crate) lane: u32,
+    pub(crate) work: Arc<Work>,
+    pub(crate) prepared: Box<Prepared>,
+    pub(crate) job: Job,
+}
+
+pub(crate) enum Job {
+    /// Read the lane's next batch and deduplicate its keys.
+    Prepare(Box<LaneReader>),
+    Compute(Weights),
+}
+
+pub(crate) enum Weights {
+    /// By server.
+    Pulled {
+        rows: Vec<Vec<Tensor>>,
+        dense: Vec<DenseMessage>,
+    },
+    Local {
+        copy: Arc<LocalCopy>,
+        places: Vec<Vec<u32>>,
+    },
+}
+
+pub struct Finished {
+    pub(crate) deal: Deal,
+    pub(crate) lane: u32,
+    pub(crate) prepared: Box<Prepared>,
+    pub(crate) result: Result<Product, Failure>,
+}
+
+pub(crate) enum Product {
+    Prepared(Box<LaneReader>),
+    /// With one update for each server, or none if there is nothing to send.
+    Computed(Outcome, Vec<Update>),
+}
+
+/// What one compute thread keeps between tasks.
+#[derive(Default)]
+pub struct Worker {
+    index: KeyIndex,
+    executor: Option<(Arc<Work>, Executor)>,
+    loaded_dense: Vec<u64>,
+}
+
+impl Worker {
+    pub fn run(&mut self, Task { deal, lane, work, mut prepared, job }: Task) -> Finished {
+        let result = match job {
+            Job::Prepare(mut reader) => prepared
+                .read(&work, &mut reader, &mut self.index)
+                .map(|()| Product::Prepared(reader)),
+            Job::Compute(weights) => self.compute(&work, &prepared, &weights).map_err(|failure| {
+                failure.at(format_args!("in lane {lane}, epoch {}", prepared.epoch + 1))
+            }),
+        };
+        Finished { deal, lane, prepared, result }
+    }
+
+    fn compute(
+        &mut self,
+        work: &Arc<Work>,
+        prepared: &Prepared,
+        weights: &Weights,
+    ) -> Result<Product, Failure> {
+        let (batch, Cursor { epoch, window, row }) = (&prepared.batch, prepared.next);
+        let skipped = batch.bad_row.iter().map(|example| Skipped {
+            epoch: prepared.epoch,
+            rows: batch.skipped,
+            example: example.clone(),
+        });
+        let mut outcome = Outcome {
+            cursors: vec![proto::Cursor { epoch, window, row }],
+            skipped: skipped.collect(),
+            ..Outcome::default()
+        };
+        if batch.rows == 0 {
+            return Ok(Product::Computed(outcome, Vec::new()));
+        }
+
+        if self.executor.take_if(|(planned, _)| !Arc::ptr_eq(planned, work)).is_some() {
+            self.loaded_dense.clear();
+        }
+        let (_, executor) =
+            self.executor.get_or_insert_with(|| (work.clone(), Executor::new(work.plan.clone())));
+        let (feed, trains) = (Fed(work, prepared), work.exchange != Exchange::Nothing);
+        let updates = match weights {
+            Weights::Pulled { rows, dense } => {
+                let mut communicator =
+                    GradientCommunicator::new(work, prepared, rows, dense, &mut self.loaded_dense);
+                executor.run(&feed, &mut communicator).map_err(Failure::other)?;
+                if trains { communicator.into_updates() } else { Vec::new() }
+            }
+            Weights::Local { copy, places } => {
+                executor
+                    .run(&feed, &mut GeoCommunicator { work, prepared, copy, places })
+                    .map_err(Failure::other)?;
+                Vec::new()
+            }
+        };
+
+        let (program, fetch) =
+            (&work.plan.program, |name: &str| executor.fetch(&feed, name).unwrap_or_default());
+        let tasks =
+            program.outputs.iter().filter_map(|output| Some((&output.var, output.label.as_ref()?)));
+        let scores = tasks.map(|(var, label)| Scores {
+            predictions: to_bytes(fetch(var).to_vec()),
+            labels: to_bytes(fetch(label).to_vec()),
+        });
+        // Progress shows the first task alone.
+        outcome.scores = scores.take(if trains { 1 } else { usize::MAX }).collect();
+        outcome.batches = 1;
+        outcome.loss_sum = program
+            .loss
+            .iter()
+            .flat_map(|loss| fetch(loss))
+            .map(|&loss| f64::from(loss) * batch.rows as f64)
+            .sum();
+        Ok(Product::Computed(outcome, updates))
+    }
+}

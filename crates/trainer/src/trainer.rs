@@ -1,0 +1,233 @@
+//! Runs a [`Session`] for real: compute threads take its tasks, and links feed it messages.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use oarlock_wire::proto::Progress;
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::progress::Display;
+use crate::{Effect, Session, TrainerConfig, Work, Worker};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a failing trainer waits for the coordinator to acknowledge it.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Reports that wait for the terminal; any more are dropped.
+const MAX_UNSHOWN: usize = 64;
+
+pub struct Trainer {
+    shared: Arc<Shared>,
+    display: Display,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    has_task: Condvar,
+    has_news: Condvar,
+    dialer: Arc<dyn Dialer>,
+    servers: usize,
+    start: Instant,
+}
+
+struct State {
+    session: Session,
+    links: Vec<Box<dyn Outbox>>,
+    /// Numbers the sets of links, so that events of an old set are dropped.
+    dials: u64,
+    unshown: Vec<Progress>,
+    is_dropped: bool,
+}
+
+struct LinkInbox {
+    shared: Weak<Shared>,
+    dial: u64,
+    server: usize,
+}
+
+impl Trainer {
+    /// Starts dialling the servers, and returns at once.
+    pub fn start(config: TrainerConfig, dialer: Arc<dyn Dialer>) -> Result<Self, Failure> {
+        let (servers, threads) = (config.servers, config.threads);
+        let state = State {
+            session: Session::new(config),
+            links: Vec::new(),
+            dials: 0,
+            unshown: Vec::new(),
+            is_dropped: false,
+        };
+        let (has_task, has_news) = (Condvar::new(), Condvar::new());
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            has_task,
+            has_news,
+            dialer,
+            servers,
+            start: Instant::now(),
+        });
+        let trainer = Self { shared, display: Display::default() };
+        for number in 0..threads {
+            let shared = trainer.shared.clone();
+            let spawned = thread::Builder::new()
+                .name(format!("compute-{number}"))
+                .spawn(move || shared.work());
+            spawned.map_err(|error| {
+                Failure::other(format!(
+                    "cannot start {threads} threads: {error}; lower train.threads"
+                ))
+            })?;
+        }
+        trainer.shared.carry_out(&mut trainer.shared.state.lock());
+        Ok(trainer)
+    }
+
+    /// Blocks until every server has welcomed this trainer.
+    pub fn connect(&mut self) -> Result<(), Failure> {
+        self.wait(|session| session.is_connected().then_some(()))
+    }
+
+    /// Makes a call that every trainer makes, and blocks until the job has done it. Returns JSON.
+    pub fn call(&mut self, request: Request, work: Option<Work>) -> Result<String, Failure> {
+        self.shared.act(|session| session.call(request, work.map(Arc::new)));
+        self.wait(|session| session.result().map(str::to_owned))
+    }
+
+    /// Ends the job with this failure, unless it has already ended.
+    pub fn fail(&mut self, failure: Failure) {
+        self.shared.act(|session| session.fail(failure));
+        // The caller already has the failure.
+        let _ = self.wait(|_| None::<()>);
+    }
+
+    /// Tells whether the start-up barrier still matters, from any thread.
+    pub fn started_probe(&self) -> impl Fn() -> bool + Send + 'static {
+        let shared = Arc::downgrade(&self.shared);
+        move || shared.upgrade().is_none_or(|shared| shared.state.lock().session.is_started())
+    }
+
+    fn wait<T>(&mut self, check: impl Fn(&Session) -> Option<T>) -> Result<T, Failure> {
+        let (mut state, mut deadline) = (self.shared.state.lock(), None);
+        let outcome = loop {
+            let unshown = std::mem::take(&mut state.unshown);
+            if !unshown.is_empty() {
+                MutexGuard::unlocked(&mut state, || {
+                    unshown.iter().for_each(|progress| self.display.show(progress))
+                });
+                continue;
+            }
+            if let Some((failure, is_heard)) = state.session.failure() {
+                if is_heard
+                    || Instant::now()
+                        > *deadline.get_or_insert_with(|| Instant::now() + REPORT_TIMEOUT)
+                {
+                    break Err(failure.clone());
+                }
+            } else if let Some(value) = check(&state.session) {
+                break Ok(value);
+            }
+            self.shared.has_news.wait_for(&mut state, TICK);
+            state.session.tick(self.shared.start.elapsed());
+            self.shared.carry_out(&mut state);
+        };
+        drop(state);
+        self.display.finish();
+        outcome
+    }
+}
+
+impl Drop for Trainer {
+    fn drop(&mut self) {
+        let mut state = self.shared.state.lock();
+        (state.is_dropped, state.dials) = (true, u64::MAX);
+        state.links.clear();
+        self.shared.has_task.notify_all();
+    }
+}
+
+impl Shared {
+    fn act(self: &Arc<Self>, act: impl FnOnce(&mut Session)) {
+        let mut state = self.state.lock();
+        act(&mut state.session);
+        self.carry_out(&mut state);
+    }
+
+    /// Under the lock, so that messages leave in the order in which the session made them.
+    fn carry_out(self: &Arc<Self>, state: &mut State) {
+        for effect in state.session.take_effects() {
+            match effect {
+                Effect::Redial => {
+                    state.dials += 1;
+                    state.links.clear();
+                    let inbox = |server| {
+                        Box::new(LinkInbox {
+                            shared: Arc::downgrade(self),
+                            dial: state.dials,
+                            server,
+                        })
+                    };
+                    state.links = (0..self.servers)
+                        .map(|server| self.dialer.dial(server, inbox(server)))
+                        .collect();
+                }
+                Effect::Send(server, message) => {
+                    state.links.get(server).map_or((), |link| link.send(message))
+                }
+                Effect::Show(progress) => {
+                    state.unshown.extend((state.unshown.len() < MAX_UNSHOWN).then_some(progress))
+                }
+            }
+        }
+    }
+
+    fn work(self: Arc<Self>) {
+        let (mut worker, mut state) = (Worker::default(), self.state.lock());
+        while !state.is_dropped {
+            let Some(task) = state.session.next_task() else {
+                self.has_task.wait(&mut state);
+                continue;
+            };
+            // There may be more; each thread that finds a task wakes the next.
+            self.has_task.notify_one();
+            match MutexGuard::unlocked(&mut state, || {
+                catch_unwind(AssertUnwindSafe(|| worker.run(task)))
+            }) {
+                Ok(finished) => state.session.finish_task(finished),
+                Err(_) => {
+                    state.session.fail(Failure::other("internal error: a compute thread panicked"))
+                }
+            }
+            self.carry_out(&mut state);
+        }
+    }
+}
+
+impl LinkInbox {
+    fn pass_on(&self, is_news: bool, event: impl FnOnce(&mut Session, Duration)) {
+        let Some(shared) = self.shared.upgrade() else { return };
+        let mut state = shared.state.lock();
+        if state.dials == self.dial {
+            event(&mut state.session, shared.start.elapsed());
+            shared.carry_out(&mut state);
+            drop(state);
+            shared.has_task.notify_one();
+            if is_news {
+                shared.has_news.notify_one();
+            }
+        }
+    }
+}
+
+impl Inbox for LinkInbox {
+    fn deliver(&self, message: Message) {
+        self.pass_on(!matches!(message, Message::Rows(_)), |session, _| {
+            session.on_message(self.server, message)
+        });
+    }
+
+    fn closed(&self, reason: &str) {
+        self.pass_on(true, |session, now| session.on_closed(self.server, reason, now));
+    }
+}

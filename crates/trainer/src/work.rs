@@ -1,0 +1,190 @@
+//! What a pass runs: a planned program bound to a data set.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use oarlock_compute::Plan;
+use oarlock_data::{DataError, Dataset, InputKind};
+use oarlock_graph::{DType, OpKind, Program, Rule};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::tensor::Encoding;
+
+/// How far ahead a test pass fetches rows; they do not change meanwhile.
+const TEST_PREFETCH: u32 = 2;
+
+pub struct Work {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) dataset: Arc<Dataset>,
+    pub(crate) reading: Reading,
+    pub(crate) exchange: Exchange,
+    /// For each of the program's inputs, its column in the batches.
+    pub(crate) columns: Vec<usize>,
+    /// The column that is added to the click counters.
+    pub(crate) click: Option<usize>,
+    /// For each table, the first table with the same lookups, whose deduplicated keys it shares.
+    pub(crate) key_sets: Vec<usize>,
+    /// For each server, the runs of the flat dense weights that it holds, in message order.
+    pub(crate) slices: Vec<Vec<Range<usize>>>,
+    /// Of pulled rows and of their gradients.
+    pub(crate) encodings: (Encoding, Encoding),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    pub batch_size: usize,
+    pub seed: u64,
+    pub shuffle: bool,
+    pub skip_bad_rows: bool,
+}
+
+/// What the program's closing ops do with a batch's result.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Exchange {
+    Nothing,
+    /// Sync is a staleness of 0, with steps that the coordinator holds back until all are in.
+    Gradients {
+        max_staleness: u32,
+    },
+    /// With each table's rule.
+    Deltas {
+        k_steps: u32,
+        max_staleness: u32,
+        rules: Vec<Rule>,
+    },
+}
+
+impl Work {
+    /// `tables` lists all of the model's. With `half_precision`, rows travel as 16-bit floats.
+    pub fn new(
+        program: Program,
+        tables: &[(String, usize)],
+        servers: usize,
+        dataset: Arc<Dataset>,
+        reading: Reading,
+        half_precision: bool,
+    ) -> Result<Self, Failure> {
+        let plan = Arc::new(Plan::new(program, tables).map_err(Failure::other)?);
+        let columns = plan.inputs.iter().map(|input| {
+            let column =
+                dataset.inputs().iter().position(|column| column.name == input.name).ok_or_else(
+                    || {
+                        let names: Vec<&str> =
+                            dataset.inputs().iter().map(|column| column.name.as_str()).collect();
+                        Failure::usage(format!(
+                            "the model reads `{}`, but the data has only {}",
+                            input.name,
+                            names.join(", ")
+                        ))
+                    },
+                )?;
+            let found = match dataset.inputs()[column].kind {
+                InputKind::Label => Some(1),
+                InputKind::Dense { width } => Some(width),
+                InputKind::Sparse => None,
+            };
+            let wanted = (input.dtype != DType::Ids).then_some(input.width);
+            if found == wanted {
+                return Ok(column);
+            }
+            let describe = |width: Option<usize>| {
+                width.map_or("ids".into(), |width| format!("{width} numbers"))
+            };
+            Err(Failure::usage(format!(
+                "the model reads `{}` as {}, but the data has {}",
+                input.name,
+                describe(wanted),
+                describe(found)
+            )))
+        });
+        let columns: Vec<usize> = columns.collect::<Result<_, _>>()?;
+        let click = plan
+            .program
+            .click
+            .as_ref()
+            .and_then(|name| plan.input(name))
+            .map(|input| columns[input]);
+        let first_alike = |table: usize| {
+            (0..table)
+                .find(|&other| plan.tables[other].lookups == plan.tables[table].lookups)
+                .unwrap_or(table)
+        };
+        let key_sets = (0..tables.len()).map(first_alike).collect();
+        let slices = slices_by_server(&plan, servers)
+            .ok_or_else(|| Failure::other("the program's `recv` op does not fit its parameters"))?;
+        let exchange = Exchange::of(&plan);
+        let is_half = half_precision && matches!(exchange, Exchange::Gradients { .. });
+        let encodings =
+            if is_half { (Encoding::F16, Encoding::Bf16) } else { (Encoding::F32, Encoding::F32) };
+        Ok(Self { plan, dataset, reading, exchange, columns, click, key_sets, slices, encodings })
+    }
+
+    pub(crate) fn servers(&self) -> usize {
+        self.slices.len()
+    }
+
+    pub(crate) fn dense_len(&self, server: usize) -> usize {
+        self.slices[server].iter().map(Range::len).sum()
+    }
+
+    /// Copies one server's slices from its message to their places in the flat weights.
+    pub(crate) fn place_dense(&self, server: usize, mut bytes: &[u8], weights: &mut [f32]) {
+        for range in &self.slices[server] {
+            let slice;
+            (slice, bytes) = bytes.split_at(4 * range.len());
+            bytemuck::cast_slice_mut(&mut weights[range.clone()]).copy_from_slice(slice);
+        }
+    }
+}
+
+impl Exchange {
+    fn of(plan: &Plan) -> Self {
+        let ops = plan.program.ops();
+        let rule_of = |table: &String| {
+            ops.iter().find_map(|op| {
+                if let OpKind::Update { rule } = op.kind {
+                    (op.outputs[0] == *table).then_some(rule)
+                } else {
+                    None
+                }
+            })
+        };
+        let exchange = ops.iter().rev().find_map(|op| match op.kind {
+            OpKind::SendBarrier => Some(Self::Gradients { max_staleness: 0 }),
+            OpKind::Send { max_staleness } => Some(Self::Gradients { max_staleness }),
+            OpKind::SendDelta { k_steps, max_staleness } => Some(Self::Deltas {
+                k_steps,
+                max_staleness,
+                rules: plan.tables.iter().filter_map(|table| rule_of(&table.name)).collect(),
+            }),
+            _ => None,
+        });
+        exchange.unwrap_or(Self::Nothing)
+    }
+
+    /// How many of a lane's earlier batches may be unapplied when a batch's rows are read.
+    pub fn staleness(&self) -> u32 {
+        match *self {
+            Self::Nothing => TEST_PREFETCH,
+            Self::Gradients { max_staleness } | Self::Deltas { max_staleness, .. } => max_staleness,
+        }
+    }
+}
+
+fn slices_by_server(plan: &Plan, servers: usize) -> Option<Vec<Vec<Range<usize>>>> {
+    let mut by_server = vec![Vec::new(); servers];
+    for op in plan.program.ops() {
+        let OpKind::Recv { slices } = &op.kind else { continue };
+        for slice in slices {
+            let (_, whole) = plan.parameters.iter().find(|(name, _)| *name == slice.parameter)?;
+            let start = whole.start.checked_add(slice.offset)?;
+            by_server
+                .get_mut(slice.server)?
+                .push(start..start.checked_add(slice.len).filter(|&end| end <= whole.end)?);
+        }
+    }
+    Some(by_server)
+}
+
+pub(crate) fn data_failure(error: DataError) -> Failure {
+    if error.is_usage() { Failure::usage(error) } else { Failure::other(error) }
+}

@@ -1,0 +1,118 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+
+/// Parameter-server training for click-through and recommendation models.
+///
+/// Try `oarlock demo`. Results go to standard output, and progress to standard error. The exit code
+/// is 2 for a mistake in flags, job file or environment, and 1 for any other failure.
+#[derive(Parser)]
+#[command(name = "oarlock", version)]
+pub enum Command {
+    /// Train a job, in the role that the PADDLE_* variables give; with none, all in this process
+    Train {
+        #[command(flatten)]
+        job: JobArgs,
+        /// Set an earlier run in `output` aside instead of resuming it
+        #[arg(long)]
+        fresh: bool,
+    },
+    /// Start a cluster on this machine
+    Launch(LaunchArgs),
+    /// Make a small click log, train on it and print the test AUC
+    Demo,
+    /// Print the programs that a cluster would run, with placement and memory
+    Explain {
+        #[command(flatten)]
+        job: JobArgs,
+        /// How many servers to plan for
+        #[arg(long, value_name = "S", default_value_t = 1)]
+        server_num: usize,
+        /// How many trainers to plan for
+        #[arg(long, value_name = "T", default_value_t = 1)]
+        trainer_num: usize,
+        /// Also show what each pass changes
+        #[arg(long)]
+        passes: bool,
+    },
+    /// Print the role that the environment gives, as JSON, without contacting anyone
+    Role {
+        /// Whose variables to read
+        #[arg(long, value_enum, default_value = "cloud")]
+        maker: Maker,
+    },
+    /// Run the HTTP KV store alone
+    KvServer {
+        /// Where to listen; port 0 takes a free one
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: String,
+        /// Which of Paddle's protocols to speak
+        #[arg(long, value_enum, default_value = "scoped")]
+        dialect: Dialect,
+    },
+    /// Print one line of outputs for each row of the files
+    Predict {
+        /// An <output>/model folder
+        model: PathBuf,
+        /// Files, folders or globs, in the format that the model was trained on
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print a model's AUC and log loss on the files, as JSON
+    Eval {
+        /// An <output>/model folder
+        model: PathBuf,
+        /// Files, folders or globs, in the format that the model was trained on
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Verify a model or checkpoint, and print its digest and tables as JSON
+    Inspect {
+        /// An <output>/model or <output>/checkpoints/<name> folder
+        path: PathBuf,
+        /// Print this table's rows instead, as JSON lines
+        #[arg(long, value_name = "TABLE")]
+        rows: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    /// The job file (TOML)
+    pub job: PathBuf,
+    /// Override a key, such as train.epochs=3; VALUE is TOML, or else a bare string
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct LaunchArgs {
+    /// How many servers to start
+    #[arg(long, value_name = "S")]
+    pub server_num: usize,
+    /// How many trainers to start
+    #[arg(long, value_name = "T")]
+    pub trainer_num: usize,
+    /// Receives serverlog.i, workerlog.i and pids.json
+    #[arg(long, value_name = "D", default_value = "log")]
+    pub log_dir: PathBuf,
+    /// How often to restart each killed or frozen process while the job makes no progress
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    pub max_restart: usize,
+    /// A .toml job (the arguments go to `train`), a .py script or any executable, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, ValueEnum)]
+pub enum Maker {
+    /// Fleet's PaddleCloudRoleMaker
+    Cloud,
+}
+
+#[derive(Clone, ValueEnum)]
+pub enum Dialect {
+    /// Fleet's /scope/key
+    Scoped,
+}

@@ -1,0 +1,189 @@
+//! Distributed training in Paddle Fleet's vocabulary.
+//!
+//! Every process of a job runs the same program: [`init`], [`Fleet::distributed_optimizer`] and
+//! `minimize`, and then its role's calls.
+//!
+//! | Role | Calls |
+//! |---|---|
+//! | Server | `init_server`, `run_server` |
+//! | Worker | `init_worker`; any of `train_from_dataset`, `evaluate` and `save`; `stop_worker` |
+//!
+//! All workers make the same calls in the same order, and each call returns the whole job's result.
+//! A worker that was restarted just makes them again: those that are done return at once. With no
+//! role variables the process is the only worker, and holds the server too.
+
+mod monitor;
+mod network;
+mod options;
+mod program;
+mod resume;
+mod role;
+mod server;
+pub(crate) mod signals;
+mod worker;
+
+use std::sync::Arc;
+
+pub use oarlock_graph::DistributedStrategy;
+use oarlock_graph::{Builder, Optimizer, Var};
+use oarlock_pserver::Server;
+use oarlock_rolemaker::{Role, RoleKind};
+use oarlock_trainer::Trainer;
+pub use options::{FleetOptions, TlsFiles, TrainOptions};
+pub(crate) use program::Distributed;
+pub(crate) use resume::{Settings, fingerprint};
+pub use role::RoleMaker;
+
+use self::monitor::Monitor;
+use self::network::Network;
+use crate::{Error, Result};
+
+/// One process's part in a job. Dropping a worker before `stop_worker` fails the job.
+pub struct Fleet {
+    role: Role,
+    options: FleetOptions,
+    /// Random for each process, and never 0.
+    incarnation: u64,
+    program: Option<Distributed>,
+    trainer: Option<Trainer>,
+    server: Option<Server>,
+    monitor: Monitor,
+    /// `None` when stand-alone.
+    network: Option<Arc<Network>>,
+}
+
+/// Completes a model and rewrites it for the cluster.
+#[must_use = "call `minimize`"]
+pub struct DistributedOptimizer<'a> {
+    fleet: &'a mut Fleet,
+    dense: Optimizer,
+    sparse: Optimizer,
+    strategy: DistributedStrategy,
+}
+
+/// Takes up a role. Contacts no other process of the job yet.
+pub fn init(RoleMaker(role): RoleMaker, options: FleetOptions) -> Result<Fleet> {
+    options.check()?;
+    if role.is_heter_job() {
+        return Err(Error::usage(
+            "this release does not run heter trainers; unset the PADDLE_*HETER* variables and use plain trainers",
+        ));
+    }
+    let network =
+        role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
+    let (incarnation, monitor) =
+        (getrandom::u64().map_err(Error::other)?.max(1), Monitor::start(options.timeout)?);
+    Ok(Fleet {
+        role,
+        options,
+        incarnation,
+        program: None,
+        trainer: None,
+        server: None,
+        monitor,
+        network,
+    })
+}
+
+impl Fleet {
+    /// Whether this process holds parameters, and should call `init_server` and `run_server`.
+    pub fn is_server(&self) -> bool {
+        self.role.kind() == RoleKind::Server
+    }
+
+    /// Whether this process trains.
+    pub fn is_worker(&self) -> bool {
+        self.role.kind() == RoleKind::Trainer
+    }
+
+    /// Whether this is worker 0.
+    pub fn is_first_worker(&self) -> bool {
+        self.is_worker() && self.role.index() == 0
+    }
+
+    /// This process's position among those of its role.
+    pub fn index(&self) -> usize {
+        self.role.index()
+    }
+
+    /// How many workers the job started with.
+    pub fn worker_num(&self) -> usize {
+        self.role.trainer_count()
+    }
+
+    /// How many servers the job has: 1 when stand-alone.
+    pub fn server_num(&self) -> usize {
+        self.role.server_endpoints().len().max(1)
+    }
+
+    /// `optimizer` updates the dense parameters, and the tables unless they are given their own.
+    pub fn distributed_optimizer(
+        &mut self,
+        optimizer: Optimizer,
+        strategy: DistributedStrategy,
+    ) -> DistributedOptimizer<'_> {
+        DistributedOptimizer { fleet: self, dense: optimizer, sparse: optimizer, strategy }
+    }
+
+    fn program(&self) -> Result<&Distributed> {
+        self.program
+            .as_ref()
+            .ok_or_else(|| Error::usage("call `distributed_optimizer(..).minimize(..)` first"))
+    }
+
+    /// Ends the job with `error`, so that every process shows it, and gives the first cause.
+    pub(crate) fn fail(&mut self, error: Error) -> Error {
+        if let Some(mut trainer) = self.trainer.take() {
+            trainer.fail(error.to_failure());
+        }
+        match self.server.take() {
+            // A stand-alone trainer sees only that its server has gone.
+            Some(server) if self.is_worker() => server.wait().err().map_or(error, Error::from),
+            Some(server) => {
+                server.handle().abandon();
+                error
+            }
+            None => error,
+        }
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.fail(Error::other("its program ended without calling `stop_worker`; see its log"));
+    }
+}
+
+impl DistributedOptimizer<'_> {
+    /// Gives the tables' rows an optimizer of their own.
+    pub fn sparse_optimizer(mut self, optimizer: Optimizer) -> Self {
+        self.sparse = optimizer;
+        self
+    }
+
+    /// Adds the backward and update ops that lower `loss`, a single number for the batch.
+    pub fn minimize(self, model: Builder, loss: Var) -> Result<()> {
+        let Self { fleet, dense, sparse, strategy } = self;
+        if fleet.program.is_some() {
+            return Err(Error::usage("`minimize` was already called; a job trains one model"));
+        }
+        let layout = Distributed::layout(
+            &strategy,
+            fleet.server_num(),
+            fleet.worker_num(),
+            fleet.server_threads(),
+        )?;
+        fleet.program = Some(Distributed::new(
+            model,
+            loss,
+            (dense, sparse),
+            layout,
+            fleet.options.half_precision,
+        )?);
+        Ok(())
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

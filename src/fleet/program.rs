@@ -1,0 +1,76 @@
+use oarlock_graph::{
+    Builder, DistributedStrategy, Layout, Mode, Optimizer, Programs, Rule, Var, VarKind,
+    place_dense,
+};
+use oarlock_table::saved::ParameterInfo;
+use oarlock_wire::MAX_MESSAGE_BYTES;
+
+use crate::{Error, Result};
+
+/// Leaves half of a message for the rows that travel with the dense weights.
+const MAX_DENSE_BYTES: usize = MAX_MESSAGE_BYTES / 2;
+
+/// A minimized program, with all that decides how it is rewritten.
+pub(crate) struct Distributed {
+    pub origin: Programs,
+    pub layout: Layout,
+    pub dense: Rule,
+    pub sparse: Rule,
+    pub half_precision: bool,
+}
+
+impl Distributed {
+    pub fn layout(
+        strategy: &DistributedStrategy,
+        servers: usize,
+        trainers: usize,
+        server_threads: usize,
+    ) -> Result<Layout> {
+        Ok(Layout { mode: Mode::of(strategy)?, servers, trainers, server_threads })
+    }
+
+    pub fn new(
+        model: Builder,
+        loss: Var,
+        (dense, sparse): (Optimizer, Optimizer),
+        layout: Layout,
+        half_precision: bool,
+    ) -> Result<Self> {
+        if half_precision && layout.mode.is_geo() {
+            return Err(Error::usage(
+                "`half_precision` is for sync and async: geo trades the differences of weights, which rounding would spoil; turn it off",
+            ));
+        }
+        let origin = Programs::minimize(model, loss, dense, sparse)?;
+        let program =
+            Self { origin, layout, dense: dense.into(), sparse: sparse.into(), half_precision };
+        match program.dense_weights().into_iter().max().map(|weights| 4 * weights) {
+            Some(bytes) if bytes > MAX_DENSE_BYTES => Err(Error::usage(format!(
+                "a server would hold {bytes} bytes of dense weights, and the most is {MAX_DENSE_BYTES}; use smaller layers or more servers"
+            ))),
+            _ => Ok(program),
+        }
+    }
+
+    /// How many each server holds.
+    pub fn dense_weights(&self) -> Vec<usize> {
+        let mut weights = vec![0; self.layout.servers];
+        place_dense(&self.origin.main, self.layout.servers)
+            .iter()
+            .for_each(|slice| weights[slice.server] += slice.len);
+        weights
+    }
+
+    pub fn parameters(&self) -> Vec<ParameterInfo> {
+        let parameters = self.origin.main.vars_of(VarKind::Parameter);
+        parameters
+            .map(|(name, def)| ParameterInfo { name: name.clone(), len: def.shape.width() })
+            .collect()
+    }
+
+    /// What all of a job's processes must have in common. It leaves out the number of trainers, so
+    /// that one can be added.
+    pub fn agreement(&self) -> String {
+        format!("{}\nhalf_precision {}\n{}", self.layout.mode, self.half_precision, self.origin)
+    }
+}

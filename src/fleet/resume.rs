@@ -1,0 +1,75 @@
+//! The settings that a checkpoint records, so that a later run can tell what has changed.
+//!
+//! Keys and values in `fixed` are compared with those that earlier releases saved, so they must
+//! keep their spelling.
+
+use std::collections::BTreeMap;
+
+use oarlock_graph::{Mode, OpKind};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Distributed;
+use crate::data::Dataset;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    /// A run that changes one of these is refused.
+    pub fixed: BTreeMap<String, String>,
+    /// These apply from the point where a run resumes.
+    pub adjustable: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn fix(&mut self, key: impl Into<String>, value: impl ToString) {
+        self.fixed.insert(key.into(), value.to_string());
+    }
+
+    pub fn note(&mut self, key: impl Into<String>, value: impl ToString) {
+        self.adjustable.insert(key.into(), value.to_string());
+    }
+
+    pub(super) fn add_data(&mut self, dataset: &Dataset) {
+        self.fix("seed", dataset.options.seed);
+        self.fix(
+            "the fingerprint of the data files",
+            format!("{:016x}", dataset.rows.fingerprint()),
+        );
+        self.fix("the fingerprint of the features", fingerprint(&dataset.features));
+        self.note("data.max_bad_rows", dataset.options.max_bad_rows);
+    }
+
+    pub(super) fn add_program(&mut self, program: &Distributed) {
+        let Distributed { origin, layout, dense, sparse, half_precision } = program;
+        self.fix("strategy.mode", layout.mode.name());
+        self.note("strategy.half_precision", half_precision);
+        if let Mode::Async { max_staleness } | Mode::Geo { max_staleness, .. } = layout.mode {
+            self.note("strategy.max_staleness", max_staleness);
+        }
+        if let Mode::Geo { k_steps, .. } = layout.mode {
+            self.note("strategy.k_steps", k_steps);
+        }
+        for (part, rule) in [("dense", dense), ("sparse", sparse)] {
+            self.fix(format!("optimizer.{part}.kind"), rule.name());
+            rule.settings()
+                .into_iter()
+                .for_each(|(name, value)| self.note(format!("optimizer.{part}.{name}"), value));
+        }
+        for op in origin.startup.ops() {
+            if let (OpKind::Init { distribution, seed }, [name]) = (&op.kind, &op.outputs[..]) {
+                let axes: Vec<usize> =
+                    origin.startup.vars[name].shape.axes().iter().flatten().copied().collect();
+                self.fix(
+                    format!("the weights `{name}`"),
+                    format!("{axes:?} starting from {}", fingerprint(&(distribution, seed))),
+                );
+            }
+        }
+        // Not fixed, since a later release may write the same model with other ops.
+        self.note("the fingerprint of the program", fingerprint(&origin.main.to_string()));
+    }
+}
+
+pub(crate) fn fingerprint(value: &impl Serialize) -> String {
+    format!("{:016x}", xxh3_64(&serde_json::to_vec(value).unwrap_or_default()))
+}

@@ -1,0 +1,71 @@
+//! The server's calls.
+
+use oarlock_graph::server_programs;
+use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
+
+use super::network::{Network, warn_of};
+use super::{Fleet, cores};
+use crate::{Error, Result};
+
+impl Fleet {
+    /// Builds this server's tables from its rewritten program, and starts listening.
+    pub fn init_server(&mut self) -> Result<()> {
+        let Some(network) =
+            self.network.clone().filter(|_| self.is_server() && self.server.is_none())
+        else {
+            return Err(Error::usage("call `init_server` once, and only if `is_server`"));
+        };
+        let listeners = network.bind()?;
+        let server = self.start_server(self.index())?;
+        network.serve(listeners, &server);
+        let (decides, gathered) = (self.index() == 0, server.clone());
+        let barrier =
+            network.gather(
+                move |outcome| if decides { gathered.gathered(outcome) } else { warn_of(outcome) },
+            )?;
+        self.monitor.cancel_once_started(barrier, move || server.is_started());
+        Ok(())
+    }
+
+    /// Serves until the workers have stopped. On SIGINT or SIGTERM it writes a checkpoint, and
+    /// returns an error of kind [`Interrupted`](crate::ErrorKind::Interrupted).
+    pub fn run_server(&mut self) -> Result<()> {
+        let is_server = self.is_server();
+        self.server
+            .take_if(|_| is_server)
+            .ok_or_else(|| Error::usage("call `init_server` first"))?
+            .wait()?;
+        self.monitor.finished();
+        Ok(())
+    }
+
+    pub(super) fn start_server(&mut self, index: usize) -> Result<ServerHandle> {
+        let (program, options) = (self.program()?, &self.options);
+        let launch = std::env::var("OARLOCK_RUN_ID").ok().and_then(|id| id.parse().ok());
+        let config = ServerConfig {
+            programs: server_programs(&program.origin, program.layout, index)?.programs,
+            parameters: program.parameters(),
+            agreement: program.agreement(),
+            output: options.output.clone(),
+            fresh: options.fresh,
+            run: launch.filter(|&id| id != 0 && self.is_server()).unwrap_or(self.incarnation),
+            incarnation: self.incarnation,
+            recovery_timeout: options.recovery_timeout,
+            checkpoints: CheckpointPolicy {
+                every_steps: options.checkpoint_every_steps,
+                every: options.checkpoint_every,
+                keep: options.keep_checkpoints,
+            },
+        };
+        let server = Server::start(&config, self.network.as_deref().map(Network::dialer))?;
+        let handle = self.server.insert(server).handle();
+        self.monitor.watch_server(handle.clone())?;
+        Ok(handle)
+    }
+
+    /// A stand-alone server shares the cores with the compute threads, which do far more.
+    pub(super) fn server_threads(&self) -> usize {
+        let sharers = if self.role.is_distributed() { self.role.local_processes() } else { 4 };
+        self.options.server_threads.unwrap_or((cores() / sharers).max(1))
+    }
+}

@@ -1,0 +1,197 @@
+//! The worker's calls.
+
+use std::sync::Arc;
+
+use oarlock_graph::{Program, inference_program, trainer_programs};
+use oarlock_metrics::{Summary, TestReport, TrainReport};
+use oarlock_trainer::{Reading, Trainer, TrainerConfig, Work};
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Pass, Save, Stop};
+use oarlock_wire::{Dialer, LocalDialer};
+use serde::de::DeserializeOwned;
+
+use super::network::warn_of;
+use super::{Fleet, Settings, TrainOptions, cores};
+use crate::data::Dataset;
+use crate::model::Attachment;
+use crate::{Error, Result};
+
+/// Scores do not depend on it.
+const TEST_BATCH_SIZE: usize = 512;
+
+type Call = (Request, Option<Work>);
+
+impl Fleet {
+    /// Starts the compute threads, and waits until every server has accepted this program.
+    pub fn init_worker(&mut self) -> Result<()> {
+        if !self.is_worker() || self.trainer.is_some() {
+            return Err(Error::usage("call `init_worker` once, and only if `is_worker`"));
+        }
+        let config = TrainerConfig {
+            index: self.index(),
+            servers: self.server_num(),
+            threads: self.threads(),
+            agreement: self.program()?.agreement(),
+            incarnation: self.incarnation,
+            recovery_timeout: self.network.as_ref().map(|_| self.options.recovery_timeout),
+        };
+        let dialer: Arc<dyn Dialer> = match &self.network {
+            Some(network) => network.dialer(),
+            None => {
+                let server = self.start_server(0)?;
+                server.gathered(Ok(()));
+                Arc::new(LocalDialer(Arc::new(server)))
+            }
+        };
+        let trainer = self.trainer.insert(Trainer::start(config, dialer)?);
+        if let Some(network) = &self.network {
+            self.monitor.cancel_once_started(network.gather(warn_of)?, trainer.started_probe());
+        }
+        trainer.connect().map_err(|failure| self.fail(failure.into()))
+    }
+
+    /// Trains until every lane has finished its last epoch, and ends with a checkpoint. If `output`
+    /// holds one of this call, training goes on from there.
+    pub fn train_from_dataset(
+        &mut self,
+        dataset: &Dataset,
+        options: &TrainOptions,
+    ) -> Result<TrainReport> {
+        self.train(dataset, options, Settings::default(), String::new())
+    }
+
+    /// Scores the outputs that have a label. Changes nothing in the model.
+    pub fn evaluate(&mut self, dataset: &Dataset) -> Result<TestReport> {
+        self.call(|fleet| {
+            let program = inference_program(&fleet.program()?.origin, fleet.server_num())?;
+            if program.tasks().is_empty() {
+                return Err(Error::usage(
+                    "`evaluate` needs an output with a label; see `Builder::output`",
+                ));
+            }
+            let reading = reading(dataset, TEST_BATCH_SIZE, false);
+            fleet.pass(
+                program,
+                dataset,
+                reading,
+                Settings::default(),
+                Pass { epochs: 1, ..Pass::default() },
+            )
+        })
+    }
+
+    /// Writes `<output>/model`. Prediction will read its files as `dataset` does.
+    pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
+        self.call(|fleet| {
+            let program = inference_program(&fleet.program()?.origin, 1)?;
+            let attachment =
+                serde_json::to_string(&Attachment { program, features: dataset.features.clone() });
+            Ok((Request::Save(Save { attachment: attachment.map_err(Error::other)? }), None))
+        })
+    }
+
+    /// Finishes the job: `summary.json` is written, and the servers end.
+    pub fn stop_worker(&mut self) -> Result<Summary> {
+        let summary = self.call(|_| Ok((Request::Stop(Stop {}), None)))?;
+        self.monitor.finished();
+        self.trainer = None;
+        self.server.take().map_or(Ok(()), |server| server.wait())?;
+        Ok(summary)
+    }
+
+    /// With the settings and the text of the job file that asked for it.
+    pub(crate) fn train(
+        &mut self,
+        dataset: &Dataset,
+        options: &TrainOptions,
+        mut settings: Settings,
+        job_file: String,
+    ) -> Result<TrainReport> {
+        self.call(|fleet| {
+            options.check()?;
+            let program = fleet.program()?;
+            let reading = reading(
+                dataset,
+                options.batch_size_for(dataset.rows.estimated_rows()),
+                options.shuffle,
+            );
+            settings.add_program(program);
+            settings.fix("train.batch_size", reading.batch_size);
+            settings.fix("train.shuffle", reading.shuffle);
+            let pass = Pass {
+                trains: true,
+                epochs: options.epochs,
+                lanes: options.lanes.unwrap_or(0),
+                job_file,
+                ..Pass::default()
+            };
+            fleet.pass(
+                trainer_programs(&program.origin, program.layout)?.programs.main,
+                dataset,
+                reading,
+                settings,
+                pass,
+            )
+        })
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.options.threads.unwrap_or((cores() / self.role.local_trainers()).max(1))
+    }
+
+    fn pass(
+        &self,
+        main: Program,
+        dataset: &Dataset,
+        reading: Reading,
+        mut settings: Settings,
+        pass: Pass,
+    ) -> Result<Call> {
+        let (program, tasks) = (self.program()?, main.tasks());
+        let work = Work::new(
+            main,
+            &program.origin.main.tables(),
+            self.server_num(),
+            dataset.rows.clone(),
+            reading,
+            program.half_precision,
+        )?;
+        settings.add_data(dataset);
+        let pass = Pass {
+            batch_size: reading.batch_size as u32,
+            estimated_rows: dataset.rows.estimated_rows(),
+            max_bad_rows: dataset.options.max_bad_rows,
+            tasks,
+            fixed: settings.fixed,
+            adjustable: settings.adjustable,
+            opening_seconds: dataset.opening.as_secs_f64(),
+            ..pass
+        };
+        Ok((Request::Pass(pass), Some(work)))
+    }
+
+    /// Any error ends the job, since the other workers would wait for this call.
+    fn call<T: DeserializeOwned>(
+        &mut self,
+        prepare: impl FnOnce(&Self) -> Result<Call>,
+    ) -> Result<T> {
+        let call = prepare(self);
+        let trainer = self
+            .trainer
+            .as_mut()
+            .ok_or_else(|| Error::usage("no worker is running; call `init_worker` first"))?;
+        let result = call.and_then(|(request, work)| {
+            serde_json::from_str(&trainer.call(request, work)?).map_err(Error::other)
+        });
+        result.map_err(|error| self.fail(error))
+    }
+}
+
+fn reading(dataset: &Dataset, batch_size: usize, shuffle: bool) -> Reading {
+    Reading {
+        batch_size,
+        seed: dataset.options.seed,
+        shuffle,
+        skip_bad_rows: dataset.options.max_bad_rows > 0.0,
+    }
+}

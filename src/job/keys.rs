@@ -1,0 +1,105 @@
+//! Every key of a job file, and the nearest one to a misspelling.
+
+/// By section. An optimizer's settings depend on its kind, which checks them.
+const SECTIONS: [(&str, &[&str]); 11] = [
+    (
+        "",
+        &[
+            "output",
+            "seed",
+            "data",
+            "model",
+            "optimizer",
+            "train",
+            "strategy",
+            "checkpoint",
+            "cluster",
+        ],
+    ),
+    (
+        "data",
+        &[
+            "train",
+            "test",
+            "format",
+            "max_bad_rows",
+            "cache_limit",
+            "click",
+            "slots",
+            "label",
+            "positive",
+            "columns",
+            "dense",
+            "sparse",
+            "ignore",
+            "delimiter",
+        ],
+    ),
+    ("model", &["kind", "embedding_dim", "hidden"]),
+    ("optimizer", &["dense", "sparse"]),
+    ("train", &["epochs", "batch_size", "lanes", "threads", "shuffle"]),
+    ("strategy", &["mode", "k_steps", "max_staleness", "half_precision"]),
+    ("checkpoint", &["every_steps", "every_seconds", "keep"]),
+    ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
+    ("cluster.tls", &["authority", "certificate", "key"]),
+    (
+        "data.slots",
+        &["name", "kind", "width", "count", "first", "table", "dim", "pooling", "padding_id"],
+    ),
+    ("data.sparse", &["name", "table", "dim", "pooling", "padding_id"]),
+];
+
+/// `None` for a section that checks its own keys.
+pub(super) fn of(section: &str) -> Option<&'static [&'static str]> {
+    SECTIONS.iter().find(|(name, _)| *name == section).map(|(_, keys)| *keys)
+}
+
+/// What to say of a key that `section` does not have.
+pub(super) fn advice(section: &str, key: &str) -> String {
+    let own = of(section).unwrap_or_default();
+    let elsewhere =
+        || SECTIONS.iter().find(|(_, keys)| keys.contains(&key)).map(|(other, _)| join(other, key));
+    match nearest(key, own.iter().copied()).map(|near| join(section, near)).or_else(elsewhere) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("the keys here are {}", own.join(", ")),
+    }
+}
+
+pub(super) fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let distances = known.map(|known| (strsim::damerau_levenshtein(&word, known), known));
+    let is_near = |&(distance, known): &(usize, &str)| {
+        3 * distance <= known.len().max(3)
+            || (word.len() >= 3 && (known.contains(&word) || word.contains(known)))
+    };
+    distances.filter(is_near).min().map(|(_, known)| known)
+}
+
+pub(super) fn join(section: &str, key: &str) -> String {
+    if section.is_empty() { key.to_owned() } else { format!("{section}.{key}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advice_names_the_nearest_key_here_or_the_same_one_elsewhere() {
+        assert_eq!(advice("train", "epoch"), "did you mean `train.epochs`?");
+        assert_eq!(advice("train", "batch"), "did you mean `train.batch_size`?");
+        assert_eq!(advice("", "epochs"), "did you mean `train.epochs`?");
+        assert_eq!(advice("model", "zzz"), "the keys here are kind, embedding_dim, hidden");
+    }
+
+    #[test]
+    fn the_manual_names_every_key() {
+        let manual =
+            [include_str!("../../docs/job.md"), include_str!("../../docs/data.md")].concat();
+        for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {
+            assert!(
+                manual.contains(&format!("`{key}`")) || manual.contains(&format!("[{key}]")),
+                "{key}"
+            );
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Job files: reading them, and running them through the `fleet` API.
+
+mod columns;
+mod data;
+mod explain;
+mod keys;
+mod model;
+mod optimizer;
+mod section;
+mod settings;
+mod source;
+
+use std::path::Path;
+
+use oarlock_graph::Optimizer;
+use oarlock_metrics::Summary;
+use toml::{Table, Value};
+
+use self::data::DataSpec;
+use self::model::ModelSpec;
+use self::section::Section;
+use self::source::Source;
+use crate::data::Dataset;
+use crate::fleet::{
+    self, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, TrainOptions,
+};
+use crate::{Error, Result};
+
+/// A checked job file. `docs/job.md` lists its keys.
+pub struct Job {
+    data: DataSpec,
+    model: ModelSpec,
+    optimizers: (Optimizer, Optimizer),
+    strategy: DistributedStrategy,
+    fleet: FleetOptions,
+    train: TrainOptions,
+    /// Every setting that applies, with its default if it was not given.
+    resolved: Table,
+}
+
+impl Job {
+    /// Reads a job file, and applies `KEY=VALUE` settings over it, as `--set` does.
+    pub fn load(path: impl AsRef<Path>, overrides: &[&str]) -> Result<Self> {
+        let (source, table) = Source::read(path.as_ref(), overrides)?;
+        let mut root = Section::root(&source, table)?;
+        let output = root.path("output")?;
+        let mut fleet = FleetOptions::new(root.required("output", output)?);
+        let seed = root.within("seed", 0..=i64::MAX as u64)?;
+        let seed = root.default("seed", seed, 1);
+        let data = root.section("data", |data| DataSpec::read(data, seed))?;
+        let model = root.section("model", ModelSpec::read)?;
+        let optimizers = root.section("optimizer", optimizer::read)?;
+        let strategy =
+            root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
+        root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
+        root.section("cluster", |cluster| settings::cluster(cluster, &mut fleet))?;
+        let train = root.section("train", |train| settings::train(train, &mut fleet))?;
+        Ok(Self { data, model, optimizers, strategy, fleet, train, resolved: root.finish()? })
+    }
+
+    /// Makes [`train`](Self::train) set an earlier run in `output` aside, as `--fresh` does.
+    pub fn fresh(mut self, fresh: bool) -> Self {
+        self.fleet.fresh = fresh;
+        self
+    }
+
+    /// Plays `role` to the end of the job. The first worker gets the summary.
+    pub fn train(&self, role: RoleMaker) -> Result<Option<Summary>> {
+        let mut fleet = fleet::init(role, self.fleet.clone())?;
+        let (net, loss) = self.model.build(&self.data)?;
+        let (dense, sparse) = self.optimizers;
+        fleet
+            .distributed_optimizer(dense, self.strategy.clone())
+            .sparse_optimizer(sparse)
+            .minimize(net, loss)?;
+        if fleet.is_server() {
+            fleet.init_server()?;
+            return fleet.run_server().map(|()| None);
+        }
+        fleet.init_worker()?;
+        let summary = self.work(&mut fleet).map_err(|error| fleet.fail(error))?;
+        Ok(fleet.is_first_worker().then_some(summary))
+    }
+
+    fn work(&self, fleet: &mut Fleet) -> Result<Summary> {
+        // The test files are opened now, so that a wrong path does not wait for the end to show.
+        let (train, test) = self.data.open()?;
+        let mut settings = Settings::default();
+        self.model.describe(&mut settings);
+        self.data.describe(test.as_ref(), &mut settings);
+        let report = fleet.train(
+            &train,
+            &self.train,
+            settings,
+            self.resolved_text(&train, fleet.threads())?,
+        )?;
+        if report.examples == 0 {
+            tracing::warn!("data.train holds no rows, so the model keeps its starting values");
+        }
+        fleet.save(&train)?;
+        test.iter().try_for_each(|test| fleet.evaluate(test).map(drop))?;
+        fleet.stop_worker()
+    }
+
+    /// Ends in the `[train]` table, to which the coordinator adds `lanes`.
+    fn resolved_text(&self, dataset: &Dataset, threads: usize) -> Result<String> {
+        let mut resolved = self.resolved.clone();
+        if let Some(Value::Table(train)) = resolved.get_mut("train") {
+            let batch_size = self.train.batch_size_for(dataset.rows.estimated_rows());
+            train.insert("batch_size".into(), (batch_size as i64).into());
+            train.insert("threads".into(), (threads as i64).into());
+            train.remove("lanes");
+        }
+        toml::to_string(&resolved).map_err(Error::other)
+    }
+}

@@ -1,0 +1,79 @@
+//! The sections that map straight onto the `fleet` API's options.
+
+use std::time::Duration;
+
+use super::section::Section;
+use crate::Result;
+use crate::fleet::{DistributedStrategy, FleetOptions, TlsFiles, TrainOptions};
+
+const DEFAULT_K_STEPS: u32 = 100;
+
+pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<TrainOptions> {
+    let defaults = TrainOptions::default();
+    let (epochs, shuffle) =
+        (section.within("epochs", TrainOptions::EPOCHS)?, section.flag("shuffle")?);
+    fleet.threads = section.within("threads", FleetOptions::THREADS)?;
+    Ok(TrainOptions {
+        epochs: section.default("epochs", epochs, defaults.epochs),
+        shuffle: section.default("shuffle", shuffle, defaults.shuffle),
+        batch_size: section.within("batch_size", TrainOptions::BATCH_SIZES)?,
+        lanes: section.within("lanes", TrainOptions::LANES)?,
+    })
+}
+
+pub(super) fn strategy(
+    section: &mut Section,
+    fleet: &mut FleetOptions,
+) -> Result<DistributedStrategy> {
+    let modes = [("sync", (false, false)), ("async", (true, false)), ("geo", (true, true))];
+    let (mode, (a_sync, is_geo)) = section.choice_or_first("mode", &modes)?;
+    let k_steps = section.within("k_steps", 1..=u32::MAX)?;
+    let max_staleness = section.within("max_staleness", 0..=oarlock_graph::MAX_STALENESS)?;
+    let mut strategy = DistributedStrategy::sync();
+    strategy.a_sync = a_sync;
+    if is_geo {
+        strategy.k_steps = section.default("k_steps", k_steps, DEFAULT_K_STEPS).into();
+    } else {
+        section.is_moot("k_steps", format_args!("mode {mode}"), k_steps.is_some());
+    }
+    if a_sync {
+        strategy.max_staleness =
+            section.default("max_staleness", max_staleness, strategy.max_staleness);
+    } else {
+        section.is_moot("max_staleness", format_args!("mode {mode}"), max_staleness.is_some());
+    }
+    let half_precision = section.flag("half_precision")?;
+    fleet.half_precision = section.default("half_precision", half_precision, fleet.half_precision);
+    Ok(strategy)
+}
+
+pub(super) fn checkpoint(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
+    fleet.checkpoint_every_steps = section.within("every_steps", 1..=i64::MAX as u64)?;
+    seconds(section, "every_seconds", &mut fleet.checkpoint_every)?;
+    let keep = section.within("keep", 1..=1_000_000)?;
+    fleet.keep_checkpoints = section.default("keep", keep, fleet.keep_checkpoints);
+    Ok(())
+}
+
+pub(super) fn cluster(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
+    seconds(section, "timeout_seconds", &mut fleet.timeout)?;
+    seconds(section, "recovery_timeout_seconds", &mut fleet.recovery_timeout)?;
+    fleet.server_threads = section.within("server_threads", FleetOptions::THREADS)?;
+    fleet.bind =
+        section.take("bind", "an IP address without a port, such as \"0.0.0.0\"", |value| {
+            value.as_str()?.parse().ok()
+        })?;
+    if section.unread_keys().iter().any(|key| key == "tls") {
+        fleet.tls = Some(section.section("tls", |tls| {
+            let mut file = |key| tls.path(key).and_then(|path| tls.required(key, path));
+            Ok(TlsFiles::new(file("authority")?, file("certificate")?, file("key")?))
+        })?);
+    }
+    Ok(())
+}
+
+fn seconds(section: &mut Section, key: &str, time: &mut Duration) -> Result<()> {
+    let given = section.number(key, FleetOptions::SECONDS)?;
+    *time = Duration::from_secs_f64(section.default(key, given, time.as_secs_f64()));
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Parameter-server training for click-through and recommendation models.
+//!
+//! - [`Job`] runs a job file, as `oarlock train` does.
+//! - [`graph`], [`data`] and [`fleet`] train a model of your own; `examples/own_model.rs` shows how.
+//! - [`Model`] predicts with what either has saved.
+
+#![warn(missing_docs)]
+
+pub mod data;
+mod error;
+pub mod fleet;
+mod job;
+mod model;
+mod process;
+mod zoo;
+
+/// Writes models as programs.
+pub mod graph {
+    pub use oarlock_graph::{
+        Activation, Builder, DType, GraphError, Initializer, Lookup, Optimizer, Pooling, Table, Var,
+    };
+}
+
+pub use error::{Error, ErrorKind, Result};
+pub use job::Job;
+pub use model::Model;
+pub use oarlock_metrics::{Score, Summary, TestReport, TrainReport};
+pub use process::run_main;

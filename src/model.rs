@@ -1,0 +1,108 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use oarlock_data::{Dataset, Features, Labels};
+use oarlock_graph::Program;
+use oarlock_metrics::{Scorer, TestReport};
+use oarlock_table::saved::{Manifest, Saved, SavedError};
+use oarlock_trainer::Predictor;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{DataOptions, open_files};
+use crate::{Error, Result};
+
+/// A saved model, held in this process's memory. It needs no cluster.
+pub struct Model {
+    predictor: Predictor,
+    features: Features,
+    /// The outputs that have a label.
+    tasks: Vec<String>,
+}
+
+/// What a model's manifest holds beside the weights. Part of the saved format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Attachment {
+    pub program: Program,
+    pub features: Features,
+}
+
+impl Model {
+    /// Reads and verifies an `<output>/model` folder, which may have been moved.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let not_a_model = |what: &str| {
+            Error::usage(format!(
+                "{} {what}; give the `model` folder in a job's `output`",
+                folder.display()
+            ))
+        };
+        if !Saved::is_begun_in(folder) {
+            return Err(not_a_model(if Manifest::exists_in(&folder.join("model")) {
+                "is a job's output"
+            } else {
+                "holds no model"
+            }));
+        }
+        let saved = Saved::open(folder)?;
+        let attachment = &saved.manifest().attachment;
+        if attachment.get("program").is_none() {
+            return Err(not_a_model("is a checkpoint"));
+        }
+        let Attachment { program, features } = Attachment::deserialize(attachment)
+            .map_err(|error| SavedError::damaged(folder, error))?;
+        let tasks = program.tasks();
+        Ok(Self { predictor: Predictor::load(folder, &saved, program)?, features, tasks })
+    }
+
+    /// Calls `visit` for each row of the files, in order, with the values of all of its outputs.
+    pub fn predict(
+        &self,
+        files: impl IntoIterator<Item = impl Into<PathBuf>>,
+        mut visit: impl FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut row = Vec::new();
+        self.predictor.predict(self.dataset(files, Labels::Unused)?, |rows, outputs| {
+            (0..rows).try_for_each(|at| {
+                row.clear();
+                outputs.iter().for_each(|output| {
+                    row.extend(&output.values[at * output.width..][..output.width])
+                });
+                visit(&row)
+            })
+        })
+    }
+
+    /// Scores the model against the files' labels.
+    pub fn evaluate(
+        &self,
+        files: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Result<TestReport> {
+        if self.tasks.is_empty() {
+            return Err(Error::usage(
+                "the model has no output with a label, so there is nothing to score",
+            ));
+        }
+        let mut scorers = vec![Scorer::exact(); self.tasks.len()];
+        self.predictor.predict(self.dataset(files, Labels::Required)?, |_, outputs| {
+            let tasks = outputs.iter().filter_map(|output| Some((output.values, output.labels?)));
+            scorers
+                .iter_mut()
+                .zip(tasks)
+                .for_each(|(scorer, (values, labels))| scorer.add(values, labels));
+            Ok::<(), Error>(())
+        })?;
+        Ok(self.tasks.iter().cloned().zip(scorers.iter_mut().map(Scorer::score)).collect())
+    }
+
+    fn dataset(
+        &self,
+        files: impl IntoIterator<Item = impl Into<PathBuf>>,
+        labels: Labels,
+    ) -> Result<Arc<Dataset>> {
+        Ok(Arc::new(Dataset::new(
+            open_files(files, &DataOptions::default())?,
+            &self.features,
+            labels,
+        )?))
+    }
+}
