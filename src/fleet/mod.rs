@@ -25,7 +25,7 @@ mod worker;
 use std::sync::Arc;
 
 pub use oarlock_graph::DistributedStrategy;
-use oarlock_graph::{Builder, Optimizer, Var};
+use oarlock_graph::{Builder, Layout, Mode, Optimizer, Var};
 use oarlock_pserver::Server;
 use oarlock_rolemaker::{Role, RoleKind};
 use oarlock_trainer::Trainer;
@@ -167,12 +167,9 @@ impl DistributedOptimizer<'_> {
         if fleet.program.is_some() {
             return Err(Error::usage("`minimize` was already called; a job trains one model"));
         }
-        let layout = Distributed::layout(
-            &strategy,
-            fleet.server_num(),
-            fleet.worker_num(),
-            fleet.server_threads(),
-        )?;
+        let mode = Mode::of(&strategy)?;
+        let (servers, trainers) = (fleet.server_num(), fleet.worker_num());
+        let layout = Layout { mode, servers, trainers, server_threads: fleet.server_threads(mode) };
         fleet.program = Some(Distributed::new(
             model,
             loss,

@@ -1,7 +1,4 @@
-use oarlock_graph::{
-    Builder, DistributedStrategy, Layout, Mode, Optimizer, Programs, Rule, Var, VarKind,
-    place_dense,
-};
+use oarlock_graph::{Builder, Layout, Optimizer, Programs, Rule, Var, VarKind, place_dense};
 use oarlock_table::saved::ParameterInfo;
 use oarlock_wire::MAX_MESSAGE_BYTES;
 
@@ -20,15 +17,6 @@ pub(crate) struct Distributed {
 }
 
 impl Distributed {
-    pub fn layout(
-        strategy: &DistributedStrategy,
-        servers: usize,
-        trainers: usize,
-        server_threads: usize,
-    ) -> Result<Layout> {
-        Ok(Layout { mode: Mode::of(strategy)?, servers, trainers, server_threads })
-    }
-
     pub fn new(
         model: Builder,
         loss: Var,

@@ -1,6 +1,6 @@
 //! The server's calls.
 
-use oarlock_graph::server_programs;
+use oarlock_graph::{Mode, server_programs};
 use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
 
 use super::network::{Network, warn_of};
@@ -63,9 +63,14 @@ impl Fleet {
         Ok(handle)
     }
 
-    /// A stand-alone server shares the cores with the compute threads, which do far more.
-    pub(super) fn server_threads(&self) -> usize {
-        let sharers = if self.role.is_distributed() { self.role.local_processes() } else { 4 };
-        self.options.server_threads.unwrap_or((cores() / sharers).max(1))
+    /// In sync, trainers on this machine wait while a server works, so it may use their cores.
+    pub(super) fn server_threads(&self, mode: Mode) -> usize {
+        let sharers = match (mode, self.role.is_distributed()) {
+            (Mode::Sync, _) => self.role.local_servers(),
+            (_, true) => self.role.local_processes(),
+            // The compute threads do far more than the server.
+            (_, false) => 4,
+        };
+        self.options.server_threads.unwrap_or((cores() / sharers.max(1)).max(1))
     }
 }

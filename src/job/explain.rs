@@ -1,7 +1,9 @@
 //! What a job would run on a cluster, as text.
 
 use bytesize::ByteSize;
-use oarlock_graph::{Rewritten, VarKind, place_dense, server_programs, trainer_programs};
+use oarlock_graph::{
+    Layout, Mode, Rewritten, VarKind, place_dense, server_programs, trainer_programs,
+};
 use oarlock_table::SparseTable;
 use similar::{ChangeTag, TextDiff};
 
@@ -23,12 +25,8 @@ impl Job {
             }
         }
         let (net, loss) = self.model.build(&self.data)?;
-        let layout = Distributed::layout(
-            &self.strategy,
-            servers,
-            trainers,
-            self.fleet.server_threads.unwrap_or(0),
-        )?;
+        let server_threads = self.fleet.server_threads.unwrap_or(0);
+        let layout = Layout { mode: Mode::of(&self.strategy)?, servers, trainers, server_threads };
         let program =
             Distributed::new(net, loss, self.optimizers, layout, self.fleet.half_precision)?;
         let mut parts = vec![format!("{}; servers {servers}, trainers {trainers}\n", layout.mode)];

@@ -38,7 +38,7 @@ impl Default for DistributedStrategy {
 impl DistributedStrategy {
     /// Every step takes one batch from each lane. The model is the same on any cluster.
     pub fn sync() -> Self {
-        Self { a_sync: false, k_steps: 0, max_staleness: 4 }
+        Self { a_sync: false, k_steps: 0, max_staleness: 1 }
     }
 
     /// Servers apply each batch on arrival.

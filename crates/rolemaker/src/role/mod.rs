@@ -138,6 +138,12 @@ impl Role {
         local.count().clamp(1, self.trainer_count)
     }
 
+    /// How many of the job's servers share this process's host.
+    pub fn local_servers(&self) -> usize {
+        let Some(own) = self.current_endpoint() else { return 0 };
+        self.server_endpoints.iter().filter(|at| endpoint::same_machine(at, own)).count()
+    }
+
     /// How many of the job's servers and trainers are known to share this process's host.
     pub fn local_processes(&self) -> usize {
         let Some(own) = self.current_endpoint() else { return 1 };
@@ -145,7 +151,7 @@ impl Role {
         let is_one_machine = self.server_endpoints.iter().all(|at| endpoint::is_loopback(at));
         let listed = self.trainer_endpoints.iter().filter(is_local).count();
         let trainers = if is_one_machine { self.trainer_count } else { listed };
-        (self.server_endpoints.iter().filter(is_local).count() + trainers).max(1)
+        (self.local_servers() + trainers).max(1)
     }
 
     /// `SYS_JOB_ID`, which keeps apart the keys of jobs that share a store.

@@ -140,12 +140,10 @@ impl LocalCopy {
         bytes >= MAX_CACHE_BYTES || shows >= MAX_SHOWS
     }
 
-    /// Each server's delta; empties the cache. `share` is this trainer's part of the job's lanes.
+    /// Each server's delta; empties the cache. Weights' movements are scaled by `share`, this
+    /// trainer's part of the lanes, so servers get their mean: sums diverge with many trainers.
     pub fn trade(&self, work: &Work, share: f32) -> Vec<Update> {
         let dense = self.dense.lock();
-        let env = |name: &str| std::env::var(name).is_ok_and(|value| value == "sum");
-        let (dense_share, sparse_share) =
-            (if env("GD") { 1.0 } else { share }, if env("GS") { 1.0 } else { share });
         let delta = |server: usize| {
             let mut moved = Vec::with_capacity(work.dense_len(server));
             for slice in &work.slices[server] {
@@ -153,14 +151,14 @@ impl LocalCopy {
                     dense.weights[slice.clone()]
                         .iter()
                         .zip(&dense.base[slice.clone()])
-                        .map(|(now, base)| (now - base) * dense_share),
+                        .map(|(now, base)| (now - base) * share),
                 );
             }
             Update {
                 tables: self
                     .tables
                     .iter()
-                    .map(|caches| caches[server].lock().trade(sparse_share))
+                    .map(|caches| caches[server].lock().trade(share))
                     .collect(),
                 dense: to_bytes(moved),
             }
