@@ -42,7 +42,6 @@ use crate::{Error, Result};
 pub struct Fleet {
     role: Role,
     options: FleetOptions,
-    /// Random for each process, and never 0.
     incarnation: u64,
     program: Option<Distributed>,
     trainer: Option<Trainer>,
@@ -71,8 +70,7 @@ pub fn init(RoleMaker(role): RoleMaker, options: FleetOptions) -> Result<Fleet> 
     }
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
-    let (incarnation, monitor) =
-        (getrandom::u64().map_err(Error::other)?.max(1), Monitor::start(options.timeout)?);
+    let (incarnation, monitor) = (incarnation()?, Monitor::start(options.timeout)?);
     Ok(Fleet {
         role,
         options,
@@ -179,6 +177,12 @@ impl DistributedOptimizer<'_> {
         )?);
         Ok(())
     }
+}
+
+/// Names this process: the millisecond of its start, above random bits. Never 0.
+fn incarnation() -> Result<u64> {
+    let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    Ok(millis << 20 | getrandom::u64().map_err(Error::other)? >> 44 | 1)
 }
 
 fn cores() -> usize {

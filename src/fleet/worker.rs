@@ -44,10 +44,14 @@ impl Fleet {
             }
         };
         let trainer = self.trainer.insert(Trainer::start(config, dialer)?);
-        if let Some(network) = &self.network {
-            self.monitor.cancel_once_started(network.gather(warn_of)?, trainer.started_probe());
-        }
-        trainer.connect().map_err(|failure| self.fail(failure.into()))
+        let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
+            let is_started = trainer.started_probe();
+            if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {
+                self.monitor.cancel_once_started(network.gather(warn_of)?, is_started);
+            }
+            Ok(trainer.connect()?)
+        });
+        connected.map_err(|error| self.fail(error))
     }
 
     /// Trains until every lane has finished its last epoch, and ends with a checkpoint. If `output`

@@ -34,13 +34,15 @@ pub(crate) struct Host {
     /// The coordinator's orders, which wait here while a snapshot's backlog is too large.
     orders: VecDeque<Message>,
     writing: Option<Writing>,
+    /// Names sort by age.
     last_part: String,
 }
 
 /// Everything that belongs to one deal of the lanes.
 struct Round {
     deal: Deal,
-    /// For each lane, how many batches have been applied, and how many staged or applied.
+    /// For each lane, how many batches have been pulled for, applied, and staged or applied.
+    pulled: Vec<u64>,
     applied: Vec<u64>,
     received: Vec<u64>,
     staged: BTreeMap<(u32, u64), (LinkId, Push)>,
@@ -75,7 +77,7 @@ impl Host {
         }
     }
 
-    /// A stale pull is dropped: its trainer has been, or will be, dealt other lanes.
+    /// A repeated pull is dropped, and so is a stale one: its trainer has been, or will be, dealt other lanes.
     pub fn pull(&mut self, from: LinkId, pull: Pull, out: &mut Effects) -> Result<(), String> {
         let (Some(store), Some(round)) =
             (&self.store, self.round.as_mut().filter(|round| pull.deal == Some(round.deal)))
@@ -85,6 +87,10 @@ impl Host {
         store.check_pull(&pull)?;
         let lane = pull.lane as usize;
         let parked = round.parked.get_mut(lane).ok_or("its lane does not exist")?;
+        if pull.batch < round.pulled[lane] {
+            return Ok(());
+        }
+        round.pulled[lane] = pull.batch.saturating_add(1);
         if parked.len() >= MAX_IN_FLIGHT {
             return Err(format!("its lane already has {MAX_IN_FLIGHT} pulls waiting"));
         }
@@ -153,6 +159,7 @@ impl Host {
     /// The link to the coordinator broke, so a new generation will follow.
     pub fn stand_by(&mut self) {
         (self.round, self.writing, self.store) = (None, None, None);
+        (self.generation, self.last_part) = (0, String::new());
         self.orders.clear();
     }
 
@@ -195,11 +202,11 @@ impl Host {
     }
 
     fn load(&mut self, load: &Load, out: &mut Effects) -> Result<(), Failure> {
-        if load.generation == self.generation {
+        if load.generation <= self.generation {
             return Ok(());
         }
-        self.generation = load.generation;
         self.stand_by();
+        self.generation = load.generation;
         let Blueprint { server, servers, .. } = self.blueprint;
         self.folders.check_probe(load.probe)?;
         let mut store = Store::new(self.blueprint.clone());
@@ -228,6 +235,7 @@ impl Host {
         let lanes = lanes.min(MAX_LANES) as usize;
         self.round = Some(Round {
             deal,
+            pulled: vec![0; lanes],
             applied: vec![0; lanes],
             received: vec![0; lanes],
             staged: BTreeMap::new(),
@@ -305,7 +313,7 @@ impl Host {
     }
 
     fn write_part(&mut self, part: WritePart, out: &mut Effects) -> Result<(), Failure> {
-        let Some(store) = self.store.as_mut().filter(|_| part.name != self.last_part) else {
+        let Some(store) = self.store.as_mut().filter(|_| part.name > self.last_part) else {
             return Ok(());
         };
         let kind = match part.kind() {

@@ -32,7 +32,7 @@ pub struct ServerConfig {
     pub fresh: bool,
     /// Names this launch, so that a restarted server 0 does not set its own run aside.
     pub run: u64,
-    /// Random for each process.
+    /// Differs for each process, and is larger for one that started later.
     pub incarnation: u64,
     pub recovery_timeout: Duration,
     pub checkpoints: CheckpointPolicy,

@@ -51,10 +51,7 @@ impl Display {
         {
             self.last_line = Some(Instant::now());
             let percent = (100.0 * examples as f64 / expected_examples.max(1) as f64).floor();
-            // A closed log is no reason to stop training.
-            let _ = std::io::stderr().write_all(
-                format!("progress: {percent:>3}%, {examples} examples, {figures}\n").as_bytes(),
-            );
+            tracing::info!("progress: {percent:>3}%, {examples} examples, {figures}");
         }
     }
 

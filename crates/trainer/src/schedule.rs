@@ -179,12 +179,6 @@ impl Schedule {
     pub fn on_rows(&mut self, server: usize, number: u64, rows: Rows) -> Result<(), Failure> {
         let misfit =
             || Failure::other(format!("server {server} sent weights that do not fit this model"));
-        if let Some(bytes) = &rows.dense {
-            if bytes.len() != 4 * self.work.dense_len(server) {
-                return Err(misfit());
-            }
-            self.dense[server] = DenseMessage { number, bytes: bytes.clone() };
-        }
         let queued = self
             .lanes
             .get_mut(&rows.lane)
@@ -198,6 +192,12 @@ impl Schedule {
         if !matches!(answer, Answer::Awaited(floats) if floats.iter().map(|&floats| Some(floats)).eq(rows.tables.iter().map(Tensor::floats)))
         {
             return Err(misfit());
+        }
+        if let Some(bytes) = &rows.dense {
+            if bytes.len() != 4 * self.work.dense_len(server) {
+                return Err(misfit());
+            }
+            self.dense[server] = DenseMessage { number, bytes: bytes.clone() };
         }
         if let Some(round) = &self.round {
             rows.dense.iter().for_each(|bytes| round.copy.receive_dense(&self.work, server, bytes));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Grant, Hello, Progress};
+use oarlock_wire::proto::{Call, Deal, Grant, Hello, Progress};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::schedule::Schedule;
@@ -20,7 +20,7 @@ pub struct TrainerConfig {
     pub threads: usize,
     /// What every server must agree with: the text of the user's program and strategy.
     pub agreement: String,
-    /// Random for each process.
+    /// Differs for each process, and is larger for one that started later.
     pub incarnation: u64,
     /// How long to wait for a server to start or come back. `None` if it is in this process.
     pub recovery_timeout: Option<Duration>,
@@ -47,6 +47,8 @@ pub struct Session {
     /// The result of the newest call.
     result: Option<String>,
     schedule: Option<Schedule>,
+    /// Of the present links.
+    newest_deal: Option<Deal>,
     messages: u64,
     failure: Option<Failure>,
     /// Whether the coordinator may not yet have heard of this trainer's own failure.
@@ -76,6 +78,7 @@ impl Session {
             sent_calls: 0,
             result: None,
             schedule: None,
+            newest_deal: None,
             messages: 0,
             failure: None,
             is_reporting: false,
@@ -99,6 +102,10 @@ impl Session {
     /// Why this trainer must stop, and whether the coordinator is past hearing of it.
     pub fn failure(&self) -> Option<(&Failure, bool)> {
         self.failure.as_ref().map(|failure| (failure, !self.is_reporting))
+    }
+
+    pub fn has_met_coordinator(&self) -> bool {
+        self.hello.is_rejoining
     }
 
     pub fn is_connected(&self) -> bool {
@@ -215,18 +222,19 @@ impl Session {
     }
 
     fn on_grant(&mut self, grant: &Grant) {
-        let is_new =
-            self.schedule.as_ref().is_none_or(|schedule| grant.deal != Some(schedule.deal));
+        let order = |deal: Deal| (deal.generation, deal.lease);
+        let is_new = grant.deal.map(order) > self.newest_deal.map(order);
         if let (Some(deal), Some((Request::Pass(pass), Some(work)))) =
             (grant.deal.filter(|_| is_new), self.calls.get(grant.call as usize))
         {
             self.schedule = Some(Schedule::new(grant, deal, work.clone(), pass.epochs));
-            (self.hello.run, self.is_started) = (grant.run, true);
+            (self.hello.run, self.is_started, self.newest_deal) = (grant.run, true, Some(deal));
         }
     }
 
     fn redial(&mut self, now: Duration) {
         self.waiting_since.get_or_insert(now);
+        self.newest_deal = None;
         (self.awaited, self.sent_calls, self.schedule) =
             ((0..self.hello.servers as usize).collect(), 0, None);
         self.effects.push(Effect::Redial);

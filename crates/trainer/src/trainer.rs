@@ -84,6 +84,11 @@ impl Trainer {
         Ok(trainer)
     }
 
+    /// Blocks until server 0 has welcomed this trainer, and so will not end the job without it.
+    pub fn meet_coordinator(&mut self) -> Result<(), Failure> {
+        self.wait(|session| session.has_met_coordinator().then_some(()))
+    }
+
     /// Blocks until every server has welcomed this trainer.
     pub fn connect(&mut self) -> Result<(), Failure> {
         self.wait(|session| session.is_connected().then_some(()))

@@ -24,7 +24,6 @@ pub(super) struct Members {
     pub new_restarts: u64,
     /// The newest process in each place, by whether it is a server and its index.
     incarnations: BTreeMap<(bool, u32), u64>,
-    replaced_servers: BTreeSet<u64>,
 }
 
 pub(super) struct Trainer {
@@ -45,19 +44,19 @@ impl Members {
             runs: BTreeSet::new(),
             new_restarts: 0,
             incarnations: BTreeMap::new(),
-            replaced_servers: BTreeSet::new(),
         }
     }
 
     pub fn join(&mut self, link: LinkId, hello: &Hello, out: &mut Effects) -> Result<(), String> {
-        if hello.is_server && self.replaced_servers.contains(&hello.incarnation) {
+        let place = (hello.is_server, hello.index);
+        let is_taken = hello.is_server && self.servers[hello.index as usize].is_some();
+        if is_taken
+            && self.incarnations.get(&place).is_some_and(|&holder| holder > hello.incarnation)
+        {
             return Err("a newer process has taken its place".into());
         }
-        let earlier = self.incarnations.insert((hello.is_server, hello.index), hello.incarnation);
-        if let Some(earlier) = earlier.filter(|&earlier| earlier != hello.incarnation) {
-            self.new_restarts += 1;
-            self.replaced_servers.extend(hello.is_server.then_some(earlier));
-        }
+        let earlier = self.incarnations.insert(place, hello.incarnation);
+        self.new_restarts += u64::from(earlier.is_some_and(|earlier| earlier != hello.incarnation));
         self.runs.extend((hello.run != 0).then_some(hello.run));
         if !hello.is_server {
             let threads = hello.threads.clamp(1, MAX_LANES);

@@ -279,7 +279,10 @@ impl Coordinator {
                 self.open(now, out);
             }
             Stage::Loading { awaited, .. } if awaited.is_empty() => {
-                let names: Vec<String> = self.damaged.drain(..).map(|(name, _)| name).collect();
+                let (names, faults): (Vec<String>, Vec<String>) = self.damaged.drain(..).unzip();
+                for fault in faults {
+                    self.note(format!("warning: {fault}; that checkpoint was moved to `damaged`, and an earlier one used"), out);
+                }
                 out.push(Effect::Disk(DiskJob(Job::SetAsideDamaged(names))));
                 self.enter(Stage::Idle, now);
             }
