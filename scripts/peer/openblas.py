@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 
 BATCH = 512
@@ -12,6 +13,9 @@ SIZES = {"light": (208, 64, 32, 1), "dnn": (221, 400, 400, 400, 1)}
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # This OpenBLAS does not know the newest processors, and would pass over their AVX-512.
+    if " avx512f" in Path("/proc/cpuinfo").read_text():
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
     import numpy as np
 
     layers = []

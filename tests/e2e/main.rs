@@ -1,0 +1,13 @@
+//! Whole jobs through the `oarlock` command and the `fleet` API, as real processes on loopback.
+
+mod api;
+mod checkpoints;
+mod commands;
+mod door;
+mod errors;
+mod fixtures;
+mod launching;
+mod numeric;
+mod recovery;
+mod support;
+mod training;

@@ -1,0 +1,161 @@
+//! A small job, and what its processes are made from.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_data::{Dataset, Features, Files, Format, Labels, Slot, SlotKind};
+use oarlock_graph::{
+    Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, VarKind,
+    inference_program, server_programs, trainer_programs,
+};
+use oarlock_pserver::{CheckpointPolicy, ServerConfig};
+use oarlock_table::saved::{ParameterInfo, TableTotals};
+use oarlock_trainer::{Reading, TrainerConfig, Work};
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Pass, Save, Stop};
+use tempfile::TempDir;
+
+use crate::world::Outcome;
+
+const ROWS: u64 = 173;
+const EPOCHS: u32 = 2;
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+pub struct Job {
+    mode: Mode,
+    origin: Programs,
+    dataset: Arc<Dataset>,
+    expected: TableTotals,
+    _folder: TempDir,
+}
+
+impl Job {
+    pub fn new(mode: Mode) -> Self {
+        let (mut text, mut keys, mut expected) =
+            (String::new(), Vec::new(), TableTotals::default());
+        for row in 0..ROWS {
+            let (click, ids) = (u64::from(row % 3 == 0), [row % 5, 10 + row % 31, 100 + row / 2]);
+            writeln!(text, "1 {click} 3 {} {} {}", ids[0], ids[1], ids[2]).unwrap();
+            keys.extend(ids);
+            expected.shows += 3 * u64::from(EPOCHS);
+            expected.clicks += 3 * click * u64::from(EPOCHS);
+        }
+        keys.sort();
+        keys.dedup();
+        expected.rows = keys.len() as u64;
+
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("rows"), text).unwrap();
+        let slot = |name: &str, kind| Slot { name: name.into(), kind };
+        let format =
+            Format::MultiSlot(vec![slot("click", SlotKind::Label), slot("ids", SlotKind::Sparse)]);
+        let files = Files::open(&[folder.path().join("rows")], 0).unwrap();
+        let features = Features::fit(&format, &files, 1).unwrap();
+        let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
+        Self { mode, origin: model().unwrap(), dataset, expected, _folder: folder }
+    }
+
+    pub fn server(
+        &self,
+        index: usize,
+        servers: usize,
+        incarnation: u64,
+        output: &Path,
+    ) -> ServerConfig {
+        let parameters = self.origin.main.vars_of(VarKind::Parameter);
+        ServerConfig {
+            programs: server_programs(&self.origin, self.layout(servers), index).unwrap().programs,
+            parameters: parameters
+                .map(|(name, def)| ParameterInfo { name: name.clone(), len: def.shape.width() })
+                .collect(),
+            agreement: String::new(),
+            output: output.into(),
+            fresh: false,
+            run: 1,
+            incarnation,
+            recovery_timeout: PATIENCE,
+            checkpoints: CheckpointPolicy { every_steps: Some(3), every: PATIENCE, keep: 2 },
+        }
+    }
+
+    pub fn trainer(
+        &self,
+        index: usize,
+        servers: usize,
+        threads: usize,
+        incarnation: u64,
+    ) -> TrainerConfig {
+        TrainerConfig {
+            index,
+            servers,
+            threads,
+            agreement: String::new(),
+            incarnation,
+            recovery_timeout: Some(PATIENCE),
+        }
+    }
+
+    /// Train, save, test and stop.
+    pub fn call(&self, number: usize, servers: usize) -> Option<(Request, Option<Arc<Work>>)> {
+        let pass = |program, trains| {
+            let reading = Reading {
+                batch_size: if trains { 8 } else { 32 },
+                seed: 1,
+                shuffle: trains,
+                skip_bad_rows: false,
+            };
+            let work = Work::new(
+                program,
+                &self.origin.main.tables(),
+                servers,
+                self.dataset.clone(),
+                reading,
+                false,
+            );
+            let epochs = if trains { EPOCHS } else { 1 };
+            let pass = Pass {
+                trains,
+                epochs,
+                lanes: 3,
+                tasks: self.origin.main.tasks(),
+                ..Pass::default()
+            };
+            Some((Request::Pass(pass), Some(Arc::new(work.unwrap()))))
+        };
+        match number {
+            0 => pass(
+                trainer_programs(&self.origin, self.layout(servers)).unwrap().programs.main,
+                true,
+            ),
+            1 => Some((Request::Save(Save { attachment: "{}".into() }), None)),
+            2 => pass(inference_program(&self.origin, servers).unwrap(), false),
+            3 => Some((Request::Stop(Stop {}), None)),
+            _ => None,
+        }
+    }
+
+    pub fn check_counts(&self, outcome: &Outcome) {
+        assert_eq!(outcome.contents.tables, std::slice::from_ref(&self.expected));
+        assert_eq!(outcome.summary.train.examples, ROWS * u64::from(EPOCHS));
+        assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, ROWS);
+    }
+
+    fn layout(&self, servers: usize) -> Layout {
+        Layout { mode: self.mode, servers, trainers: 1, server_threads: 1 }
+    }
+}
+
+fn model() -> Result<Programs, GraphError> {
+    let mut net = Builder::new(1);
+    let (click, ids) = (net.label("click")?, net.ids("ids")?);
+    let table = net.table("embedding", 4, Initializer::uniform(0.1))?;
+    let pooled = net.embedding(table, [ids])?;
+    let hidden = net.fc("hidden", pooled, 3, Activation::Tanh)?;
+    let probability = net.fc("head", hidden, 1, Activation::Sigmoid)?;
+    net.output("click", probability, Some(click))?;
+    let losses = net.log_loss(probability, click)?;
+    let loss = net.mean(losses)?;
+    Programs::minimize(net, loss, Optimizer::adam(0.01), Optimizer::adagrad(0.05))
+}

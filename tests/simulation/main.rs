@@ -1,0 +1,58 @@
+//! Whole jobs on the real state machines and real files, under a fake network and clock that drop,
+//! repeat, delay and partition messages, and freeze, terminate and crash processes.
+//!
+//! `OARLOCK_SEEDS=0..10000` runs other seeds than the usual 200. A seed replays its run exactly.
+
+mod faults;
+mod job;
+mod network;
+mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use oarlock_graph::Mode;
+
+use self::job::Job;
+use self::world::World;
+
+fn seeds() -> Range<u64> {
+    let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
+    let (start, end) = given.split_once("..").expect("OARLOCK_SEEDS is START..END");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Runs every third seed.
+fn survives(mode: Mode, first: u64) {
+    let job = Job::new(mode);
+    let undisturbed = World::new(&job, 0, 0).run();
+    job.check_counts(&undisturbed);
+    let (mut faults, mut runs) = (BTreeSet::new(), 0);
+    for seed in seeds().filter(|seed| seed % 3 == first) {
+        println!("seed {seed}");
+        let outcome = World::new(&job, seed, 1 + seed / 3 % 12).run();
+        job.check_counts(&outcome);
+        if mode == Mode::Sync {
+            assert_eq!(outcome.contents.digest, undisturbed.contents.digest);
+            assert_eq!(outcome.summary.test, undisturbed.summary.test);
+        }
+        faults.extend(outcome.faults);
+        runs += 1;
+    }
+    assert!(runs < 60 || faults.len() == faults::ALL.len(), "only {faults:?} were tried");
+}
+
+#[test]
+fn sync_ends_with_the_digest_of_an_undisturbed_run() {
+    survives(Mode::Sync, 0);
+}
+
+#[test]
+fn async_counts_every_example_once() {
+    survives(Mode::Async { max_staleness: 2 }, 1);
+}
+
+#[test]
+fn geo_counts_every_example_once() {
+    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, 2);
+}

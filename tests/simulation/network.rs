@@ -1,0 +1,81 @@
+//! Links as two queues. Like a TCP stream, one keeps its order and loses messages only by breaking.
+//! Unlike one, it may deliver an old message again.
+
+use std::collections::VecDeque;
+
+use oarlock_wire::Message;
+
+/// Never reused, and larger for a later process.
+pub type Pid = u64;
+
+pub const CLIENT: usize = 0;
+pub const SERVER: usize = 1;
+
+pub struct Link {
+    /// The index of the server that was dialled.
+    pub address: usize,
+    pub ends: [End; 2],
+    pub is_broken: bool,
+    /// One attempt in this many delivers.
+    pub slowness: u32,
+}
+
+#[derive(Default)]
+pub struct End {
+    /// `None` at the server's end until it has answered.
+    pub process: Option<Pid>,
+    pub is_closed: bool,
+    pub inbox: VecDeque<Message>,
+    pub delivered: Vec<Message>,
+}
+
+pub enum Arrival {
+    Message(Box<Message>),
+    Closed,
+}
+
+impl Link {
+    pub fn new(client: Pid, address: usize, slowness: u32) -> Self {
+        Self {
+            address,
+            ends: [End { process: Some(client), ..End::default() }, End::default()],
+            is_broken: false,
+            slowness,
+        }
+    }
+
+    pub fn send(&mut self, from: usize, message: Message) {
+        if !self.is_broken && !self.ends[from].is_closed {
+            self.ends[1 - from].inbox.push_back(message);
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.ends[SERVER].process.is_some()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.ends[CLIENT].is_closed && (self.ends[SERVER].is_closed || !self.is_connected())
+    }
+
+    pub fn touches(&self, process: Pid) -> bool {
+        self.is_connected() && self.ends.iter().any(|end| end.process == Some(process))
+    }
+
+    /// Loses whatever is on its way. Each end finds out in its own time.
+    pub fn cut(&mut self) {
+        self.is_broken = true;
+        self.ends.iter_mut().for_each(|end| end.inbox.clear());
+    }
+
+    pub fn receive(&mut self, at: usize) -> Option<Arrival> {
+        let has_ended = self.is_broken || self.ends[1 - at].is_closed;
+        let end = Some(&mut self.ends[at]).filter(|end| !end.is_closed)?;
+        if let Some(message) = end.inbox.pop_front() {
+            end.delivered.push(message.clone());
+            return Some(Arrival::Message(message.into()));
+        }
+        end.is_closed = has_ended;
+        has_ended.then_some(Arrival::Closed)
+    }
+}
