@@ -78,6 +78,14 @@ fn mutual_tls_admits_only_the_authoritys_certificates() {
 }
 
 #[test]
+fn a_trainer_with_tls_is_told_that_the_server_has_none() {
+    let (sandbox, vars) = (Sandbox::new(&[100]), cluster(1, 1));
+    let _server = sandbox.start_member(&vars[0], "");
+    let settings = certificates(&sandbox, "ours", "ours");
+    sandbox.start_member(&vars[1], &settings).wait().exits(2, "cluster.tls");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_server_listens_only_on_its_advertised_address_or_where_it_is_told() {
     let (sandbox, vars) = (Sandbox::new(&[100]), cluster(1, 1));

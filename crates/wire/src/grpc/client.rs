@@ -91,11 +91,15 @@ impl Call {
                 );
             }
             Ok(Err(status)) => frames::describe(&status),
-            Err(_) => "it was silent for cluster.timeout_seconds".into(),
+            Err(_) => frames::SILENT.into(),
         };
         // In TLS 1.3 a server's verdict on our certificate arrives after our side of the handshake.
         if reason.contains("received fatal alert") {
             return Err(self.tls_refusal(&reason));
+        }
+        if let Ok(Some(mismatch)) = timeout(self.timeout, self.door.mismatch(&self.endpoint)).await
+        {
+            return Err(self.tls_refusal(mismatch));
         }
         sleep(AFTER_FAILED_CALL).await;
         Ok(reason)

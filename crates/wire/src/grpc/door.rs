@@ -3,17 +3,24 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use subtle::ConstantTimeEq;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 
 use crate::Failure;
+
+/// The first bytes of two kinds of TLS record.
+const TLS_ALERT: u8 = 21;
+const TLS_HANDSHAKE: u8 = 22;
+/// A server that accepts a certificate says nothing, so silence for this long means yes.
+const VERDICT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Deliberately not `Debug`, so that the token cannot reach a log.
 #[derive(Clone, Default)]
@@ -70,11 +77,35 @@ impl Door {
         Ok(Box::new(tls.connector.connect(name, stream).await?))
     }
 
-    pub async fn accept(&self, stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    /// After a link failed to open: whether the cause is TLS. The peer hangs up as it refuses, so
+    /// the link's own writes may fail before its refusal has been read. This only listens.
+    pub(super) async fn mismatch(&self, endpoint: &str) -> Option<&'static str> {
+        let mut stream = self.connect(endpoint).await.ok()?;
+        if self.tls.is_none() {
+            stream.write_all(b"PRI * HTTP/2.0").await.ok()?;
+            return (stream.read_u8().await.ok()? == TLS_ALERT)
+                .then_some("only the server uses it");
+        }
+        let answer = tokio::time::timeout(VERDICT_PATIENCE, stream.read_u8()).await.ok()?;
+        (answer.err()?.kind() == io::ErrorKind::InvalidData)
+            .then_some("the server refused this process's certificate")
+    }
+
+    pub async fn accept(&self, mut stream: TcpStream) -> io::Result<Box<dyn Stream>> {
         stream.set_nodelay(true)?;
         match &self.tls {
             Some(tls) => Ok(Box::new(tls.acceptor.accept(stream).await?)),
-            None => Ok(Box::new(stream)),
+            None => {
+                let mut first = [0];
+                stream.peek(&mut first).await?;
+                if first[0] != TLS_HANDSHAKE {
+                    return Ok(Box::new(stream));
+                }
+                // Closing with its greeting unread would reset the connection, answer and all.
+                stream.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\n").await?;
+                tokio::io::copy(&mut stream.take(1 << 16), &mut tokio::io::sink()).await?;
+                Err(io::ErrorKind::InvalidData.into())
+            }
         }
     }
 

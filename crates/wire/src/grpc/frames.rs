@@ -109,12 +109,18 @@ pub(super) async fn receive(mut frames: Streaming<Frame>, inbox: &dyn Inbox) -> 
     }
 }
 
-/// The innermost cause, which is the one that says what happened.
+pub(super) const SILENT: &str = "it was silent for cluster.timeout_seconds";
+
+/// The innermost cause, which is the one that says what happened, in plain words.
 pub(super) fn describe(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
     let text = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
-    if text.contains("timed out") {
-        "it was silent for cluster.timeout_seconds".into()
+    let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    // hyper's server gives up on an unanswered ping by shutting its own connection down.
+    if mentions(&["timed out", "connection error sent by user"]) {
+        SILENT.into()
+    } else if mentions(&["broken pipe", "close_notify", "reset by peer", "connection closed"]) {
+        "its connection was cut".into()
     } else {
         text
     }
