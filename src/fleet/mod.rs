@@ -12,8 +12,10 @@
 //! A worker that was restarted just makes them again: those that are done return at once. With no
 //! role variables the process is the only worker, and holds the server too.
 
+mod heter;
 mod monitor;
 mod network;
+mod optimizer;
 mod options;
 mod program;
 mod resume;
@@ -25,10 +27,10 @@ mod worker;
 use std::sync::Arc;
 
 pub use oarlock_graph::DistributedStrategy;
-use oarlock_graph::{Builder, Layout, Mode, Optimizer, Var};
 use oarlock_pserver::Server;
 use oarlock_rolemaker::{Role, RoleKind};
 use oarlock_trainer::Trainer;
+pub use optimizer::DistributedOptimizer;
 pub use options::{FleetOptions, TlsFiles, TrainOptions};
 pub(crate) use program::Distributed;
 pub(crate) use resume::{Settings, fingerprint};
@@ -51,23 +53,10 @@ pub struct Fleet {
     network: Option<Arc<Network>>,
 }
 
-/// Completes a model and rewrites it for the cluster.
-#[must_use = "call `minimize`"]
-pub struct DistributedOptimizer<'a> {
-    fleet: &'a mut Fleet,
-    dense: Optimizer,
-    sparse: Optimizer,
-    strategy: DistributedStrategy,
-}
-
 /// Takes up a role. Contacts no other process of the job yet.
 pub fn init(RoleMaker(role): RoleMaker, options: FleetOptions) -> Result<Fleet> {
     options.check()?;
-    if role.is_heter_job() {
-        return Err(Error::usage(
-            "this release does not run heter trainers; unset the PADDLE_*HETER* variables and use plain trainers",
-        ));
-    }
+    heter::check(&role)?;
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
     let (incarnation, monitor) = (incarnation()?, Monitor::start(options.timeout)?);
@@ -114,19 +103,8 @@ impl Fleet {
         self.role.server_endpoints().len().max(1)
     }
 
-    /// `optimizer` updates the dense parameters, and the tables unless they are given their own.
-    pub fn distributed_optimizer(
-        &mut self,
-        optimizer: Optimizer,
-        strategy: DistributedStrategy,
-    ) -> DistributedOptimizer<'_> {
-        DistributedOptimizer { fleet: self, dense: optimizer, sparse: optimizer, strategy }
-    }
-
-    fn program(&self) -> Result<&Distributed> {
-        self.program
-            .as_ref()
-            .ok_or_else(|| Error::usage("call `distributed_optimizer(..).minimize(..)` first"))
+    pub(crate) fn threads(&self) -> usize {
+        self.options.threads.unwrap_or((cores() / self.role.local_trainers()).max(1))
     }
 
     /// Ends the job with `error`, so that every process shows it, and gives the first cause.
@@ -149,33 +127,6 @@ impl Fleet {
 impl Drop for Fleet {
     fn drop(&mut self) {
         self.fail(Error::other("its program ended without calling `stop_worker`; see its log"));
-    }
-}
-
-impl DistributedOptimizer<'_> {
-    /// Gives the tables' rows an optimizer of their own.
-    pub fn sparse_optimizer(mut self, optimizer: Optimizer) -> Self {
-        self.sparse = optimizer;
-        self
-    }
-
-    /// Adds the backward and update ops that lower `loss`, a single number for the batch.
-    pub fn minimize(self, model: Builder, loss: Var) -> Result<()> {
-        let Self { fleet, dense, sparse, strategy } = self;
-        if fleet.program.is_some() {
-            return Err(Error::usage("`minimize` was already called; a job trains one model"));
-        }
-        let mode = Mode::of(&strategy)?;
-        let (servers, trainers) = (fleet.server_num(), fleet.worker_num());
-        let layout = Layout { mode, servers, trainers, server_threads: fleet.server_threads(mode) };
-        fleet.program = Some(Distributed::new(
-            model,
-            loss,
-            (dense, sparse),
-            layout,
-            fleet.options.half_precision,
-        )?);
-        Ok(())
     }
 }
 

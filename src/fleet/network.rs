@@ -25,12 +25,12 @@ const BACKLOG: u32 = 4096;
 pub(super) struct Network {
     /// Taken when dropped.
     runtime: Option<Runtime>,
-    handle: Handle,
+    pub handle: Handle,
     role: Role,
-    door: Door,
+    pub door: Door,
     token: Option<String>,
     bind: Option<IpAddr>,
-    timeout: Duration,
+    pub timeout: Duration,
     recovery_timeout: Duration,
 }
 
@@ -127,7 +127,7 @@ impl Network {
         Ok(canceller)
     }
 
-    fn bind_to(&self, endpoint: &str) -> Result<TcpListener> {
+    pub fn bind_to(&self, endpoint: &str) -> Result<TcpListener> {
         let deadline = Instant::now() + BIND_PATIENCE;
         let listener = loop {
             match self.handle.block_on(self.try_bind(endpoint)) {

@@ -11,7 +11,7 @@ use oarlock_wire::{Dialer, LocalDialer};
 use serde::de::DeserializeOwned;
 
 use super::network::warn_of;
-use super::{Fleet, Settings, TrainOptions, cores};
+use super::{Fleet, Settings, TrainOptions};
 use crate::data::Dataset;
 use crate::model::Attachment;
 use crate::{Error, Result};
@@ -137,10 +137,6 @@ impl Fleet {
                 pass,
             )
         })
-    }
-
-    pub(crate) fn threads(&self) -> usize {
-        self.options.threads.unwrap_or((cores() / self.role.local_trainers()).max(1))
     }
 
     fn pass(

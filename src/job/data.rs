@@ -11,6 +11,26 @@ use crate::Result;
 use crate::data::{Csv, DataOptions, Dataset, Format};
 use crate::fleet::{Settings, fingerprint};
 
+pub(super) const KEYS: &[&str] = &[
+    "train",
+    "test",
+    "format",
+    "max_bad_rows",
+    "cache_limit",
+    "click",
+    "slots",
+    "label",
+    "positive",
+    "columns",
+    "dense",
+    "sparse",
+    "ignore",
+    "delimiter",
+];
+pub(super) const SLOT_KEYS: &[&str] =
+    &["name", "kind", "width", "count", "first", "table", "dim", "pooling", "padding_id"];
+pub(super) const SPARSE_KEYS: &[&str] = &["name", "table", "dim", "pooling", "padding_id"];
+
 pub(super) struct DataSpec {
     pub format: Format,
     pub train: Vec<PathBuf>,

@@ -16,25 +16,7 @@ const SECTIONS: [(&str, &[&str]); 11] = [
             "cluster",
         ],
     ),
-    (
-        "data",
-        &[
-            "train",
-            "test",
-            "format",
-            "max_bad_rows",
-            "cache_limit",
-            "click",
-            "slots",
-            "label",
-            "positive",
-            "columns",
-            "dense",
-            "sparse",
-            "ignore",
-            "delimiter",
-        ],
-    ),
+    ("data", super::data::KEYS),
     ("model", &["kind", "embedding_dim", "hidden"]),
     ("optimizer", &["dense", "sparse"]),
     ("train", &["epochs", "batch_size", "lanes", "threads", "shuffle"]),
@@ -42,11 +24,8 @@ const SECTIONS: [(&str, &[&str]); 11] = [
     ("checkpoint", &["every_steps", "every_seconds", "keep"]),
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
-    (
-        "data.slots",
-        &["name", "kind", "width", "count", "first", "table", "dim", "pooling", "padding_id"],
-    ),
-    ("data.sparse", &["name", "table", "dim", "pooling", "padding_id"]),
+    ("data.slots", super::data::SLOT_KEYS),
+    ("data.sparse", super::data::SPARSE_KEYS),
 ];
 
 /// `None` for a section that checks its own keys.

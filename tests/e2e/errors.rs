@@ -12,7 +12,7 @@ fn a_mistake_in_the_job_names_its_key_and_starts_nothing() {
         ("strategy.mode=asyn", "did you mean \"async\"?"),
         ("strategy.mode=geo strategy.half_precision=true", "half_precision"),
         ("model.hidden=[0]", "`model.hidden`"),
-        ("model.hidden=[100000,10000]", "dense weights"),
+        ("model.hidden=[16000,16000,16000]", "dense weights"),
         ("optimizer.dense.kind=ftrl", "`optimizer.dense.kind`"),
         ("optimizer.sparse.lr=1", "did you mean `learning_rate`?"),
         ("optimizer.dense.beta1=1", "`optimizer.dense.beta1` is 1"),

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use oarlock_graph::{GraphError, Loss, OpKind, Rule, VarKind};
 
 use crate::Plan;
-use crate::kernels::{self, Operand, all_finite};
+use crate::kernels::{self, Operand, RowIndex, all_finite};
 use crate::plan::{Action, Instruction, Place, Value};
 
 /// Runs one program again and again. Buffers grow to the largest batch and are then reused.
@@ -26,16 +26,6 @@ pub trait Feed {
     fn distinct_keys(&self, table: usize) -> usize;
     fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_>;
 }
-
-/// Example `i` uses the pulled rows `rows[offsets[i]..offsets[i + 1]]`.
-#[derive(Clone, Copy)]
-pub struct RowIndex<'a> {
-    pub offsets: &'a [u32],
-    pub rows: &'a [u32],
-}
-
-/// Stands in a [`RowIndex`] where the padding id was.
-pub const PADDING: u32 = u32::MAX;
 
 /// Carries out the ops that reach beyond the batch. Gradients passed to it are finite.
 pub trait Communicator {

@@ -7,6 +7,6 @@ mod executor;
 mod kernels;
 mod plan;
 
-pub use executor::{Communicator, ComputeError, Executor, Feed, PADDING, RowIndex, Target};
-pub use kernels::multiply;
+pub use executor::{Communicator, ComputeError, Executor, Feed, Target};
+pub use kernels::{PADDING, RowIndex, multiply};
 pub use plan::{InputPlan, Plan, TablePlan};

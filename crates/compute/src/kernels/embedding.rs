@@ -3,7 +3,15 @@
 use multiversion::multiversion;
 use oarlock_graph::{Pooling, Slot};
 
-use crate::{PADDING, RowIndex};
+/// Example `i` uses the pulled rows `rows[offsets[i]..offsets[i + 1]]`.
+#[derive(Clone, Copy)]
+pub struct RowIndex<'a> {
+    pub offsets: &'a [u32],
+    pub rows: &'a [u32],
+}
+
+/// Stands in a [`RowIndex`] where the padding id was.
+pub const PADDING: u32 = u32::MAX;
 
 /// Examples handled slot by slot, few enough that their pooled rows stay in the first cache.
 const BLOCK: usize = 16;

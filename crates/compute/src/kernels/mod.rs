@@ -12,6 +12,7 @@ use oarlock_graph::{OpKind, Shape};
 pub(crate) use elementwise::all_finite;
 pub(crate) use embedding::{Slots, pool, scatter};
 
+pub use embedding::{PADDING, RowIndex};
 pub use product::multiply;
 
 #[derive(Clone, Copy)]

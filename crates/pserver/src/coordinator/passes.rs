@@ -136,7 +136,9 @@ impl Coordinator {
                 format!("{}lanes = {lanes}\n", pass.job_file)
             };
             out.push(Effect::Disk(DiskJob(Job::BeginTraining { job_file })));
-            self.was_finished = false;
+            if std::mem::take(&mut self.was_finished) {
+                self.note("resuming from checkpoint, as train.epochs was raised".into(), out);
+            }
             let (mode, rows) = (self.mode.name(), pass.batch_size);
             let global =
                 u64::from(rows) * u64::from(if self.mode == Mode::Sync { lanes } else { 1 });

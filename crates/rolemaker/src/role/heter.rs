@@ -42,7 +42,19 @@ pub(super) struct Heter {
     stage_id: usize,
     stage_count: usize,
     stage_sizes: Vec<usize>,
-    device: String,
+    pub(super) device: String,
+}
+
+impl Heter {
+    /// The list of all heter trainers is in the order of the stages.
+    pub(super) fn stages(&self) -> Vec<Vec<String>> {
+        let mut endpoints = self.endpoints.iter().cloned();
+        self.stage_sizes
+            .iter()
+            .skip(1)
+            .map(|&size| endpoints.by_ref().take(size).collect())
+            .collect()
+    }
 }
 
 /// Gives `None` for a job without heter trainers.

@@ -99,6 +99,16 @@ impl Role {
         self.heter.is_some()
     }
 
+    /// The heter trainers' `host:port`, stage by stage. Empty on a server, which is not told.
+    pub fn heter_stages(&self) -> Vec<Vec<String>> {
+        self.heter.as_ref().map_or_else(Vec::new, Heter::stages)
+    }
+
+    /// `cpu`, `gpu:N` or `xpu:N`, in a heter job.
+    pub fn heter_device(&self) -> Option<&str> {
+        self.heter.as_ref().map(|heter| heter.device.as_str())
+    }
+
     /// The number of trainers, not counting heter trainers.
     pub fn trainer_count(&self) -> usize {
         self.trainer_count
