@@ -94,7 +94,10 @@ pub struct LaunchArgs {
     /// How many trainers to start
     #[arg(long, value_name = "T")]
     pub trainer_num: usize,
-    /// Receives serverlog.i, workerlog.i and pids.json
+    /// How many heter workers to start in each stage, such as "2;1"
+    #[arg(long, alias = "heter_worker_num", value_name = "H[;H]", value_delimiter = ';')]
+    pub heter_worker_num: Vec<usize>,
+    /// Receives serverlog.i, workerlog.i, heterlog.i and pids.json
     #[arg(long, value_name = "D", default_value = "log")]
     pub log_dir: PathBuf,
     /// How often to restart each killed or frozen process while the job makes no progress

@@ -47,7 +47,7 @@ fn train(job: &JobArgs, fresh: bool) -> Result<()> {
 }
 
 fn launch(
-    LaunchArgs { server_num, trainer_num, log_dir, max_restart, command }: LaunchArgs,
+    LaunchArgs { server_num, trainer_num, heter_worker_num, log_dir, max_restart, command }: LaunchArgs,
 ) -> ExitCode {
     let fail = |error: &dyn std::fmt::Display, code: u8| {
         let _ = writeln!(std::io::stderr(), "error: {error}");
@@ -70,8 +70,15 @@ fn launch(
     } else {
         args.remove(0)
     };
-    let launch =
-        Launch { servers: server_num, trainers: trainer_num, max_restart, log_dir, program, args };
+    let launch = Launch {
+        servers: server_num,
+        trainers: trainer_num,
+        heter_stages: heter_worker_num,
+        max_restart,
+        log_dir,
+        program,
+        args,
+    };
     launch.run().map_or_else(|error| fail(&error, error.exit_code()), |()| ExitCode::SUCCESS)
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::process::Command;
 
+use crate::Launch;
 use crate::error::Cause;
 use crate::ports::{HOST, Ports};
 
@@ -32,30 +33,45 @@ const STALE_VARIABLES: [&str; 15] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Member {
     Server(usize),
+    /// Counted through all the stages.
+    HeterWorker(usize),
     Trainer(usize),
 }
 
 pub(crate) struct Layout {
-    servers: Ports,
-    trainers: Ports,
-    store: Ports,
+    servers: Vec<String>,
+    /// The trainers, and then each stage of heter workers.
+    stages: Vec<Vec<String>>,
+    store: String,
+    _reserved: Vec<Ports>,
 }
 
 impl Layout {
-    pub fn new(servers: usize, trainers: usize) -> Result<Layout, Cause> {
-        for (flag, count) in [("--server-num", servers), ("--trainer-num", trainers)] {
+    pub fn new(launch: &Launch) -> Result<Layout, Cause> {
+        let mut reserved = Vec::new();
+        let mut claim = |flag, count| {
             if !(1..=MAX_PER_ROLE).contains(&count) {
                 return Err(Cause::Count { flag, count });
             }
+            let ports = Ports::claim(count).map_err(Cause::system("find free ports"))?;
+            let endpoints = ports.numbers.iter().map(|port| format!("{HOST}:{port}")).collect();
+            reserved.push(ports);
+            Ok::<Vec<String>, Cause>(endpoints)
+        };
+        let servers = claim("--server-num", launch.servers)?;
+        let mut stages = vec![claim("--trainer-num", launch.trainers)?];
+        for &count in &launch.heter_stages {
+            stages.push(claim("--heter-worker-num", count)?);
         }
-        let claim = |count| Ports::claim(count).map_err(Cause::system("find free ports"));
-        Ok(Layout { servers: claim(servers)?, trainers: claim(trainers)?, store: claim(1)? })
+        let store = claim("", 1)?.remove(0);
+        Ok(Layout { servers, stages, store, _reserved: reserved })
     }
 
-    /// Servers come first, since trainers wait for them.
+    /// Trainers come last, since they wait for the others.
     pub fn members(&self) -> impl Iterator<Item = Member> {
-        let servers = (0..self.servers.numbers.len()).map(Member::Server);
-        servers.chain((0..self.trainers.numbers.len()).map(Member::Trainer))
+        let servers = (0..self.servers.len()).map(Member::Server);
+        let heter_workers = (0..self.heter_workers().count()).map(Member::HeterWorker);
+        servers.chain(heter_workers).chain((0..self.stages[0].len()).map(Member::Trainer))
     }
 
     /// Sets the variables that Paddle's launcher would.
@@ -63,36 +79,62 @@ impl Layout {
         for name in STALE_VARIABLES {
             command.env_remove(name);
         }
-        let (role, port) = match member {
-            Member::Server(index) => ("PSERVER", self.servers.numbers[index]),
+        let (role, stage, endpoint) = match member {
+            Member::Server(index) => ("PSERVER", None, &self.servers[index]),
+            Member::HeterWorker(index) => {
+                let (stage, endpoint) = self.heter_workers().nth(index).expect("it is a member");
+                ("HETER_TRAINER", Some(stage), endpoint)
+            }
             Member::Trainer(index) => {
                 command.env("PADDLE_TRAINER_ID", index.to_string());
-                ("TRAINER", self.trainers.numbers[index])
+                ("TRAINER", Some(0), &self.stages[0][index])
             }
         };
+        let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
         command
             .env("TRAINING_ROLE", role)
             .env("PADDLE_ROLE", role)
-            .env("POD_IP", HOST.to_string())
-            .env("PADDLE_PORT", port.to_string())
-            .env("PADDLE_PSERVERS_IP_PORT_LIST", endpoints(&self.servers))
-            .env("PADDLE_TRAINER_ENDPOINTS", endpoints(&self.trainers))
-            .env("PADDLE_TRAINERS_NUM", self.trainers.numbers.len().to_string())
+            .env("POD_IP", host)
+            .env("PADDLE_PORT", port)
+            .env("PADDLE_PSERVERS_IP_PORT_LIST", self.servers.join(","))
+            .env("PADDLE_TRAINER_ENDPOINTS", self.stages[0].join(","))
+            .env("PADDLE_TRAINERS_NUM", self.stages[0].len().to_string())
             .env("PADDLE_WITH_GLOO", "1")
             .env("PADDLE_GLOO_RENDEZVOUS", "3")
-            .env("PADDLE_GLOO_HTTP_ENDPOINT", endpoints(&self.store))
+            .env("PADDLE_GLOO_HTTP_ENDPOINT", &self.store)
             .env("PADDLE_GLOO_FS_PATH", log_dir.join("gloo"))
             .env("PADDLE_LOG_DIR", log_dir);
+        if self.stages.len() > 1 {
+            self.set_heter_variables(command, stage);
+        }
+    }
+
+    fn set_heter_variables(&self, command: &mut Command, stage: Option<usize>) {
+        command.env("PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST", self.stages[1..].concat().join(","));
+        let Some(stage) = stage else { return };
+        let list = |stage: Option<usize>| {
+            stage.and_then(|stage| self.stages.get(stage)).map_or(String::new(), |at| at.join(","))
+        };
+        let sizes: Vec<usize> = self.stages.iter().map(Vec::len).collect();
+        command
+            .env("PADDLE_PREVIOUS_HETER_TRAINER_IP_PORT_LIST", list(stage.checked_sub(1)))
+            .env("PADDLE_NEXT_HETER_TRAINER_IP_PORT_LIST", list(Some(stage + 1)))
+            .env("PADDLE_STAGE_TRAINERS_NUM", format!("{sizes:?}"))
+            .env("STAGE_ID", (stage + 1).to_string())
+            .env("STAGE_NUM", sizes.len().to_string())
+            .env("HETER_DEVICE_TYPE", "cpu");
+    }
+
+    /// Each one's position in `stages`, and its endpoint.
+    fn heter_workers(&self) -> impl Iterator<Item = (usize, &String)> {
+        let stages = self.stages.iter().enumerate().skip(1);
+        stages.flat_map(|(stage, endpoints)| endpoints.iter().map(move |at| (stage, at)))
     }
 }
 
-fn endpoints(ports: &Ports) -> String {
-    ports.numbers.iter().map(|port| format!("{HOST}:{port}")).collect::<Vec<_>>().join(",")
-}
-
 impl Member {
-    pub fn is_server(self) -> bool {
-        matches!(self, Member::Server(_))
+    pub fn is_trainer(self) -> bool {
+        matches!(self, Member::Trainer(_))
     }
 }
 
@@ -100,6 +142,7 @@ impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Member::Server(index) => write!(f, "server {index}"),
+            Member::HeterWorker(index) => write!(f, "heter worker {index}"),
             Member::Trainer(index) => write!(f, "trainer {index}"),
         }
     }

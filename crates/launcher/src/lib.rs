@@ -38,9 +38,11 @@ pub struct Launch {
     pub servers: usize,
     /// How many trainer processes to start.
     pub trainers: usize,
+    /// How many heter workers to start in each stage.
+    pub heter_stages: Vec<usize>,
     /// How often each killed or frozen process is started again while the job makes no progress.
     pub max_restart: usize,
-    /// Receives `serverlog.i`, `workerlog.i` and `pids.json`.
+    /// Receives `serverlog.i`, `workerlog.i`, `heterlog.i` and `pids.json`.
     pub log_dir: PathBuf,
     /// What every process runs: a `.py` script through `python3`, anything else directly.
     pub program: OsString,
@@ -55,7 +57,7 @@ impl Launch {
     /// Trainer 0's output is relayed as it comes. SIGINT and SIGTERM stop the cluster; they do
     /// not get their default action back afterwards, so the caller should exit soon.
     pub fn run(&self) -> Result<(), LaunchError> {
-        let layout = Layout::new(self.servers, self.trainers)?;
+        let layout = Layout::new(self)?;
         let logs = LogDir::create(&self.log_dir)?;
         let signals = Signals::watch().map_err(Cause::system("watch for signals"))?;
         let mut console = Console::open().map_err(Cause::system("relay output"))?;

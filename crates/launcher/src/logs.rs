@@ -31,6 +31,7 @@ impl LogDir {
     pub fn path_of(&self, member: Member) -> PathBuf {
         self.0.join(match member {
             Member::Server(index) => format!("serverlog.{index}"),
+            Member::HeterWorker(index) => format!("heterlog.{index}"),
             Member::Trainer(index) => format!("workerlog.{index}"),
         })
     }
@@ -50,11 +51,16 @@ impl LogDir {
 
     /// Replaces `pids.json` in one step, so that a reader never sees half of it.
     pub fn write_pids(&self, processes: &BTreeMap<Member, Process>) -> Result<(), Cause> {
-        let ids = |of_servers| -> Vec<u32> {
-            let chosen = processes.iter().filter(|(member, _)| member.is_server() == of_servers);
-            chosen.map(|(_, process)| process.id()).collect()
-        };
-        let pids = serde_json::json!({ "servers": ids(true), "trainers": ids(false) });
+        let mut pids = BTreeMap::from([("servers", Vec::new()), ("trainers", Vec::new())]);
+        for (member, process) in processes {
+            let role = match member {
+                Member::Server(_) => "servers",
+                Member::HeterWorker(_) => "heter_workers",
+                Member::Trainer(_) => "trainers",
+            };
+            pids.entry(role).or_default().push(process.id());
+        }
+        let pids = serde_json::json!(pids);
         let path = self.0.join(PIDS);
         let draft = self.0.join(format!(".{PIDS}.{}", std::process::id()));
         let written = fs::write(&draft, format!("{pids}\n"));

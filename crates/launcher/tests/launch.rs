@@ -124,6 +124,7 @@ fn mistakes_in_use_are_named_and_exit_2() {
     let good = Launch {
         servers: 1,
         trainers: 1,
+        heter_stages: Vec::new(),
         max_restart: 3,
         log_dir,
         program: "true".into(),

@@ -23,7 +23,7 @@ const SIGNAL_DEADLINE: Duration = Duration::from_secs(5);
 const CHECKPOINT_DEADLINE: Duration = Duration::from_secs(30 * 60);
 /// How long a frozen process may take to die. Giving up on it fails the job, hence the patience.
 const REPLACE_DEADLINE: Duration = Duration::from_secs(60);
-/// How long servers may run on after the last trainer has finished.
+/// How long servers and heter workers may run on after the last trainer has finished.
 pub(crate) const SERVER_LINGER: Duration = Duration::from_secs(60);
 /// `timeout` and some shells deliver one request twice; a person who insists is slower.
 const REPEAT_WINDOW: Duration = Duration::from_millis(250);
@@ -228,7 +228,7 @@ impl Supervisor {
     }
 
     fn limit_lingering(&mut self, now: Instant) {
-        if self.stop == Stop::Unplanned && self.running.keys().all(|member| member.is_server()) {
+        if self.stop == Stop::Unplanned && self.running.keys().all(|member| !member.is_trainer()) {
             self.stop = Stop::Due(now + SERVER_LINGER);
         }
     }

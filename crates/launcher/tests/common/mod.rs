@@ -51,6 +51,7 @@ fn act_as_launcher() {
     let launch = Launch {
         servers: 1,
         trainers: 2,
+        heter_stages: Vec::new(),
         max_restart,
         log_dir: "log".into(),
         program: "sh".into(),
