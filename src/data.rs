@@ -1,41 +1,15 @@
 //! Describes and opens data files. `docs/data.md` gives each format's rules.
 
+mod format;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oarlock_data::{CsvOptions, Features, Files, Labels, SlotKind};
+use oarlock_data::{Features, Files, Labels, Part};
 
+pub use self::format::{Csv, Format, Holdout, Slot, Task};
 use crate::{Error, Result};
-
-/// How a line of text becomes a model's named inputs.
-#[derive(Debug, Clone)]
-pub struct Format(pub(crate) oarlock_data::Format);
-
-/// One entry of a multislot line.
-#[derive(Debug, Clone)]
-pub struct Slot(oarlock_data::Slot);
-
-/// The columns of delimited text. Names match a header whatever their case.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Csv {
-    /// The columns to predict.
-    pub labels: Vec<String>,
-    /// The label values that mean 1. If empty, labels are 0/1, yes/no or true/false.
-    pub positive: Vec<String>,
-    /// The names of all the columns, for files with no header.
-    pub columns: Option<Vec<String>>,
-    /// Columns of numbers. They are scaled into the input `dense`, and each is also bucketed into
-    /// an input of ids under its own name.
-    pub dense: Vec<String>,
-    /// Columns of categories. By default, every column that no other list names.
-    pub sparse: Option<Vec<String>>,
-    /// Columns to leave out.
-    pub ignore: Vec<String>,
-    /// By default, detected in each file.
-    pub delimiter: Option<char>,
-}
 
 /// How files are read.
 #[derive(Debug, Clone)]
@@ -53,62 +27,11 @@ pub struct DataOptions {
 #[derive(Clone)]
 pub struct Dataset {
     pub(crate) rows: Arc<oarlock_data::Dataset>,
+    held_out: Option<Arc<oarlock_data::Dataset>>,
     pub(crate) features: Features,
     pub(crate) options: DataOptions,
     /// Counts towards the training time.
     pub(crate) opening: Duration,
-}
-
-impl Format {
-    /// Paddle's format: for each slot in turn, a count and then that many values.
-    pub fn multislot(slots: impl IntoIterator<Item = Slot>) -> Self {
-        Self(oarlock_data::Format::MultiSlot(slots.into_iter().map(|slot| slot.0).collect()))
-    }
-
-    /// Delimited text with named columns.
-    pub fn csv(csv: Csv) -> Self {
-        let Csv { labels, positive, columns, dense, sparse, ignore, delimiter } = csv;
-        Self(oarlock_data::Format::Csv(CsvOptions {
-            labels,
-            positive,
-            columns,
-            dense,
-            sparse,
-            ignore,
-            delimiter,
-        }))
-    }
-
-    /// The raw Criteo log, as the inputs `label`, `dense` and `C1` to `C26`.
-    pub fn criteo() -> Self {
-        Self(oarlock_data::Format::Criteo)
-    }
-}
-
-impl Slot {
-    /// One value, 0 or 1.
-    pub fn label(name: &str) -> Self {
-        Self::new(name, SlotKind::Label)
-    }
-
-    /// `width` numbers.
-    pub fn dense(name: &str, width: usize) -> Self {
-        Self::new(name, SlotKind::Dense { width })
-    }
-
-    /// Any number of ids.
-    pub fn sparse(name: &str) -> Self {
-        Self::new(name, SlotKind::Sparse)
-    }
-
-    /// Values that are not used: `width` of them, or any number.
-    pub fn ignore(name: &str, width: Option<usize>) -> Self {
-        Self::new(name, SlotKind::Ignore { width })
-    }
-
-    fn new(name: &str, kind: SlotKind) -> Self {
-        Self(oarlock_data::Slot { name: name.to_owned(), kind })
-    }
 }
 
 impl Default for DataOptions {
@@ -119,7 +42,7 @@ impl Default for DataOptions {
 
 impl Dataset {
     /// Opens training data: files, folders or globs. Every trainer opens all of it, and reads only
-    /// its own lanes.
+    /// its own lanes. The rows of the format's [`Holdout`] are left out.
     pub fn open(
         format: &Format,
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
@@ -133,23 +56,29 @@ impl Dataset {
         }
         let start = Instant::now();
         let files = open_files(files, &options)?;
-        Self::new(Features::fit(&format.0, &files, options.seed)?, files, options, start)
+        let features = format.0.fit(&files, options.seed)?;
+        let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
+        let rows = part(Part::Training)?;
+        let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
+        Ok(Self { rows, held_out, features, options, opening: start.elapsed() })
     }
 
-    /// Opens other files, such as test data, with this data's format, scaling and buckets.
+    /// The rows that the format's [`Holdout`] left out of this data.
+    pub fn validation(&self) -> Option<Self> {
+        Some(self.with_rows(self.held_out.clone()?, Duration::ZERO))
+    }
+
+    /// Opens all of some other files, such as test data, with this data's format, scaling and
+    /// buckets.
     pub fn with_files(&self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
         let start = Instant::now();
-        Self::new(
-            self.features.clone(),
-            open_files(files, &self.options)?,
-            self.options.clone(),
-            start,
-        )
+        let files = open_files(files, &self.options)?;
+        let rows = oarlock_data::Dataset::new(files, &self.features, Labels::Required)?;
+        Ok(self.with_rows(Arc::new(rows), start.elapsed()))
     }
 
-    fn new(features: Features, files: Files, options: DataOptions, start: Instant) -> Result<Self> {
-        let rows = Arc::new(oarlock_data::Dataset::new(files, &features, Labels::Required)?);
-        Ok(Self { rows, features, options, opening: start.elapsed() })
+    fn with_rows(&self, rows: Arc<oarlock_data::Dataset>, opening: Duration) -> Self {
+        Self { rows, held_out: None, opening, ..self.clone() }
     }
 }
 

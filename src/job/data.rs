@@ -3,18 +3,25 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use oarlock_data::{Input, MAX_CLASSES};
 use toml::Value;
 
 use super::columns::{self, Embeddings};
-use super::section::Section;
+use super::section::{Section, integer_of, list_of, text_of};
 use crate::Result;
-use crate::data::{Csv, DataOptions, Dataset, Format};
+use crate::data::{Csv, DataOptions, Dataset, Format, Holdout, Task};
 use crate::fleet::{Settings, fingerprint};
 
 pub(super) const KEYS: &[&str] = &[
     "train",
     "test",
+    "validation",
     "format",
+    "task",
+    "classes",
+    "weight",
+    "group",
+    "crosses",
     "max_bad_rows",
     "cache_limit",
     "click",
@@ -34,11 +41,20 @@ pub(super) const SPARSE_KEYS: &[&str] = &["name", "table", "dim", "pooling", "pa
 pub(super) struct DataSpec {
     pub format: Format,
     pub train: Vec<PathBuf>,
+    /// Empty if validation rows are held out of `train`, or if there are none.
+    validation: Vec<PathBuf>,
     test: Vec<PathBuf>,
     pub options: DataOptions,
     /// The label that the rows' click counters use, if not the first.
     pub click: Option<String>,
     pub embeddings: Embeddings,
+}
+
+pub(super) struct Opened {
+    /// Without the rows that are held out.
+    pub train: Dataset,
+    pub validation: Option<Dataset>,
+    pub test: Option<Dataset>,
 }
 
 type ReadFormat = fn(&mut Section, &mut Embeddings) -> Result<Format>;
@@ -59,6 +75,11 @@ impl DataSpec {
         let ((name, read), mut embeddings) =
             (section.required("format", chosen)?, Embeddings::new());
         let format = read(section, &mut embeddings)?;
+        let format = extras(section, format)?;
+        let (format, validation) = match holdout(section)? {
+            Some(holdout) => (format.holdout(holdout), Vec::new()),
+            None => (format, section.paths("validation")?.unwrap_or_default()),
+        };
 
         let defaults = DataOptions::default();
         let max_bad_rows = section.number("max_bad_rows", 0.0..=1e18)?;
@@ -76,24 +97,89 @@ impl DataSpec {
         };
         let click = section.text("click")?;
         section.refuse_rest(format_args!("format {name}"))?;
-        Ok(Self { format, train, test, options, click, embeddings })
+        Ok(Self { format, train, validation, test, options, click, embeddings })
     }
 
-    /// The training data, and the test data if there is any.
-    pub fn open(&self) -> Result<(Dataset, Option<Dataset>)> {
+    /// What batches will hold. It reads the head of the data only if the settings do not say.
+    pub fn inputs(&self) -> Result<Vec<Input>> {
+        Ok(self.format.0.inputs(&self.train)?)
+    }
+
+    pub fn open(&self) -> Result<Opened> {
         let train = Dataset::open(&self.format, &self.train, self.options.clone())?;
-        let test = (!self.test.is_empty()).then(|| train.with_files(&self.test)).transpose()?;
-        Ok((train, test))
+        train.rows.check_labels_vary(self.options.max_bad_rows > 0.0)?;
+        let open = |files: &[PathBuf]| (!files.is_empty()).then(|| train.with_files(files));
+        let validation = open(&self.validation).transpose()?.or_else(|| train.validation());
+        Ok(Opened { validation, test: open(&self.test).transpose()?, train })
     }
 
-    pub fn describe(&self, test: Option<&Dataset>, settings: &mut Settings) {
+    pub fn describe(
+        &self,
+        validation: Option<&Dataset>,
+        test: Option<&Dataset>,
+        settings: &mut Settings,
+    ) {
         self.click.iter().for_each(|click| settings.fix("data.click", click));
         settings
             .fix("the fingerprint of the slots' tables and pooling", fingerprint(&self.embeddings));
-        test.iter().for_each(|test| {
-            settings
-                .note("the fingerprint of data.test", format!("{:016x}", test.rows.fingerprint()))
-        });
+        for (key, dataset) in [("validation", validation), ("test", test)] {
+            if let Some(dataset) = dataset {
+                let fingerprint = format!("{:016x}", dataset.rows.fingerprint());
+                settings.note(format!("the fingerprint of data.{key}"), fingerprint);
+            }
+        }
+    }
+}
+
+/// The keys that apply to any format.
+fn extras(section: &mut Section, format: Format) -> Result<Format> {
+    let mut format = format.task(task(section)?);
+    if let Some(column) = section.text("weight")? {
+        format = format.weight(&column);
+    }
+    if let Some(column) = section.text("group")? {
+        format = format.group(&column);
+    }
+    let lists = |value: &Value| {
+        list_of(value, |cross| cross.as_array()?.iter().map(text_of).collect::<Option<Vec<_>>>())
+    };
+    let wanted = "a list of lists of columns, such as [[\"city\", \"hour\"]]";
+    let crosses = section.take("crosses", wanted, lists)?.unwrap_or_default();
+    Ok(crosses.into_iter().fold(format, Format::cross))
+}
+
+fn task(section: &mut Section) -> Result<Task> {
+    let tasks = [("binary", ()), ("regression", ()), ("multiclass", ())];
+    let (name, ()) = section.choice_or_first("task", &tasks)?;
+    let classes = |value: &Value| match value {
+        Value::Array(names) => names.iter().map(text_of).collect(),
+        count => integer_of(count, &(2..=MAX_CLASSES))
+            .map(|count| (0..count).map(|class| class.to_string()).collect()),
+    };
+    let wanted = format!("a list of names, or a count from 2 to {MAX_CLASSES}");
+    match (name, section.take("classes", &wanted, classes)?) {
+        ("multiclass", classes) => section.required("classes", classes).map(Task::Multiclass),
+        (_, Some(_)) => Err(section.error("classes", "needs `data.task = \"multiclass\"`")),
+        ("regression", None) => Ok(Task::Regression),
+        (_, None) => Ok(Task::Binary),
+    }
+}
+
+/// Leaves `validation` unread if it names files.
+fn holdout(section: &mut Section) -> Result<Option<Holdout>> {
+    match section.peek("validation") {
+        Some(Value::Table(_)) => section.section("validation", |table| {
+            let fraction = table.number("fraction", 0.0..=1.0)?;
+            let fraction = table.required("fraction", fraction)?;
+            Ok(Some(match table.text("time")? {
+                Some(column) => Holdout::latest(fraction, &column),
+                None => Holdout::random(fraction),
+            }))
+        }),
+        Some(Value::Float(_) | Value::Integer(_)) => {
+            Ok(section.number("validation", 0.0..=1.0)?.map(Holdout::random))
+        }
+        _ => Ok(None),
     }
 }
 

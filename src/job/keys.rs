@@ -1,7 +1,7 @@
 //! Every key of a job file, and the nearest one to a misspelling.
 
 /// By section. An optimizer's settings depend on its kind, which checks them.
-const SECTIONS: [(&str, &[&str]); 11] = [
+const SECTIONS: [(&str, &[&str]); 12] = [
     (
         "",
         &[
@@ -24,6 +24,7 @@ const SECTIONS: [(&str, &[&str]); 11] = [
     ("checkpoint", &["every_steps", "every_seconds", "keep"]),
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
+    ("data.validation", &["fraction", "time"]),
     ("data.slots", super::data::SLOT_KEYS),
     ("data.sparse", super::data::SPARSE_KEYS),
 ];

@@ -58,11 +58,15 @@ impl ModelSpec {
     /// The model and its loss.
     pub fn build(&self, data: &DataSpec) -> Result<(Builder, Var)> {
         let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
-        for Input { name, kind } in data.format.0.inputs(&data.train)? {
+        for Input { name, kind } in data.inputs()? {
             match kind {
                 InputKind::Label => inputs.labels.push((name.clone(), net.label(&name)?)),
                 InputKind::Dense { width } => inputs.dense.push(net.dense(&name, width)?),
                 InputKind::Sparse => self.add_slot(&mut inputs, net.ids(&name)?, &name, data)?,
+                InputKind::Target | InputKind::Class { .. } | InputKind::Weight => {
+                    return Err(Error::usage(format!("no built-in model can use `{name}`")));
+                }
+                InputKind::Group => {}
             }
         }
         if inputs.labels.is_empty() || (inputs.dense.is_empty() && inputs.embedded.is_empty()) {

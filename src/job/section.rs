@@ -196,6 +196,11 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// For a key whose type decides how it is read.
+    pub fn peek(&self, key: &str) -> Option<&Value> {
+        self.unread.get(key)
+    }
+
     pub fn unread_keys(&self) -> Vec<String> {
         self.unread.keys().cloned().collect()
     }
@@ -248,7 +253,7 @@ pub(super) fn list_of<T>(
 }
 
 /// A column or a folder may well be called `1` or `2026-01-31`, which `--set` reads as TOML.
-fn text_of(value: &Value) -> Option<String> {
+pub(super) fn text_of(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Array(_) | Value::Table(_) => None,

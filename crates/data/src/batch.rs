@@ -8,6 +8,8 @@ pub struct Batch {
     pub rows: usize,
     /// One per input, in the order of the inputs.
     pub columns: Vec<Column>,
+    /// Each row's id, if the data set was asked to carry one.
+    pub ids: Vec<String>,
     /// Bad rows passed over while this batch was filled.
     pub skipped: u64,
     /// The full message for the first of them.
@@ -16,9 +18,9 @@ pub struct Batch {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Column {
-    /// A label or dense input, row-major.
+    /// A label, weight or dense input, row-major.
     Floats(Vec<f32>),
-    /// A sparse input: row `i` holds `keys[offsets[i]..offsets[i + 1]]`.
+    /// A sparse input or a group: row `i` holds `keys[offsets[i]..offsets[i + 1]]`.
     Ids { offsets: Vec<u32>, keys: Vec<u64> },
 }
 
@@ -33,11 +35,36 @@ pub struct Input {
 pub enum InputKind {
     /// One float a row, 0 or 1.
     Label,
+    /// One float a row: a regression label, in its own units.
+    Target,
+    /// One float a row: a whole number below `classes`.
+    Class {
+        classes: usize,
+    },
     Dense {
         width: usize,
     },
     /// Any number of keys a row.
     Sparse,
+    /// One float a row, finite and not negative.
+    Weight,
+    /// One key a row, shared by the rows that are scored together. Not a feature.
+    Group,
+}
+
+impl InputKind {
+    pub fn is_label(self) -> bool {
+        matches!(self, InputKind::Label | InputKind::Target | InputKind::Class { .. })
+    }
+
+    /// Floats a row, or `None` for an input of keys.
+    pub fn width(self) -> Option<usize> {
+        match self {
+            InputKind::Sparse | InputKind::Group => None,
+            InputKind::Dense { width } => Some(width),
+            _ => Some(1),
+        }
+    }
 }
 
 impl Input {
@@ -50,15 +77,16 @@ impl Batch {
     /// Empties the batch and shapes it for `inputs`, keeping the buffers that fit.
     pub(crate) fn reset(&mut self, inputs: &[Input]) {
         (self.rows, self.skipped, self.bad_row) = (0, 0, None);
+        self.ids.clear();
         self.columns.resize(inputs.len(), Column::Floats(Vec::new()));
         for (column, input) in self.columns.iter_mut().zip(inputs) {
-            match (&mut *column, input.kind) {
-                (Column::Ids { offsets, keys }, InputKind::Sparse) => {
+            match (&mut *column, input.kind.width()) {
+                (Column::Ids { offsets, keys }, None) => {
                     keys.clear();
                     offsets.clear();
                     offsets.push(0);
                 }
-                (_, InputKind::Sparse) => *column = Column::Ids { offsets: vec![0], keys: vec![] },
+                (_, None) => *column = Column::Ids { offsets: vec![0], keys: vec![] },
                 (Column::Floats(values), _) => values.clear(),
                 (Column::Ids { .. }, _) => *column = Column::Floats(Vec::new()),
             }
@@ -94,6 +122,13 @@ impl Column {
     pub(crate) fn ids_mut(&mut self) -> (&mut Vec<u32>, &mut Vec<u64>) {
         let Column::Ids { offsets, keys } = self else { unreachable!("the input is not sparse") };
         (offsets, keys)
+    }
+
+    /// The keys of the row that was appended last.
+    #[inline]
+    pub(crate) fn last_keys(&self) -> &[u64] {
+        let Column::Ids { offsets, keys } = self else { unreachable!("the input is not sparse") };
+        &keys[offsets[offsets.len() - 2] as usize..]
     }
 
     /// Appends a row that holds one key.

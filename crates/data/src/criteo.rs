@@ -2,9 +2,12 @@
 
 use memchr::memchr_iter;
 
+use crate::cell::{Decimal, unexpected};
 use crate::error::excerpt;
 use crate::keys::ColumnKeys;
-use crate::{Column, Input, InputKind, Labels, number};
+use crate::label::LabelRule;
+use crate::names::ColumnIndex;
+use crate::{Column, DataError, Input, InputKind, Labels, Task, number};
 
 const COUNTS: usize = 13;
 const CATEGORIES: usize = 26;
@@ -12,13 +15,26 @@ const FIELDS: usize = 1 + COUNTS + CATEGORIES;
 
 pub(crate) struct CriteoParser {
     labels: Labels,
+    label_rule: LabelRule,
     keys: [ColumnKeys; CATEGORIES],
+    /// The field of each column whose text is wanted.
+    named: Vec<usize>,
 }
 
 impl CriteoParser {
-    pub fn new(labels: Labels) -> CriteoParser {
-        let keys = std::array::from_fn(|index| ColumnKeys::new(&category_name(index)));
-        CriteoParser { labels, keys }
+    pub fn new(task: &Task, labels: Labels, named: &[String]) -> Result<CriteoParser, DataError> {
+        Ok(CriteoParser {
+            labels,
+            label_rule: LabelRule::new(task, &[]),
+            keys: std::array::from_fn(|index| ColumnKeys::new(&category_name(index))),
+            named: ColumnIndex::in_list(&column_names(), "the criteo format").find_all(named)?,
+        })
+    }
+
+    /// Counts from the end, because the label may be absent.
+    pub fn text<'a>(&self, line: &'a [u8], named: usize) -> &'a [u8] {
+        let mut fields = line.rsplit(|&byte| byte == b'\t');
+        fields.nth(FIELDS - 1 - self.named[named]).unwrap_or_default().trim_ascii()
     }
 
     pub fn parse(&self, line: &[u8], columns: &mut [Column]) -> Result<(), String> {
@@ -36,9 +52,8 @@ impl CriteoParser {
         let text = if found == FIELDS { fields.next() } else { None };
         label.floats_mut().push(match text {
             Some(text) if self.labels == Labels::Required => {
-                read_number(text).filter(|&label| label == 0.0 || label == 1.0).ok_or_else(
-                    || format!("column `label`: expected 0 or 1, found {}", excerpt(text)),
-                )?
+                let label = self.label_rule.read(text, Decimal::Point);
+                label.map_err(|expected| unexpected("label", expected, text))?
             }
             _ => 0.0,
         });
@@ -56,11 +71,16 @@ impl CriteoParser {
     }
 }
 
-pub(crate) fn inputs() -> Vec<Input> {
-    let label = Input::new("label", InputKind::Label);
+pub(crate) fn inputs(task: &Task) -> Vec<Input> {
+    let label = Input::new("label", task.input_kind());
     let dense = Input::new("dense", InputKind::Dense { width: COUNTS });
     let sparse = (0..CATEGORIES).map(|index| Input::new(category_name(index), InputKind::Sparse));
     [label, dense].into_iter().chain(sparse).collect()
+}
+
+pub(crate) fn column_names() -> Vec<String> {
+    let counts = (1..=COUNTS).map(|index| format!("I{index}"));
+    ["label".into()].into_iter().chain(counts).chain((0..CATEGORIES).map(category_name)).collect()
 }
 
 fn category_name(index: usize) -> String {

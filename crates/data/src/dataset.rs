@@ -1,18 +1,22 @@
 //! Files joined with the parser for their rows.
 
-use crate::chunks::Chunks;
-use crate::criteo::CriteoParser;
-use crate::csv::{Cells, CsvParser};
-use crate::format::Schema;
-use crate::multislot::MultiSlotParser;
+use crate::chunks::{Chunks, Span};
+use crate::parser::{Parser, Purpose, Scratch};
+use crate::split::Split;
 use crate::window::{Row, Window};
-use crate::{Column, DataError, Features, Files, Input};
+use crate::{DataError, Features, Files, Input, Part};
+
+/// A sample grows by whole windows until it meets either limit.
+const SAMPLE_WINDOWS: u64 = 8;
+pub(crate) const SAMPLE_ROWS: usize = 200_000;
 
 /// Data that is ready to be read, shared by all the lanes of a process.
 pub struct Dataset {
     pub(crate) files: Files,
     pub(crate) chunks: Chunks,
-    parser: Parser,
+    pub(crate) parser: Parser,
+    /// Which rows of the files belong here, if not all.
+    part: Option<(Split, Part)>,
     inputs: Vec<Input>,
     estimated_rows: u64,
 }
@@ -20,67 +24,106 @@ pub struct Dataset {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Labels {
     Required,
-    /// For prediction: labels may hold anything, or be absent where the format can tell. The
-    /// batch's label columns are zeros.
+    /// For prediction: labels, weights and groups may hold anything, or be absent where the format
+    /// can tell. In the batch, labels and groups are 0 and weights are 1.
     Unused,
 }
 
-enum Parser {
-    MultiSlot(MultiSlotParser),
-    Csv(CsvParser),
-    Criteo(CriteoParser),
-}
-
 impl Dataset {
-    pub fn new(mut files: Files, features: &Features, labels: Labels) -> Result<Self, DataError> {
-        let parser = match &features.0 {
-            Schema::MultiSlot { slots } => Parser::MultiSlot(MultiSlotParser::new(slots, labels)),
-            Schema::Csv(schema) => {
-                let parser = CsvParser::new(schema, &files, labels)?;
-                parser.pass_over_preambles(&mut files);
-                Parser::Csv(parser)
-            }
-            Schema::Criteo => Parser::Criteo(CriteoParser::new(labels)),
-        };
-        let chunks = Chunks::new(&files);
-        let estimated_rows = estimate_rows(&files, &chunks)?;
-        Ok(Dataset { files, chunks, parser, inputs: features.inputs(), estimated_rows })
+    /// All the rows of `files`.
+    pub fn new(files: Files, features: &Features, labels: Labels) -> Result<Self, DataError> {
+        Dataset::open(files, features, Purpose { labels, time: None, id: None }, None)
+    }
+
+    /// All the rows, with the text of the column `id` in [`Batch::ids`](crate::Batch::ids).
+    pub fn with_ids(
+        files: Files,
+        features: &Features,
+        labels: Labels,
+        id: &str,
+    ) -> Result<Self, DataError> {
+        Dataset::open(files, features, Purpose { labels, time: None, id: Some(id) }, None)
+    }
+
+    /// One side of the split of the files that `features` was fitted on. With no split, all rows.
+    pub fn part(files: Files, features: &Features, part: Part) -> Result<Self, DataError> {
+        let split = features.saved.split.as_ref();
+        let time = split.and_then(Split::time_column);
+        let purpose = Purpose { labels: Labels::Required, time, id: None };
+        Dataset::open(files, features, purpose, split.map(|split| (split.clone(), part)))
+    }
+
+    pub(crate) fn timed(files: Files, features: &Features, time: &str) -> Result<Self, DataError> {
+        let purpose = Purpose { labels: Labels::Required, time: Some(time), id: None };
+        Dataset::open(files, features, purpose, None)
+    }
+
+    fn open(
+        mut files: Files,
+        features: &Features,
+        purpose: Purpose,
+        part: Option<(Split, Part)>,
+    ) -> Result<Self, DataError> {
+        let parser = Parser::new(features, &mut files, purpose)?;
+        let (chunks, inputs) = (Chunks::new(&files), features.inputs());
+        let dataset = Dataset { files, chunks, parser, part, inputs, estimated_rows: 0 };
+        Ok(Dataset { estimated_rows: dataset.estimate_rows()?, ..dataset })
     }
 
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
     }
 
-    /// A hash of each file's size and of its two ends, in order. Paths and times play no part.
+    /// A hash of each file's size and of its two ends, in order, and of the choice of rows. Paths
+    /// and times play no part.
     pub fn fingerprint(&self) -> u64 {
-        self.files.fingerprint()
+        let files = self.files.fingerprint();
+        self.part.as_ref().map_or(files, |(split, part)| split.fingerprint(files, *part))
     }
 
-    /// Exact for data that fits one window (4 MiB), and scaled up from one window otherwise.
+    /// Exact for files that fit one window (4 MiB), and scaled up from a sample otherwise.
     pub fn estimated_rows(&self) -> u64 {
         self.estimated_rows
     }
 
-    /// Appends `row` to `columns`, or says what is wrong with it and leaves a part of it there.
-    #[inline]
-    pub(crate) fn parse(
-        &self,
-        row: Row<'_>,
-        scratch: &mut Cells,
-        columns: &mut [Column],
-    ) -> Result<(), String> {
-        match &self.parser {
-            Parser::MultiSlot(parser) => parser.parse(row.text, columns),
-            Parser::Csv(parser) => parser.parse(row, scratch, columns),
-            Parser::Criteo(parser) => parser.parse(row.text, columns),
+    /// Fills `window` with those rows in `spans` that belong to this data set.
+    pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
+        window.load(&self.files, spans)?;
+        if let Some((split, part)) = &self.part {
+            let mut scratch = Scratch::default();
+            window.retain(|row| {
+                split.part_of(row, || self.parser.time(row, &mut scratch).ok()) == *part
+            });
         }
+        Ok(())
     }
-}
 
-fn estimate_rows(files: &Files, chunks: &Chunks) -> Result<u64, DataError> {
-    let Some(spans) = chunks.sample(0).window(0) else { return Ok(0) };
-    let mut window = Window::default();
-    window.load(files, &spans)?;
-    let sampled_bytes: u64 = spans.iter().map(|span| span.bytes.end - span.bytes.start).sum();
-    Ok((window.len() as u128 * u128::from(files.total_bytes()) / u128::from(sampled_bytes)) as u64)
+    /// Shows `visit` a bounded sample from across the rows. It says whether it could use each.
+    pub(crate) fn sample(
+        &self,
+        seed: u64,
+        mut visit: impl FnMut(Row) -> bool,
+    ) -> Result<(), DataError> {
+        let (mut window, mut used) = (Window::default(), 0);
+        for spans in (0..SAMPLE_WINDOWS).map_while(|index| self.chunks.sample(seed).window(index)) {
+            self.load(&mut window, &spans)?;
+            used += (0..window.len()).filter(|&index| visit(window.row(index))).count();
+            if used >= SAMPLE_ROWS {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn estimate_rows(&self) -> Result<u64, DataError> {
+        // The rows of a span of time lie together, so one window is too few places to count them.
+        let windows = if matches!(self.part, Some((Split::Time { .. }, _))) { 4 } else { 1 };
+        let (mut window, mut rows, mut bytes) = (Window::default(), 0, 0);
+        for spans in (0..windows).map_while(|index| self.chunks.sample(0).window(index)) {
+            self.load(&mut window, &spans)?;
+            rows += window.len() as u128;
+            bytes += spans.iter().map(|span| span.bytes.end - span.bytes.start).sum::<u64>();
+        }
+        Ok((rows * u128::from(self.files.total_bytes()) / u128::from(bytes.max(1))) as u64)
+    }
 }

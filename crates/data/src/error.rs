@@ -21,6 +21,8 @@ pub enum DataError {
     Plan { lane: u32, lanes: u32, batch_size: usize },
     #[error("{place} has no column `{name}`; {hint}")]
     UnknownColumn { place: String, name: String, hint: String },
+    #[error("{place} has two columns named `{name}`; rename one")]
+    Repeated { place: &'static str, name: String },
     #[error(
         "{path}: the unpacked data is larger than `data.cache_limit` ({limit} bytes); raise it, \
          with TMPDIR on a disk that has the room, or unpack the files first"
@@ -45,6 +47,11 @@ pub enum DataError {
          are complete"
     )]
     Changed { path: PathBuf, was: u64, now: u64 },
+    #[error(
+        "the label `{label}` has only one class: it reads as {value} in all {rows} training rows, \
+         so there is nothing to learn; check the label's settings and the files in `data.train`"
+    )]
+    OneClass { label: String, value: f32, rows: u64 },
     #[error("cannot read {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
 }
@@ -59,6 +66,7 @@ impl DataError {
                 | Self::Setting { .. }
                 | Self::Plan { .. }
                 | Self::UnknownColumn { .. }
+                | Self::Repeated { .. }
                 | Self::CacheLimit { .. }
         )
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::csv::Cells;
+use crate::parser::Scratch;
 use crate::random::derive_seed;
 use crate::window::Window;
 use crate::{Batch, DataError, Dataset};
@@ -15,7 +15,7 @@ pub struct LaneReader {
     window: Window,
     /// Whether `window` is the one that `cursor` points into.
     loaded: bool,
-    scratch: Cells,
+    scratch: Scratch,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +80,7 @@ impl LaneReader {
         let epoch_seed = shuffle.then(|| derive_seed(seed, self.cursor.epoch.into()));
         let hand = self.dataset.chunks.deal(lane, lanes, epoch_seed);
         let Some(spans) = hand.window(self.cursor.window) else { return Ok(false) };
-        self.window.load(&self.dataset.files, &spans)?;
+        self.dataset.load(&mut self.window, &spans)?;
         if let Some(seed) = epoch_seed {
             self.window.shuffle(derive_seed(derive_seed(seed, lane.into()), self.cursor.window));
         }
@@ -91,7 +91,7 @@ impl LaneReader {
     fn read_row(&mut self, batch: &mut Batch) -> Result<(), DataError> {
         self.window.prefetch(self.cursor.row as usize + 2);
         let row = self.window.row(self.cursor.row as usize);
-        match self.dataset.parse(row, &mut self.scratch, &mut batch.columns) {
+        match self.dataset.parser.parse(row, &mut self.scratch, batch) {
             Ok(()) => batch.rows += 1,
             Err(problem) => {
                 batch.discard_partial_row(self.dataset.inputs());

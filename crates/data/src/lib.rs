@@ -5,25 +5,37 @@
 //! data, the seed, the epoch and the lane.
 
 mod batch;
+mod cell;
 mod chunks;
 mod criteo;
+mod cross;
 mod csv;
 mod dataset;
 mod error;
+mod features;
 mod files;
-mod format;
 mod keys;
+mod label;
+mod label_survey;
 mod lane;
 mod multislot;
+mod names;
 mod number;
+mod parser;
 mod random;
+mod recipe;
+mod slots;
+mod split;
 mod window;
 
 pub use batch::{Batch, Column, Input, InputKind};
 pub use csv::CsvOptions;
 pub use dataset::{Dataset, Labels};
 pub use error::DataError;
+pub use features::Features;
 pub use files::Files;
-pub use format::{Features, Format};
+pub use label::{LabelScale, MAX_CLASSES, Task};
 pub use lane::{Cursor, LanePlan, LaneReader};
-pub use multislot::{Slot, SlotKind};
+pub use recipe::{Extras, Format, Recipe};
+pub use slots::{Slot, SlotKind};
+pub use split::{Holdout, Part};

@@ -1,42 +1,24 @@
 //! Paddle's MultiSlot text: for each slot in turn, a count and then that many values.
 
-use std::collections::HashSet;
-
-use serde::{Deserialize, Serialize};
-
+use crate::cell::Decimal;
 use crate::error::excerpt;
-use crate::window::MAX_LINE_BYTES;
-use crate::{Column, DataError, Input, InputKind, Labels, number};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Slot {
-    pub name: String,
-    pub kind: SlotKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SlotKind {
-    Label,
-    Dense {
-        width: usize,
-    },
-    Sparse,
-    /// Gives no input. With a width, the count must equal it.
-    Ignore {
-        width: Option<usize>,
-    },
-}
+use crate::label::LabelRule;
+use crate::{Column, DataError, Labels, Slot, SlotKind, Task, number, slots};
 
 pub(crate) struct MultiSlotParser {
     slots: Vec<Slot>,
-    labels: Labels,
+    /// Absent if labels are unused.
+    label_rule: Option<LabelRule>,
+    /// The slot of each column whose text is wanted.
+    named: Vec<usize>,
 }
 
 /// What is wrong with a slot. Put into words off the hot path.
 enum Fault {
     /// The token at this position is not what was expected.
     Token(usize, &'static str),
+    /// The label at this position does not fit the task.
+    Label(usize),
     Count {
         found: u64,
         width: usize,
@@ -44,8 +26,29 @@ enum Fault {
 }
 
 impl MultiSlotParser {
-    pub fn new(slots: &[Slot], labels: Labels) -> MultiSlotParser {
-        MultiSlotParser { slots: slots.to_vec(), labels }
+    pub fn new(
+        slots: &[Slot],
+        task: &Task,
+        labels: Labels,
+        named: &[String],
+    ) -> Result<MultiSlotParser, DataError> {
+        Ok(MultiSlotParser {
+            slots: slots.to_vec(),
+            label_rule: (labels == Labels::Required).then(|| LabelRule::new(task, &[])),
+            named: slots::find_all(slots, named)?,
+        })
+    }
+
+    /// The values of one of the `named` slots.
+    pub fn text<'a>(&self, line: &'a [u8], named: usize) -> &'a [u8] {
+        let mut scanner = Scanner { line, at: 0 };
+        let mut values = || {
+            (0..self.named[named]).try_for_each(|_| scanner.ignore(None)).ok()?;
+            let start = token_at(line, scanner.at).1;
+            scanner.ignore(None).ok()?;
+            line.get(start..scanner.at - 1)
+        };
+        values().unwrap_or_default().trim_ascii()
     }
 
     pub fn parse(&self, line: &[u8], columns: &mut [Column]) -> Result<(), String> {
@@ -56,11 +59,11 @@ impl MultiSlotParser {
             let read = match slot.kind {
                 SlotKind::Sparse => scanner.sparse(next_column()),
                 SlotKind::Dense { width } => scanner.dense(width, next_column()),
-                SlotKind::Label => scanner.label(self.labels, next_column()),
+                SlotKind::Label => scanner.label(self.label_rule.as_ref(), next_column()),
                 SlotKind::Ignore { width } => scanner.ignore(width),
             };
             if let Err(fault) = read {
-                return Err(fault.describe(slot, line));
+                return Err(fault.describe(slot, self.label_rule.as_ref(), line));
             }
         }
         match line.get(scanner.at..).unwrap_or_default().trim_ascii() {
@@ -102,20 +105,25 @@ impl Scanner<'_> {
     }
 
     #[inline(always)]
-    fn label(&mut self, labels: Labels, column: &mut Column) -> Result<(), Fault> {
-        const EXPECTED: &str = "a label of 0 or 1 (declare other targets as dense slots)";
-        if labels == Labels::Unused {
+    fn label(&mut self, rule: Option<&LabelRule>, column: &mut Column) -> Result<(), Fault> {
+        let Some(rule) = rule else {
             column.floats_mut().push(0.0);
             return self.ignore(Some(1));
-        }
+        };
         self.count(Some(1))?;
-        let start = self.at;
-        let label = self.float(EXPECTED)?;
-        // One test, because a branch on the label itself could not be predicted.
-        if label * (label - 1.0) != 0.0 {
-            return Err(Fault::Token(start, EXPECTED));
+        // One test of the digit, because a branch on the label itself could not be predicted.
+        if let (LabelRule::Truth, Some(&[digit, b' ', ..] | &[digit])) =
+            (rule, self.line.get(self.at..))
+            && digit & !1 == b'0'
+        {
+            self.at += 2;
+            column.floats_mut().push((digit & 1).into());
+            return Ok(());
         }
-        column.floats_mut().push(label.abs());
+        let (token, end) = token_at(self.line, self.at);
+        let label = rule.read(token, Decimal::Point).map_err(|_| Fault::Label(self.at))?;
+        self.at = end + 1;
+        column.floats_mut().push(label);
         Ok(())
     }
 
@@ -182,47 +190,19 @@ fn token_at(line: &[u8], at: usize) -> (&[u8], usize) {
 
 impl Fault {
     #[cold]
-    fn describe(self, slot: &Slot, line: &[u8]) -> String {
+    fn describe(self, slot: &Slot, rule: Option<&LabelRule>, line: &[u8]) -> String {
+        let found_at = |at| match token_at(line, at).0 {
+            [] => "the end of the line".to_owned(),
+            token => excerpt(token),
+        };
         let (expected, found) = match self {
             Fault::Count { found, width } => (format!("a count of {width}"), format!("`{found}`")),
-            Fault::Token(at, expected) => match token_at(line, at).0 {
-                [] => (expected.to_owned(), "the end of the line".to_owned()),
-                token => (expected.to_owned(), excerpt(token)),
-            },
+            Fault::Token(at, expected) => (expected.to_owned(), found_at(at)),
+            Fault::Label(at) => {
+                let read = rule.map(|rule| rule.read(token_at(line, at).0, Decimal::Point));
+                (read.and_then(Result::err).unwrap_or("a label").to_owned(), found_at(at))
+            }
         };
         format!("slot `{}`: expected {expected}, found {found}", slot.name)
     }
-}
-
-pub(crate) fn inputs(slots: &[Slot]) -> Vec<Input> {
-    let input = |slot: &Slot| {
-        let kind = match slot.kind {
-            SlotKind::Label => InputKind::Label,
-            SlotKind::Dense { width } => InputKind::Dense { width },
-            SlotKind::Sparse => InputKind::Sparse,
-            SlotKind::Ignore { .. } => return None,
-        };
-        Some(Input::new(&slot.name, kind))
-    };
-    slots.iter().filter_map(input).collect()
-}
-
-pub(crate) fn check(slots: &[Slot]) -> Result<(), DataError> {
-    const MAX_WIDTH: usize = MAX_LINE_BYTES / 2;
-    let refuse = |problem: String| Err(DataError::setting("slots", problem));
-    let mut names = HashSet::new();
-    for Input { name, kind } in inputs(slots) {
-        if let InputKind::Dense { width } = kind
-            && !(1..=MAX_WIDTH).contains(&width)
-        {
-            return refuse(format!("gives `{name}` a width of {width}; use 1 to {MAX_WIDTH}"));
-        }
-        if let Some(name) = names.replace(name) {
-            return refuse(format!("has two slots named `{name}`; rename one"));
-        }
-    }
-    if names.is_empty() {
-        return refuse("has no slot to read; list the inputs in line order".to_owned());
-    }
-    Ok(())
 }

@@ -61,13 +61,23 @@ impl Window {
         random::shuffle(&mut self.lines, seed);
     }
 
+    pub fn retain(&mut self, mut keep: impl FnMut(Row<'_>) -> bool) {
+        let mut lines = std::mem::take(&mut self.lines);
+        lines.retain(|line| keep(self.row_at(line)));
+        self.lines = lines;
+    }
+
     pub fn len(&self) -> usize {
         self.lines.len()
     }
 
     #[inline]
     pub fn row(&self, index: usize) -> Row<'_> {
-        let line = &self.lines[index];
+        self.row_at(&self.lines[index])
+    }
+
+    #[inline]
+    fn row_at(&self, line: &Line) -> Row<'_> {
         let piece = &self.pieces[line.piece as usize];
         let text = &self.text[line.start as usize..line.end as usize];
         Row { text, file: piece.file, offset: piece.offset_of(line.start as usize) }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use oarlock_compute::Plan;
-use oarlock_data::{DataError, Dataset, InputKind};
+use oarlock_data::{DataError, Dataset};
 use oarlock_graph::{DType, OpKind, Program, Rule};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
@@ -77,11 +77,7 @@ impl Work {
                         ))
                     },
                 )?;
-            let found = match dataset.inputs()[column].kind {
-                InputKind::Label => Some(1),
-                InputKind::Dense { width } => Some(width),
-                InputKind::Sparse => None,
-            };
+            let found = dataset.inputs()[column].kind.width();
             let wanted = (input.dtype != DType::Ids).then_some(input.width);
             if found == wanted {
                 return Ok(column);

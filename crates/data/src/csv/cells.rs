@@ -99,9 +99,3 @@ impl Cells {
         }
     }
 }
-
-/// Part of what a saved model means, so this list never changes.
-#[inline]
-pub(super) fn is_missing(cell: &[u8]) -> bool {
-    matches!(cell, b"" | b"?" | b"NA" | b"N/A" | b"null" | b"NULL")
-}

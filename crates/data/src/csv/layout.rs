@@ -6,8 +6,9 @@ use std::collections::HashSet;
 use super::CsvSchema;
 use super::cells::Cells;
 use super::head::Head;
-use super::names::{ColumnIndex, fold, is_number};
+use crate::cell::Decimal;
 use crate::error::excerpt;
+use crate::names::{ColumnIndex, fold, is_number};
 use crate::{DataError, Labels};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -23,20 +24,27 @@ pub(super) struct Layout {
     /// The cell of each label. Empty when labels are unused.
     pub label_cells: Vec<usize>,
     pub feature_cells: Vec<usize>,
+    /// The cell of each other column whose text is wanted.
+    pub named_cells: Vec<usize>,
     pub rows_start: u64,
     /// Lines above the header or the first row.
     pub notes: Vec<Vec<u8>>,
 }
 
 impl Layout {
-    pub fn detect(head: &Head, schema: &CsvSchema, labels: Labels) -> Result<Layout, DataError> {
+    pub fn detect(
+        head: &Head,
+        schema: &CsvSchema,
+        labels: Labels,
+        named: &[String],
+    ) -> Result<Layout, DataError> {
         if head.lines.is_empty() {
             return Ok(Layout::default());
         }
         let label_names = if labels == Labels::Required { &schema.labels[..] } else { &[] };
         let feature_names = || schema.features.iter().map(|feature| &feature.name);
         let needed: HashSet<_> =
-            label_names.iter().chain(feature_names()).map(|n| fold(n)).collect();
+            label_names.iter().chain(feature_names()).chain(named).map(|n| fold(n)).collect();
 
         let mut layout = Layout::from_header(head, &needed, schema.delimiter);
         if let Some(columns) = &schema.columns
@@ -49,10 +57,16 @@ impl Layout {
             }
             layout = Layout::headerless(head, &shapes, schema.delimiter);
         }
-        let columns = ColumnIndex::in_file(&layout.names, head);
+        let columns = ColumnIndex::in_file(&layout.names, &head.path);
         layout.label_cells = columns.find_all(label_names)?;
         layout.feature_cells = columns.find_all(feature_names())?;
+        layout.named_cells = columns.find_all(named)?;
         Ok(layout)
+    }
+
+    #[inline]
+    pub fn decimal(&self) -> Decimal {
+        if self.delimiter == b';' { Decimal::PointOrComma } else { Decimal::Point }
     }
 
     /// Takes as the header the first line that holds the most of the `wanted` (folded) names.

@@ -3,9 +3,7 @@
 mod cells;
 mod fit;
 mod head;
-mod label;
 mod layout;
-mod names;
 mod numeric;
 mod parser;
 mod schema;

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::number;
-
 /// Scaled values are clipped to this size. Saved models rely on it.
 const CLIP: f64 = 3.0;
 /// A column with no more distinct values than this, which recur, gets a bucket for each.
@@ -81,23 +79,6 @@ fn bucket_edges(sorted: &[f64]) -> Vec<f64> {
         }
     }
     edges
-}
-
-/// Reads a cell that is not missing. The error says what was expected.
-#[inline]
-pub(super) fn read_number(cell: &[u8], delimiter: u8) -> Result<f64, &'static str> {
-    let value = match number::leading_integer(cell, 0) {
-        Some((value, end)) if end == cell.len() => Some(value as f64),
-        _ if delimiter == b';' => number::parse(cell).or_else(|| number::with_decimal_comma(cell)),
-        _ => number::parse(cell),
-    };
-    match value {
-        Some(value) if value.abs() <= f32::MAX.into() => Ok(value),
-        None if cell.contains(&b',') => {
-            Err("a number without thousands separators (a decimal comma needs `;` between cells)")
-        }
-        _ => Err("a finite number"),
-    }
 }
 
 #[cfg(test)]

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::cells::is_missing;
 use super::head::Head;
-use super::label::LabelRule;
 use super::layout::Layout;
-use super::numeric::{Numeric, read_number};
+use super::numeric::Numeric;
 use super::schema::{Feature, FeatureKind};
 use super::{Cells, CsvSchema};
-use crate::error::{excerpt, listing};
+use crate::cell::{Decimal, is_missing, unexpected};
+use crate::error::listing;
 use crate::keys::ColumnKeys;
+use crate::label::LabelRule;
 use crate::window::Row;
-use crate::{Column, DataError, Files, Labels};
+use crate::{Column, DataError, Files, Labels, Task};
 
 pub(crate) struct CsvParser {
     /// One per file. Neighbours that are alike share theirs.
@@ -30,47 +30,62 @@ struct Encoder {
 
 impl CsvParser {
     /// Reads the head of every file, so that a missing column is found before any row is used.
-    pub fn new(schema: &CsvSchema, files: &Files, labels: Labels) -> Result<CsvParser, DataError> {
+    /// Makes each file's rows begin below its title and header.
+    pub fn new(
+        schema: &CsvSchema,
+        task: &Task,
+        files: &mut Files,
+        labels: Labels,
+        named: &[String],
+    ) -> Result<CsvParser, DataError> {
         let mut layouts: Vec<Arc<Layout>> = Vec::new();
-        for source in &files.sources {
-            let layout = Layout::detect(&Head::of_source(source)?, schema, labels)?;
+        for source in &mut files.sources {
+            let layout = Layout::detect(&Head::of_source(source)?, schema, labels, named)?;
+            source.rows_start = layout.rows_start;
+            if !layout.notes.is_empty() && source.is_first_mention() {
+                let (path, notes) = (source.path.display(), listing(&layout.notes));
+                tracing::info!("{path}: passing over {notes} above the data");
+            }
             let shared = layouts.last().filter(|last| ***last == layout).cloned();
             layouts.push(shared.unwrap_or_else(|| Arc::new(layout)));
         }
         Ok(CsvParser {
             layouts,
             label_count: schema.labels.len(),
-            label_rule: LabelRule::new(&schema.positive),
+            label_rule: LabelRule::new(task, &schema.positive),
             encoders: schema.features.iter().map(Encoder::new).collect(),
         })
     }
 
-    /// Makes each file's rows begin below its title and header.
-    pub fn pass_over_preambles(&self, files: &mut Files) {
-        for (source, layout) in files.sources.iter_mut().zip(&self.layouts) {
-            source.rows_start = layout.rows_start;
-            if !layout.notes.is_empty() {
-                let (path, notes) = (source.path.display(), listing(&layout.notes));
-                tracing::info!("{path}: passing over {notes} above the data");
-            }
-        }
+    pub fn split(&self, row: Row, cells: &mut Cells) -> Result<(), String> {
+        self.layout(row.file).split(row.text, cells)
+    }
+
+    /// The text of one of the `named` columns, in the row that was split last.
+    pub fn text<'a>(&self, row: Row, cells: &'a Cells, named: usize) -> &'a [u8] {
+        cells.get(self.layout(row.file).named_cells[named])
+    }
+
+    pub fn decimal(&self, row: Row) -> Decimal {
+        self.layout(row.file).decimal()
     }
 
     pub fn parse(&self, row: Row, cells: &mut Cells, columns: &mut [Column]) -> Result<(), String> {
         let layout = self.layout(row.file);
         layout.split(row.text, cells)?;
+        let decimal = layout.decimal();
         let refuse = |cell: usize, expected: &str| {
-            let (name, found) = (&layout.names[cell], excerpt(cells.get(cell)));
-            format!("column `{name}`: expected {expected}, found {found}")
+            unexpected(&layout.names[cell], expected, cells.get(cell))
         };
         let (labels, rest) = columns.split_at_mut(self.label_count);
         let (dense, sparse) = rest.split_at_mut(rest.len() - self.encoders.len());
 
         for (index, column) in labels.iter_mut().enumerate() {
-            let read =
-                |&cell| self.label_rule.read(cells.get(cell)).map_err(|why| refuse(cell, why));
-            let label = layout.label_cells.get(index).map_or(Ok(false), read)?;
-            column.floats_mut().push(label.into());
+            let read = |&cell| {
+                self.label_rule.read(cells.get(cell), decimal).map_err(|why| refuse(cell, why))
+            };
+            let label = layout.label_cells.get(index).map_or(Ok(0.0), read)?;
+            column.floats_mut().push(label);
         }
         for ((encoder, &cell), column) in
             self.encoders.iter().zip(&layout.feature_cells).zip(sparse)
@@ -80,8 +95,7 @@ impl CsvParser {
                 (None, false) => encoder.keys.category(text),
                 (None, true) => encoder.keys.missing(),
                 (Some((numeric, bucket_keys)), false) => {
-                    let value =
-                        read_number(text, layout.delimiter).map_err(|why| refuse(cell, why))?;
+                    let value = decimal.read(text).map_err(|why| refuse(cell, why))?;
                     dense[0].floats_mut().push(numeric.scaled(value));
                     bucket_keys[numeric.bucket(value)]
                 }

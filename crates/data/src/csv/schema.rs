@@ -6,15 +6,16 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::CsvOptions;
-use super::cells::is_missing;
 use super::head::Head;
 use super::layout::Layout;
-use super::names::{ColumnIndex, fold};
 use super::numeric::Numeric;
-use crate::{DataError, Input, InputKind, files};
+use crate::cell::is_missing;
+use crate::names::{ColumnIndex, fold};
+use crate::{DataError, Files, Input, InputKind, Task, files};
 
 /// The input that holds all the scaled numbers.
 const DENSE_INPUT: &str = "dense";
+const COLUMNS: &str = "`data.columns`";
 
 /// Saved with the model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,18 +41,46 @@ pub(super) enum FeatureKind {
     Number(Numeric),
 }
 
+impl Feature {
+    pub fn is_number(&self) -> bool {
+        matches!(self.kind, FeatureKind::Number(_))
+    }
+}
+
 impl CsvSchema {
     /// The schema with nothing fitted. Looks at the files only if their header decides the inputs.
-    pub fn peek(options: &CsvOptions, patterns: &[PathBuf]) -> Result<CsvSchema, DataError> {
-        CsvSchema::unfitted(options, || {
+    pub fn peek(
+        options: &CsvOptions,
+        not_features: &[&str],
+        patterns: &[PathBuf],
+    ) -> Result<CsvSchema, DataError> {
+        CsvSchema::unfitted(&Roles::new(options, not_features)?, || {
             first_with_text(files::resolve(patterns)?.iter().map(|path| Head::of_path(path)))
         })
     }
 
-    pub fn inputs(&self) -> Vec<Input> {
-        let is_number = |feature: &&Feature| matches!(feature.kind, FeatureKind::Number(_));
-        let width = self.features.iter().filter(is_number).count();
-        let labels = self.labels.iter().map(|name| Input::new(name, InputKind::Label));
+    /// The schema with nothing fitted, checked against the header.
+    pub fn of_files(
+        options: &CsvOptions,
+        not_features: &[&str],
+        files: &Files,
+    ) -> Result<CsvSchema, DataError> {
+        let first_head = || first_with_text(files.sources.iter().map(Head::of_source));
+        let roles = Roles::new(options, not_features)?;
+        let schema = CsvSchema::unfitted(&roles, first_head)?;
+        // The inputs were decided without the header, which must still hold every listed name.
+        if options.columns.is_none()
+            && options.sparse.is_some()
+            && let Some(head) = first_head()?
+        {
+            roles.header_names(&head)?;
+        }
+        Ok(schema)
+    }
+
+    pub fn inputs(&self, task: &Task) -> Vec<Input> {
+        let width = self.features.iter().filter(|feature| feature.is_number()).count();
+        let labels = self.labels.iter().map(|name| Input::new(name, task.input_kind()));
         let dense = (width > 0).then(|| Input::new(DENSE_INPUT, InputKind::Dense { width }));
         let sparse =
             self.features.iter().map(|feature| Input::new(&feature.name, InputKind::Sparse));
@@ -59,7 +88,10 @@ impl CsvSchema {
     }
 
     /// Holds for a schema that was just made and for one read back from a model.
-    pub fn check(&self) -> Result<(), DataError> {
+    pub fn check(&self, task: &Task) -> Result<(), DataError> {
+        if !task.is_binary() && !self.positive.is_empty() {
+            return Err(DataError::setting("positive", "applies only to a binary task; remove it"));
+        }
         check_delimiter(self.delimiter)?;
         if self.features.is_empty() {
             let problem = "and `data.dense` leave no column to learn from; name at least one";
@@ -77,7 +109,7 @@ impl CsvSchema {
             }
         }
         let mut names = HashSet::new();
-        match self.inputs().into_iter().find_map(|input| names.replace(input.name)) {
+        match self.inputs(task).into_iter().find_map(|input| names.replace(input.name)) {
             Some(name) => Err(DataError::setting(
                 "dense",
                 format!("makes an input named `{name}`, and so does a column; rename or ignore it"),
@@ -86,15 +118,15 @@ impl CsvSchema {
         }
     }
 
-    pub(super) fn unfitted(
-        options: &CsvOptions,
+    fn unfitted(
+        roles: &Roles,
         first_head: impl FnOnce() -> Result<Option<Head>, DataError>,
     ) -> Result<CsvSchema, DataError> {
+        let options = roles.options;
         check_delimiter(options.delimiter)?;
-        let roles = Roles::new(options)?;
         let names = match (&options.columns, &options.sparse) {
             (Some(columns), _) => {
-                roles.check_against(&ColumnIndex::in_settings(columns))?;
+                roles.check_against(&ColumnIndex::in_list(columns, COLUMNS))?;
                 columns.clone()
             }
             (None, Some(sparse)) => options.dense.iter().chain(sparse).cloned().collect(),
@@ -107,28 +139,28 @@ impl CsvSchema {
         let features: Vec<_> = names.iter().filter_map(|name| roles.feature(name)).collect();
         if let Some(columns) = &options.columns {
             let used = options.labels.iter().chain(features.iter().map(|feature| &feature.name));
-            ColumnIndex::in_settings(columns).find_all(used)?;
+            ColumnIndex::in_list(columns, COLUMNS).find_all(used)?;
         }
-        let schema = CsvSchema {
+        Ok(CsvSchema {
             labels: options.labels.iter().map(|name| name.trim_ascii().to_owned()).collect(),
             positive: options.positive.clone(),
             columns: options.columns.clone(),
             delimiter: options.delimiter,
             features,
-        };
-        schema.check().map(|()| schema)
+        })
     }
 }
 
 /// Which of the job's lists names each column.
-pub(super) struct Roles<'a> {
+struct Roles<'a> {
     options: &'a CsvOptions,
     /// From the folded name to the list's key and the job's spelling.
     listed: HashMap<String, (&'static str, &'a str)>,
+    not_features: &'a [&'a str],
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(options: &'a CsvOptions) -> Result<Self, DataError> {
+    pub fn new(options: &'a CsvOptions, not_features: &'a [&'a str]) -> Result<Self, DataError> {
         if options.labels.is_empty() {
             return Err(DataError::setting("label", "is missing; name the column to predict"));
         }
@@ -139,14 +171,14 @@ impl<'a> Roles<'a> {
                 return Err(DataError::setting(key, problem + "; list each column once"));
             }
         }
-        Ok(Roles { options, listed })
+        Ok(Roles { options, listed, not_features })
     }
 
     /// The names in the header, which must include all that the job lists.
     pub fn header_names(&self, head: &Head) -> Result<Vec<String>, DataError> {
         let wanted = self.listed.keys().cloned().collect();
         let names = Layout::from_header(head, &wanted, self.options.delimiter).names;
-        let index = ColumnIndex::in_file(&names, head);
+        let index = ColumnIndex::in_file(&names, &head.path);
         self.check_against(&index)?;
         index.find_all(names.iter().filter(|name| self.feature(name).is_some()))?;
         Ok(names)
@@ -160,6 +192,7 @@ impl<'a> Roles<'a> {
         let (name, kind) = match self.listed.get(&fold(column)) {
             Some(&("dense", name)) => (name, FeatureKind::Number(Numeric::fit(Vec::new()))),
             Some(&("sparse", name)) => (name, FeatureKind::Category),
+            None if self.not_features.iter().any(|name| fold(name) == fold(column)) => return None,
             // A column without a name is a data frame's row number or a trailing delimiter.
             None if self.options.sparse.is_none() && !column.trim_ascii().is_empty() => {
                 (column.trim_ascii(), FeatureKind::Category)
@@ -170,7 +203,7 @@ impl<'a> Roles<'a> {
     }
 }
 
-pub(super) fn first_with_text(
+fn first_with_text(
     mut heads: impl Iterator<Item = Result<Head, DataError>>,
 ) -> Result<Option<Head>, DataError> {
     heads.find(|head| !head.as_ref().is_ok_and(|head| head.lines.is_empty())).transpose()

@@ -16,7 +16,7 @@ use self::spool::Spool;
 use crate::DataError;
 
 /// The files of a data set, in order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Files {
     pub(crate) sources: Vec<Source>,
 }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use memchr::memchr_iter;
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ use crate::DataError;
 const DIGEST_BYTES: u64 = 4 << 10;
 
 /// Offsets count bytes of unpacked text, after any byte-order mark.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub path: PathBuf,
     pub len: u64,
@@ -30,7 +31,8 @@ pub(crate) struct Source {
     base: u64,
     /// Newlines before each multiple of a stride. Grown only when a message needs a line number,
     /// and kept so that many bad rows cost one pass over the file.
-    newlines_before: Mutex<Vec<u64>>,
+    newlines_before: Arc<Mutex<Vec<u64>>>,
+    is_mentioned: Arc<AtomicBool>,
 }
 
 pub(crate) struct OpenSource<'a> {
@@ -55,7 +57,8 @@ impl Source {
             digest: 0,
             spool,
             base: bytes.start,
-            newlines_before: Mutex::new(vec![0]),
+            newlines_before: Arc::new(Mutex::new(vec![0])),
+            is_mentioned: Arc::default(),
         };
         source.digest = source.open()?.digest()?;
         Ok(source)
@@ -69,6 +72,11 @@ impl Source {
         };
         let open = OpenSource { source: self, file };
         open.check_size().map(|()| open)
+    }
+
+    /// True once, so that a file which several data sets share is logged once.
+    pub fn is_first_mention(&self) -> bool {
+        !self.is_mentioned.swap(true, Ordering::Relaxed)
     }
 
     /// The line that holds `offset`, counting from 1.

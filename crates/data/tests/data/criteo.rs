@@ -30,6 +30,6 @@ fn only_prediction_may_leave_out_the_label() {
 fn bad_cells_are_named() {
     let read =
         |label, count| Data::new(&[format!("{label}\t{}", fields(count))]).read(&Format::Criteo);
-    assert_bad_data(read("", "1"), "column `label`: expected 0 or 1, found ``");
+    assert_bad_data(read("", "1"), "column `label`: expected a label, which may not be missing");
     assert_bad_data(read("1", "inf"), "column `I1`: expected a finite number, found `inf`");
 }

@@ -23,7 +23,7 @@ fn headerless() -> Format {
 #[test]
 fn a_number_gives_a_dense_value_and_a_bucket() {
     let data = Data::new(&["", CLEAN]);
-    let inputs = plain().inputs(&[data.path("")]).unwrap();
+    let inputs = data.inputs(&plain()).unwrap();
     assert_eq!(inputs, data.fit(&plain()).unwrap().inputs());
     let described: Vec<_> = inputs.iter().map(|input| (input.name.as_str(), input.kind)).collect();
     let (label, dense, sparse) =
@@ -161,7 +161,7 @@ fn mistaken_settings_are_explained() {
 fn listed_columns_give_the_inputs_without_the_files() {
     let data = Data::new(&[CLEAN]);
     for format in [headerless(), csv(|options| options.sparse = Some(names(&["City"])))] {
-        let inputs = format.inputs(&[data.path("absent")]).unwrap();
+        let inputs = Data::new(&[""; 0]).inputs(&format).unwrap();
         assert_eq!(inputs, data.open(&format).unwrap().inputs());
     }
 }

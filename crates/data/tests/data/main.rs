@@ -2,6 +2,7 @@
 
 mod criteo;
 mod csv;
+mod extras;
 mod files;
 mod lanes;
 mod multislot;

@@ -37,7 +37,7 @@ fn a_bad_row_is_named_and_leaves_nothing() {
         ("1 5 2 1 1.2.3", "found `1.2.3`"),
         ("1 5 2 1 2 2 x y 1 0", "slot `note`: expected a count of 1, found `2`"),
         ("1 5 2 1 2 1", "slot `note`: expected a value, found the end of the line"),
-        ("1 5 2 1 2 1 x 1 2", "slot `click`: expected a label of 0 or 1"),
+        ("1 5 2 1 2 1 x 1 2", "slot `click`: expected 0/1, -1/+1"),
         ("1 5 2 1 2 1 x 1 0 1 9", "found `1 9` after the last slot, `click`"),
     ] {
         let data = Data::new(&[format!("{GOOD}\n{line}\n{GOOD}")]);
@@ -57,8 +57,9 @@ fn unused_labels_may_hold_anything() {
 
 #[test]
 fn slots_are_checked() {
+    let inputs = |format| Recipe::from(format).inputs(&[]);
     let twice = slots(&[("a", SlotKind::Sparse), ("a", SlotKind::Label)]);
-    assert_bad_setting(twice.inputs(&[]), "two slots named `a`");
-    assert_bad_setting(slots(&[("a", SlotKind::Dense { width: 0 })]).inputs(&[]), "width of 0");
-    assert_bad_setting(slots(&[]).inputs(&[]), "`data.slots` has no slot");
+    assert_bad_setting(inputs(twice), "two slots named `a`");
+    assert_bad_setting(inputs(slots(&[("a", SlotKind::Dense { width: 0 })])), "width of 0");
+    assert_bad_setting(inputs(slots(&[])), "`data.slots` has no slot");
 }

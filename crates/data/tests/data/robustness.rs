@@ -57,7 +57,7 @@ fn formats() -> [Format; 4] {
 
 fn read_and_check_shapes(data: &Data, format: &Format, labels: Labels) -> Result<(), DataError> {
     let features = data.fit(format)?;
-    assert_eq!(format.inputs(&[data.path("")])?, features.inputs());
+    assert_eq!(data.inputs(format)?, features.inputs());
     let dataset = Arc::new(Dataset::new(data.files()?, &features, labels)?);
     let batch = first_batch(dataset.clone(), SKIPPING)?;
     assert_eq!(batch.rows as u64 + batch.skipped, dataset.estimated_rows());

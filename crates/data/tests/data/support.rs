@@ -44,6 +44,10 @@ impl Data {
         Dataset::new(self.files()?, &self.fit(format)?, Labels::Required).map(Arc::new)
     }
 
+    pub fn inputs(&self, format: &Format) -> Result<Vec<Input>, DataError> {
+        Recipe::from(format.clone()).inputs(&[self.path("")])
+    }
+
     /// All the rows, in order.
     pub fn read(&self, format: &Format) -> Result<Batch, DataError> {
         first_batch(self.open(format)?, IN_ORDER)

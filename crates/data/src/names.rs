@@ -1,31 +1,41 @@
 //! Matching column names.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::head::Head;
 use crate::error::{excerpt, listing};
 use crate::{DataError, number};
 
 /// Finds columns by name, and explains a failure.
-pub(super) struct ColumnIndex<'a> {
+pub(crate) struct ColumnIndex<'a> {
     names: &'a [String],
     /// `None` for a name that occurs twice.
     positions: HashMap<String, Option<usize>>,
-    /// Where the names come from, if not from `data.columns`.
-    head: Option<&'a Head>,
+    origin: Origin<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    File(&'a Path),
+    /// As messages name it.
+    List(&'static str),
 }
 
 impl<'a> ColumnIndex<'a> {
-    pub fn in_settings(names: &'a [String]) -> Self {
+    pub fn in_list(names: &'a [String], place: &'static str) -> Self {
+        Self::new(names, Origin::List(place))
+    }
+
+    pub fn in_file(names: &'a [String], path: &'a Path) -> Self {
+        Self::new(names, Origin::File(path))
+    }
+
+    fn new(names: &'a [String], origin: Origin<'a>) -> Self {
         let mut positions = HashMap::new();
         for (index, name) in names.iter().enumerate() {
             positions.entry(fold(name)).and_modify(|first| *first = None).or_insert(Some(index));
         }
-        ColumnIndex { names, positions, head: None }
-    }
-
-    pub fn in_file(names: &'a [String], head: &'a Head) -> Self {
-        ColumnIndex { head: Some(head), ..ColumnIndex::in_settings(names) }
+        ColumnIndex { names, positions, origin }
     }
 
     pub fn find_all<'n>(
@@ -34,9 +44,9 @@ impl<'a> ColumnIndex<'a> {
     ) -> Result<Vec<usize>, DataError> {
         let find = |name: &String| {
             let twice = || format!("has two columns named `{name}`; rename one");
-            self.require(name)?.ok_or_else(|| match self.head {
-                Some(head) => DataError::unreadable(&head.path, twice()),
-                None => DataError::setting("columns", twice()),
+            self.require(name)?.ok_or_else(|| match self.origin {
+                Origin::File(path) => DataError::unreadable(path, twice()),
+                Origin::List(place) => DataError::Repeated { place, name: name.clone() },
             })
         };
         names.into_iter().map(find).collect()
@@ -57,21 +67,25 @@ impl<'a> ColumnIndex<'a> {
             }
             _ => format!("it has {}", listing(self.names)),
         };
-        if self.head.is_some() && self.names.iter().any(|name| is_number(name.as_bytes())) {
-            hint += " (if the file has no header, name its columns in `data.columns`)";
-        }
-        let place =
-            self.head.map_or("`data.columns`".into(), |head| head.path.display().to_string());
+        let place = match self.origin {
+            Origin::File(path) => {
+                if self.names.iter().any(|name| is_number(name.as_bytes())) {
+                    hint += " (if the file has no header, name its columns in `data.columns`)";
+                }
+                path.display().to_string()
+            }
+            Origin::List(place) => place.to_owned(),
+        };
         Err(DataError::UnknownColumn { place, name: name.to_owned(), hint })
     }
 }
 
 /// The form in which column names are compared.
-pub(super) fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.trim_ascii().to_ascii_lowercase()
 }
 
 /// A number suggests that its line is a row, and neither a header nor a title.
-pub(super) fn is_number(text: &[u8]) -> bool {
+pub(crate) fn is_number(text: &[u8]) -> bool {
     number::finite_f32(text).is_some()
 }

@@ -1,0 +1,135 @@
+//! A recipe as it is saved once fitted.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::csv::CsvSchema;
+use crate::split::Split;
+use crate::{
+    DataError, Dataset, Extras, Files, Format, Input, LabelScale, Part, Recipe, Slot, Task, criteo,
+    label_survey, slots,
+};
+
+/// A recipe with its scaling, buckets and split fitted. Saved with every model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Saved", into = "Saved")]
+pub struct Features {
+    pub(crate) saved: Saved,
+    inputs: Vec<Input>,
+}
+
+/// The saved form: names and meanings here never change. New fields need defaults, and are left
+/// out while they have them, because checkpoints hold a hash of this JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    #[serde(flatten)]
+    pub schema: Schema,
+    #[serde(flatten)]
+    pub extras: Extras,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+    /// One for each label of a regression.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    label_scales: Vec<LabelScale>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "format", rename_all = "lowercase")]
+pub(crate) enum Schema {
+    MultiSlot { slots: Vec<Slot> },
+    Csv(CsvSchema),
+    Criteo,
+}
+
+impl Features {
+    /// [`Recipe::fit`] for a format with no other settings.
+    pub fn fit(format: &Format, files: &Files, seed: u64) -> Result<Features, DataError> {
+        Recipe::from(format.clone()).fit(files, seed)
+    }
+
+    /// The same as [`Recipe::inputs`].
+    pub fn inputs(&self) -> Vec<Input> {
+        self.inputs.clone()
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.saved.extras.task
+    }
+
+    /// For a regression, one for each label, in the order of the inputs. Otherwise empty.
+    pub fn label_scales(&self) -> &[LabelScale] {
+        &self.saved.label_scales
+    }
+
+    /// Whether [`Part::Validation`] has rows of its own.
+    pub fn has_split(&self) -> bool {
+        self.saved.split.is_some()
+    }
+}
+
+impl Recipe {
+    /// Fits on a bounded sample drawn from across the training rows of `files`. The result depends
+    /// only on the arguments, so every process of a job may fit for itself.
+    pub fn fit(&self, files: &Files, seed: u64) -> Result<Features, DataError> {
+        let schema = match &self.format {
+            Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
+            Format::Csv(options) => {
+                Schema::Csv(CsvSchema::of_files(options, &self.not_features(), files)?)
+            }
+            Format::Criteo => Schema::Criteo,
+        };
+        let extras = self.extras.clone();
+        let mut features =
+            Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })?;
+        if let Some(holdout) = &self.holdout {
+            features.saved.split = Some(holdout.fit(files, &features, seed)?);
+        }
+        let is_regression = self.extras.task == Task::Regression;
+        if is_regression || matches!(&features.saved.schema, Schema::Csv(csv) if csv.needs_fit()) {
+            let training = Arc::new(Dataset::part(files.clone(), &features, Part::Training)?);
+            if let Schema::Csv(schema) = &mut features.saved.schema {
+                schema.fit(&training, seed)?;
+            }
+            if is_regression {
+                features.saved.label_scales = label_survey::scales(training, seed)?;
+            }
+        }
+        Ok(features)
+    }
+}
+
+impl Schema {
+    pub fn inputs(&self, task: &Task) -> Vec<Input> {
+        match self {
+            Schema::MultiSlot { slots } => slots::inputs(slots, task),
+            Schema::Csv(schema) => schema.inputs(task),
+            Schema::Criteo => criteo::inputs(task),
+        }
+    }
+
+    pub fn check(&self, task: &Task) -> Result<(), DataError> {
+        task.check()?;
+        match self {
+            Schema::MultiSlot { slots } => slots::check(slots),
+            Schema::Csv(schema) => schema.check(task),
+            Schema::Criteo => Ok(()),
+        }
+    }
+}
+
+impl TryFrom<Saved> for Features {
+    type Error = DataError;
+
+    fn try_from(saved: Saved) -> Result<Features, DataError> {
+        let task = &saved.extras.task;
+        saved.schema.check(task)?;
+        Ok(Features { inputs: saved.extras.extend(saved.schema.inputs(task))?, saved })
+    }
+}
+
+impl From<Features> for Saved {
+    fn from(features: Features) -> Saved {
+        features.saved
+    }
+}

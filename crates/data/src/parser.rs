@@ -1,0 +1,168 @@
+//! Turns a row of any format into inputs: the format's own, and then those that any can have.
+
+use crate::cell::{Decimal, is_missing, read_time, unexpected};
+use crate::criteo::CriteoParser;
+use crate::cross::Cross;
+use crate::csv::{Cells, CsvParser};
+use crate::features::Schema;
+use crate::keys::ColumnKeys;
+use crate::multislot::MultiSlotParser;
+use crate::window::Row;
+use crate::{Batch, Column, DataError, Features, Files, Labels};
+
+pub(crate) struct Parser {
+    pub format: FormatParser,
+    /// How many inputs the format itself fills.
+    own_inputs: usize,
+    crosses: Vec<Cross>,
+    /// The inner value is absent at prediction, when the column need not exist.
+    weight: Option<Option<Named>>,
+    group: Option<Option<(Named, ColumnKeys)>>,
+    time: Option<Named>,
+    id: Option<Named>,
+}
+
+pub(crate) enum FormatParser {
+    MultiSlot(MultiSlotParser),
+    Csv(CsvParser),
+    Criteo(CriteoParser),
+}
+
+/// What a data set is read for.
+#[derive(Clone, Copy)]
+pub(crate) struct Purpose<'a> {
+    pub labels: Labels,
+    pub time: Option<&'a str>,
+    pub id: Option<&'a str>,
+}
+
+/// A column whose text is wanted, and its place in the list that the format's parser was given.
+struct Named {
+    name: String,
+    index: usize,
+}
+
+/// Buffers that are reused from row to row.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    cells: Cells,
+}
+
+impl Parser {
+    /// Also makes each file's rows begin below its title and header.
+    pub fn new(
+        features: &Features,
+        files: &mut Files,
+        purpose: Purpose,
+    ) -> Result<Parser, DataError> {
+        let (schema, extras, labels) =
+            (&features.saved.schema, &features.saved.extras, purpose.labels);
+        let mut names = Vec::new();
+        let mut named = |name: &str| {
+            names.push(name.to_owned());
+            Named { name: name.to_owned(), index: names.len() - 1 }
+        };
+        let is_labelled = labels == Labels::Required;
+        let weight = extras.weight.as_ref().map(|name| is_labelled.then(|| named(name)));
+        let group = (extras.group.as_ref())
+            .map(|name| is_labelled.then(|| (named(name), ColumnKeys::new(name))));
+        let (time, id) = (purpose.time.map(&mut named), purpose.id.map(&mut named));
+
+        let task = &extras.task;
+        let format = match schema {
+            Schema::MultiSlot { slots } => {
+                FormatParser::MultiSlot(MultiSlotParser::new(slots, task, labels, &names)?)
+            }
+            Schema::Csv(schema) => {
+                FormatParser::Csv(CsvParser::new(schema, task, files, labels, &names)?)
+            }
+            Schema::Criteo => FormatParser::Criteo(CriteoParser::new(task, labels, &names)?),
+        };
+        let own = schema.inputs(task);
+        let crosses = extras.crosses.iter().map(|names| Cross::new(names, &own));
+        let crosses = crosses.collect::<Result<_, _>>()?;
+        Ok(Parser { format, own_inputs: own.len(), crosses, weight, group, time, id })
+    }
+
+    /// Appends `row` to `batch`, or says what is wrong with it and leaves a part of it there.
+    #[inline]
+    pub fn parse(&self, row: Row, scratch: &mut Scratch, batch: &mut Batch) -> Result<(), String> {
+        let (own, added) = batch.columns.split_at_mut(self.own_inputs);
+        match &self.format {
+            FormatParser::MultiSlot(parser) => parser.parse(row.text, own),
+            FormatParser::Csv(parser) => parser.parse(row, &mut scratch.cells, own),
+            FormatParser::Criteo(parser) => parser.parse(row.text, own),
+        }?;
+        if !added.is_empty() {
+            self.push_added(row, scratch, own, added)?;
+        }
+        if let Some(time) = &self.time {
+            self.read(time, row, scratch, read_time)?;
+        }
+        if let Some(id) = &self.id {
+            batch.ids.push(String::from_utf8_lossy(self.text(id, row, scratch)).into_owned());
+        }
+        Ok(())
+    }
+
+    /// Reads only the row's time.
+    pub fn time(&self, row: Row, scratch: &mut Scratch) -> Result<f64, String> {
+        if let FormatParser::Csv(parser) = &self.format {
+            parser.split(row, &mut scratch.cells)?;
+        }
+        self.read(self.time.as_ref().ok_or("no column holds the time")?, row, scratch, read_time)
+    }
+
+    fn push_added(
+        &self,
+        row: Row,
+        scratch: &mut Scratch,
+        own: &[Column],
+        added: &mut [Column],
+    ) -> Result<(), String> {
+        let mut added = added.iter_mut();
+        for (cross, column) in self.crosses.iter().zip(&mut added) {
+            cross.push(own, column)?;
+        }
+        for (weight, column) in self.weight.iter().zip(&mut added) {
+            let read = |named| self.read(named, row, scratch, read_weight);
+            column.floats_mut().push(weight.as_ref().map_or(Ok(1.0), read)? as f32);
+        }
+        for (group, column) in self.group.iter().zip(&mut added) {
+            column.push_key(group.as_ref().map_or(0, |(named, keys)| {
+                let text = self.text(named, row, scratch);
+                if is_missing(text) { keys.missing() } else { keys.category(text) }
+            }));
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        named: &Named,
+        row: Row,
+        scratch: &mut Scratch,
+        read: fn(&[u8], Decimal) -> Result<f64, &'static str>,
+    ) -> Result<f64, String> {
+        let decimal = match &self.format {
+            FormatParser::Csv(parser) => parser.decimal(row),
+            _ => Decimal::Point,
+        };
+        let text = self.text(named, row, scratch);
+        read(text, decimal).map_err(|expected| unexpected(&named.name, expected, text))
+    }
+
+    /// Empty if the row lacks the column. A csv row must have been split.
+    fn text<'a>(&self, named: &Named, row: Row<'a>, scratch: &'a mut Scratch) -> &'a [u8] {
+        match &self.format {
+            FormatParser::MultiSlot(parser) => parser.text(row.text, named.index),
+            FormatParser::Csv(parser) => parser.text(row, &scratch.cells, named.index),
+            FormatParser::Criteo(parser) => parser.text(row.text, named.index),
+        }
+    }
+}
+
+fn read_weight(text: &[u8], decimal: Decimal) -> Result<f64, &'static str> {
+    let weight = decimal.read(text).ok().filter(|&weight| weight >= 0.0);
+    weight.ok_or("a weight (a finite number, 0 or more)")
+}

@@ -1,0 +1,122 @@
+//! Which rows are held out for validation.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::excerpt;
+use crate::parser::Scratch;
+use crate::random::derive_seed;
+use crate::window::Row;
+use crate::{DataError, Dataset, Features, Files};
+
+/// Keeps the choice of rows apart from every other use of the seed.
+const SPLIT_STREAM: u64 = u64::MAX - 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holdout {
+    /// Between 0 and 1.
+    pub fraction: f64,
+    /// With a column of times, the latest rows are held out. Without, rows chosen by the seed.
+    pub time: Option<String>,
+}
+
+/// One side of a [`Holdout`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Training,
+    Validation,
+}
+
+/// Saved with the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "snake_case")]
+pub(crate) enum Split {
+    Chance {
+        fraction: f64,
+        seed: u64,
+    },
+    /// Rows at or after `from` are held out.
+    Time {
+        column: String,
+        from: f64,
+    },
+}
+
+impl Holdout {
+    pub(crate) fn check(&self) -> Result<(), DataError> {
+        if self.fraction > 0.0 && self.fraction < 1.0 {
+            return Ok(());
+        }
+        let problem = format!("is {}; use a fraction above 0 and below 1", self.fraction);
+        Err(DataError::setting("validation", problem))
+    }
+
+    pub(crate) fn fit(
+        &self,
+        files: &Files,
+        features: &Features,
+        seed: u64,
+    ) -> Result<Split, DataError> {
+        self.check()?;
+        let Some(column) = self.time.clone() else {
+            return Ok(Split::Chance { fraction: self.fraction, seed });
+        };
+        let dataset = Dataset::timed(files.clone(), features, &column)?;
+        let (mut times, mut scratch, mut problem) = (Vec::new(), Scratch::default(), None);
+        dataset.sample(seed, |row| {
+            let time = dataset.parser.time(row, &mut scratch);
+            time.map(|time| times.push(time)).map_err(|why| problem = Some(why)).is_ok()
+        })?;
+        times.sort_unstable_by(f64::total_cmp);
+
+        // Rows of one time stay together, so the share is the nearest that the data allows.
+        let wanted = times.len() as f64 * (1.0 - self.fraction);
+        let distance = |at: usize| (at as f64 - wanted).abs();
+        let changes = (1..times.len()).filter(|&at| times[at - 1] < times[at]);
+        let Some(first) = changes.min_by(|&a, &b| distance(a).total_cmp(&distance(b))) else {
+            let why = problem.unwrap_or_else(|| "it holds fewer than two different times".into());
+            let problem = format!("cannot split by {}: {why}", excerpt(column.as_bytes()));
+            return Err(DataError::setting("validation", problem));
+        };
+        let share = 1.0 - first as f64 / times.len() as f64;
+        if (share - self.fraction).abs() > self.fraction / 4.0 {
+            tracing::info!(
+                "note: `{column}` has few distinct times, so {:.1}% of the rows are held out",
+                100.0 * share
+            );
+        }
+        Ok(Split::Time { column, from: times[first] })
+    }
+}
+
+impl Split {
+    pub fn time_column(&self) -> Option<&str> {
+        match self {
+            Split::Chance { .. } => None,
+            Split::Time { column, .. } => Some(column),
+        }
+    }
+
+    /// A row with no readable time goes to training, which reports it as a bad row.
+    pub fn part_of(&self, row: Row, time: impl FnOnce() -> Option<f64>) -> Part {
+        let is_held_out = match *self {
+            // By the row's place and not its text, or equal rows would all fall on one side.
+            Split::Chance { fraction, seed } => {
+                let file_seed = derive_seed(derive_seed(seed, SPLIT_STREAM), row.file as u64);
+                (derive_seed(file_seed, row.offset) as f64) < fraction * u64::MAX as f64
+            }
+            Split::Time { from, .. } => time().is_some_and(|time| time >= from),
+        };
+        if is_held_out { Part::Validation } else { Part::Training }
+    }
+
+    /// Differs between any two choices of rows from the same files.
+    pub fn fingerprint(&self, files: u64, part: Part) -> u64 {
+        let (first, second) = match self {
+            Split::Chance { fraction, seed } => (fraction.to_bits(), *seed),
+            Split::Time { column, from } => {
+                (from.to_bits(), xxhash_rust::xxh3::xxh3_64(column.as_bytes()))
+            }
+        };
+        [first, second, part as u64].into_iter().fold(files, derive_seed)
+    }
+}

@@ -1,0 +1,149 @@
+use oarlock_data::{CsvOptions, Recipe, SlotKind};
+
+/// How a line of text becomes a model's named inputs.
+#[derive(Debug, Clone)]
+pub struct Format(pub(crate) Recipe);
+
+/// One entry of a multislot line.
+#[derive(Debug, Clone)]
+pub struct Slot(oarlock_data::Slot);
+
+/// The columns of delimited text. Names match a header whatever their case.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Csv {
+    /// The columns to predict.
+    pub labels: Vec<String>,
+    /// The label values that mean 1. If empty, labels are 0/1, yes/no or true/false.
+    pub positive: Vec<String>,
+    /// The names of all the columns, for files with no header.
+    pub columns: Option<Vec<String>>,
+    /// Columns of numbers. They are scaled into the input `dense`, and each is also bucketed into
+    /// an input of ids under its own name.
+    pub dense: Vec<String>,
+    /// Columns of categories. By default, every column that no other list names.
+    pub sparse: Option<Vec<String>>,
+    /// Columns to leave out.
+    pub ignore: Vec<String>,
+    /// By default, detected in each file.
+    pub delimiter: Option<char>,
+}
+
+/// What the labels are.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Task {
+    /// 0 or 1.
+    #[default]
+    Binary,
+    /// Any finite number, kept in its own units.
+    Regression,
+    /// One of these names. The input holds its position in the list.
+    Multiclass(Vec<String>),
+}
+
+/// The rows of the training files that are kept for validation.
+#[derive(Debug, Clone)]
+pub struct Holdout(oarlock_data::Holdout);
+
+impl Format {
+    /// Paddle's format: for each slot in turn, a count and then that many values.
+    pub fn multislot(slots: impl IntoIterator<Item = Slot>) -> Self {
+        Self::of(oarlock_data::Format::MultiSlot(slots.into_iter().map(|slot| slot.0).collect()))
+    }
+
+    /// Delimited text with named columns.
+    pub fn csv(csv: Csv) -> Self {
+        let Csv { labels, positive, columns, dense, sparse, ignore, delimiter } = csv;
+        Self::of(oarlock_data::Format::Csv(CsvOptions {
+            labels,
+            positive,
+            columns,
+            dense,
+            sparse,
+            ignore,
+            delimiter,
+        }))
+    }
+
+    /// The raw Criteo log, as the inputs `label`, `dense` and `C1` to `C26`.
+    pub fn criteo() -> Self {
+        Self::of(oarlock_data::Format::Criteo)
+    }
+
+    /// Says what the labels are. By default they are 0 or 1.
+    pub fn task(mut self, task: Task) -> Self {
+        self.0.extras.task = match task {
+            Task::Binary => oarlock_data::Task::Binary,
+            Task::Regression => oarlock_data::Task::Regression,
+            Task::Multiclass(classes) => oarlock_data::Task::Multiclass(classes),
+        };
+        self
+    }
+
+    /// Reads each row's weight from `column`, into the input `weight(COLUMN)`.
+    pub fn weight(mut self, column: &str) -> Self {
+        self.0.extras.weight = Some(column.to_owned());
+        self
+    }
+
+    /// Names the column whose values group the rows for scoring, such as the user.
+    pub fn group(mut self, column: &str) -> Self {
+        self.0.extras.group = Some(column.to_owned());
+        self
+    }
+
+    /// Adds an input of ids, such as `city*hour`, with a key for each combination of these inputs.
+    pub fn cross(mut self, inputs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.extras.crosses.push(inputs.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Keeps some rows out of training, for [`Dataset::validation`](super::Dataset::validation).
+    pub fn holdout(mut self, holdout: Holdout) -> Self {
+        self.0.holdout = Some(holdout.0);
+        self
+    }
+
+    fn of(format: oarlock_data::Format) -> Self {
+        Self(format.into())
+    }
+}
+
+impl Slot {
+    /// One value, of the format's [`Task`].
+    pub fn label(name: &str) -> Self {
+        Self::new(name, SlotKind::Label)
+    }
+
+    /// `width` numbers.
+    pub fn dense(name: &str, width: usize) -> Self {
+        Self::new(name, SlotKind::Dense { width })
+    }
+
+    /// Any number of ids.
+    pub fn sparse(name: &str) -> Self {
+        Self::new(name, SlotKind::Sparse)
+    }
+
+    /// Values that are not used: `width` of them, or any number.
+    pub fn ignore(name: &str, width: Option<usize>) -> Self {
+        Self::new(name, SlotKind::Ignore { width })
+    }
+
+    fn new(name: &str, kind: SlotKind) -> Self {
+        Self(oarlock_data::Slot { name: name.to_owned(), kind })
+    }
+}
+
+impl Holdout {
+    /// Each row with this chance, by a hash of the seed and the row's place in its file.
+    pub fn random(fraction: f64) -> Self {
+        Self(oarlock_data::Holdout { fraction, time: None })
+    }
+
+    /// The latest rows by `column`, which holds numbers or times with the year first.
+    pub fn latest(fraction: f64, column: &str) -> Self {
+        Self(oarlock_data::Holdout { fraction, time: Some(column.to_owned()) })
+    }
+}
