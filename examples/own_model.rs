@@ -34,6 +34,9 @@ fn run(train: &str, test: &str, output: &str) -> Result<()> {
         .distributed_optimizer(Optimizer::adam(0.003), DistributedStrategy::a_sync())
         .sparse_optimizer(Optimizer::adagrad(0.05))
         .minimize(net, loss)?;
+    if fleet.is_heter_worker() {
+        return fleet.run_heter_worker();
+    }
     if fleet.is_server() {
         fleet.init_server()?;
         return fleet.run_server();

@@ -17,12 +17,13 @@ mod zoo;
 /// Writes models as programs.
 pub mod graph {
     pub use oarlock_graph::{
-        Activation, Builder, DType, GraphError, Initializer, Lookup, Optimizer, Pooling, Table, Var,
+        Activation, Builder, DType, Device, GradientClip, GraphError, Initializer, Lookup,
+        Optimizer, Pooling, Schedule, Table, Var,
     };
 }
 
 pub use error::{Error, ErrorKind, Result};
-pub use job::Job;
+pub use job::{ExplainOptions, Job};
 pub use model::Model;
 pub use oarlock_metrics::{Score, Summary, TestReport, TrainReport};
 pub use process::run_main;

@@ -32,6 +32,9 @@ pub enum Command {
         /// How many trainers to plan for
         #[arg(long, value_name = "T", default_value_t = 1)]
         trainer_num: usize,
+        /// How many stages of heter workers to plan for
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        heter_stages: usize,
         /// Also show what each pass changes
         #[arg(long)]
         passes: bool,

@@ -22,8 +22,11 @@ pub fn main() -> ExitCode {
         Command::Train { job, fresh } => run_main(|| train(&job, fresh)),
         Command::Launch(args) => launch(args),
         Command::Demo => run_main(demo::run),
-        Command::Explain { job, server_num, trainer_num, passes } => {
-            run_main(|| stdout::text(&job.load()?.explain(server_num, trainer_num, passes)?))
+        Command::Explain { job, server_num, trainer_num, heter_stages, passes } => {
+            let mut options = oarlock::ExplainOptions::default();
+            (options.servers, options.trainers) = (server_num, trainer_num);
+            (options.heter_stages, options.passes) = (heter_stages, passes);
+            run_main(|| stdout::text(&job.load()?.explain(&options)?))
         }
         Command::Role { maker: _ } => run_main(|| stdout::json(&Role::from_env()?)),
         Command::KvServer { listen, dialect: _ } => run_main(|| kv_server(&listen)),

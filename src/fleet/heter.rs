@@ -1,14 +1,138 @@
-//! The heter worker's calls.
+//! The heter worker's calls, and the trainer's way to the workers.
 
-use oarlock_rolemaker::Role;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use oarlock_graph::{Program, heter_programs};
+use oarlock_rolemaker::{Role, RoleKind};
+use oarlock_trainer::{HeterWorker, Pipeline, Stage};
+use oarlock_wire::grpc::{self, GrpcDialer};
+use oarlock_wire::proto::{Hello, hello};
+use oarlock_wire::{Mailbox, Message, RELEASE};
+
+use super::network::Network;
+use super::{Fleet, cores};
 use crate::{Error, Result};
 
+/// A welcomed worker's wait is bounded by the link's pings and by server 0's own deadlines.
+const WELCOMED_WAIT: Duration = Duration::from_secs(60);
+
 pub(super) fn check(role: &Role) -> Result<()> {
-    if role.is_heter_job() {
-        return Err(Error::usage(
-            "this release does not run heter trainers; unset the PADDLE_*HETER* variables and use plain trainers",
-        ));
+    match role.heter_device().filter(|device| *device != "cpu") {
+        Some(device) => Err(Error::usage(format!(
+            "HETER_DEVICE_TYPE asks for {device}, but Oarlock computes on the CPU only; set it to cpu"
+        ))),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+impl Fleet {
+    /// Whether this process runs dense ops for the trainers, and should call `run_heter_worker`.
+    pub fn is_heter_worker(&self) -> bool {
+        self.role.kind() == RoleKind::HeterTrainer
+    }
+
+    /// Runs this stage's part of the trainers' batches until the job ends.
+    pub fn run_heter_worker(&mut self) -> Result<()> {
+        let misuse = || Error::usage("call `run_heter_worker` only if `is_heter_worker`");
+        let network = self.network.clone().filter(|_| self.is_heter_worker()).ok_or_else(misuse)?;
+        let (stages, endpoint) =
+            (self.role.heter_stages(), self.role.current_endpoint().ok_or_else(misuse)?.to_owned());
+        let stage = stages.iter().position(|stage| stage.contains(&endpoint)).ok_or_else(|| {
+            Error::usage(format!(
+                "PADDLE_STAGE_TRAINERS_NUM leaves {endpoint} of PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST in no stage; make the two agree"
+            ))
+        })?;
+        self.settle_mode()?;
+        let threads =
+            self.options.threads.unwrap_or((cores() / self.role.local_processes()).max(1));
+        let worker = Arc::new(HeterWorker::start(self.stage_program(stage + 1)?, threads)?);
+        let listener = network.bind_to(&endpoint)?;
+        // Only once server 0 knows of this worker, or the job could end without telling it.
+        self.follow_job(&network, || {
+            network.handle.spawn(grpc::serve(
+                listener,
+                network.door.clone(),
+                worker,
+                None,
+                network.timeout,
+            ));
+        })?;
+        self.monitor.finished();
+        Ok(())
+    }
+
+    /// `None` for a job without heter workers.
+    pub(super) fn pipeline(&self) -> Result<Option<Pipeline>> {
+        let Some(network) = self.network.as_ref().filter(|_| self.role.is_heter_job()) else {
+            return Ok(None);
+        };
+        let stage = |(number, endpoints): (usize, Vec<String>)| {
+            let dialer = GrpcDialer {
+                runtime: network.handle.clone(),
+                endpoints: endpoints.clone(),
+                door: network.door.clone(),
+                timeout: network.timeout,
+            };
+            Ok(Stage {
+                endpoints,
+                dialer: Arc::new(dialer),
+                program: self.stage_program(number)?.to_string(),
+            })
+        };
+        let stages = (1..).zip(self.role.heter_stages()).map(stage).collect::<Result<_>>()?;
+        Ok(Some(Pipeline {
+            stages,
+            trainer: self.index(),
+            recovery_timeout: self.options.recovery_timeout,
+        }))
+    }
+
+    fn stage_program(&self, stage: usize) -> Result<Program> {
+        let (program, stages) = (self.program()?, self.role.heter_stages().len());
+        Ok(heter_programs(&program.origin, program.layout, stages, stage)?.programs.main)
+    }
+
+    /// Keeps a link to server 0, through its restarts, to hear how the job ends.
+    fn follow_job(&self, network: &Network, on_welcome: impl FnOnce()) -> Result<()> {
+        let hello = Hello {
+            release: RELEASE.into(),
+            kind: hello::Kind::Heter.into(),
+            index: (self.index() - self.worker_num()) as u32,
+            servers: self.server_num() as u32,
+            program: self.program()?.agreement(),
+            incarnation: self.incarnation,
+            ..Hello::default()
+        };
+        let (mut mailbox, mut on_welcome) = (Mailbox::default(), Some(on_welcome));
+        let (dialer, patience) = (network.dialer(), self.options.recovery_timeout);
+        let mut deadline = Some(Instant::now() + patience);
+        loop {
+            let _link = mailbox.dial(&*dialer, 0, Message::Hello(hello.clone()));
+            let reason = loop {
+                match mailbox
+                    .next(deadline.unwrap_or(Instant::now() + WELCOMED_WAIT))
+                    .map(|(_, mail)| mail)
+                {
+                    Some(Ok(Message::Welcome(_))) => {
+                        deadline = None;
+                        on_welcome.take().into_iter().for_each(|serve| serve());
+                    }
+                    Some(Ok(Message::Release(_))) => return Ok(()),
+                    Some(Ok(Message::Failure(failure))) => return Err(failure.into()),
+                    Some(Err(reason))
+                        if deadline.is_none_or(|deadline| Instant::now() < deadline) =>
+                    {
+                        break reason;
+                    }
+                    _ if deadline.is_none() => {}
+                    _ => return Err(super::auto::no_answer(patience)),
+                }
+            };
+            if deadline.is_none() {
+                tracing::warn!("lost server 0: {reason}; waiting for it to come back");
+                deadline = Some(Instant::now() + patience);
+            }
+        }
+    }
 }

@@ -12,6 +12,7 @@
 //! A worker that was restarted just makes them again: those that are done return at once. With no
 //! role variables the process is the only worker, and holds the server too.
 
+mod auto;
 mod heter;
 mod monitor;
 mod network;

@@ -1,6 +1,8 @@
 //! `distributed_optimizer` and `minimize`.
 
-use oarlock_graph::{Builder, DistributedStrategy, Layout, Mode, Optimizer, Var};
+use oarlock_graph::{
+    Builder, DistributedStrategy, GradientClip, Layout, Mode, Optimizer, Training, Var,
+};
 
 use super::{Distributed, Fleet};
 use crate::{Error, Result};
@@ -9,8 +11,7 @@ use crate::{Error, Result};
 #[must_use = "call `minimize`"]
 pub struct DistributedOptimizer<'a> {
     fleet: &'a mut Fleet,
-    dense: Optimizer,
-    sparse: Optimizer,
+    training: Training,
     strategy: DistributedStrategy,
 }
 
@@ -21,7 +22,15 @@ impl Fleet {
         optimizer: Optimizer,
         strategy: DistributedStrategy,
     ) -> DistributedOptimizer<'_> {
-        DistributedOptimizer { fleet: self, dense: optimizer, sparse: optimizer, strategy }
+        self.distributed_training(Training::new(optimizer.clone(), optimizer), strategy)
+    }
+
+    pub(crate) fn distributed_training(
+        &mut self,
+        training: Training,
+        strategy: DistributedStrategy,
+    ) -> DistributedOptimizer<'_> {
+        DistributedOptimizer { fleet: self, training, strategy }
     }
 
     pub(super) fn program(&self) -> Result<&Distributed> {
@@ -34,13 +43,31 @@ impl Fleet {
 impl DistributedOptimizer<'_> {
     /// Gives the tables' rows an optimizer of their own.
     pub fn sparse_optimizer(mut self, optimizer: Optimizer) -> Self {
-        self.sparse = optimizer;
+        self.training.sparse = optimizer;
+        self
+    }
+
+    /// Clips each batch's gradients, dense and sparse.
+    pub fn grad_clip(mut self, clip: GradientClip) -> Self {
+        self.training.clip = Some(clip);
+        self
+    }
+
+    /// Trains only these parameters and tables. The rest keep their values.
+    pub fn parameter_list(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.training.parameter_list = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Leaves these parameters and tables as they are.
+    pub fn no_grad_set(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.training.no_grad_set = names.into_iter().map(Into::into).collect();
         self
     }
 
     /// Adds the backward and update ops that lower `loss`, a single number for the batch.
     pub fn minimize(self, model: Builder, loss: Var) -> Result<()> {
-        let Self { fleet, dense, sparse, strategy } = self;
+        let Self { fleet, training, strategy } = self;
         if fleet.program.is_some() {
             return Err(Error::usage("`minimize` was already called; a job trains one model"));
         }
@@ -50,7 +77,8 @@ impl DistributedOptimizer<'_> {
         fleet.program = Some(Distributed::new(
             model,
             loss,
-            (dense, sparse),
+            training,
+            strategy,
             layout,
             fleet.options.half_precision,
         )?);

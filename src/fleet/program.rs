@@ -1,4 +1,6 @@
-use oarlock_graph::{Builder, Layout, Optimizer, Programs, Rule, Var, VarKind, place_dense};
+use oarlock_graph::{
+    Builder, DistributedStrategy, Layout, Programs, Training, Var, VarKind, place_dense,
+};
 use oarlock_table::saved::ParameterInfo;
 use oarlock_wire::MAX_MESSAGE_BYTES;
 
@@ -11,8 +13,9 @@ const MAX_DENSE_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 pub(crate) struct Distributed {
     pub origin: Programs,
     pub layout: Layout,
-    pub dense: Rule,
-    pub sparse: Rule,
+    pub training: Training,
+    /// `k_steps` is below 0 until `auto` has been settled.
+    pub strategy: DistributedStrategy,
     pub half_precision: bool,
 }
 
@@ -20,7 +23,8 @@ impl Distributed {
     pub fn new(
         model: Builder,
         loss: Var,
-        (dense, sparse): (Optimizer, Optimizer),
+        training: Training,
+        strategy: DistributedStrategy,
         layout: Layout,
         half_precision: bool,
     ) -> Result<Self> {
@@ -29,9 +33,8 @@ impl Distributed {
                 "`half_precision` is for sync and async: geo trades the differences of weights, which rounding would spoil; turn it off",
             ));
         }
-        let origin = Programs::minimize(model, loss, dense, sparse)?;
-        let program =
-            Self { origin, layout, dense: dense.into(), sparse: sparse.into(), half_precision };
+        let origin = Programs::minimize_with(model, loss, &training)?;
+        let program = Self { origin, layout, training, strategy, half_precision };
         match program.dense_weights().into_iter().max().map(|weights| 4 * weights) {
             Some(bytes) if bytes > MAX_DENSE_BYTES => Err(Error::usage(format!(
                 "a server would hold {bytes} bytes of dense weights, and the most is {MAX_DENSE_BYTES}; use smaller layers or more servers"

@@ -40,7 +40,8 @@ impl Settings {
     }
 
     pub(super) fn add_program(&mut self, program: &Distributed) {
-        let Distributed { origin, layout, dense, sparse, half_precision } = program;
+        let Distributed { origin, layout, training, half_precision, .. } = program;
+        let (dense, sparse) = training.rules();
         self.fix("strategy.mode", layout.mode.name());
         self.note("strategy.half_precision", half_precision);
         if let Mode::Async { max_staleness } | Mode::Geo { max_staleness, .. } = layout.mode {
@@ -49,7 +50,14 @@ impl Settings {
         if let Mode::Geo { k_steps, .. } = layout.mode {
             self.note("strategy.k_steps", k_steps);
         }
-        for (part, rule) in [("dense", dense), ("sparse", sparse)] {
+        training.clip.iter().for_each(|clip| self.note("optimizer.clip", clip));
+        for (part, rule, optimizer) in
+            [("dense", dense, &training.dense), ("sparse", sparse, &training.sparse)]
+        {
+            optimizer
+                .schedule()
+                .iter()
+                .for_each(|schedule| self.note(format!("optimizer.{part}.schedule"), schedule));
             self.fix(format!("optimizer.{part}.kind"), rule.name());
             rule.settings()
                 .into_iter()
@@ -59,6 +67,10 @@ impl Settings {
             if let (OpKind::Init { distribution, seed }, [name]) = (&op.kind, &op.outputs[..]) {
                 let axes: Vec<usize> =
                     origin.startup.vars[name].shape.axes().iter().flatten().copied().collect();
+                // Frozen weights have no optimizer state to go on from.
+                if !training.trains(name) {
+                    self.fix(format!("the training of `{name}`"), "off");
+                }
                 self.fix(
                     format!("the weights `{name}`"),
                     format!("{axes:?} starting from {}", fingerprint(&(distribution, seed))),

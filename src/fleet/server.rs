@@ -15,6 +15,7 @@ impl Fleet {
         else {
             return Err(Error::usage("call `init_server` once, and only if `is_server`"));
         };
+        self.settle_mode()?;
         let listeners = network.bind()?;
         let server = self.start_server(self.index())?;
         network.serve(listeners, &server);

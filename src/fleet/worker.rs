@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oarlock_graph::{Program, inference_program, trainer_programs};
+use oarlock_graph::{Program, inference_program, split_trainer_programs};
 use oarlock_metrics::{Summary, TestReport, TrainReport};
 use oarlock_trainer::{Reading, Trainer, TrainerConfig, Work};
 use oarlock_wire::proto::call::Request;
@@ -27,10 +27,13 @@ impl Fleet {
         if !self.is_worker() || self.trainer.is_some() {
             return Err(Error::usage("call `init_worker` once, and only if `is_worker`"));
         }
+        self.settle_mode()?;
+        let pipeline = self.pipeline()?;
         let config = TrainerConfig {
             index: self.index(),
             servers: self.server_num(),
-            threads: self.threads(),
+            // One set of threads for each stage that a batch may be waiting on.
+            threads: self.threads() * (1 + self.role.heter_stages().len()),
             agreement: self.program()?.agreement(),
             incarnation: self.incarnation,
             recovery_timeout: self.network.as_ref().map(|_| self.options.recovery_timeout),
@@ -43,8 +46,13 @@ impl Fleet {
                 Arc::new(LocalDialer(Arc::new(server)))
             }
         };
-        let trainer = self.trainer.insert(Trainer::start(config, dialer)?);
+        let meets_all = self.program()?.strategy.launch_barrier;
+        let trainer = self.trainer.insert(Trainer::start(config, dialer, pipeline.as_ref())?);
         let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
+            pipeline
+                .iter()
+                .filter(|_| meets_all)
+                .try_for_each(|pipeline| pipeline.meet_all(|| trainer.is_past_start()))?;
             let is_started = trainer.started_probe();
             if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {
                 self.monitor.cancel_once_started(network.gather(warn_of)?, is_started);
@@ -130,7 +138,13 @@ impl Fleet {
                 ..Pass::default()
             };
             fleet.pass(
-                trainer_programs(&program.origin, program.layout)?.programs.main,
+                split_trainer_programs(
+                    &program.origin,
+                    program.layout,
+                    fleet.role.heter_stages().len(),
+                )?
+                .programs
+                .main,
                 dataset,
                 reading,
                 settings,

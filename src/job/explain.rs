@@ -2,7 +2,8 @@
 
 use bytesize::ByteSize;
 use oarlock_graph::{
-    Layout, Mode, Rewritten, VarKind, place_dense, server_programs, trainer_programs,
+    Layout, Mode, Rewritten, VarKind, heter_programs, place_dense, server_programs,
+    split_trainer_programs,
 };
 use oarlock_table::SparseTable;
 use similar::{ChangeTag, TextDiff};
@@ -13,10 +14,31 @@ use crate::{Error, Result};
 
 const MAX_PER_ROLE: usize = 10_000;
 
+/// The cluster that [`Job::explain`] plans for, and how much it shows.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ExplainOptions {
+    /// Default 1.
+    pub servers: usize,
+    /// Default 1.
+    pub trainers: usize,
+    /// Stages of heter workers. Default 0.
+    pub heter_stages: usize,
+    /// Also shows what each pass changed.
+    pub passes: bool,
+}
+
+impl Default for ExplainOptions {
+    fn default() -> Self {
+        Self { servers: 1, trainers: 1, heter_stages: 0, passes: false }
+    }
+}
+
 impl Job {
     /// The mode, the rewritten programs, the placement of the weights and their memory, for people
-    /// to read. With `passes`, also what each pass changed. Starts nothing.
-    pub fn explain(&self, servers: usize, trainers: usize, passes: bool) -> Result<String> {
+    /// to read. Starts nothing.
+    pub fn explain(&self, options: &ExplainOptions) -> Result<String> {
+        let &ExplainOptions { servers, trainers, heter_stages, passes } = options;
         for (flag, count) in [("--server-num", servers), ("--trainer-num", trainers)] {
             if !(1..=MAX_PER_ROLE).contains(&count) {
                 return Err(Error::usage(format!(
@@ -24,13 +46,34 @@ impl Job {
                 )));
             }
         }
+        if heter_stages > MAX_PER_ROLE {
+            return Err(Error::usage(format!(
+                "--heter-stages is {heter_stages}; the most is {MAX_PER_ROLE}"
+            )));
+        }
         let (net, loss) = self.model.build(&self.data)?;
         let server_threads = self.fleet.server_threads.unwrap_or(0);
         let layout = Layout { mode: Mode::of(&self.strategy)?, servers, trainers, server_threads };
-        let program =
-            Distributed::new(net, loss, self.optimizers, layout, self.fleet.half_precision)?;
-        let mut parts = vec![format!("{}; servers {servers}, trainers {trainers}\n", layout.mode)];
-        parts.push(role("trainer", &trainer_programs(&program.origin, layout)?, passes));
+        let (training, strategy) = (self.training.clone(), self.strategy.clone());
+        let mut program =
+            Distributed::new(net, loss, training, strategy, layout, self.fleet.half_precision)?;
+        let mut chosen = String::new();
+        if self.strategy.k_steps < 0 {
+            let (is_geo, why) = program.suits_geo();
+            program.settle(is_geo);
+            chosen = format!("auto would choose this here, as {why}\n");
+        }
+        let (origin, layout) = (&program.origin, program.layout);
+        let mut parts =
+            vec![format!("{}; servers {servers}, trainers {trainers}\n{chosen}", layout.mode)];
+        parts.push(role("trainer", &split_trainer_programs(origin, layout, heter_stages)?, passes));
+        for stage in 1..=heter_stages {
+            parts.push(role(
+                &format!("heter stage {stage}"),
+                &heter_programs(origin, layout, heter_stages, stage)?,
+                passes,
+            ));
+        }
         for server in 0..servers {
             parts.push(role(
                 &format!("server {server}"),
@@ -84,7 +127,7 @@ fn memory(program: &Distributed) -> String {
     // Dense rules keep their state for each weight, and in geo it stays on the trainers.
     let with_state = |weights: usize| {
         weights
-            + if layout.mode.is_geo() { 0 } else { program.dense.per_weight().state_len(weights) }
+            + if layout.mode.is_geo() { 0 } else { program.training.rules().0.state_len(weights) }
     };
     let mut text = String::from("== memory estimate ==\n");
     for (server, &weights) in weights.iter().enumerate() {
@@ -94,7 +137,7 @@ fn memory(program: &Distributed) -> String {
         );
     }
     for (name, dim) in main.tables() {
-        let row = SparseTable::bytes_per_row(dim, program.sparse);
+        let row = SparseTable::bytes_per_row(dim, program.training.rules().1);
         let each = size(row * 100_000_000 / layout.servers);
         text += &format!(
             "  table {name}: about {row} bytes a row, so 100 million keys take {each} on each server\n"

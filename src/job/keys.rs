@@ -1,7 +1,7 @@
 //! Every key of a job file, and the nearest one to a misspelling.
 
 /// By section. An optimizer's settings depend on its kind, which checks them.
-const SECTIONS: [(&str, &[&str]); 12] = [
+const SECTIONS: &[(&str, &[&str])] = &[
     (
         "",
         &[
@@ -18,9 +18,12 @@ const SECTIONS: [(&str, &[&str]); 12] = [
     ),
     ("data", super::data::KEYS),
     ("model", &["kind", "embedding_dim", "hidden"]),
-    ("optimizer", &["dense", "sparse"]),
+    ("optimizer", &["dense", "sparse", "clip", "parameter_list", "no_grad_set"]),
+    ("optimizer.clip", &["value", "norm", "global_norm"]),
+    ("optimizer.dense.schedule", super::schedule::KEYS),
+    ("optimizer.sparse.schedule", super::schedule::KEYS),
     ("train", &["epochs", "batch_size", "lanes", "threads", "shuffle"]),
-    ("strategy", &["mode", "k_steps", "max_staleness", "half_precision"]),
+    ("strategy", &["mode", "k_steps", "max_staleness", "half_precision", "launch_barrier"]),
     ("checkpoint", &["every_steps", "every_seconds", "keep"]),
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
@@ -73,8 +76,12 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key() {
-        let manual =
-            [include_str!("../../docs/job.md"), include_str!("../../docs/data.md")].concat();
+        let manual = [
+            include_str!("../../docs/job.md"),
+            include_str!("../../docs/data.md"),
+            include_str!("../../docs/training.md"),
+        ]
+        .concat();
         for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {
             assert!(
                 manual.contains(&format!("`{key}`")) || manual.contains(&format!("[{key}]")),

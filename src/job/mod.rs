@@ -6,17 +6,19 @@ mod explain;
 mod keys;
 mod model;
 mod optimizer;
+mod schedule;
 mod section;
 mod settings;
 mod source;
 
 use std::path::Path;
 
-use oarlock_graph::Optimizer;
+use oarlock_graph::Training;
 use oarlock_metrics::Summary;
 use toml::{Table, Value};
 
 use self::data::DataSpec;
+pub use self::explain::ExplainOptions;
 use self::model::ModelSpec;
 use self::section::Section;
 use self::source::Source;
@@ -30,7 +32,7 @@ use crate::{Error, Result};
 pub struct Job {
     data: DataSpec,
     model: ModelSpec,
-    optimizers: (Optimizer, Optimizer),
+    training: Training,
     strategy: DistributedStrategy,
     fleet: FleetOptions,
     train: TrainOptions,
@@ -49,13 +51,13 @@ impl Job {
         let seed = root.default("seed", seed, 1);
         let data = root.section("data", |data| DataSpec::read(data, seed))?;
         let model = root.section("model", ModelSpec::read)?;
-        let optimizers = root.section("optimizer", optimizer::read)?;
+        let training = root.section("optimizer", optimizer::read)?;
         let strategy =
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
         root.section("cluster", |cluster| settings::cluster(cluster, &mut fleet))?;
         let train = root.section("train", |train| settings::train(train, &mut fleet))?;
-        Ok(Self { data, model, optimizers, strategy, fleet, train, resolved: root.finish()? })
+        Ok(Self { data, model, training, strategy, fleet, train, resolved: root.finish()? })
     }
 
     /// Makes [`train`](Self::train) set an earlier run in `output` aside, as `--fresh` does.
@@ -68,11 +70,12 @@ impl Job {
     pub fn train(&self, role: RoleMaker) -> Result<Option<Summary>> {
         let mut fleet = fleet::init(role, self.fleet.clone())?;
         let (net, loss) = self.model.build(&self.data)?;
-        let (dense, sparse) = self.optimizers;
         fleet
-            .distributed_optimizer(dense, self.strategy.clone())
-            .sparse_optimizer(sparse)
+            .distributed_training(self.training.clone(), self.strategy.clone())
             .minimize(net, loss)?;
+        if fleet.is_heter_worker() {
+            return fleet.run_heter_worker().map(|()| None);
+        }
         if fleet.is_server() {
             fleet.init_server()?;
             return fleet.run_server().map(|()| None);

@@ -1,10 +1,10 @@
 //! The `[optimizer]` section.
 
-use oarlock_graph::{GraphError, Optimizer, Rule};
+use oarlock_graph::{GradientClip, GraphError, Optimizer, Rule, Training};
 use toml::Value;
 
-use super::keys;
 use super::section::{Section, number_of};
+use super::{keys, schedule};
 use crate::Result;
 
 /// How to make it, and its default learning rate.
@@ -18,22 +18,59 @@ const RMSPROP: (&str, Kind) = ("rmsprop", (Optimizer::rmsprop, 0.001));
 const STD_ADAGRAD: (&str, Kind) = ("std_adagrad", (Optimizer::std_adagrad, 0.05));
 const FTRL: (&str, Kind) = ("ftrl", (Optimizer::ftrl, 0.05));
 
-/// The dense optimizer, then the sparse.
-pub(super) fn read(section: &mut Section) -> Result<(Optimizer, Optimizer)> {
+pub(super) fn read(section: &mut Section) -> Result<Training> {
     let dense =
         section.section("dense", |dense| one(dense, &[ADAM, SGD, MOMENTUM, ADAGRAD, RMSPROP]))?;
     let sparse = section.section("sparse", |sparse| {
         one(sparse, &[ADAGRAD, SGD, MOMENTUM, ADAM, RMSPROP, FTRL, STD_ADAGRAD])
     })?;
-    Ok((dense, sparse))
+    let has_clip = section.unread_keys().iter().any(|key| key == "clip");
+    Ok(Training {
+        dense,
+        sparse,
+        clip: has_clip.then(|| section.section("clip", clip)).transpose()?.flatten(),
+        parameter_list: section.texts("parameter_list")?,
+        no_grad_set: section.texts("no_grad_set")?.unwrap_or_default(),
+    })
+}
+
+fn clip(section: &mut Section) -> Result<Option<GradientClip>> {
+    type Make = fn(f32) -> GradientClip;
+    let kinds: [(&str, Make); 3] = [
+        ("value", GradientClip::Value),
+        ("norm", GradientClip::Norm),
+        ("global_norm", GradientClip::GlobalNorm),
+    ];
+    for (key, make) in kinds {
+        let positive = |value: &Value| {
+            Some(number_of(value)? as f32).filter(|limit| *limit > 0.0 && limit.is_finite())
+        };
+        if let Some(limit) = section.take(key, "a finite number above 0", positive)? {
+            return section
+                .refuse_rest(format_args!("clipping by {key}"))
+                .map(|()| Some(make(limit)));
+        }
+    }
+    Ok(None)
 }
 
 fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimizer> {
     let (kind, (make, learning_rate)) = section.choice_or_first("kind", kinds)?;
     let mut optimizer = make(learning_rate);
-    let known: Vec<&str> = ["kind"]
+    if section.unread_keys().iter().any(|key| key == "schedule") {
+        optimizer = section.section("schedule", |section| {
+            let schedule = schedule::read(section)?;
+            optimizer.with_schedule(schedule).map_err(|error| match error {
+                GraphError::Setting { name, problem, .. } => {
+                    section.error(if name == "schedule" { "kind" } else { &name }, problem)
+                }
+                error => error.into(),
+            })
+        })?;
+    }
+    let known: Vec<&str> = ["kind", "schedule"]
         .into_iter()
-        .chain(Rule::from(optimizer).settings().into_iter().map(|(name, _)| name))
+        .chain(Rule::from(optimizer.clone()).settings().into_iter().map(|(name, _)| name))
         .collect();
     for key in section.unread_keys() {
         if !known.contains(&key.as_str()) {
@@ -49,8 +86,8 @@ fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimize
             return Err(section.error(&key, format!("is not a setting of {kind}; {advice}")));
         }
         let change = |value: &Value| match value {
-            Value::Boolean(flag) => Some(optimizer.with_flag(&key, *flag)),
-            number => Some(optimizer.with(&key, number_of(number)? as f32)),
+            Value::Boolean(flag) => Some(optimizer.clone().with_flag(&key, *flag)),
+            number => Some(optimizer.clone().with(&key, number_of(number)? as f32)),
         };
         let changed =
             section.take(&key, "a number, or true or false", change)?.unwrap_or(Ok(optimizer));
@@ -59,7 +96,7 @@ fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimize
             error => error.into(),
         })?;
     }
-    for (name, text) in Rule::from(optimizer).settings() {
+    for (name, text) in Rule::from(optimizer.clone()).settings() {
         text.parse::<Value>().into_iter().for_each(|value| section.record(name, value));
     }
     Ok(optimizer)

@@ -25,23 +25,32 @@ pub(super) fn strategy(
     section: &mut Section,
     fleet: &mut FleetOptions,
 ) -> Result<DistributedStrategy> {
-    let modes = [("sync", (false, false)), ("async", (true, false)), ("geo", (true, true))];
-    let (mode, (a_sync, is_geo)) = section.choice_or_first("mode", &modes)?;
+    type Make = fn() -> DistributedStrategy;
+    let modes: [(&str, Make); 5] = [
+        ("sync", DistributedStrategy::sync),
+        ("async", DistributedStrategy::a_sync),
+        ("geo", || DistributedStrategy::geo(DEFAULT_K_STEPS)),
+        ("half_async", DistributedStrategy::half_async),
+        ("auto", DistributedStrategy::auto),
+    ];
+    let (mode, make) = section.choice_or_first("mode", &modes)?;
     let k_steps = section.within("k_steps", 1..=u32::MAX)?;
     let max_staleness = section.within("max_staleness", 0..=oarlock_graph::MAX_STALENESS)?;
-    let mut strategy = DistributedStrategy::sync();
-    strategy.a_sync = a_sync;
-    if is_geo {
+    let mut strategy = make();
+    if strategy.k_steps > 0 {
         strategy.k_steps = section.default("k_steps", k_steps, DEFAULT_K_STEPS).into();
     } else {
         section.is_moot("k_steps", format_args!("mode {mode}"), k_steps.is_some());
     }
-    if a_sync {
+    if strategy.a_sync && !strategy.half_async {
         strategy.max_staleness =
             section.default("max_staleness", max_staleness, strategy.max_staleness);
     } else {
         section.is_moot("max_staleness", format_args!("mode {mode}"), max_staleness.is_some());
     }
+    let launch_barrier = section.flag("launch_barrier")?;
+    strategy.launch_barrier =
+        section.default("launch_barrier", launch_barrier, strategy.launch_barrier);
     let half_precision = section.flag("half_precision")?;
     fleet.half_precision = section.default("half_precision", half_precision, fleet.half_precision);
     Ok(strategy)

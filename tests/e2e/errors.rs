@@ -17,6 +17,22 @@ fn a_mistake_in_the_job_names_its_key_and_starts_nothing() {
         ("optimizer.sparse.lr=1", "did you mean `learning_rate`?"),
         ("optimizer.dense.beta1=1", "`optimizer.dense.beta1` is 1"),
         ("optimizer.dense.learning_rate=nan", "`optimizer.dense.learning_rate`"),
+        (
+            "optimizer.dense.schedule={kind='cosine'}",
+            "`optimizer.dense.schedule.decay_steps` is required",
+        ),
+        (
+            "optimizer.dense.schedule={kind='noam',decay_steps=1,power=2}",
+            "does not apply to a noam",
+        ),
+        (
+            "optimizer.dense.schedule={kind='exponential',decay_steps=1,decay_rate=2}",
+            "schedule.decay_rate` is 2",
+        ),
+        ("optimizer.sparse={kind='ftrl',schedule={warmup_steps=5}}", "is not for ftrl"),
+        ("optimizer.clip={value=1,norm=1}", "`optimizer.clip.norm` does not apply"),
+        ("optimizer.no_grad_set=fc0", "names `fc0`|fc0.w"),
+        ("optimizer.parameter_list=[]", "leaves nothing to train"),
         ("cluster.timeout_seconds=inf", "`cluster.timeout_seconds`"),
         ("cluster.tls.key=k", "`cluster.tls.authority` is required"),
         ("data.label=x", "`data.label` does not apply to format multislot"),

@@ -14,7 +14,6 @@ pub struct Executor {
 
 struct Memory {
     weights: Vec<f32>,
-    /// One for each instruction.
     buffers: Vec<Vec<f32>>,
 }
 
@@ -45,6 +44,14 @@ pub enum Target {
     Table(usize),
 }
 
+/// Where a split program stops until another process has done its part.
+pub struct Handover {
+    pub stage: usize,
+    pub tensors: Vec<Vec<f32>>,
+    /// The op to go on from.
+    pub next: usize,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ComputeError {
     #[error("a value that is not finite came from `{op}`; {advice}")]
@@ -55,27 +62,44 @@ pub enum ComputeError {
     OutOfMemory { op: String, floats: usize },
     #[error("`{op}` cannot run here; the program is damaged, or was not rewritten for a trainer")]
     Unsupported { op: String },
+    #[error("the tensors that came for `{op}` are not of its sizes")]
+    Misfit { op: String },
     #[error(transparent)]
     Graph(#[from] GraphError),
 }
 
 impl Executor {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let buffers = vec![Vec::new(); plan.instructions.len()];
+        let buffers = vec![Vec::new(); plan.buffers];
         let memory = Memory { weights: vec![0.0; plan.weights_len()], buffers };
         Self { plan, memory }
     }
 
-    /// Runs the program on one batch of at least one row.
+    /// Runs a program that is not split on one batch of at least one row.
     pub fn run(
         &mut self,
         feed: &impl Feed,
         communicator: &mut impl Communicator,
     ) -> Result<(), ComputeError> {
+        match self.advance(0, &[] as &[&[u8]], feed, communicator)? {
+            Some(_) => Err(ComputeError::Unsupported { op: "heter_send".into() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs from op `from` to the next `heter_send`, or to the end. A `heter_recv` on the way takes
+    /// the little-endian floats in `received`.
+    pub fn advance(
+        &mut self,
+        from: usize,
+        received: &[impl AsRef<[u8]>],
+        feed: &impl Feed,
+        communicator: &mut impl Communicator,
+    ) -> Result<Option<Handover>, ComputeError> {
         let plan = Arc::clone(&self.plan);
         let mut is_checked = false;
         for (index, (instruction, op)) in
-            plan.instructions.iter().zip(plan.program.ops()).enumerate()
+            plan.instructions.iter().zip(plan.program.ops()).enumerate().skip(from)
         {
             if !is_checked && matches!(instruction.action, Action::Send(_) | Action::Update(_)) {
                 self.check_results(feed, index)?;
@@ -84,6 +108,30 @@ impl Executor {
             match (&instruction.action, &op.kind) {
                 (Action::Nothing, _) => {}
                 (Action::Recv, _) => communicator.recv(&mut self.memory.weights),
+                (&Action::HandOver(stage), _) => {
+                    self.check(feed, instruction.inputs.iter(), index)?;
+                    let tensors = instruction
+                        .inputs
+                        .iter()
+                        .map(|value| self.memory.read(feed, value).to_vec());
+                    return Ok(Some(Handover {
+                        stage,
+                        tensors: tensors.collect(),
+                        next: index + 1,
+                    }));
+                }
+                (Action::TakeOver(buffers), _) => {
+                    let sizes = buffers.iter().map(|(_, shape)| 4 * shape.len(feed.rows()));
+                    if !sizes.eq(received.iter().map(|bytes| bytes.as_ref().len())) {
+                        return Err(ComputeError::Misfit { op: plan.program.describe(op) });
+                    }
+                    for ((buffer, _), bytes) in buffers.iter().zip(received) {
+                        let (buffer, (floats, _)) =
+                            (&mut self.memory.buffers[*buffer], bytes.as_ref().as_chunks());
+                        buffer.clear();
+                        buffer.extend(floats.iter().copied().map(f32::from_le_bytes));
+                    }
+                }
                 (Action::Send(targets), _) => {
                     for (target, gradient) in targets.iter().zip(&instruction.inputs) {
                         communicator.send(*target, self.memory.read(feed, gradient));
@@ -104,7 +152,10 @@ impl Executor {
                 }
             }
         }
-        if is_checked { Ok(()) } else { self.check_results(feed, plan.instructions.len()) }
+        if !is_checked {
+            self.check_results(feed, plan.instructions.len())?;
+        }
+        Ok(None)
     }
 
     /// The value of a variable after the last run on `feed`.
@@ -175,12 +226,21 @@ impl Executor {
     }
 
     /// Checks everything that leaves the executor, once the first `done` instructions have run.
-    /// Only on a fault does it look through every buffer, for the op where the fault began.
     fn check_results(&self, feed: &impl Feed, done: usize) -> Result<(), ComputeError> {
         let Plan { program, instructions, values, .. } = &*self.plan;
         let named = program.loss.iter().chain(program.outputs.iter().map(|output| &output.var));
         let gradients = instructions[done..].iter().flat_map(|instruction| &instruction.inputs);
-        let mut results = named.filter_map(|name| values.get(name)).chain(gradients);
+        self.check(feed, named.filter_map(|name| values.get(name)).chain(gradients), done)
+    }
+
+    /// Only on a fault does it look through every buffer, for the op where the fault began.
+    fn check<'a>(
+        &self,
+        feed: &impl Feed,
+        mut results: impl Iterator<Item = &'a Value>,
+        done: usize,
+    ) -> Result<(), ComputeError> {
+        let Plan { program, values, .. } = &*self.plan;
         if results.all(|value| all_finite(self.memory.read(feed, value))) {
             return Ok(());
         }

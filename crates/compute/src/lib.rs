@@ -7,6 +7,6 @@ mod executor;
 mod kernels;
 mod plan;
 
-pub use executor::{Communicator, ComputeError, Executor, Feed, Target};
+pub use executor::{Communicator, ComputeError, Executor, Feed, Handover, Target};
 pub use kernels::{PADDING, RowIndex, multiply};
 pub use plan::{InputPlan, Plan, TablePlan};

@@ -18,6 +18,8 @@ pub struct Plan {
     pub parameters: Vec<(String, Range<usize>)>,
     pub(crate) instructions: Vec<Instruction>,
     pub(crate) values: HashMap<String, Value>,
+    /// One for each instruction, and then one for each tensor that another process sends.
+    pub(crate) buffers: usize,
 }
 
 #[derive(Debug)]
@@ -60,6 +62,10 @@ pub(crate) enum Action {
     /// Hands each input, a gradient, to the communicator.
     Send(Vec<Target>),
     Update(Target),
+    /// Stops, and gives the inputs to the caller for this stage.
+    HandOver(usize),
+    /// Fills these buffers with what the caller brings back.
+    TakeOver(Vec<(usize, Shape)>),
 }
 
 #[derive(Debug, Clone)]
@@ -90,6 +96,7 @@ impl Plan {
             parameters: Vec::new(),
             instructions: Vec::new(),
             values: HashMap::new(),
+            buffers: program.ops().len(),
         };
         for index in 0..program.ops().len() {
             let instruction = plan.resolve(&program, index)?;
@@ -169,6 +176,12 @@ impl Plan {
             OpKind::Send { .. } => {
                 Action::Send((0..op.inputs.len()).map(Target::Parameter).collect())
             }
+            &OpKind::HeterSend { stage } => Action::HandOver(stage),
+            OpKind::HeterRecv { .. } => {
+                place = None;
+                let taken = op.outputs.iter().map(|name| self.add_buffer(program, name));
+                Action::TakeOver(taken.collect::<Result<_, _>>()?)
+            }
             // These two decide when batches start, so the trainer's scheduler carries them out.
             OpKind::SendBarrier | OpKind::SendDelta { .. } => {
                 reads = &[];
@@ -177,6 +190,7 @@ impl Plan {
             OpKind::Init { .. }
             | OpKind::InitState { .. }
             | OpKind::FakeInit
+            | OpKind::LearningRate { .. }
             | OpKind::ListenAndServ { .. }
             | OpKind::MergeLanes
             | OpKind::AddDelta { .. } => return Err(unsupported()),
@@ -197,6 +211,14 @@ impl Plan {
         self.parameters.push((name.to_owned(), range.clone()));
         self.values.insert(name.to_owned(), Value { place: Place::Weights(range), shape });
         Ok(())
+    }
+
+    fn add_buffer(&mut self, program: &Program, name: &str) -> Result<(usize, Shape), GraphError> {
+        let (buffer, shape) = (self.buffers, program.var(name)?.shape.clone());
+        self.buffers += 1;
+        self.values
+            .insert(name.to_owned(), Value { place: Place::Buffer(buffer), shape: shape.clone() });
+        Ok((buffer, shape))
     }
 
     /// The number of the table that `name` is, or holds rows of.

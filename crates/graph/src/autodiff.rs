@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Program, VarKind, grad_name};
+use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Place, Program, grad_name};
 
-/// Appends the ops that compute `NAME@grad` for every parameter and table that `loss` depends on.
-pub(crate) fn append_backward(program: &mut Program, loss: &str) -> Result<(), GraphError> {
+/// Appends the ops that compute the gradient of `loss` for each of `trainable`, and gives their names.
+pub(crate) fn append_backward(
+    program: &mut Program,
+    loss: &str,
+    trainable: &[String],
+) -> Result<Vec<String>, GraphError> {
     let forward = program.ops().to_vec();
-    let trainable: Vec<String> = (program.vars.iter())
-        .filter(|(_, def)| matches!(def.kind, VarKind::Parameter | VarKind::Table))
-        .map(|(name, _)| name.clone())
-        .collect();
     let mut varying: BTreeSet<String> = trainable.iter().cloned().collect();
     for op in &forward {
         if op.inputs.iter().any(|name| varying.contains(name))
@@ -20,15 +20,46 @@ pub(crate) fn append_backward(program: &mut Program, loss: &str) -> Result<(), G
         }
     }
 
-    let mut tape = Tape { program, varying, gradients: BTreeMap::new() };
-    let one = tape.emit(OpKind::One, &[])?;
-    tape.gradients.insert(loss.to_owned(), one);
+    let mut tape = Tape { program, varying, gradients: BTreeMap::new(), place: Place::Bound };
     for op in forward.iter().rev() {
+        tape.place = op.place;
+        if op.outputs[0] == loss {
+            let one = tape.emit(OpKind::One, &[])?;
+            tape.gradients.insert(loss.to_owned(), one);
+        }
         if let Some(gradient) = tape.gradients.get(&op.outputs[0]).cloned() {
             tape.differentiate(op, &gradient)?;
         }
     }
-    trainable.iter().try_for_each(|name| tape.name_gradient(name))
+    let untrained = |name| {
+        GraphError::variable(name, "feeds an output but not the loss, so it would never be trained")
+    };
+    trainable
+        .iter()
+        .map(|name| tape.gradients.remove(name).ok_or_else(|| untrained(name)))
+        .collect()
+}
+
+/// Gives each variable's gradient the name that later passes look for.
+pub(crate) fn name_gradients(
+    program: &mut Program,
+    names: &[String],
+    gradients: &[String],
+) -> Result<(), GraphError> {
+    for (at, (name, gradient)) in names.iter().zip(gradients).enumerate() {
+        let wanted = grad_name(name);
+        if gradients[at + 1..].contains(gradient) {
+            program.emit(OpKind::Scale { scale: 1.0, bias: 0.0 }, &[gradient], wanted)?;
+            continue;
+        }
+        let def = program.var(gradient)?.clone();
+        program.vars.remove(gradient);
+        let uses =
+            program.ops_mut().iter_mut().flat_map(|op| op.inputs.iter_mut().chain(&mut op.outputs));
+        uses.filter(|used| *used == gradient).for_each(|used| used.clone_from(&wanted));
+        program.declare(&wanted, def)?;
+    }
+    Ok(())
 }
 
 struct Tape<'a> {
@@ -36,6 +67,7 @@ struct Tape<'a> {
     /// Variables that change with a parameter; no other gets a gradient.
     varying: BTreeSet<String>,
     gradients: BTreeMap<String, String>,
+    place: Place,
 }
 
 type Emitted = Result<String, GraphError>;
@@ -128,34 +160,6 @@ impl Tape<'_> {
         }
     }
 
-    /// Gives a trainable variable's gradient the name that later passes look for.
-    fn name_gradient(&mut self, name: &str) -> Result<(), GraphError> {
-        let Some(gradient) = self.gradients.remove(name) else {
-            return Err(GraphError::variable(
-                name,
-                "feeds an output but not the loss, so it would never be trained",
-            ));
-        };
-        let wanted = grad_name(name);
-        let is_shared = self.gradients.values().any(|other| *other == gradient);
-        if is_shared {
-            return self
-                .program
-                .emit(OpKind::Scale { scale: 1.0, bias: 0.0 }, &[&gradient], wanted)
-                .map(drop);
-        }
-        let def = self.program.var(&gradient)?.clone();
-        self.program.vars.remove(&gradient);
-        for op in self.program.ops_mut() {
-            for used in
-                op.inputs.iter_mut().chain(&mut op.outputs).filter(|used| **used == gradient)
-            {
-                used.clone_from(&wanted);
-            }
-        }
-        self.program.declare(&wanted, def)
-    }
-
     fn binary(&mut self, function: Binary, a: &str, b: &str) -> Emitted {
         self.emit(OpKind::Binary { function }, &[a, b])
     }
@@ -165,7 +169,8 @@ impl Tape<'_> {
     }
 
     fn emit(&mut self, kind: OpKind, inputs: &[&str]) -> Emitted {
-        let output = format!("{}@grad{}", kind.name(), self.program.ops().len());
-        self.program.emit(kind, inputs, output)
+        let output = self.program.emit_backward(kind, inputs)?;
+        self.program.ops_mut().last_mut().into_iter().for_each(|op| op.place = self.place);
+        Ok(output)
     }
 }

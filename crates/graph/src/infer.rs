@@ -40,6 +40,12 @@ fn result_of(op: &Op, inputs: &[&VarDef]) -> Outcome<VarDef> {
             require(a == b, "rows combine only with rows of the same table")?;
             Ok((*a).clone())
         }
+        (OpKind::Norm, _) => Ok(tensor(Shape::scalar())),
+        (OpKind::NoGrad | OpKind::ClipByValue { .. }, [x])
+        | (OpKind::ClipByNorm { .. }, [x, _]) => Ok(match x.kind {
+            VarKind::Table | VarKind::Rows { .. } => rows_of(&op.inputs[0], x),
+            _ => tensor(x.shape.clone()),
+        }),
         (kind, _) => {
             for (at, def) in inputs.iter().enumerate() {
                 let is_dense = matches!(def.kind, VarKind::Tensor | VarKind::Parameter);

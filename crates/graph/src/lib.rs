@@ -5,6 +5,8 @@
 
 mod autodiff;
 mod builder;
+mod clip;
+mod device;
 mod error;
 mod infer;
 mod initializer;
@@ -14,21 +16,28 @@ mod optimizer;
 mod passes;
 mod placement;
 mod program;
+mod rule;
+mod schedule;
 mod shape;
 mod strategy;
 mod text;
 mod verify;
 
 pub use builder::{Builder, Lookup, MAX_TABLE_DIM, Table, Var};
+pub use clip::GradientClip;
+pub use device::{Device, Place};
 pub use error::GraphError;
 pub use initializer::{Distribution, Initializer};
-pub use minimize::{Programs, grad_name};
+pub use minimize::{Programs, Training, grad_name};
 pub use op::{Activation, Binary, Loss, Op, OpKind, Pooling, Slot};
-pub use optimizer::{Optimizer, Rule};
+pub use optimizer::Optimizer;
 pub use passes::{
-    Layout, PassChange, Rewritten, inference_program, server_programs, trainer_programs,
+    Layout, PassChange, Rewritten, heter_programs, inference_program, server_programs,
+    split_trainer_programs, trainer_programs,
 };
 pub use placement::{Slice, place_dense};
 pub use program::{Block, DType, Output, Program, VarDef, VarKind};
+pub use rule::{Formula, Rule};
+pub use schedule::Schedule;
 pub use shape::Shape;
-pub use strategy::{DistributedStrategy, MAX_STALENESS, Mode};
+pub use strategy::{AUTO_K_STEPS, DistributedStrategy, MAX_STALENESS, Mode, geo_memory_estimate};

@@ -1,7 +1,8 @@
-use crate::autodiff::append_backward;
+use crate::autodiff::{append_backward, name_gradients};
 use crate::op::NONE;
 use crate::{
-    Builder, GraphError, Op, OpKind, Optimizer, Program, Rule, Shape, Var, VarDef, VarKind,
+    Builder, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, Program, Rule, Shape, Var,
+    VarDef, VarKind,
 };
 
 /// A main program, run for every batch, and the start-up program that runs once before it.
@@ -11,21 +12,79 @@ pub struct Programs {
     pub startup: Program,
 }
 
+/// All that decides how a model's weights follow its gradients.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Training {
+    pub dense: Optimizer,
+    pub sparse: Optimizer,
+    pub clip: Option<GradientClip>,
+    /// The only parameters and tables to train, and those not to.
+    pub parameter_list: Option<Vec<String>>,
+    pub no_grad_set: Vec<String>,
+}
+
+impl Training {
+    pub fn new(dense: Optimizer, sparse: Optimizer) -> Self {
+        Self { dense, sparse, clip: None, parameter_list: None, no_grad_set: Vec::new() }
+    }
+
+    /// The dense rule, then the sparse.
+    pub fn rules(&self) -> (Rule, Rule) {
+        (Rule::from(self.dense.clone()).per_weight(), self.sparse.clone().into())
+    }
+
+    /// Whether this parameter or table is trained.
+    pub fn trains(&self, name: &String) -> bool {
+        self.parameter_list.as_ref().is_none_or(|list| list.contains(name))
+            && !self.no_grad_set.contains(name)
+    }
+
+    fn check_names(&self, known: &[String]) -> Result<(), GraphError> {
+        let lists = [
+            ("parameter_list", self.parameter_list.as_deref().unwrap_or_default()),
+            ("no_grad_set", &self.no_grad_set),
+        ];
+        for (setting, names) in lists {
+            if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+                return Err(GraphError::setting(
+                    setting,
+                    format!("names `{name}`; the model's weights are {}", known.join(", ")),
+                ));
+            }
+        }
+        if !known.iter().any(|name| self.trains(name)) {
+            let setting =
+                if self.no_grad_set.is_empty() { "parameter_list" } else { "no_grad_set" };
+            return Err(GraphError::setting(setting, "leaves nothing to train"));
+        }
+        Ok(())
+    }
+}
+
 /// The variable that holds the gradient of a parameter or table.
 pub fn grad_name(name: &str) -> String {
     format!("{name}@grad")
 }
 
 impl Programs {
-    /// Completes a model with its backward and update ops. What feeds neither the loss nor an
-    /// output is dropped.
+    /// With these optimizers and nothing more.
     pub fn minimize(
         model: Builder,
         loss: Var,
         dense: Optimizer,
         sparse: Optimizer,
     ) -> Result<Self, GraphError> {
-        let (dense, sparse) = (Rule::from(dense).per_weight(), Rule::from(sparse));
+        Self::minimize_with(model, loss, &Training::new(dense, sparse))
+    }
+
+    /// Completes a model with its backward and update ops. What feeds neither the loss nor an
+    /// output is dropped.
+    pub fn minimize_with(
+        model: Builder,
+        loss: Var,
+        training: &Training,
+    ) -> Result<Self, GraphError> {
+        let (dense, sparse) = training.rules();
         dense.check()?;
         sparse.check()?;
         let (mut programs, loss) = model.into_programs(loss)?;
@@ -46,12 +105,30 @@ impl Programs {
                 "depends on no parameter, so there is nothing to train",
             ));
         }
-        append_backward(main, &loss)?;
+        let weights: Vec<String> = programs.startup.vars.keys().cloned().collect();
+        training.check_names(&weights)?;
+        let (trained, frozen): (Vec<_>, Vec<_>) =
+            weights.into_iter().partition(|name| training.trains(name));
+        let mut gradients = append_backward(main, &loss, &trained)?;
+        training.clip.map_or(Ok(()), |clip| clip.append(main, &mut gradients))?;
+        name_gradients(main, &trained, &gradients)?;
+        // Frozen rows are still counted, so they travel like the others.
+        frozen
+            .iter()
+            .try_for_each(|name| main.emit(OpKind::NoGrad, &[name], grad_name(name)).map(drop))?;
         main.loss = Some(loss);
 
+        for (is_sparse, optimizer) in [(false, &training.dense), (true, &training.sparse)] {
+            let rate = |schedule| Op::new(OpKind::LearningRate { is_sparse, schedule }, NONE, NONE);
+            main.ops_mut().extend(optimizer.schedule().cloned().map(rate));
+        }
         for (name, def) in programs.startup.vars.clone() {
-            let rule = if def.kind == VarKind::Table { sparse } else { dense };
-            if def.kind != VarKind::Table && matches!(rule, Rule::Ftrl { .. }) {
+            let rule = match def.kind {
+                _ if frozen.contains(&name) => Rule::FROZEN,
+                VarKind::Table => sparse,
+                _ => dense,
+            };
+            if def.kind != VarKind::Table && matches!(rule.formula, Formula::Ftrl { .. }) {
                 return Err(GraphError::setting(
                     "ftrl",
                     "is for sparse rows; choose another dense optimizer",

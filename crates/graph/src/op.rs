@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Distribution, Mode, Rule, Shape, Slice};
+use crate::{DType, Distribution, Mode, Place, Rule, Schedule, Shape, Slice};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Op {
@@ -10,6 +10,9 @@ pub struct Op {
     pub kind: OpKind,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// Changes no result, so it is in neither the text nor the saved form.
+    #[serde(skip)]
+    pub place: Place,
 }
 
 impl Op {
@@ -20,6 +23,7 @@ impl Op {
     ) -> Self {
         Self {
             kind,
+            place: Place::Bound,
             inputs: inputs.into_iter().map(|name| name.to_string()).collect(),
             outputs: outputs.into_iter().map(|name| name.to_string()).collect(),
         }
@@ -118,6 +122,29 @@ pub enum OpKind {
         slots: Vec<Slot>,
     },
 
+    /// A parameter or table that is not trained. Gives zeros for its gradient.
+    #[serde(skip)]
+    NoGrad,
+    /// Any number of gradients. Gives the Euclidean norm of all their values.
+    #[serde(skip)]
+    Norm,
+    /// gradient, norm.
+    #[serde(skip)]
+    ClipByNorm {
+        limit: f32,
+    },
+    /// gradient.
+    #[serde(skip)]
+    ClipByValue {
+        limit: f32,
+    },
+
+    /// Scales the rate of the tables' updates, or else of the dense parameters'. Runs on servers.
+    #[serde(skip)]
+    LearningRate {
+        is_sparse: bool,
+        schedule: Schedule,
+    },
     /// Sets the starting values of its output.
     #[serde(skip)]
     Init {
@@ -162,6 +189,17 @@ pub enum OpKind {
     SendDelta {
         k_steps: u32,
         max_staleness: u32,
+    },
+
+    /// Hands its inputs to a process of that stage, where 0 is the trainer.
+    #[serde(skip)]
+    HeterSend {
+        stage: usize,
+    },
+    /// Takes its outputs from there.
+    #[serde(skip)]
+    HeterRecv {
+        stage: usize,
     },
 
     /// Serves pulls, and runs the optimize `blocks` on pushes, on `threads` (0: all cores).

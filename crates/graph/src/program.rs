@@ -149,6 +149,16 @@ impl Program {
         Ok(output)
     }
 
+    /// Appends an op that works on gradients.
+    pub(crate) fn emit_backward(
+        &mut self,
+        kind: OpKind,
+        inputs: &[&str],
+    ) -> Result<String, GraphError> {
+        let output = format!("{}@grad{}", kind.name(), self.ops().len());
+        self.emit(kind, inputs, output)
+    }
+
     /// Keeps the ops of the entry block that `roots` depend on.
     pub(crate) fn prune(&mut self, roots: impl IntoIterator<Item = String>) {
         let mut needed: BTreeSet<String> = roots.into_iter().collect();

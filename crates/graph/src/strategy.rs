@@ -1,7 +1,10 @@
-use crate::GraphError;
+use crate::{GraphError, OpKind, Programs, VarKind};
 
 /// Bounds the batches that a trainer holds in memory and the pulls that wait on a server.
 pub const MAX_STALENESS: u32 = 64;
+
+/// The `k_steps` of a geo job that `auto` chose.
+pub const AUTO_K_STEPS: u32 = 800;
 
 /// How trainers share their updates, in Paddle's terms. The default is sync.
 ///
@@ -10,6 +13,7 @@ pub const MAX_STALENESS: u32 = 64;
 /// | false | 0 | sync |
 /// | true | 0 | async |
 /// | true | above 0 | geo |
+/// | any | below 0 | auto |
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DistributedStrategy {
@@ -20,11 +24,16 @@ pub struct DistributedStrategy {
     /// In async, how many of a lane's earlier batches a batch's weights may lack; in geo, how many
     /// batches ahead a lane fetches rows.
     pub max_staleness: u32,
+    /// With `a_sync`, and `k_steps` 0: each trainer's lanes take their steps together.
+    pub half_async: bool,
+    /// Whether a job's first start waits for all of its processes. Default: true.
+    pub launch_barrier: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Sync,
+    HalfAsync,
     Async { max_staleness: u32 },
     Geo { k_steps: u32, max_staleness: u32 },
 }
@@ -38,12 +47,29 @@ impl Default for DistributedStrategy {
 impl DistributedStrategy {
     /// Every step takes one batch from each lane. The model is the same on any cluster.
     pub fn sync() -> Self {
-        Self { a_sync: false, k_steps: 0, max_staleness: 1 }
+        Self {
+            a_sync: false,
+            k_steps: 0,
+            max_staleness: 1,
+            half_async: false,
+            launch_barrier: true,
+        }
     }
 
     /// Servers apply each batch on arrival.
     pub fn a_sync() -> Self {
         Self { a_sync: true, ..Self::sync() }
+    }
+
+    /// A step takes one batch from each of one trainer's lanes. Trainers do not wait for each other.
+    pub fn half_async() -> Self {
+        Self { half_async: true, ..Self::a_sync() }
+    }
+
+    /// Geo if the optimizers are plain SGD and the model fits in memory, and otherwise async.
+    /// Server 0 decides for the whole job.
+    pub fn auto() -> Self {
+        Self { k_steps: -1, ..Self::a_sync() }
     }
 
     /// Trainers update their own copy, and trade changes every `k_steps` batches.
@@ -53,13 +79,19 @@ impl DistributedStrategy {
 }
 
 impl Mode {
+    /// For `auto`, the mode that it falls back on.
     pub fn of(strategy: &DistributedStrategy) -> Result<Self, GraphError> {
-        let &DistributedStrategy { a_sync, k_steps, max_staleness } = strategy;
+        let &DistributedStrategy { a_sync, k_steps, max_staleness, half_async, .. } = strategy;
         if max_staleness > MAX_STALENESS {
             let problem = format!("is {max_staleness}; the most is {MAX_STALENESS}");
             return Err(GraphError::setting("max_staleness", problem));
         }
         match (a_sync, u32::try_from(k_steps)) {
+            (true, Ok(0)) if half_async => Ok(Self::HalfAsync),
+            _ if half_async => {
+                Err(GraphError::setting("half_async", "needs `a_sync`, and `k_steps` 0"))
+            }
+            _ if k_steps < 0 => Ok(Self::Async { max_staleness }),
             (false, Ok(0)) => Ok(Self::Sync),
             (true, Ok(0)) => Ok(Self::Async { max_staleness }),
             (true, Ok(k_steps)) => Ok(Self::Geo { k_steps, max_staleness }),
@@ -79,6 +111,7 @@ impl Mode {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sync => "sync",
+            Self::HalfAsync => "half_async",
             Self::Async { .. } => "async",
             Self::Geo { .. } => "geo",
         }
@@ -87,4 +120,24 @@ impl Mode {
     pub fn is_geo(self) -> bool {
         matches!(self, Self::Geo { .. })
     }
+
+    /// Whether one update is made of several lanes' batches.
+    pub fn merges_lanes(self) -> bool {
+        matches!(self, Self::Sync | Self::HalfAsync)
+    }
+}
+
+/// Paddle's estimate of the bytes that a geo trainer needs: five times the dense parameters and
+/// their state, and every other dense tensor at a batch of 1,024.
+pub fn geo_memory_estimate(origin: &Programs) -> u64 {
+    let main = &origin.main;
+    let computed =
+        main.ops().iter().filter(|op| op.kind != OpKind::Data).flat_map(|op| &op.outputs);
+    let tensors =
+        computed.filter_map(|name| main.vars.get(name)).filter(|def| def.kind == VarKind::Tensor);
+    let kept =
+        main.vars.values().filter(|def| matches!(def.kind, VarKind::Parameter | VarKind::State));
+    let floats =
+        kept.map(|def| 5 * def.shape.width()).chain(tensors.map(|def| def.shape.len(1024)));
+    floats.fold(0, |bytes, floats| (4 * floats as u64).saturating_add(bytes))
 }

@@ -85,6 +85,13 @@ impl OpKind {
             Self::SoftmaxGrad => "softmax_grad",
             Self::LossGrad { .. } => "loss_grad",
             Self::EmbeddingGrad { .. } => "embedding_grad",
+            Self::NoGrad => "no_grad",
+            Self::Norm => "norm",
+            Self::ClipByNorm { .. } => "clip_by_norm",
+            Self::ClipByValue { .. } => "clip_by_value",
+            Self::LearningRate { .. } => "learning_rate",
+            Self::HeterSend { .. } => "heter_send",
+            Self::HeterRecv { .. } => "heter_recv",
             Self::Init { .. } => "init",
             Self::InitState { .. } => "init_state",
             Self::FakeInit => "fake_init",
@@ -120,6 +127,12 @@ impl OpKind {
             }
             Self::Expand { axes, .. } => format!("axes {axes:?}, mean"),
             Self::LossGrad { loss } => loss_name(*loss).into(),
+            Self::ClipByNorm { limit } | Self::ClipByValue { limit } => format!("limit {limit}"),
+            Self::LearningRate { is_sparse, schedule } => {
+                format!("{}: {schedule}", if *is_sparse { "sparse" } else { "dense" })
+            }
+            Self::HeterSend { stage: 0 } | Self::HeterRecv { stage: 0 } => "trainer".into(),
+            Self::HeterSend { stage } | Self::HeterRecv { stage } => format!("stage {stage}"),
             Self::Init { distribution, seed } => format!("{distribution}, seed {seed}"),
             Self::Update { rule } => rule_settings(*rule),
             Self::Recv { slices } => format!("{} slices", slices.len()),
@@ -169,7 +182,7 @@ impl Display for Mode {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "mode {}", self.name())?;
         match self {
-            Self::Sync => Ok(()),
+            Self::Sync | Self::HalfAsync => Ok(()),
             Self::Async { max_staleness } => write!(f, ", max_staleness {max_staleness}"),
             Self::Geo { k_steps, max_staleness } => {
                 write!(f, ", k_steps {k_steps}, max_staleness {max_staleness}")

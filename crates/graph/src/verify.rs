@@ -56,8 +56,13 @@ impl Program {
                 self.var(name)
                     .is_ok_and(|def| def.kind == VarKind::Parameter && !def.shape.is_batched())
             }),
+            (OpKind::HeterRecv { .. }, outputs) => outputs
+                .iter()
+                .all(|name| self.var(name).is_ok_and(|def| def.kind == VarKind::Tensor)),
             (
                 OpKind::Init { .. }
+                | OpKind::LearningRate { .. }
+                | OpKind::HeterSend { .. }
                 | OpKind::InitState { .. }
                 | OpKind::FakeInit
                 | OpKind::Update { .. }

@@ -1,8 +1,9 @@
 //! The text of the rewritten programs, and what the builder and strategy refuse.
 
 use oarlock_graph::{
-    Activation, Builder, DistributedStrategy, GraphError, Initializer, Layout, Mode, Optimizer,
-    Programs, Var, inference_program, place_dense, server_programs, trainer_programs,
+    Activation, Builder, Device, DistributedStrategy, GraphError, Initializer, Layout, Mode,
+    Optimizer, Programs, Var, heter_programs, inference_program, place_dense, server_programs,
+    split_trainer_programs, trainer_programs,
 };
 
 const MODES: [Mode; 3] =
@@ -44,6 +45,41 @@ fn each_mode_rewrites_the_program_for_each_role() {
             format!("TRAINER\n{}\nSERVER 0\n{}", trainer.programs, server.programs)
         );
     }
+}
+
+#[test]
+fn guards_cut_the_program_into_stages() -> Result<(), GraphError> {
+    let mut net = Builder::new(1);
+    let (click, user) = (net.label("click")?, net.ids("user")?);
+    let table = net.table("users", 4, Initializer::uniform(0.5))?;
+    let hidden = net.device_guard(Device::Heter(1), |net| {
+        let pooled = net.embedding(table, [user])?;
+        net.fc("fc", pooled, 3, Activation::Relu)
+    })?;
+    let logit =
+        net.device_guard(Device::Heter(2), |net| net.fc("head", hidden, 1, Activation::Identity))?;
+    let losses = net.logit_loss(logit, click)?;
+    let loss = net.mean(losses)?;
+    let (origin, layout) = (
+        Programs::minimize(net, loss, Optimizer::sgd(0.5), Optimizer::sgd(0.5))?,
+        layout(Mode::Sync),
+    );
+    let trainer = split_trainer_programs(&origin, layout, 2)?.programs;
+    let [first, second] =
+        [1, 2].map(|stage| heter_programs(&origin, layout, 2, stage).unwrap().programs);
+    insta::assert_snapshot!(
+        "heter",
+        format!("TRAINER\n{trainer}\nSTAGE 1\n{first}\nSTAGE 2\n{second}")
+    );
+    for (stages, words) in [(1, "a `device_guard` for stage 2"), (3, "an op on stage 3")] {
+        assert!(
+            split_trainer_programs(&origin, layout, stages)
+                .unwrap_err()
+                .to_string()
+                .contains(words)
+        );
+    }
+    Ok(())
 }
 
 /// Saved models hold this form.

@@ -48,6 +48,8 @@ struct Round {
     staged: BTreeMap<(u32, u64), (LinkId, Push)>,
     unreported: Vec<Push>,
     parked: Vec<VecDeque<(LinkId, Pull)>>,
+    /// The job's steps, and the updates of this deal.
+    job_steps: u64,
     steps: u64,
     /// For each trainer, `steps` and `applied` as they were when it last got the dense weights.
     dense_sent: BTreeMap<LinkId, (u64, Vec<u64>)>,
@@ -226,7 +228,7 @@ impl Host {
         Ok(())
     }
 
-    fn fence(&mut self, Fence { deal, lanes }: Fence, out: &mut Effects) {
+    fn fence(&mut self, Fence { deal, lanes, steps }: Fence, out: &mut Effects) {
         let is_newer = |deal: &Deal| {
             deal.generation == self.generation
                 && self.round.as_ref().is_none_or(|round| deal.lease > round.deal.lease)
@@ -241,6 +243,7 @@ impl Host {
             staged: BTreeMap::new(),
             unreported: Vec::new(),
             parked: vec![VecDeque::new(); lanes],
+            job_steps: steps,
             steps: 0,
             dense_sent: BTreeMap::new(),
         });
@@ -273,7 +276,8 @@ impl Host {
                 }
             }
             round.steps += u64::from(pushes.iter().any(|push| push.update.is_some()));
-            store.apply(&self.workers, &pushes)?;
+            store.apply(&self.workers, &pushes, round.job_steps)?;
+            round.job_steps = step.steps.max(round.job_steps);
         }
         lanes.into_iter().for_each(|lane| self.answer_pulls(lane, out));
         Ok(())
@@ -297,6 +301,8 @@ impl Host {
             if wants_dense {
                 round.dense_sent.insert(from, (round.steps, round.applied.clone()));
             }
+            let factors = (wants_dense && pull.with_state)
+                .then(|| self.blueprint.rate_factors(round.job_steps));
             let (tables, dense) =
                 (store.pull(&self.workers, &pull), wants_dense.then(|| store.dense_bytes()));
             out.send(
@@ -307,6 +313,7 @@ impl Host {
                     batch: pull.batch,
                     tables,
                     dense,
+                    rate_factors: factors.map_or_else(Vec::new, Vec::from),
                 }),
             );
         }

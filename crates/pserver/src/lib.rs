@@ -13,7 +13,7 @@ mod store;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use disk::{Disk, DiskEvent, DiskJob};
+pub use disk::{Disk, DiskEvent, DiskJob, saved_setting};
 pub use node::{Effect, Event, LinkId, Node};
 use oarlock_graph::Programs;
 use oarlock_table::saved::ParameterInfo;

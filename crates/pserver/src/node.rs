@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use oarlock_graph::Mode;
+use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::proto::{Hello, Leaving, Welcome};
 use oarlock_wire::{Failure, Message, RELEASE};
 
@@ -77,8 +79,9 @@ pub struct Node {
     recovery_timeout: Duration,
     host: Host,
     coordinator: Option<Coordinator>,
-    /// The links that have said hello, and whether each is a server's.
-    peers: BTreeMap<LinkId, bool>,
+    /// The links that have said hello, and whose each is.
+    peers: BTreeMap<LinkId, Kind>,
+    mode: Mode,
     /// Since when this server has been without its coordinator.
     alone_since: Option<Duration>,
     is_started: bool,
@@ -96,7 +99,7 @@ impl Node {
             .ok_or_else(|| Failure::other("internal error: this is not a server's program"))?;
         let hello = Hello {
             release: RELEASE.into(),
-            is_server: true,
+            kind: Kind::Server.into(),
             index: blueprint.server as u32,
             servers: blueprint.servers as u32,
             program: config.agreement.clone(),
@@ -106,6 +109,7 @@ impl Node {
         let coordinator = (blueprint.server == 0).then(|| Coordinator::new(config, &blueprint));
         let mut node = Self {
             hello,
+            mode: blueprint.mode,
             recovery_timeout: config.recovery_timeout,
             host: Host::new(blueprint, config.output.clone()),
             coordinator,
@@ -252,15 +256,20 @@ impl Node {
                 (None, Message::Hello(hello)) => {
                     self.greet(link, &hello, now).err().map(Failure::usage)
                 }
+                (None, Message::AskMode(_)) => {
+                    let welcome = Welcome { mode: self.mode.name().into(), ..Welcome::default() };
+                    self.out.send(link, Message::Welcome(welcome));
+                    None
+                }
                 (None, _) => Some(Failure::other("a link must begin with a hello")),
                 (Some(_), Message::Hello(_)) => None,
                 // Any other trainer would send the same batch, so these two refusals end the job.
-                (Some(false), Message::Pull(pull)) => {
+                (Some(Kind::Trainer), Message::Pull(pull)) => {
                     return self.host.pull(link, pull, &mut self.out).map_err(|why| {
                         self.here(Failure::other(format!("refused a pull: {why}")))
                     });
                 }
-                (Some(false), Message::Push(push)) => {
+                (Some(Kind::Trainer), Message::Push(push)) => {
                     return self.host.push(link, push).map_err(|why| {
                         self.here(Failure::other(format!("refused a push: {why}")))
                     });
@@ -282,33 +291,14 @@ impl Node {
 
     fn greet(&mut self, link: LinkId, hello: &Hello, now: Duration) -> Result<(), String> {
         let own = &self.hello;
-        let refused = format!(
-            "refused {} {}",
-            if hello.is_server { "server" } else { "trainer" },
-            hello.index
-        );
-        if hello.release != own.release {
-            return Err(format!(
-                "{refused}: it runs Oarlock {:?}, and this server {}",
-                hello.release, own.release
-            ));
-        }
+        let (refused, is_server) = (format!("refused {hello}"), hello.kind() == Kind::Server);
+        hello.check(&own.program, "the servers'").map_err(|why| format!("{refused}: {why}"))?;
         if hello.servers != own.servers
-            || (hello.is_server && (own.index != 0 || !(1..own.servers).contains(&hello.index)))
+            || (is_server && (own.index != 0 || !(1..own.servers).contains(&hello.index)))
         {
             return Err(format!(
                 "{refused}: PADDLE_PSERVERS_IP_PORT_LIST must list the same {} servers in the same order everywhere",
                 own.servers
-            ));
-        }
-        if hello.program != own.program {
-            let ended = || std::iter::once("the end of the program");
-            let mut lines =
-                hello.program.lines().chain(ended()).zip(own.program.lines().chain(ended()));
-            let (theirs, ours) = lines.find(|(theirs, ours)| theirs != ours).unwrap_or_default();
-            let (theirs, ours) = (theirs.trim(), ours.trim());
-            return Err(format!(
-                "{refused}: its program differs from the servers'. It has `{theirs:.200}` where they have `{ours:.200}`; give every process the same job file and --set flags"
             ));
         }
         let welcome = match &mut self.coordinator {
@@ -317,7 +307,7 @@ impl Node {
                 .map_err(|why| format!("{refused}: {why}"))?,
             None => Welcome::default(),
         };
-        self.peers.insert(link, hello.is_server);
+        self.peers.insert(link, hello.kind());
         // Ahead of anything that joining has set off.
         self.out.0.push_front(Effect::Send(link, Message::Welcome(welcome)));
         Ok(())
@@ -365,7 +355,7 @@ impl Node {
         }
         self.host.stand_by();
         if self.coordinator.is_none() && self.alone_since.is_none() {
-            self.peers.insert(LinkId::Uplink, true);
+            self.peers.insert(LinkId::Uplink, Kind::Server);
         }
         self.peers.keys().for_each(|&link| self.out.send(link, Message::Failure(failure.clone())));
         self.end = Some((Err(failure), now + LINGER));
@@ -376,10 +366,11 @@ impl Node {
             (Event::Closed(link, _), _) | (Event::Message(link, Message::Failure(_)), _) => {
                 self.peers.remove(&link);
             }
-            (Event::Message(link, Message::Hello(_)), Some((Err(failure), _)))
-                if !self.is_leaving =>
-            {
-                self.peers.insert(link, false);
+            (
+                Event::Message(link, Message::Hello(_) | Message::AskMode(_)),
+                Some((Err(failure), _)),
+            ) if !self.is_leaving => {
+                self.peers.insert(link, Kind::Trainer);
                 self.out.send(link, Message::Failure(failure.clone()));
             }
             _ => {}

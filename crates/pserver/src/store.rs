@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use oarlock_graph::{Mode, OpKind, Programs, Rule, VarKind};
+use oarlock_graph::{Mode, OpKind, Programs, Rule, Schedule, VarKind};
 use oarlock_table::saved::{ParameterInfo, TableInfo};
 use oarlock_table::{
     Change, Counts, DenseSlice, Init, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
@@ -21,6 +21,8 @@ pub(crate) struct Blueprint {
     pub threads: usize,
     pub tables: Vec<Optimized>,
     slices: Vec<Optimized>,
+    /// Of the dense parameters, and of the tables.
+    schedules: [Option<Schedule>; 2],
 }
 
 /// One optimize block.
@@ -45,10 +47,23 @@ impl Blueprint {
         else {
             return None;
         };
-        let mut blueprint =
-            Self { server, servers, mode, threads, tables: Vec::new(), slices: Vec::new() };
+        let mut blueprint = Self {
+            server,
+            servers,
+            mode,
+            threads,
+            tables: Vec::new(),
+            slices: Vec::new(),
+            schedules: [None, None],
+        };
         for &block in blocks {
-            let update = main.blocks.get(block)?.ops.last()?;
+            let ops = &main.blocks.get(block)?.ops;
+            for op in ops {
+                if let OpKind::LearningRate { is_sparse, schedule } = &op.kind {
+                    blueprint.schedules[usize::from(*is_sparse)] = Some(schedule.clone());
+                }
+            }
+            let Some(update) = ops.last().filter(|op| !op.outputs.is_empty()) else { continue };
             let (OpKind::Update { rule } | OpKind::AddDelta { rule }) = update.kind else {
                 return None;
             };
@@ -78,6 +93,13 @@ impl Blueprint {
             });
         }
         Some(blueprint)
+    }
+
+    /// What the dense and the sparse learning rates are multiplied by after this many steps.
+    pub fn rate_factors(&self, steps: u64) -> [f32; 2] {
+        self.schedules
+            .each_ref()
+            .map(|schedule| schedule.as_ref().map_or(1.0, |schedule| schedule.factor(steps) as f32))
     }
 
     pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
@@ -201,7 +223,8 @@ impl Store {
     }
 
     /// Applies admitted pushes as one update: their example-weighted mean, summed in order.
-    pub fn apply(&mut self, workers: &Workers, pushes: &[Push]) -> Result<(), Failure> {
+    /// `steps` have come before it.
+    pub fn apply(&mut self, workers: &Workers, pushes: &[Push], steps: u64) -> Result<(), Failure> {
         let examples: f64 = pushes.iter().map(|push| push.examples as f64).sum();
         let weighted = pushes.iter().filter_map(|push| {
             Some((push.update.as_ref()?, (push.examples as f64 / examples) as f32))
@@ -211,10 +234,12 @@ impl Store {
             return Ok(());
         }
         self.encoded_dense = None;
-        self.apply_dense(workers, &updates)?;
+        let [dense_factor, sparse_factor] = self.blueprint.rate_factors(steps);
+        self.apply_dense(workers, &updates, dense_factor)?;
         for (index, (table, spec)) in self.tables.iter_mut().zip(&self.blueprint.tables).enumerate()
         {
             let is_delta = spec.adds_deltas;
+            table.set_rate(spec.rule.rate * sparse_factor);
             let applied = if let [(update, _)] = updates[..] {
                 let (keys, counts, values) = parts(&update.tables[index]);
                 table.apply(
@@ -252,6 +277,7 @@ impl Store {
         &mut self,
         workers: &Workers,
         updates: &[(&Update, f32)],
+        factor: f32,
     ) -> Result<(), Failure> {
         let lanes: Vec<_> = updates
             .iter()
@@ -266,13 +292,13 @@ impl Store {
         let workers = if is_large { workers } else { &Workers::default() };
         workers.try_each(slices, |(slice, spec, range)| {
             let is_finite = match &lanes[..] {
-                [(only, _)] => slice.apply(&only[range]),
+                [(only, _)] => slice.apply(&only[range], factor),
                 lanes => {
                     let mut mean = vec![0.0; range.len()];
                     lanes.iter().for_each(|(values, weight)| {
                         add_weighted(&values[range.clone()], *weight, &mut mean)
                     });
-                    slice.apply(&mean)
+                    slice.apply(&mean, factor)
                 }
             };
             let overflow = || {

@@ -27,11 +27,12 @@ impl DenseSlice {
         Self { parameter, offset, weights, state, rule }
     }
 
-    /// Applies a gradient, or adds a delta. False if a weight or its state stopped being finite.
+    /// Applies a gradient at `factor` times the learning rate, or adds a delta. False if a weight
+    /// or its state stopped being finite.
     #[must_use]
-    pub fn apply(&mut self, values: &[f32]) -> bool {
+    pub fn apply(&mut self, values: &[f32], factor: f32) -> bool {
         match self.rule {
-            Some(rule) => update(rule, &mut self.weights, &mut self.state, values),
+            Some(rule) => update(rule.scaled(factor), &mut self.weights, &mut self.state, values),
             None => {
                 self.weights.iter_mut().zip(values).for_each(|(weight, delta)| *weight += delta)
             }

@@ -4,12 +4,12 @@
 //! multiply with an add, so vector and scalar code round alike and slicing changes no bit.
 
 use multiversion::multiversion;
-use oarlock_graph::Rule;
+use oarlock_graph::{Formula, Rule};
 
 /// The value that all of a rule's state starts at.
 pub fn initial_state(rule: Rule) -> f32 {
-    match rule {
-        Rule::Adagrad { initial, .. } => initial,
+    match rule.formula {
+        Formula::Adagrad { initial, .. } => initial,
         _ => 0.0,
     }
 }
@@ -48,45 +48,46 @@ pub(crate) fn is_finite(values: &[f32]) -> bool {
 
 #[inline(always)]
 pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
-    let len = weights.len();
+    let (len, rate) = (weights.len(), rule.rate);
     let gradient = &gradient[..len];
-    let pairs = weights.iter_mut().zip(gradient);
-    match rule {
-        Rule::Sgd { rate } => pairs.for_each(|(w, g)| *w -= rate * g),
-        Rule::Momentum { rate, momentum, nesterov } => {
-            for ((w, g), u) in pairs.zip(&mut state[..len]) {
+    let decayed = |w: f32, g: f32| g + rule.weight_decay * w;
+    let pairs = weights.iter_mut().zip(gradient).map(|(w, &g)| (decayed(*w, g), w));
+    match rule.formula {
+        Formula::Sgd => pairs.for_each(|(g, w)| *w -= rate * g),
+        Formula::Momentum { momentum, nesterov } => {
+            for ((g, w), u) in pairs.zip(&mut state[..len]) {
                 *u = flush(momentum * *u + g);
                 *w -= rate * if nesterov { g + momentum * *u } else { *u };
             }
         }
-        Rule::Adagrad { rate, epsilon, per_row: true, .. } => {
-            state[0] += gradient.iter().map(|g| g * g).sum::<f32>() / len as f32;
+        Formula::Adagrad { epsilon, per_row: true, .. } => {
+            state[0] += pairs.map(|(g, _)| g * g).sum::<f32>() / len as f32;
             let rate = rate / (state[0].sqrt() + epsilon);
-            pairs.for_each(|(w, g)| *w -= rate * g);
+            weights.iter_mut().zip(gradient).for_each(|(w, &g)| *w -= rate * decayed(*w, g));
         }
-        Rule::Adagrad { rate, epsilon, per_row: false, .. } => {
-            for ((w, g), sum) in pairs.zip(&mut state[..len]) {
+        Formula::Adagrad { epsilon, per_row: false, .. } => {
+            for ((g, w), sum) in pairs.zip(&mut state[..len]) {
                 *sum += g * g;
                 *w -= rate * g / (sum.sqrt() + epsilon);
             }
         }
-        Rule::Adam { rate, beta1, beta2, epsilon } => {
+        Formula::Adam { beta1, beta2, epsilon } => {
             let (first, rest) = state.split_at_mut(len);
             // The two scalars are 1 - beta^t, which start at 0 like the rest.
             let (second, seen) = rest.split_at_mut(len);
             seen[0] = beta1 * seen[0] + (1.0 - beta1);
             seen[1] = beta2 * seen[1] + (1.0 - beta2);
             let (rate, unbias) = (rate / seen[0], 1.0 / seen[1]);
-            for (((w, g), m), v) in pairs.zip(first).zip(second) {
+            for (((g, w), m), v) in pairs.zip(first).zip(second) {
                 *m = flush(beta1 * *m + (1.0 - beta1) * g);
                 *v = flush(beta2 * *v + (1.0 - beta2) * g * g);
                 *w -= rate * *m / ((*v * unbias).sqrt() + epsilon);
             }
         }
-        Rule::RmsProp { rate, rho, epsilon, momentum, centered } => {
+        Formula::RmsProp { rho, epsilon, momentum, centered } => {
             let (squares, rest) = state.split_at_mut(len);
             let (velocities, means) = rest.split_at_mut(len);
-            for (at, (((w, g), r), u)) in pairs.zip(squares).zip(velocities).enumerate() {
+            for (at, (((g, w), r), u)) in pairs.zip(squares).zip(velocities).enumerate() {
                 *r = flush(rho * *r + (1.0 - rho) * g * g);
                 let mut spread = *r;
                 if centered {
@@ -98,10 +99,10 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
                 *w -= *u;
             }
         }
-        Rule::Ftrl { rate, .. } => {
+        Formula::Ftrl { .. } => {
             // z is kept multiplied by the rate, so that a rate of 0 divides nothing.
             let (linear, squares) = state.split_at_mut(len);
-            for (((w, g), z), n) in pairs.zip(linear).zip(squares) {
+            for (((g, w), z), n) in pairs.zip(linear).zip(squares) {
                 let before = n.sqrt();
                 *n += g * g;
                 *z += rate * g - (n.sqrt() - before) * *w;
@@ -114,7 +115,8 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
 /// Sets weights that are a function of the state, after a step or after geo deltas were added.
 #[inline(always)]
 pub(crate) fn settle(rule: Rule, weights: &mut [f32], state: &[f32]) {
-    let Rule::Ftrl { rate, l1, l2, beta } = rule else { return };
+    let Formula::Ftrl { l1, l2, beta } = rule.formula else { return };
+    let rate = rule.rate;
     let (linear, squares) = state.split_at(weights.len());
     // A weight that has had no gradient keeps its starting value.
     for ((w, z), n) in weights.iter_mut().zip(linear).zip(squares).filter(|(_, n)| **n > 0.0) {
@@ -170,6 +172,12 @@ mod tests {
     fn row_adagrad_shares_the_mean_square() {
         // G = (1 + 49) / 2 = 25.
         assert_close(&after(Optimizer::adagrad(0.5), vec![0.0, 1.0], &[&[1.0, 7.0]]), &[-0.1, 0.3]);
+    }
+
+    #[test]
+    fn weight_decay_joins_the_gradient_before_the_rule() {
+        let decaying = Optimizer::adagrad(0.5).with("weight_decay", 0.5).unwrap();
+        assert_close(&after(decaying, vec![0.0, 2.0], &[&[1.0, 6.0]]), &[-0.1, 1.3]);
     }
 
     #[test]

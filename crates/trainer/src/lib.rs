@@ -4,6 +4,7 @@
 //! or thread. [`Trainer`] runs one for real, and tests run many under a fake network.
 
 mod communicator;
+mod heter;
 mod predictor;
 mod prepared;
 mod progress;
@@ -14,6 +15,7 @@ mod task;
 mod trainer;
 mod work;
 
+pub use heter::{HeterWorker, Pipeline, Stage};
 pub use predictor::{Predictions, Predictor};
 pub use session::{Effect, Session, TrainerConfig};
 pub use task::{Finished, Task, Worker};

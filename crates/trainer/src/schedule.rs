@@ -201,6 +201,9 @@ impl Schedule {
         }
         if let Some(round) = &self.round {
             rows.dense.iter().for_each(|bytes| round.copy.receive_dense(&self.work, server, bytes));
+            if let Ok(factors) = rows.rate_factors[..].try_into() {
+                *round.copy.rate_factors.lock() = factors;
+            }
             round.copy.receive_rows(server, &rows.tables);
         }
         *answer = Answer::Received(rows.tables);

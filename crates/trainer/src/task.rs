@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oarlock_compute::Executor;
+use oarlock_compute::{Communicator, Executor, Feed};
 use oarlock_data::{Cursor, LaneReader};
 use oarlock_table::KeyIndex;
 use oarlock_wire::Failure;
@@ -10,6 +10,7 @@ use oarlock_wire::proto::{self, Deal, Outcome, Scores, Skipped, Tensor, Update};
 use oarlock_wire::tensor::to_bytes;
 
 use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
+use crate::heter::{Interruption, Routes};
 use crate::prepared::{Fed, Prepared};
 use crate::work::{Exchange, Work};
 
@@ -58,9 +59,14 @@ pub struct Worker {
     index: KeyIndex,
     executor: Option<(Arc<Work>, Executor)>,
     loaded_dense: Vec<u64>,
+    routes: Option<Routes>,
 }
 
 impl Worker {
+    pub(crate) fn new(routes: Option<Routes>) -> Self {
+        Self { routes, ..Self::default() }
+    }
+
     pub fn run(&mut self, Task { deal, lane, work, mut prepared, job }: Task) -> Finished {
         let result = match job {
             Job::Prepare(mut reader) => prepared
@@ -104,13 +110,12 @@ impl Worker {
             Weights::Pulled { rows, dense } => {
                 let mut communicator =
                     GradientCommunicator::new(work, prepared, rows, dense, &mut self.loaded_dense);
-                executor.run(&feed, &mut communicator).map_err(Failure::other)?;
+                execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
                 if trains { communicator.into_updates() } else { Vec::new() }
             }
             Weights::Local { copy, places } => {
-                executor
-                    .run(&feed, &mut GeoCommunicator { work, prepared, copy, places })
-                    .map_err(Failure::other)?;
+                let mut communicator = GeoCommunicator { work, prepared, copy, places };
+                execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
                 Vec::new()
             }
         };
@@ -134,4 +139,30 @@ impl Worker {
             .sum();
         Ok(Product::Computed(outcome, updates))
     }
+}
+
+/// Runs the program on one batch, with its heter stages if it has any.
+fn execute(
+    executor: &mut Executor,
+    feed: &Fed,
+    communicator: &mut impl Communicator,
+    routes: Option<&mut Routes>,
+) -> Result<(), Failure> {
+    let Some(routes) = routes else {
+        return executor.run(feed, communicator).map_err(Failure::other);
+    };
+    let (mut from, mut received) = (0, Vec::new());
+    while let Some(handover) =
+        executor.advance(from, &received, feed, communicator).map_err(Failure::other)?
+    {
+        if std::mem::replace(&mut from, handover.next) == 0 {
+            routes.begin_batch();
+        }
+        match routes.exchange(handover, feed.rows()) {
+            Ok(tensors) => received = tensors,
+            Err(Interruption::Lost) => from = 0,
+            Err(Interruption::Failed(failure)) => return Err(failure),
+        }
+    }
+    Ok(())
 }

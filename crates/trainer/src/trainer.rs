@@ -10,8 +10,9 @@ use oarlock_wire::proto::call::Request;
 use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::heter::Routes;
 use crate::progress::Display;
-use crate::{Effect, Session, TrainerConfig, Work, Worker};
+use crate::{Effect, Pipeline, Session, TrainerConfig, Work, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a failing trainer waits for the coordinator to acknowledge it.
@@ -50,8 +51,12 @@ struct LinkInbox {
 
 impl Trainer {
     /// Starts dialling the servers, and returns at once.
-    pub fn start(config: TrainerConfig, dialer: Arc<dyn Dialer>) -> Result<Self, Failure> {
-        let (servers, threads) = (config.servers, config.threads);
+    pub fn start(
+        config: TrainerConfig,
+        dialer: Arc<dyn Dialer>,
+        pipeline: Option<&Pipeline>,
+    ) -> Result<Self, Failure> {
+        let (servers, threads, index) = (config.servers, config.threads, config.index);
         let state = State {
             session: Session::new(config),
             links: Vec::new(),
@@ -71,14 +76,9 @@ impl Trainer {
         let trainer = Self { shared, display: Display::default() };
         for number in 0..threads {
             let shared = trainer.shared.clone();
-            let spawned = thread::Builder::new()
-                .name(format!("compute-{number}"))
-                .spawn(move || shared.work());
-            spawned.map_err(|error| {
-                Failure::other(format!(
-                    "cannot start {threads} threads: {error}; lower train.threads"
-                ))
-            })?;
+            let routes =
+                pipeline.map(|pipeline| Routes::new(pipeline.clone(), index * threads + number));
+            spawn_compute_thread(number, move || shared.work(Worker::new(routes)))?;
         }
         trainer.shared.carry_out(&mut trainer.shared.state.lock());
         Ok(trainer)
@@ -105,6 +105,12 @@ impl Trainer {
         self.shared.act(|session| session.fail(failure));
         // The caller already has the failure.
         let _ = self.wait(|_| None::<()>);
+    }
+
+    /// Whether the job has failed, or is past its start-up barrier.
+    pub fn is_past_start(&self) -> bool {
+        let session = &self.shared.state.lock().session;
+        session.is_started() || session.failure().is_some()
     }
 
     /// Tells whether the start-up barrier still matters, from any thread.
@@ -141,6 +147,18 @@ impl Trainer {
         self.display.finish();
         outcome
     }
+}
+
+pub(crate) fn spawn_compute_thread(
+    number: usize,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<(), Failure> {
+    let spawned = thread::Builder::new().name(format!("compute-{number}")).spawn(work);
+    spawned.map(drop).map_err(|error| {
+        Failure::other(format!(
+            "cannot start compute thread {number}: {error}; lower train.threads"
+        ))
+    })
 }
 
 impl Drop for Trainer {
@@ -187,8 +205,8 @@ impl Shared {
         }
     }
 
-    fn work(self: Arc<Self>) {
-        let (mut worker, mut state) = (Worker::default(), self.state.lock());
+    fn work(self: Arc<Self>, mut worker: Worker) {
+        let mut state = self.state.lock();
         while !state.is_dropped {
             let Some(task) = state.session.next_task() else {
                 self.has_task.wait(&mut state);

@@ -3,7 +3,9 @@
 
 mod failure;
 pub mod grpc;
+mod hello;
 mod link;
+mod mailbox;
 pub mod tensor;
 
 /// The types generated from `proto/oarlock.proto`.
@@ -13,6 +15,7 @@ pub mod proto {
 }
 
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
+pub use mailbox::Mailbox;
 pub use proto::Failure;
 pub use proto::message::Body as Message;
 
@@ -22,6 +25,7 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_MESSAGE_BYTES: usize = 1 << 31;
 /// The most keys of one table in one pull or push.
 pub const MAX_KEYS: usize = 1 << 24;
+pub const MAX_BATCH_ROWS: usize = 1 << 20;
 pub const MAX_LANES: u32 = 4096;
 /// The most pulls, and the most pushes, that one lane may have waiting on a server.
 pub const MAX_IN_FLIGHT: usize = 128;

@@ -1,5 +1,6 @@
 //! CPU kernels. Every sum runs in one fixed order, so results never depend on the threads.
 
+mod clip;
 mod elementwise;
 mod embedding;
 mod layout;
@@ -50,10 +51,17 @@ pub(crate) fn run<'a>(
         }
         return Ok(());
     }
+    if let OpKind::Norm = kind {
+        out.fill(clip::norm(operands.flat_map(|x| x.values.chunks(x.shape.last().unwrap_or(1)))));
+        return Ok(());
+    }
     let mut next = || operands.next().expect("verify counted the inputs");
     let columns = shape.last().unwrap_or(1);
     match kind {
         OpKind::One => out.fill(1.0),
+        OpKind::NoGrad => out.fill(0.0),
+        &OpKind::ClipByNorm { limit } => clip::by_norm(next().values, next().values[0], limit, out),
+        &OpKind::ClipByValue { limit } => clip::by_value(next().values, limit, out),
         &OpKind::Fc { activation } => {
             let (x, weight, bias) = (next().matrix(false), next().matrix(false), next().values);
             multiply(x, weight, matrix_mut(out, columns));

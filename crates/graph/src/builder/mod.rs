@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::op::NONE;
 use crate::{
-    DType, Distribution, GraphError, Initializer, Op, OpKind, Output, Pooling, Program, Programs,
-    Shape, Slot, VarDef, VarKind,
+    DType, Device, Distribution, GraphError, Initializer, Op, OpKind, Output, Place, Pooling,
+    Program, Programs, Shape, Slot, VarDef, VarKind,
 };
 
 /// Keeps a row within one message frame and one slab chunk of a sensible size.
@@ -33,6 +33,9 @@ pub struct Builder {
     seed: u64,
     programs: Programs,
     names: Vec<String>,
+    guard: Option<Device>,
+    /// Matrix products so far.
+    products: usize,
 }
 
 /// A variable of the builder that made it.
@@ -78,7 +81,14 @@ impl Builder {
     pub fn new(seed: u64) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, seed, programs: Programs::default(), names: Vec::new() }
+        Self {
+            id,
+            seed,
+            programs: Programs::default(),
+            names: Vec::new(),
+            guard: None,
+            products: 0,
+        }
     }
 
     /// An input of one whole number an example. The first one declared feeds the click counters.
@@ -173,6 +183,27 @@ impl Builder {
         Ok(())
     }
 
+    /// In a job with heter workers, runs the ops that `build` adds, and their backward ops, on
+    /// `device`. Inputs and lookups always stay on the trainer. No result depends on it.
+    ///
+    /// A model with no guard has its dense layers shared out among the stages in order.
+    pub fn device_guard<T>(
+        &mut self,
+        device: Device,
+        build: impl FnOnce(&mut Self) -> Result<T, GraphError>,
+    ) -> Result<T, GraphError> {
+        if device == Device::Heter(0) {
+            return Err(GraphError::setting(
+                "device_guard",
+                "names stage 0; heter stages count from 1",
+            ));
+        }
+        let outer = self.guard.replace(device);
+        let built = build(self);
+        self.guard = outer;
+        built
+    }
+
     /// The variable's axes, without the batch.
     pub fn dims(&self, var: Var) -> Result<Vec<usize>, GraphError> {
         Ok(self.def(var)?.shape.axes().iter().flatten().copied().collect())
@@ -226,7 +257,15 @@ impl Builder {
             .collect::<Result<Vec<_>, _>>()?;
         let inputs: Vec<&str> = inputs.iter().map(String::as_str).collect();
         let output = format!("{}@{}", kind.name(), self.main().ops().len());
-        let output = self.programs.main.emit(kind, &inputs, output)?;
+        self.products += usize::from(matches!(kind, OpKind::Fc { .. } | OpKind::Matmul { .. }));
+        let place = match (&kind, self.guard) {
+            (OpKind::Embedding { .. }, _) => Place::Bound,
+            (_, Some(device)) => Place::Guarded(device),
+            (_, None) => Place::Layer(self.products.max(1)),
+        };
+        let main = &mut self.programs.main;
+        let output = main.emit(kind, &inputs, output)?;
+        main.ops_mut().last_mut().into_iter().for_each(|op| op.place = place);
         Ok(self.handle(output))
     }
 

@@ -1,9 +1,10 @@
 //! The distributed optimizer: ordered lists of named passes, and the driver that runs them.
 
+mod heter;
 mod server;
 mod trainer;
 
-use crate::{GraphError, Mode, Program, Programs, Slice, place_dense};
+use crate::{GraphError, Mode, Place, Program, Programs, Slice, place_dense};
 
 /// The cluster that a program is rewritten for.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +35,9 @@ struct Context<'a> {
     origin: &'a Programs,
     layout: Layout,
     slices: Vec<Slice>,
-    server: usize,
+    /// Of the server, or of the heter stage.
+    index: usize,
+    stages: usize,
 }
 
 type Pass = (&'static str, fn(&mut Programs, &Context) -> Result<(), GraphError>);
@@ -49,6 +52,7 @@ macro_rules! passes {
 pub fn trainer_programs(origin: &Programs, layout: Layout) -> Result<Rewritten, GraphError> {
     let passes: &[Pass] = if layout.mode.is_geo() {
         passes![
+            trainer::delete_learning_rate_pass,
             trainer::distributed_ops_pass,
             trainer::append_send_ops_pass,
             trainer::fake_init_ops_pass,
@@ -65,6 +69,41 @@ pub fn trainer_programs(origin: &Programs, layout: Layout) -> Result<Rewritten, 
         ]
     };
     run(origin.clone(), passes, &Context::new(origin, layout, 0))
+}
+
+/// Like [`trainer_programs`], for a job with this many `stages` of heter workers.
+pub fn split_trainer_programs(
+    origin: &Programs,
+    layout: Layout,
+    stages: usize,
+) -> Result<Rewritten, GraphError> {
+    if stages == 0 {
+        return trainer_programs(origin, layout);
+    }
+    let passes: &[Pass] =
+        passes![heter::split_trainer_ops_pass, heter::delete_startup_useless_ops_var_pass];
+    split(passes, &Context { stages, ..Context::new(origin, layout, 0) })
+}
+
+/// Builds what the heter workers of `stage`, counted from 1, run.
+pub fn heter_programs(
+    origin: &Programs,
+    layout: Layout,
+    stages: usize,
+    stage: usize,
+) -> Result<Rewritten, GraphError> {
+    let passes: &[Pass] =
+        passes![heter::split_heter_worker_ops_pass, heter::delete_startup_useless_ops_var_pass];
+    split(passes, &Context { stages, ..Context::new(origin, layout, stage) })
+}
+
+fn split(passes: &[Pass], context: &Context) -> Result<Rewritten, GraphError> {
+    let mut whole = trainer_programs(context.origin, context.layout)?;
+    // A model that does not fit the stages is the user's mistake, not a pass's.
+    crate::device::stages_of(whole.programs.main.ops(), context.stages)?;
+    let split = run(whole.programs, passes, context)?;
+    whole.passes.extend(split.passes);
+    Ok(Rewritten { programs: split.programs, passes: whole.passes })
 }
 
 /// Builds what server number `server` runs.
@@ -100,6 +139,7 @@ pub fn inference_program(origin: &Programs, servers: usize) -> Result<Program, G
     main.ops_mut().retain(|op| !trainer::is_update(op));
     (main.loss, main.click) = (None, None);
     main.prune(main.output_vars());
+    main.ops_mut().iter_mut().for_each(|op| op.place = Place::Bound);
     trainer::pull_tables(&mut main)?;
     // Servers send every parameter, also one that only the loss reads.
     let parameters = origin.main.vars_of(crate::VarKind::Parameter);
@@ -111,8 +151,8 @@ pub fn inference_program(origin: &Programs, servers: usize) -> Result<Program, G
 }
 
 impl<'a> Context<'a> {
-    fn new(origin: &'a Programs, layout: Layout, server: usize) -> Self {
-        Self { origin, layout, slices: place_dense(&origin.main, layout.servers), server }
+    fn new(origin: &'a Programs, layout: Layout, index: usize) -> Self {
+        Self { origin, layout, slices: place_dense(&origin.main, layout.servers), index, stages: 0 }
     }
 }
 

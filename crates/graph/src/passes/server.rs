@@ -1,10 +1,11 @@
 //! Passes that build one server's programs, starting from empty ones.
 
 use super::Context;
+use super::trainer::is_learning_rate;
 use crate::minimize::{state_def, state_name};
 use crate::op::NONE;
 use crate::{
-    Block, GraphError, Mode, Op, OpKind, Program, Programs, Rule, Shape, VarDef, VarKind, grad_name,
+    Block, GraphError, Op, OpKind, Program, Programs, Rule, Shape, VarDef, VarKind, grad_name,
 };
 
 type Done = Result<(), GraphError>;
@@ -13,7 +14,7 @@ type Done = Result<(), GraphError>;
 pub(super) fn add_listen_and_serv_pass(programs: &mut Programs, context: &Context) -> Done {
     let layout = context.layout;
     let serve = OpKind::ListenAndServ {
-        server: context.server,
+        server: context.index,
         servers: layout.servers,
         trainers: layout.trainers,
         mode: layout.mode,
@@ -35,11 +36,12 @@ pub(super) fn add_rpc_global_flags_pass(programs: &mut Programs, context: &Conte
 /// Adds one update block for each owned slice and each table. In sync it merges the lanes first.
 pub(super) fn add_optimizer_pass(programs: &mut Programs, context: &Context) -> Done {
     let main = &mut programs.main;
+    add_learning_rate_block(main, context);
     for (name, def, rule) in owned(context)? {
         let mut ops = Vec::new();
         let mut gradient = grad_name(&name);
         main.declare(&gradient, VarDef::new(VarKind::Received, def.shape.clone()))?;
-        if context.layout.mode == Mode::Sync {
+        if context.layout.mode.merges_lanes() {
             let merged = format!("{name}@merged");
             main.declare(&merged, VarDef::new(VarKind::Tensor, def.shape.clone()))?;
             ops.push(Op::new(OpKind::MergeLanes, [&gradient], [&merged]));
@@ -60,6 +62,7 @@ pub(super) fn add_optimizer_pass(programs: &mut Programs, context: &Context) -> 
 /// Adds one block for each owned slice and each table that adds the trainers' deltas.
 pub(super) fn add_geo_optimizer_pass(programs: &mut Programs, context: &Context) -> Done {
     let main = &mut programs.main;
+    add_learning_rate_block(main, context);
     for (name, def, rule) in owned(context)? {
         let delta = format!("{name}@delta");
         main.declare(&delta, VarDef::new(VarKind::Received, def.shape.clone()))?;
@@ -133,7 +136,7 @@ fn owned(context: &Context) -> Result<Vec<(String, VarDef, Rule)>, GraphError> {
         rule.ok_or_else(|| GraphError::variable(name, "has no update op"))
     };
     let mut owned = Vec::new();
-    for slice in context.slices.iter().filter(|slice| slice.server == context.server) {
+    for slice in context.slices.iter().filter(|slice| slice.server == context.index) {
         let kind = VarKind::Slice { of: slice.parameter.clone(), offset: slice.offset };
         owned.push((
             slice.name(),
@@ -150,6 +153,14 @@ fn owned(context: &Context) -> Result<Vec<(String, VarDef, Rule)>, GraphError> {
 fn initialiser(context: &Context, name: &String) -> Result<OpKind, GraphError> {
     let op = context.origin.startup.ops().iter().find(|op| op.outputs[0] == *name);
     op.map(|op| op.kind.clone()).ok_or_else(|| GraphError::variable(name, "has no initialiser"))
+}
+
+fn add_learning_rate_block(main: &mut Program, context: &Context) {
+    let ops: Vec<Op> =
+        context.origin.main.ops().iter().filter(|op| is_learning_rate(op)).cloned().collect();
+    if !ops.is_empty() {
+        add_block(main, ops);
+    }
 }
 
 fn add_block(main: &mut Program, ops: Vec<Op>) {

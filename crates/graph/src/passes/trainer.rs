@@ -7,9 +7,15 @@ use crate::{GraphError, Mode, Op, OpKind, Program, Programs, Slice, VarKind, gra
 
 type Done = Result<(), GraphError>;
 
-/// Removes the update ops and their state: the servers run those.
+/// Removes the schedules: the servers run those, and send their factors with the weights.
+pub(super) fn delete_learning_rate_pass(programs: &mut Programs, _: &Context) -> Done {
+    programs.main.ops_mut().retain(|op| !is_learning_rate(op));
+    Ok(())
+}
+
+/// Removes the update ops, their schedules and their state: the servers run those.
 pub(super) fn delete_optimizer_pass(programs: &mut Programs, _: &Context) -> Done {
-    programs.main.ops_mut().retain(|op| !is_update(op));
+    programs.main.ops_mut().retain(|op| !is_update(op) && !is_learning_rate(op));
     programs.main.drop_unused_vars();
     Ok(())
 }
@@ -39,7 +45,7 @@ pub(super) fn append_send_ops_pass(programs: &mut Programs, context: &Context) -
         )
     };
     let sends = match context.layout.mode {
-        Mode::Sync => vec![send(0), Op::new(OpKind::SendBarrier, NONE, NONE)],
+        Mode::Sync | Mode::HalfAsync => vec![send(0), Op::new(OpKind::SendBarrier, NONE, NONE)],
         Mode::Async { max_staleness } => vec![send(max_staleness)],
         Mode::Geo { k_steps, max_staleness } => {
             let trained = [recv.outputs.clone(), names_of(main, VarKind::Table)].concat();
@@ -79,6 +85,10 @@ pub(super) fn is_update(op: &Op) -> bool {
     matches!(op.kind, OpKind::Update { .. })
 }
 
+pub(super) fn is_learning_rate(op: &Op) -> bool {
+    matches!(op.kind, OpKind::LearningRate { .. })
+}
+
 pub(super) fn recv_op(program: &Program, slices: Vec<Slice>) -> Op {
     Op::new(OpKind::Recv { slices }, NONE, names_of(program, VarKind::Parameter))
 }
@@ -91,8 +101,10 @@ pub(super) fn pull_tables(program: &mut Program) -> Done {
         let rows = format!("{table}@rows");
         let mut lookups: Vec<(String, Option<u64>)> = Vec::new();
         for op in &mut body {
-            let (OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots }) = &op.kind else {
-                continue;
+            let slots = match &op.kind {
+                OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots } => &slots[..],
+                OpKind::NoGrad => &[],
+                _ => continue,
             };
             if op.inputs[0] != table {
                 continue;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use oarlock_graph::Mode;
 use oarlock_wire::proto::{Deal, Push, PushId};
 
 use crate::node::LinkId;
@@ -80,19 +81,32 @@ impl Ledger {
         }
     }
 
-    /// The next push that every server has staged, for async, geo and testing.
-    pub fn next_alone(&mut self) -> Option<Vec<(PushId, Push)>> {
+    /// The pushes that make the next update, in lane order. A test pass has no mode.
+    pub fn next(&mut self, mode: Option<Mode>) -> Option<Vec<(PushId, Push)>> {
+        match mode {
+            Some(Mode::Sync) => self.next_step(None),
+            Some(Mode::HalfAsync) => {
+                (0..self.trainers.len()).find_map(|at| self.next_step(Some(self.trainers[at])))
+            }
+            _ => self.next_alone(),
+        }
+    }
+
+    /// The next push that every server has staged.
+    fn next_alone(&mut self) -> Option<Vec<(PushId, Push)>> {
         let (&(lane, _), _) = self.pending.iter().find(|&(&(lane, batch), _)| {
             batch == self.committed[lane as usize] && self.head(lane).is_some()
         })?;
         Some(self.take([lane]))
     }
 
-    /// The next sync step, once every server has staged every open lane's next push.
+    /// The next step of one trainer's open lanes, or of all, once every server has staged it.
     ///
     /// A lane's end-of-epoch push waits for those of all the others, so no step spans epochs.
-    pub fn next_step(&mut self) -> Option<Vec<(PushId, Push)>> {
-        let open = (0..).zip(&self.holders).filter(|(_, holder)| holder.is_some());
+    fn next_step(&mut self, of: Option<LinkId>) -> Option<Vec<(PushId, Push)>> {
+        let open = (0..)
+            .zip(&self.holders)
+            .filter(|(_, holder)| holder.is_some() && (of.is_none() || of == **holder));
         let heads: Vec<(u32, bool)> = open
             .map(|(lane, _)| Some((lane, self.head(lane)?.examples > 0)))
             .collect::<Option<_>>()?;
@@ -157,9 +171,9 @@ mod tests {
         let mut ledger = two_lanes_on_two_servers();
         stage(&mut ledger, &[0, 1], 1, 0, 5);
         stage(&mut ledger, &[0, 0], 0, 0, 5);
-        assert_eq!(ids(ledger.next_step()), []);
+        assert_eq!(ids(ledger.next(Some(Mode::Sync))), []);
         stage(&mut ledger, &[1], 0, 0, 5);
-        assert_eq!(ids(ledger.next_step()), [(0, 0), (1, 0)]);
+        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(0, 0), (1, 0)]);
         stage(&mut ledger, &[0, 1], 0, 0, 5);
         assert!(ledger.pending.is_empty());
     }
@@ -169,9 +183,20 @@ mod tests {
         let mut ledger = two_lanes_on_two_servers();
         stage(&mut ledger, &[0, 1], 0, 0, 0);
         stage(&mut ledger, &[0, 1], 1, 0, 5);
-        assert_eq!(ids(ledger.next_step()), [(1, 0)]);
+        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(1, 0)]);
         stage(&mut ledger, &[0, 1], 1, 1, 0);
-        assert_eq!(ids(ledger.next_step()), [(0, 0), (1, 1)]);
+        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(0, 0), (1, 1)]);
+    }
+
+    #[test]
+    fn a_half_async_step_needs_only_one_trainers_lanes() {
+        let trainers = [(LinkId::Accepted(0), 1), (LinkId::Accepted(1), 1)];
+        let mut ledger = Ledger::new(Deal::default(), [true; 4].into_iter(), &trainers, 1);
+        stage(&mut ledger, &[0], 0, 0, 5);
+        stage(&mut ledger, &[0], 1, 0, 5);
+        assert_eq!(ids(ledger.next(Some(Mode::HalfAsync))), []);
+        stage(&mut ledger, &[0], 3, 0, 5);
+        assert_eq!(ids(ledger.next(Some(Mode::HalfAsync))), [(1, 0), (3, 0)]);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Hello, Pass};
+use oarlock_wire::proto::hello::Kind;
+use oarlock_wire::proto::{Call, Hello, Pass, Release};
 use oarlock_wire::{MAX_LANES, Message};
 
 use super::cut::difference;
@@ -14,6 +15,8 @@ pub(super) struct Members {
     /// Each server's link while it is here.
     pub servers: Vec<Option<LinkId>>,
     pub trainers: BTreeMap<LinkId, Trainer>,
+    /// Heter workers only wait to hear how the job ends: each one's index, and whether it has heard.
+    pub heters: BTreeMap<LinkId, (u32, bool)>,
     /// The calls that all trainers make, as the first to make each one gave it.
     pub calls: Vec<Request>,
     /// When the newest call was first made.
@@ -22,8 +25,8 @@ pub(super) struct Members {
     pub runs: BTreeSet<u64>,
     /// Processes that came back and are not yet counted on disk.
     pub new_restarts: u64,
-    /// The newest process in each place, by whether it is a server and its index.
-    incarnations: BTreeMap<(bool, u32), u64>,
+    /// The newest process in each place, by its kind and index.
+    incarnations: BTreeMap<(Kind, u32), u64>,
 }
 
 pub(super) struct Trainer {
@@ -39,6 +42,7 @@ impl Members {
         Self {
             servers: (0..servers).map(|server| (server == 0).then_some(LinkId::Uplink)).collect(),
             trainers: BTreeMap::new(),
+            heters: BTreeMap::new(),
             calls: Vec::new(),
             last_call_at: Duration::ZERO,
             runs: BTreeSet::new(),
@@ -48,8 +52,8 @@ impl Members {
     }
 
     pub fn join(&mut self, link: LinkId, hello: &Hello, out: &mut Effects) -> Result<(), String> {
-        let place = (hello.is_server, hello.index);
-        let is_taken = hello.is_server && self.servers[hello.index as usize].is_some();
+        let place = (hello.kind(), hello.index);
+        let is_taken = place.0 == Kind::Server && self.servers[hello.index as usize].is_some();
         if is_taken
             && self.incarnations.get(&place).is_some_and(|&holder| holder > hello.incarnation)
         {
@@ -58,7 +62,9 @@ impl Members {
         let earlier = self.incarnations.insert(place, hello.incarnation);
         self.new_restarts += u64::from(earlier.is_some_and(|earlier| earlier != hello.incarnation));
         self.runs.extend((hello.run != 0).then_some(hello.run));
-        if !hello.is_server {
+        if place.0 == Kind::Heter {
+            self.heters.insert(link, (hello.index, false));
+        } else if place.0 == Kind::Trainer {
             let threads = hello.threads.clamp(1, MAX_LANES);
             self.trainers
                 .insert(link, Trainer { index: hello.index, threads, calls: 0, answered: 0 });
@@ -90,6 +96,15 @@ impl Members {
         Ok(())
     }
 
+    /// The lanes that the last training pass up to call number `call` asked for, if it did.
+    pub fn lanes_of_training(&self, call: usize) -> Option<u32> {
+        let lanes = self.calls.iter().take(call + 1).rev().find_map(|call| match call {
+            Request::Pass(pass) if pass.trains => Some(pass.lanes),
+            _ => None,
+        });
+        lanes.filter(|&lanes| lanes > 0)
+    }
+
     pub fn server_of(&self, link: LinkId) -> Option<usize> {
         self.servers.iter().position(|server| *server == Some(link))
     }
@@ -101,6 +116,14 @@ impl Members {
 
     pub fn to_trainers(&self, message: &Message, out: &mut Effects) {
         self.trainers.keys().for_each(|&link| out.send(link, message.clone()));
+    }
+
+    pub fn release_heters(&mut self, out: &mut Effects) {
+        for (&link, (_, has_heard)) in &mut self.heters {
+            if !std::mem::replace(has_heard, true) {
+                out.send(link, Message::Release(Release { is_finished: true }));
+            }
+        }
     }
 
     /// The trainers that have made call number `call`.
@@ -117,8 +140,11 @@ impl Members {
 
     /// The trainers that were here once and are not now.
     pub fn missing_trainers(&self) -> impl Iterator<Item = u32> {
-        let known =
-            self.incarnations.keys().filter(|(is_server, _)| !is_server).map(|&(_, index)| index);
+        let known = self
+            .incarnations
+            .keys()
+            .filter(|(kind, _)| *kind == Kind::Trainer)
+            .map(|&(_, index)| index);
         known.filter(|&index| self.trainers.values().all(|trainer| trainer.index != index))
     }
 }

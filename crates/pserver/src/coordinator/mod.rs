@@ -19,6 +19,7 @@ pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
 use oarlock_metrics::Summary;
 use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::proto::{Done, Hello, Load, Progress, Release, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
@@ -128,17 +129,17 @@ impl Coordinator {
     ) -> Result<Welcome, String> {
         self.members.join(link, hello, out)?;
         self.is_gathered |= hello.is_rejoining;
-        if hello.is_server {
+        if hello.kind() == Kind::Server {
             self.roll_back(now);
         }
         if self.generation > 0 {
-            tracing::info!(
-                "{} {} has joined",
-                if hello.is_server { "server" } else { "trainer" },
-                hello.index
-            );
+            tracing::info!("{hello} has joined");
         }
-        Ok(Welcome { is_started: self.is_gathered, is_finished: self.is_ending() })
+        Ok(Welcome {
+            is_started: self.is_gathered,
+            is_finished: self.is_ending(),
+            ..Welcome::default()
+        })
     }
 
     pub fn on_gathered(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
@@ -156,6 +157,8 @@ impl Coordinator {
                 self.moved_at = now;
             }
             format!("trainer {}", trainer.index)
+        } else if let Some((index, _)) = self.members.heters.remove(&link) {
+            format!("heter worker {index}")
         } else {
             return;
         };
@@ -257,6 +260,9 @@ impl Coordinator {
                 break;
             }
         }
+        if matches!(self.stage, Stage::Finished { .. } | Stage::Released) {
+            self.members.release_heters(out);
+        }
         self.answer_calls(out)?;
         if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
             // Server 0 last: once it has gone, nobody could tell the others.
@@ -307,7 +313,8 @@ impl Coordinator {
             },
             Stage::Pass(_) => self.advance_pass(now, out)?,
             Stage::Finished { .. }
-                if self.members.trainers.is_empty() || now - self.moved_at > FAREWELL =>
+                if (self.members.trainers.is_empty() && self.members.heters.is_empty())
+                    || now - self.moved_at > FAREWELL =>
             {
                 self.members.servers.iter().skip(1).flatten().for_each(|&link| {
                     out.send(link, Message::Release(Release { is_finished: true }))

@@ -69,13 +69,13 @@ impl RunningPass {
     /// Takes every step that is ready, and stops early at one after which a checkpoint is due.
     fn commit(
         &mut self,
-        in_steps: bool,
+        mode: Option<Mode>,
         now: Duration,
         is_due: impl Fn(u64) -> bool,
     ) -> Result<Option<Commit>, Failure> {
         let Some(ledger) = &mut self.ledger else { return Ok(None) };
         let mut steps = Vec::new();
-        while let Some(step) = if in_steps { ledger.next_step() } else { ledger.next_alone() } {
+        while let Some(step) = ledger.next(mode) {
             self.tally.commit(step.iter().map(|(_, push)| push), now)?;
             for lane in step.iter().flat_map(|(_, push)| &push.spans).map(|span| span.lane as usize)
             {
@@ -83,8 +83,11 @@ impl RunningPass {
                     ledger.holders[lane] = None;
                 }
             }
-            steps.push(Step { pushes: step.into_iter().map(|(id, _)| id).collect() });
-            if is_due(self.tally.position.totals.steps) {
+            steps.push(Step {
+                pushes: step.into_iter().map(|(id, _)| id).collect(),
+                steps: self.tally.steps(),
+            });
+            if is_due(self.tally.steps()) {
                 break;
             }
         }
@@ -108,6 +111,7 @@ impl Coordinator {
         {
             return Ok(());
         }
+        let trainers = threads.len() as u32;
         let threads = threads.into_iter().fold(0, u32::saturating_add);
         let mut position = Position::default();
         if let Some(cut) = self.resume.take() {
@@ -115,7 +119,10 @@ impl Coordinator {
             position = cut.position;
         }
         let lanes = match (pass.lanes, position.cursors.len() as u32) {
-            (0, 0) if pass.trains && self.mode == Mode::Sync => SYNC_LANES,
+            // A row's place in its batch can change the last bit of its score, so tests follow suit.
+            (0, 0) if self.mode == Mode::Sync => {
+                self.members.lanes_of_training(call).unwrap_or(SYNC_LANES)
+            }
             (0, 0) => threads.min(MAX_LANES),
             (0, lanes) | (lanes, _) => lanes,
         };
@@ -127,7 +134,7 @@ impl Coordinator {
                 ];
         }
 
-        let tally = Tally::new(pass, position, now);
+        let tally = Tally::new(pass, position, self.summary().train, now);
         let pass = &tally.pass;
         if pass.trains && tally.open_lanes().any(|is_open| is_open) {
             let job_file = if pass.job_file.is_empty() {
@@ -140,8 +147,12 @@ impl Coordinator {
                 self.note("resuming from checkpoint, as train.epochs was raised".into(), out);
             }
             let (mode, rows) = (self.mode.name(), pass.batch_size);
-            let global =
-                u64::from(rows) * u64::from(if self.mode == Mode::Sync { lanes } else { 1 });
+            let together = match self.mode {
+                Mode::Sync => lanes,
+                Mode::HalfAsync => lanes.div_ceil(trainers),
+                _ => 1,
+            };
+            let global = u64::from(rows) * u64::from(together);
             self.note(format!("{mode} training: {lanes} lanes of {rows} rows on {threads} threads, global batch size {global}"), out);
             if threads > lanes {
                 self.note(format!("warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"), out);
@@ -149,7 +160,7 @@ impl Coordinator {
         } else if pass.trains && self.was_finished {
             self.note(format!("{} already holds this job, finished; nothing is trained, and the result is the earlier run's", self.output.display()), out);
         }
-        self.saver.begin_pass(now, tally.position.totals.steps);
+        self.saver.begin_pass(now, tally.steps());
         self.enter(
             Stage::Pass(Box::new(RunningPass { call: call as u32, tally, ledger: None })),
             now,
@@ -167,10 +178,10 @@ impl Coordinator {
             let commit = if is_stopping {
                 None
             } else {
-                pass.commit(trains && self.mode == Mode::Sync, now, is_due)?
+                pass.commit(trains.then_some(self.mode), now, is_due)?
             };
             let (steps, is_over) =
-                (pass.tally.position.totals.steps, !pass.tally.open_lanes().any(|is_open| is_open));
+                (pass.tally.steps(), !pass.tally.open_lanes().any(|is_open| is_open));
             let (has_committed, is_due) = (commit.is_some(), is_due(steps));
             if let Some(commit) = commit {
                 self.members.to_servers(&Message::Commit(commit), out);
@@ -241,6 +252,7 @@ impl Coordinator {
             &Message::Fence(Fence {
                 deal: Some(deal),
                 lanes: pass.tally.position.cursors.len() as u32,
+                steps: pass.tally.steps(),
             }),
             out,
         );

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oarlock_metrics::{Scorer, TestReport};
+use oarlock_metrics::{Scorer, TestReport, TrainReport};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
 use oarlock_wire::tensor::from_bytes;
@@ -17,6 +17,8 @@ const PROGRESS_SAMPLE: u64 = 20_000;
 pub(super) struct Tally {
     pub pass: Pass,
     pub position: Position,
+    /// The training of the job's earlier passes.
+    before: TrainReport,
     /// When this process took the pass up, and the seconds that it had run by then.
     taken_up: (Duration, f64),
     scorers: Vec<Scorer>,
@@ -33,7 +35,7 @@ struct Window {
 }
 
 impl Tally {
-    pub fn new(pass: Pass, position: Position, now: Duration) -> Self {
+    pub fn new(pass: Pass, position: Position, before: TrainReport, now: Duration) -> Self {
         let taken_up = (now, position.totals.train_seconds + pass.opening_seconds);
         let scorers = if pass.trains {
             vec![Scorer::with_buckets(PROGRESS_BUCKETS)]
@@ -43,11 +45,21 @@ impl Tally {
         Self {
             pass,
             position,
+            before,
             taken_up,
             scorers,
             window: Window { start: now, ..Window::default() },
             bad_row: String::new(),
         }
+    }
+
+    /// The job's training steps so far.
+    pub fn steps(&self) -> u64 {
+        self.before.steps.saturating_add(if self.pass.trains {
+            self.position.totals.steps
+        } else {
+            0
+        })
     }
 
     /// Whether each lane has batches left.

@@ -1,6 +1,7 @@
 //! Finds the newest whole checkpoint, and removes those that are no longer kept.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::{fs, io};
 
 use oarlock_table::saved::{Saved, SavedError};
@@ -62,6 +63,15 @@ pub(super) fn newest_whole(
         ))),
         None => Ok(None),
     }
+}
+
+/// A setting that the newest readable checkpoint in `output` fixed for its run.
+pub fn saved_setting(output: &Path, key: &str) -> Option<String> {
+    let folders = Folders::new(output.into());
+    list(&folders).ok()?.iter().find_map(|name| {
+        let saved = Saved::open(&folders.checkpoint(name).ok()?).ok()?;
+        serde_json::from_value::<Cut>(saved.manifest().attachment.clone()).ok()?.fixed.remove(key)
+    })
 }
 
 /// Keeps the newest `keep` checkpoints and all that they build on.

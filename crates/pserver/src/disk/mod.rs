@@ -6,6 +6,7 @@ mod run;
 
 use std::path::PathBuf;
 
+pub use checkpoints::saved_setting;
 pub(crate) use folders::Folders;
 use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError};
 use oarlock_wire::Failure;

@@ -104,6 +104,11 @@ impl SparseTable {
         });
     }
 
+    /// Replaces the rule's learning rate, for a schedule.
+    pub fn set_rate(&mut self, rate: f32) {
+        self.spec.rule.rate = rate;
+    }
+
     /// Updates each key's row, creating it if need be.
     pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<(), NotFinite> {
         let per_part =

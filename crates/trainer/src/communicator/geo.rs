@@ -23,6 +23,8 @@ pub(crate) struct LocalCopy {
     dense: Mutex<Dense>,
     /// By table, then by server.
     tables: Vec<Vec<Mutex<Cache>>>,
+    /// The schedules' factors at the last trade: dense, then sparse.
+    pub rate_factors: Mutex<[f32; 2]>,
 }
 
 struct Dense {
@@ -68,6 +70,7 @@ impl LocalCopy {
         };
         Self {
             dense: Mutex::new(dense),
+            rate_factors: Mutex::new([1.0; 2]),
             tables: work.plan.tables.iter().zip(rules).map(caches).collect(),
         }
     }
@@ -244,6 +247,8 @@ impl Communicator for GeoCommunicator<'_> {
     }
 
     fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]) {
+        let rule = rule
+            .scaled(self.copy.rate_factors.lock()[usize::from(matches!(target, Target::Table(_)))]);
         match target {
             Target::Parameter(parameter) => {
                 let Dense { weights, states, .. } = &mut *self.copy.dense.lock();

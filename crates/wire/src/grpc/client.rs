@@ -33,7 +33,6 @@ impl Dialer for GrpcDialer {
     fn dial(&self, server: usize, inbox: Box<dyn Inbox>) -> Box<dyn Outbox> {
         let (outbox, outgoing) = frames::outbox();
         let call = Call {
-            server,
             endpoint: self.endpoints[server].clone(),
             door: self.door.clone(),
             timeout: self.timeout,
@@ -55,7 +54,6 @@ impl Dialer for GrpcDialer {
 }
 
 struct Call {
-    server: usize,
     endpoint: String,
     door: Door,
     timeout: Duration,
@@ -126,7 +124,7 @@ impl Call {
     }
 
     fn refusal(&self, advice: &str) -> Failure {
-        Failure::usage(format!("cannot join server {} at {}: {advice}", self.server, self.endpoint))
+        Failure::usage(format!("cannot join {}: {advice}", self.endpoint))
     }
 }
 

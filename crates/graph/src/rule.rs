@@ -1,0 +1,143 @@
+use crate::GraphError;
+
+/// What an `Update` op applies.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rule {
+    pub formula: Formula,
+    pub rate: f32,
+    /// This much of each weight is added to its gradient.
+    pub weight_decay: f32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Formula {
+    Sgd,
+    Momentum { momentum: f32, nesterov: bool },
+    Adagrad { epsilon: f32, initial: f32, per_row: bool },
+    Adam { beta1: f32, beta2: f32, epsilon: f32 },
+    RmsProp { rho: f32, epsilon: f32, momentum: f32, centered: bool },
+    Ftrl { l1: f32, l2: f32, beta: f32 },
+}
+
+pub(crate) enum Field<'a> {
+    Number(&'a mut f32, Bound),
+    Flag(&'a mut bool),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Bound {
+    Positive,
+    NotNegative,
+    Fraction,
+}
+
+impl Rule {
+    /// Leaves weights as they are.
+    pub const FROZEN: Self = Self { formula: Formula::Sgd, rate: 0.0, weight_decay: 0.0 };
+
+    /// With the learning rate multiplied by a schedule's factor.
+    pub fn scaled(self, factor: f32) -> Self {
+        Self { rate: self.rate * factor, ..self }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.formula {
+            Formula::Sgd => "sgd",
+            Formula::Momentum { .. } => "momentum",
+            Formula::Adagrad { per_row: true, .. } => "adagrad",
+            Formula::Adagrad { per_row: false, .. } => "std_adagrad",
+            Formula::Adam { .. } => "adam",
+            Formula::RmsProp { .. } => "rmsprop",
+            Formula::Ftrl { .. } => "ftrl",
+        }
+    }
+
+    /// Every setting's name, and its value as TOML.
+    pub fn settings(mut self) -> Vec<(&'static str, String)> {
+        let text = |field| match field {
+            Field::Number(value, _) => format!("{value:?}"),
+            Field::Flag(value) => value.to_string(),
+        };
+        self.fields().into_iter().map(|(name, field)| (name, text(field))).collect()
+    }
+
+    /// Floats of state beside a row or slice of `weights`.
+    pub fn state_len(&self, weights: usize) -> usize {
+        match self.formula {
+            Formula::Sgd => 0,
+            Formula::Adagrad { per_row: true, .. } => 1,
+            Formula::Momentum { .. } | Formula::Adagrad { .. } => weights,
+            Formula::Adam { .. } => 2 * weights + 2,
+            Formula::RmsProp { centered, .. } => (2 + usize::from(centered)) * weights,
+            Formula::Ftrl { .. } => 2 * weights,
+        }
+    }
+
+    /// The floats of state that are running sums, which geo trainers can add up: all or none.
+    pub fn summed_state_len(&self, weights: usize) -> usize {
+        match self.formula {
+            Formula::Adagrad { .. } | Formula::Ftrl { .. } => self.state_len(weights),
+            _ => 0,
+        }
+    }
+
+    /// The form for dense parameters, which have no rows.
+    pub fn per_weight(mut self) -> Self {
+        if let Formula::Adagrad { per_row, .. } = &mut self.formula {
+            *per_row = false;
+        }
+        self
+    }
+
+    pub(crate) fn check(mut self) -> Result<(), GraphError> {
+        for (name, field) in self.fields() {
+            let Field::Number(&mut value, bound) = field else { continue };
+            let (holds, wanted) = match bound {
+                Bound::Positive => (value > 0.0, "above 0"),
+                Bound::NotNegative => (value >= 0.0, "0 or more"),
+                Bound::Fraction => ((0.0..1.0).contains(&value), "at least 0 and below 1"),
+            };
+            if !(holds && value.is_finite()) {
+                return Err(GraphError::setting(
+                    name,
+                    format!("is {value}; it must be finite and {wanted}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fields(&mut self) -> Vec<(&'static str, Field<'_>)> {
+        use Bound::{Fraction, NotNegative, Positive};
+        use Field::{Flag, Number};
+        let own = match &mut self.formula {
+            Formula::Sgd => vec![],
+            Formula::Momentum { momentum, nesterov } => {
+                vec![("momentum", Number(momentum, Fraction)), ("use_nesterov", Flag(nesterov))]
+            }
+            Formula::Adagrad { epsilon, initial, .. } => vec![
+                ("epsilon", Number(epsilon, Positive)),
+                ("initial_accumulator_value", Number(initial, NotNegative)),
+            ],
+            Formula::Adam { beta1, beta2, epsilon } => vec![
+                ("beta1", Number(beta1, Fraction)),
+                ("beta2", Number(beta2, Fraction)),
+                ("epsilon", Number(epsilon, Positive)),
+            ],
+            Formula::RmsProp { rho, epsilon, momentum, centered } => vec![
+                ("rho", Number(rho, Fraction)),
+                ("epsilon", Number(epsilon, Positive)),
+                ("momentum", Number(momentum, Fraction)),
+                ("centered", Flag(centered)),
+            ],
+            Formula::Ftrl { l1, l2, beta } => vec![
+                ("l1", Number(l1, NotNegative)),
+                ("l2", Number(l2, NotNegative)),
+                ("beta", Number(beta, Positive)),
+            ],
+        };
+        let rate = ("learning_rate", Number(&mut self.rate, NotNegative));
+        let decay = ("weight_decay", Number(&mut self.weight_decay, NotNegative));
+        [rate].into_iter().chain(own).chain([decay]).collect()
+    }
+}
