@@ -50,6 +50,6 @@ fn run(train: &str, test: &str, output: &str) -> Result<()> {
     options.epochs = 2;
     fleet.train_from_dataset(&train, &options)?;
     fleet.save(&train)?;
-    println!("test AUC {:.4}", fleet.evaluate(&test)?.score.auc);
+    println!("test AUC {:.4}", fleet.evaluate(&test)?.score.auc.unwrap_or(0.5));
     fleet.stop_worker().map(drop)
 }

@@ -25,5 +25,5 @@ pub mod graph {
 pub use error::{Error, ErrorKind, Result};
 pub use job::{ExplainOptions, Job};
 pub use model::Model;
-pub use oarlock_metrics::{Score, Summary, TestReport, TrainReport};
+pub use oarlock_metrics::{Metric, Score, Summary, TestReport, TrainReport};
 pub use process::run_main;

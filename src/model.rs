@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use oarlock_data::{Dataset, Features, Labels};
 use oarlock_graph::Program;
-use oarlock_metrics::{Scorer, TestReport};
+use oarlock_metrics::{Scorer, TaskKind, TestReport};
 use oarlock_table::saved::{Manifest, Saved, SavedError};
 use oarlock_trainer::Predictor;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub struct Model {
     predictor: Predictor,
     features: Features,
     /// The outputs that have a label.
-    tasks: Vec<String>,
+    tasks: Vec<(String, TaskKind)>,
 }
 
 /// What a model's manifest holds beside the weights. Part of the saved format.
@@ -50,7 +50,7 @@ impl Model {
         }
         let Attachment { program, features } = Attachment::deserialize(attachment)
             .map_err(|error| SavedError::damaged(folder, error))?;
-        let tasks = program.tasks();
+        let tasks = oarlock_trainer::tasks(&program);
         Ok(Self { predictor: Predictor::load(folder, &saved, program)?, features, tasks })
     }
 
@@ -60,16 +60,21 @@ impl Model {
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
         mut visit: impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<()> {
-        let mut row = Vec::new();
-        self.predictor.predict(self.dataset(files, Labels::Unused)?, |rows, outputs| {
-            (0..rows).try_for_each(|at| {
-                row.clear();
-                outputs.iter().for_each(|output| {
-                    row.extend(&output.values[at * output.width..][..output.width])
-                });
-                visit(&row)
-            })
-        })
+        self.predict_rows(self.dataset(files, Labels::Unused)?, |_, values| visit(values))
+    }
+
+    /// Like [`predict`](Self::predict), and also gives each row's text in the column `id`.
+    pub fn predict_with_ids(
+        &self,
+        files: impl IntoIterator<Item = impl Into<PathBuf>>,
+        id: &str,
+        visit: impl FnMut(&str, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let files = open_files(files, &DataOptions::default())?;
+        self.predict_rows(
+            Arc::new(Dataset::with_ids(files, &self.features, Labels::Unused, id)?),
+            visit,
+        )
     }
 
     /// Scores the model against the files' labels.
@@ -82,16 +87,33 @@ impl Model {
                 "the model has no output with a label, so there is nothing to score",
             ));
         }
-        let mut scorers = vec![Scorer::exact(); self.tasks.len()];
+        let mut scorers: Vec<Scorer> =
+            self.tasks.iter().map(|(_, kind)| Scorer::exact(*kind)).collect();
         self.predictor.predict(self.dataset(files, Labels::Required)?, |_, outputs| {
-            let tasks = outputs.iter().filter_map(|output| Some((output.values, output.labels?)));
-            scorers
-                .iter_mut()
-                .zip(tasks)
-                .for_each(|(scorer, (values, labels))| scorer.add(values, labels));
+            let tasks = outputs.iter().filter(|output| !output.labels.is_empty());
+            scorers.iter_mut().zip(tasks).for_each(|(scorer, rows)| scorer.add(*rows));
             Ok::<(), Error>(())
         })?;
-        Ok(self.tasks.iter().cloned().zip(scorers.iter_mut().map(Scorer::score)).collect())
+        let names = self.tasks.iter().map(|(name, _)| name.clone());
+        Ok(names.zip(scorers.iter_mut().map(Scorer::score)).collect())
+    }
+
+    fn predict_rows(
+        &self,
+        dataset: Arc<Dataset>,
+        mut visit: impl FnMut(&str, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut row = Vec::new();
+        self.predictor.predict(dataset, |batch, outputs| {
+            (0..batch.rows).try_for_each(|at| {
+                row.clear();
+                for output in outputs {
+                    let width = output.predictions.len() / batch.rows;
+                    row.extend(&output.predictions[at * width..][..width]);
+                }
+                visit(batch.ids.get(at).map_or("", String::as_str), &row)
+            })
+        })
     }
 
     fn dataset(

@@ -51,7 +51,7 @@ pub fn run() -> Result<()> {
         train.examples,
         train.train_seconds
     );
-    stdout::text(&format!("test AUC {:.4}\n", test.auc))
+    stdout::text(&format!("test AUC {:.4}\n", test.auc.unwrap_or(f64::NAN)))
 }
 
 impl World {

@@ -23,6 +23,7 @@ mod resume;
 mod role;
 mod server;
 pub(crate) mod signals;
+mod validation;
 mod worker;
 
 use std::sync::Arc;
@@ -36,6 +37,8 @@ pub use options::{FleetOptions, TlsFiles, TrainOptions};
 pub(crate) use program::Distributed;
 pub(crate) use resume::{Settings, fingerprint};
 pub use role::RoleMaker;
+pub use validation::Validation;
+pub(crate) use worker::Course;
 
 use self::monitor::Monitor;
 use self::network::Network;

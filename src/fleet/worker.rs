@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use oarlock_graph::{Program, inference_program, split_trainer_programs};
-use oarlock_metrics::{Summary, TestReport, TrainReport};
-use oarlock_trainer::{Reading, Trainer, TrainerConfig, Work};
+use oarlock_metrics::{Summary, TaskKind, TestReport, TrainReport};
+use oarlock_trainer::{Reading, Trainer, TrainerConfig, Work, tasks};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Pass, Save, Stop};
+use oarlock_wire::proto::{Pass, Save, Stop, Task, task};
 use oarlock_wire::{Dialer, LocalDialer};
 use serde::de::DeserializeOwned;
 
@@ -20,6 +20,16 @@ use crate::{Error, Result};
 const TEST_BATCH_SIZE: usize = 512;
 
 type Call = (Request, Option<Work>);
+
+/// What a training pass is part of.
+#[derive(Clone, Default)]
+pub(crate) struct Course {
+    /// The settings and the text of the job file that asked for it.
+    pub settings: Settings,
+    pub job_file: String,
+    /// Counted from 0, if the pass is just that one of the epochs.
+    pub only_epoch: Option<u32>,
+}
 
 impl Fleet {
     /// Starts the compute threads, and waits until every server has accepted this program.
@@ -69,14 +79,18 @@ impl Fleet {
         dataset: &Dataset,
         options: &TrainOptions,
     ) -> Result<TrainReport> {
-        self.train(dataset, options, Settings::default(), String::new())
+        self.train(dataset, options, Course::default())
     }
 
     /// Scores the outputs that have a label. Changes nothing in the model.
     pub fn evaluate(&mut self, dataset: &Dataset) -> Result<TestReport> {
+        self.score(dataset, false)
+    }
+
+    pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
         self.call(|fleet| {
             let program = inference_program(&fleet.program()?.origin, fleet.server_num())?;
-            if program.tasks().is_empty() {
+            if tasks(&program).is_empty() {
                 return Err(Error::usage(
                     "`evaluate` needs an output with a label; see `Builder::output`",
                 ));
@@ -87,7 +101,7 @@ impl Fleet {
                 dataset,
                 reading,
                 Settings::default(),
-                Pass { epochs: 1, ..Pass::default() },
+                Pass { epochs: 1, validates, ..Pass::default() },
             )
         })
     }
@@ -95,7 +109,7 @@ impl Fleet {
     /// Writes `<output>/model`. Prediction will read its files as `dataset` does.
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
-            let program = inference_program(&fleet.program()?.origin, 1)?;
+            let program = fitted(inference_program(&fleet.program()?.origin, 1)?, dataset)?;
             let attachment =
                 serde_json::to_string(&Attachment { program, features: dataset.features.clone() });
             Ok((Request::Save(Save { attachment: attachment.map_err(Error::other)? }), None))
@@ -111,13 +125,11 @@ impl Fleet {
         Ok(summary)
     }
 
-    /// With the settings and the text of the job file that asked for it.
     pub(crate) fn train(
         &mut self,
         dataset: &Dataset,
         options: &TrainOptions,
-        mut settings: Settings,
-        job_file: String,
+        Course { mut settings, job_file, only_epoch }: Course,
     ) -> Result<TrainReport> {
         self.call(|fleet| {
             options.check()?;
@@ -132,7 +144,9 @@ impl Fleet {
             settings.fix("train.shuffle", reading.shuffle);
             let pass = Pass {
                 trains: true,
-                epochs: options.epochs,
+                first_epoch: only_epoch.unwrap_or(0),
+                epochs: only_epoch.map_or(options.epochs, |epoch| epoch + 1),
+                planned_epochs: options.epochs,
                 lanes: options.lanes.unwrap_or(0),
                 job_file,
                 ..Pass::default()
@@ -161,9 +175,17 @@ impl Fleet {
         mut settings: Settings,
         pass: Pass,
     ) -> Result<Call> {
-        let (program, tasks) = (self.program()?, main.tasks());
+        let task = |(name, kind)| {
+            let kind = match kind {
+                TaskKind::Binary => task::Kind::Binary,
+                TaskKind::Regression => task::Kind::Regression,
+                TaskKind::Multiclass => task::Kind::Multiclass,
+            };
+            Task { name, kind: kind.into() }
+        };
+        let (program, tasks) = (self.program()?, tasks(&main).into_iter().map(task).collect());
         let work = Work::new(
-            main,
+            fitted(main, dataset)?,
             &program.origin.main.tables(),
             self.server_num(),
             dataset.rows.clone(),
@@ -178,7 +200,11 @@ impl Fleet {
             tasks,
             fixed: settings.fixed,
             adjustable: settings.adjustable,
-            opening_seconds: dataset.opening.as_secs_f64(),
+            opening_seconds: if pass.first_epoch == 0 {
+                dataset.opening.as_secs_f64()
+            } else {
+                0.0
+            },
             ..pass
         };
         Ok((Request::Pass(pass), Some(work)))
@@ -199,6 +225,16 @@ impl Fleet {
         });
         result.map_err(|error| self.fail(error))
     }
+}
+
+fn fitted(mut program: Program, dataset: &Dataset) -> Result<Program> {
+    let inputs = dataset.features.inputs();
+    let scales =
+        || inputs.iter().filter(|input| input.kind.is_label()).zip(dataset.features.label_scales());
+    program.fit_scales(|name| {
+        scales().find(|(input, _)| input.name == name).map(|(_, scale)| (scale.mean, scale.spread))
+    })?;
+    Ok(program)
 }
 
 fn reading(dataset: &Dataset, batch_size: usize, shuffle: bool) -> Reading {

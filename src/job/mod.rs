@@ -14,7 +14,7 @@ mod source;
 use std::path::Path;
 
 use oarlock_graph::Training;
-use oarlock_metrics::Summary;
+use oarlock_metrics::{Metric, Summary};
 use toml::{Table, Value};
 
 use self::data::DataSpec;
@@ -24,7 +24,8 @@ use self::section::Section;
 use self::source::Source;
 use crate::data::Dataset;
 use crate::fleet::{
-    self, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, TrainOptions,
+    self, Course, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, TrainOptions,
+    Validation,
 };
 use crate::{Error, Result};
 
@@ -36,6 +37,8 @@ pub struct Job {
     strategy: DistributedStrategy,
     fleet: FleetOptions,
     train: TrainOptions,
+    /// The patience, and what it waits for.
+    stopping: (Option<u32>, Option<Metric>),
     /// Every setting that applies, with its default if it was not given.
     resolved: Table,
 }
@@ -44,6 +47,10 @@ impl Job {
     /// Reads a job file, and applies `KEY=VALUE` settings over it, as `--set` does.
     pub fn load(path: impl AsRef<Path>, overrides: &[&str]) -> Result<Self> {
         let (source, table) = Source::read(path.as_ref(), overrides)?;
+        let validates = table.get("data").is_some_and(|data| {
+            data.get("validation")
+                .is_some_and(|files| files.as_array().is_none_or(|files| !files.is_empty()))
+        });
         let mut root = Section::root(&source, table)?;
         let output = root.path("output")?;
         let mut fleet = FleetOptions::new(root.required("output", output)?);
@@ -56,8 +63,19 @@ impl Job {
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
         root.section("cluster", |cluster| settings::cluster(cluster, &mut fleet))?;
-        let train = root.section("train", |train| settings::train(train, &mut fleet))?;
-        Ok(Self { data, model, training, strategy, fleet, train, resolved: root.finish()? })
+        let (train, stopping) = root.section("train", |train| {
+            Ok((settings::train(train, &mut fleet)?, settings::stopping(train, validates)?))
+        })?;
+        Ok(Self {
+            data,
+            model,
+            training,
+            strategy,
+            fleet,
+            train,
+            stopping,
+            resolved: root.finish()?,
+        })
     }
 
     /// Makes [`train`](Self::train) set an earlier run in `output` aside, as `--fresh` does.
@@ -91,18 +109,29 @@ impl Job {
         let mut settings = Settings::default();
         self.model.describe(&mut settings);
         self.data.describe(validation.as_ref(), test.as_ref(), &mut settings);
-        let report = fleet.train(
-            &train,
-            &self.train,
+        let course = Course {
             settings,
-            self.resolved_text(&train, fleet.threads())?,
-        )?;
-        if report.examples == 0 {
+            job_file: self.resolved_text(&train, fleet.threads())?,
+            only_epoch: None,
+        };
+        if let Some(data) = validation {
+            let (early_stopping, metric) = self.stopping;
+            fleet.validated_course(
+                &train,
+                &self.train,
+                &Validation { data, test, early_stopping, metric },
+                course,
+            )?;
+        } else {
+            fleet.train(&train, &self.train, course)?;
+            fleet.save(&train)?;
+            test.iter().try_for_each(|test| fleet.evaluate(test).map(drop))?;
+        }
+        let summary = fleet.stop_worker()?;
+        if summary.train.examples == 0 {
             tracing::warn!("data.train holds no rows, so the model keeps its starting values");
         }
-        fleet.save(&train)?;
-        test.iter().try_for_each(|test| fleet.evaluate(test).map(drop))?;
-        fleet.stop_worker()
+        Ok(summary)
     }
 
     /// Ends in the `[train]` table, to which the coordinator adds `lanes`.

@@ -7,7 +7,7 @@ use super::columns::Embedding;
 use super::data::DataSpec;
 use super::section::{Section, integer_of, list_of};
 use crate::fleet::Settings;
-use crate::zoo::{self, Embedded, Inputs, Kind};
+use crate::zoo::{self, Embedded, Head, Inputs, Kind};
 use crate::{Error, Result};
 
 const DEFAULT_DIM: usize = 8;
@@ -58,21 +58,38 @@ impl ModelSpec {
     /// The model and its loss.
     pub fn build(&self, data: &DataSpec) -> Result<(Builder, Var)> {
         let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
-        for Input { name, kind } in data.inputs()? {
+        let columns = data.inputs()?;
+        let is_grouped = columns.iter().any(|input| input.kind == InputKind::Group);
+        for Input { name, kind } in columns {
             match kind {
                 InputKind::Label => inputs.labels.push((name.clone(), net.label(&name)?)),
                 InputKind::Dense { width } => inputs.dense.push(net.dense(&name, width)?),
                 InputKind::Sparse => self.add_slot(&mut inputs, net.ids(&name)?, &name, data)?,
-                InputKind::Target | InputKind::Class { .. } | InputKind::Weight => {
-                    return Err(Error::usage(format!("no built-in model can use `{name}`")));
+                InputKind::Target | InputKind::Class { .. } => {
+                    inputs.head = match kind {
+                        InputKind::Class { classes } => Head::Multiclass { classes },
+                        _ => Head::Regression,
+                    };
+                    inputs.labels.push((name.clone(), net.dense(&name, 1)?));
                 }
-                InputKind::Group => {}
+                InputKind::Weight => {
+                    let weight = net.dense(&name, 1)?;
+                    net.weigh_scores(*inputs.weight.insert(weight))?;
+                }
+                InputKind::Group => net.ids(&name).and_then(|group| net.group_scores(group))?,
             }
         }
         if inputs.labels.is_empty() || (inputs.dense.is_empty() && inputs.embedded.is_empty()) {
             return Err(Error::usage(
                 "`data.slots` needs a slot of kind label, and at least one that is dense or sparse",
             ));
+        }
+        for (key, is_set) in [("click", data.click.is_some()), ("group", is_grouped)] {
+            if is_set && inputs.head != Head::Binary {
+                return Err(Error::usage(format!(
+                    "`data.{key}` is only for `data.task = \"binary\"`; remove it"
+                )));
+            }
         }
         if let Some(click) = &data.click {
             let label = inputs.labels.iter().find(|(name, _)| name == click);

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::section::Section;
-use crate::Result;
 use crate::fleet::{DistributedStrategy, FleetOptions, TlsFiles, TrainOptions};
+use crate::{Metric, Result};
 
 const DEFAULT_K_STEPS: u32 = 100;
 
@@ -19,6 +19,26 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
         batch_size: section.within("batch_size", TrainOptions::BATCH_SIZES)?,
         lanes: section.within("lanes", TrainOptions::LANES)?,
     })
+}
+
+pub(super) fn stopping(
+    section: &mut Section,
+    validates: bool,
+) -> Result<(Option<u32>, Option<Metric>)> {
+    let patience = section
+        .within("early_stopping", 0..=*TrainOptions::EPOCHS.end())?
+        .filter(|&patience| patience > 0);
+    let metric = section.choice("early_stopping_metric", Metric::ALL)?.map(|(_, metric)| metric);
+    if patience.is_some() && !validates {
+        return Err(section.error(
+            "early_stopping",
+            "needs `data.validation`; set that to files or a fraction, or this to 0",
+        ));
+    }
+    if patience.is_none() {
+        section.is_moot("early_stopping_metric", "no early stopping", metric.is_some());
+    }
+    Ok((patience, metric))
 }
 
 pub(super) fn strategy(

@@ -1,9 +1,11 @@
 //! The job file's models, written with the public builder alone.
 
+mod heads;
 mod inputs;
 
+pub(crate) use heads::Head;
 pub(crate) use inputs::{Embedded, Inputs};
-use oarlock_graph::{Activation, Builder, DType, GraphError, Initializer, Var};
+use oarlock_graph::{Activation, Builder, GraphError, Initializer, Var};
 
 type Built = Result<Var, GraphError>;
 
@@ -19,7 +21,7 @@ pub(crate) enum Kind {
 pub(crate) const KINDS: [(&str, Kind); 4] =
     [("deepfm", Kind::DeepFm), ("lr", Kind::Lr), ("dnn", Kind::Dnn), ("wide_deep", Kind::WideDeep)];
 
-/// Adds one output for each label, and gives the mean of their log losses.
+/// Adds one output for each label, and gives the mean of their losses.
 pub(crate) fn build(net: &mut Builder, inputs: &Inputs, kind: Kind, hidden: &[usize]) -> Built {
     let logits = match kind {
         Kind::Lr => lr(net, inputs)?,
@@ -31,28 +33,18 @@ pub(crate) fn build(net: &mut Builder, inputs: &Inputs, kind: Kind, hidden: &[us
             let embedded = inputs.embed(net)?;
             let mut terms = vec![deep(net, inputs, &embedded, hidden)?];
             terms.extend(inputs.weigh(net, wide_table)?);
-            if kind == Kind::DeepFm && !embedded.is_empty() {
+            // One number added to every class's logit would change nothing.
+            if kind == Kind::DeepFm && !embedded.is_empty() && inputs.head.width() == 1 {
                 terms.push(factorization_machine(net, &embedded, inputs.embedded[0].dim)?);
             }
             sum(net, &terms)?
         }
     };
-    let probabilities = net.sigmoid(logits)?;
-    for (at, (name, label)) in inputs.labels.iter().enumerate() {
-        let is_alone = inputs.labels.len() == 1;
-        let probability =
-            if is_alone { probabilities } else { net.slice(probabilities, 1, at..at + 1)? };
-        net.output(name, probability, Some(*label))?;
-    }
-    let labels = inputs.labels.iter().map(|(_, label)| net.cast(*label, DType::F32));
-    let labels: Vec<Var> = labels.collect::<Result<_, _>>()?;
-    let labels = net.concat(&labels, 1)?;
-    let losses = net.logit_loss(logits, labels)?;
-    net.mean(losses)
+    heads::finish(net, inputs, logits)
 }
 
 fn lr(net: &mut Builder, inputs: &Inputs) -> Built {
-    let (tasks, zero) = (inputs.labels.len(), Initializer::constant(0.0));
+    let (tasks, zero) = (inputs.logits(), Initializer::constant(0.0));
     let mut terms = inputs.weigh(net, str::to_owned)?;
     let bias = net.parameter("linear.b", &[tasks], zero.clone())?;
     terms.push(if inputs.dense.is_empty() {
@@ -70,7 +62,7 @@ fn deep(net: &mut Builder, inputs: &Inputs, embedded: &[Var], hidden: &[usize]) 
     for (layer, &size) in hidden.iter().enumerate() {
         x = net.fc(&format!("fc{layer}"), x, size, Activation::Relu)?;
     }
-    net.fc("head", x, inputs.labels.len(), Activation::Identity)
+    net.fc("head", x, inputs.logits(), Activation::Identity)
 }
 
 /// The sum of the dot products of all pairs of slots: half of (Σv)² − Σv².

@@ -13,3 +13,4 @@ mod recovery;
 mod strategy;
 mod support;
 mod training;
+mod validation;

@@ -14,7 +14,7 @@ use oarlock_pserver::{CheckpointPolicy, ServerConfig};
 use oarlock_table::saved::{ParameterInfo, TableTotals};
 use oarlock_trainer::{Reading, TrainerConfig, Work};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Pass, Save, Stop};
+use oarlock_wire::proto::{Pass, Save, Stop, Task};
 use tempfile::TempDir;
 
 use crate::world::Outcome;
@@ -119,7 +119,7 @@ impl Job {
                 trains,
                 epochs,
                 lanes: 3,
-                tasks: self.origin.main.tasks(),
+                tasks: vec![Task { name: "click".into(), ..Task::default() }],
                 ..Pass::default()
             };
             Some((Request::Pass(pass), Some(Arc::new(work.unwrap()))))

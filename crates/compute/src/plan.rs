@@ -190,6 +190,7 @@ impl Plan {
             OpKind::Init { .. }
             | OpKind::InitState { .. }
             | OpKind::FakeInit
+            | OpKind::Standardize { .. }
             | OpKind::LearningRate { .. }
             | OpKind::ListenAndServ { .. }
             | OpKind::MergeLanes

@@ -15,7 +15,7 @@ pub enum Device {
 /// A backward op has the place of the op that it differentiates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Place {
-    /// It needs the batch's ids, a table or the servers.
+    /// It needs the data, a table or the servers.
     #[default]
     Bound,
     Guarded(Device),

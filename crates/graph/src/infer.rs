@@ -123,9 +123,13 @@ fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
             require(a == b, "their shapes differ, and neither repeats to fit the other")?;
             Ok((*a).clone())
         }
-        (OpKind::Scale { .. } | OpKind::Cast { .. } | OpKind::Activate { .. }, [x]) => {
-            Ok((*x).clone())
-        }
+        (
+            OpKind::Scale { .. }
+            | OpKind::Standardize { .. }
+            | OpKind::Cast { .. }
+            | OpKind::Activate { .. },
+            [x],
+        ) => Ok((*x).clone()),
         (OpKind::Softmax, [x]) => {
             x.last().map(|_| (*x).clone()).ok_or("it needs an axis besides the batch")
         }

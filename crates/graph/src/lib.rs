@@ -36,7 +36,7 @@ pub use passes::{
     split_trainer_programs, trainer_programs,
 };
 pub use placement::{Slice, place_dense};
-pub use program::{Block, DType, Output, Program, VarDef, VarKind};
+pub use program::{Block, DType, Output, OutputKind, Program, VarDef, VarKind};
 pub use rule::{Formula, Rule};
 pub use schedule::Schedule;
 pub use shape::Shape;

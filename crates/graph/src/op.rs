@@ -100,6 +100,13 @@ pub enum OpKind {
         loss: Loss,
     },
 
+    /// x. Becomes a `Scale` once the mean and spread of the input `target` are known.
+    #[serde(skip)]
+    Standardize {
+        target: String,
+        undo: bool,
+    },
+
     /// A scalar one, where the backward ops start.
     #[serde(skip)]
     One,

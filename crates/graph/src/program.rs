@@ -18,6 +18,11 @@ pub struct Program {
     /// The input that is added to the rows' click counters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub click: Option<String>,
+    /// The inputs that weigh and group rows when outputs are scored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +84,18 @@ pub struct Output {
     pub name: String,
     pub var: String,
     pub label: Option<String>,
+    #[serde(default)]
+    pub kind: OutputKind,
+}
+
+/// What an output says of its label.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputKind {
+    #[default]
+    Probability,
+    Estimate,
+    Classes,
 }
 
 impl VarDef {
@@ -90,7 +107,15 @@ impl VarDef {
 impl Default for Program {
     fn default() -> Self {
         let blocks = vec![Block::default()];
-        Self { vars: BTreeMap::new(), blocks, outputs: Vec::new(), loss: None, click: None }
+        Self {
+            vars: BTreeMap::new(),
+            blocks,
+            outputs: Vec::new(),
+            loss: None,
+            click: None,
+            weight: None,
+            group: None,
+        }
     }
 }
 
@@ -118,13 +143,25 @@ impl Program {
         self.vars_of(VarKind::Table).map(|(name, def)| (name.clone(), def.shape.width())).collect()
     }
 
-    /// The names of the outputs that are scored against a label.
-    pub fn tasks(&self) -> Vec<String> {
-        self.outputs
-            .iter()
-            .filter(|output| output.label.is_some())
-            .map(|output| output.name.clone())
-            .collect()
+    /// Gives each `standardize` op its label's mean and standard deviation, which only processes
+    /// that see the data know.
+    pub fn fit_scales(
+        &mut self,
+        scale_of: impl Fn(&str) -> Option<(f64, f64)>,
+    ) -> Result<(), GraphError> {
+        for op in self.ops_mut() {
+            let OpKind::Standardize { target, undo } = &op.kind else { continue };
+            let unfitted = || {
+                GraphError::variable(
+                    target,
+                    "is standardized, but the data does not have it as a regression label",
+                )
+            };
+            let (mean, spread) = scale_of(target).ok_or_else(unfitted)?;
+            let (scale, bias) = if *undo { (spread, mean) } else { (1.0 / spread, -mean / spread) };
+            op.kind = OpKind::Scale { scale: scale as f32, bias: bias as f32 };
+        }
+        Ok(())
     }
 
     pub(crate) fn declare(&mut self, name: &str, def: VarDef) -> Result<(), GraphError> {
@@ -192,6 +229,8 @@ impl Program {
         self.outputs
             .iter()
             .flat_map(|out| [out.var.clone()].into_iter().chain(out.label.clone()))
+            .chain(self.weight.clone())
+            .chain(self.group.clone())
             .collect()
     }
 }

@@ -36,6 +36,8 @@ impl Display for Program {
             writeln!(f, "  output {}: {}{label}", output.name, output.var)?;
         }
         self.loss.iter().try_for_each(|loss| writeln!(f, "  loss: {loss}"))?;
+        self.weight.iter().try_for_each(|weight| writeln!(f, "  scores weighed by: {weight}"))?;
+        self.group.iter().try_for_each(|group| writeln!(f, "  scores grouped by: {group}"))?;
         self.click.iter().try_for_each(|click| writeln!(f, "  click counter: {click}"))
     }
 }
@@ -80,6 +82,8 @@ impl OpKind {
             Self::Activate { activation } => activation_name(*activation),
             Self::Softmax => "softmax",
             Self::Loss { loss } => loss_name(*loss),
+            Self::Standardize { undo: false, .. } => "standardize",
+            Self::Standardize { undo: true, .. } => "unstandardize",
             Self::One => "one",
             Self::ActivateGrad { .. } => "activation_grad",
             Self::SoftmaxGrad => "softmax_grad",
@@ -119,6 +123,7 @@ impl OpKind {
             Self::Matmul { transpose_a: true, .. } => "transpose a".into(),
             Self::Matmul { transpose_b: true, .. } => "transpose b".into(),
             Self::Scale { scale, bias } => format!("scale {scale}, bias {bias}"),
+            Self::Standardize { target, .. } => format!("as {target}"),
             Self::Concat { axis } => format!("axis {axis}"),
             Self::Slice { axis, range } => format!("axis {axis}, {range:?}"),
             Self::Pad { axis, start, .. } => format!("axis {axis}, at {start}"),

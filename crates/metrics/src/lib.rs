@@ -1,7 +1,11 @@
-//! AUC and log loss, and the reports that carry them to the user.
+//! Scores predictions in bounded memory and whatever their order, and the reports that carry the
+//! results to the user.
 
+mod exact_sum;
+mod groups;
+mod ranking;
 mod report;
 mod scorer;
 
-pub use report::{Score, Summary, TestReport, TrainReport};
-pub use scorer::Scorer;
+pub use report::{Metric, Score, Summary, TestReport, TrainReport};
+pub use scorer::{Scored, Scorer, TaskKind};

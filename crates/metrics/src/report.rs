@@ -1,6 +1,7 @@
 //! These serialize to `summary.json`, and checkpoints hold them, so their keys never change.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +9,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// `sync`, `async` or `geo`.
+    /// `sync`, `async`, `geo` or `half_async`.
     pub mode: String,
     /// All training passes together.
     #[serde(flatten)]
     pub train: TrainReport,
+    /// The validation pass of the saved weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validation: Option<TestReport>,
+    /// The epoch after which that pass ran, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_epoch: Option<u32>,
     /// The last test pass.
     pub test: Option<TestReport>,
     /// How often a process came back, or the job was resumed.
@@ -48,16 +55,104 @@ pub struct TestReport {
     pub tasks: BTreeMap<String, Score>,
 }
 
-/// How well one output predicts its label.
+/// How well one output predicts its label. What does not apply to its kind is `None`, and means
+/// are weighted if the rows are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Score {
     /// Rows scored.
     pub examples: u64,
     /// The area under the ROC curve; 0.5 if either class is absent.
-    pub auc: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auc: Option<f64>,
     /// The mean negative log likelihood.
-    pub log_loss: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_loss: Option<f64>,
+    /// The mean AUC, weighted by rows, of the groups that hold both classes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group_auc: Option<f64>,
+    /// How many groups that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub groups: Option<u64>,
+    /// The share of rows whose likeliest class is the right one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    /// The root of the mean squared error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rmse: Option<f64>,
+    /// The mean absolute error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mae: Option<f64>,
+    /// The mean prediction: for clicks, the predicted rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted_mean: Option<f64>,
+    /// The mean label: for clicks, the actual rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actual_mean: Option<f64>,
+    /// The mean gap between those two rates, over tenths of the rows by score.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration_error: Option<f64>,
+}
+
+/// A figure of a [`Score`] that says which of two models is better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the field of `Score` with the same name")]
+pub enum Metric {
+    Auc,
+    GroupAuc,
+    Accuracy,
+    LogLoss,
+    Rmse,
+    Mae,
+}
+
+impl Metric {
+    /// Every one, under its name in job files and reports.
+    pub const ALL: &[(&str, Self)] = &[
+        ("auc", Self::Auc),
+        ("group_auc", Self::GroupAuc),
+        ("accuracy", Self::Accuracy),
+        ("log_loss", Self::LogLoss),
+        ("rmse", Self::Rmse),
+        ("mae", Self::Mae),
+    ];
+
+    /// `None` if it does not apply to that kind of output.
+    pub fn of(self, score: &Score) -> Option<f64> {
+        match self {
+            Self::Auc => score.auc,
+            Self::GroupAuc => score.group_auc,
+            Self::Accuracy => score.accuracy,
+            Self::LogLoss => score.log_loss,
+            Self::Rmse => score.rmse,
+            Self::Mae => score.mae,
+        }
+    }
+
+    /// Whether lower is better.
+    pub fn is_a_loss(self) -> bool {
+        matches!(self, Self::LogLoss | Self::Rmse | Self::Mae)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Self::ALL
+            .iter()
+            .filter(|(_, metric)| metric == self)
+            .try_for_each(|(name, _)| f.write_str(name))
+    }
+}
+
+/// The metrics that apply, on one line.
+impl fmt::Display for Score {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let figures = Metric::ALL
+            .iter()
+            .filter_map(|(name, metric)| Some(format!("{name} {:.4}", metric.of(self)?)));
+        f.write_str(&figures.collect::<Vec<_>>().join(", "))
+    }
 }
 
 impl FromIterator<(String, Score)> for TestReport {
@@ -72,10 +167,10 @@ impl std::iter::Sum for TrainReport {
     fn sum<I: Iterator<Item = Self>>(passes: I) -> Self {
         let mut all = Self::default();
         for pass in passes {
-            all.examples += pass.examples;
-            all.steps += pass.steps;
+            all.examples = all.examples.saturating_add(pass.examples);
+            all.steps = all.steps.saturating_add(pass.steps);
             all.train_seconds += pass.train_seconds;
-            all.skipped_rows += pass.skipped_rows;
+            all.skipped_rows = all.skipped_rows.saturating_add(pass.skipped_rows);
         }
         if all.train_seconds > 0.0 {
             all.examples_per_second = all.examples as f64 / all.train_seconds;

@@ -10,13 +10,15 @@ mod prepared;
 mod progress;
 mod round;
 mod schedule;
+mod scoring;
 mod session;
 mod task;
 mod trainer;
 mod work;
 
 pub use heter::{HeterWorker, Pipeline, Stage};
-pub use predictor::{Predictions, Predictor};
+pub use predictor::Predictor;
+pub use scoring::tasks;
 pub use session::{Effect, Session, TrainerConfig};
 pub use task::{Finished, Task, Worker};
 pub use trainer::Trainer;

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use oarlock_compute::{Communicator, Executor, Target};
-use oarlock_data::{Cursor, Dataset, LanePlan, LaneReader};
+use oarlock_data::{Batch, Cursor, Dataset, LanePlan, LaneReader};
 use oarlock_graph::{Distribution, Optimizer, Program, Rule, VarKind};
+use oarlock_metrics::Scored;
 use oarlock_table::saved::{Saved, SavedError};
 use oarlock_table::{DenseSlice, Init, KeyIndex, SparseTable, Workers};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
 
 use crate::prepared::{Fed, Prepared};
-use crate::{Reading, Work};
+use crate::{Reading, Work, scoring};
 
 const BATCH_SIZE: usize = 512;
 
@@ -21,13 +22,6 @@ pub struct Predictor {
     table_shapes: Vec<(String, usize)>,
     dense: Vec<DenseSlice>,
     tables: Vec<SparseTable>,
-}
-
-/// One output's values for a batch of rows.
-pub struct Predictions<'a> {
-    pub width: usize,
-    pub values: &'a [f32],
-    pub labels: Option<&'a [f32]>,
 }
 
 impl Predictor {
@@ -60,11 +54,11 @@ impl Predictor {
         Ok(Self { program, table_shapes, dense, tables })
     }
 
-    /// Gives `visit` each batch's size and outputs, in the order of the rows.
+    /// Gives `visit` each batch with its outputs, in the order of the rows.
     pub fn predict<E: From<Failure>>(
         &self,
         dataset: Arc<Dataset>,
-        mut visit: impl FnMut(usize, &[Predictions]) -> Result<(), E>,
+        mut visit: impl FnMut(&Batch, &[Scored]) -> Result<(), E>,
     ) -> Result<(), E> {
         let reading =
             Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
@@ -100,12 +94,8 @@ impl Predictor {
                     &mut InMemory { predictor: self, feed: &feed, has_weights: &mut has_weights },
                 )
                 .map_err(Failure::other)?;
-            let outputs = self.program.outputs.iter().map(|output| {
-                let values = executor.fetch(&feed, &output.var).unwrap_or_default();
-                let labels = output.label.as_ref().and_then(|label| executor.fetch(&feed, label));
-                Predictions { width: values.len() / prepared.batch.rows, values, labels }
-            });
-            visit(prepared.batch.rows, &outputs.collect::<Vec<_>>())?;
+            let groups = scoring::groups(&feed);
+            visit(&prepared.batch, &Vec::from_iter(scoring::outputs(&executor, &feed, &groups)))?;
         }
     }
 }

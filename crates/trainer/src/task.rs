@@ -12,6 +12,7 @@ use oarlock_wire::tensor::to_bytes;
 use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
 use crate::heter::{Interruption, Routes};
 use crate::prepared::{Fed, Prepared};
+use crate::scoring;
 use crate::work::{Exchange, Work};
 
 pub struct Task {
@@ -122,14 +123,17 @@ impl Worker {
 
         let (program, fetch) =
             (&work.plan.program, |name: &str| executor.fetch(&feed, name).unwrap_or_default());
+        let groups = if trains { Vec::new() } else { scoring::groups(&feed) };
         let tasks =
-            program.outputs.iter().filter_map(|output| Some((&output.var, output.label.as_ref()?)));
-        let scores = tasks.map(|(var, label)| Scores {
-            predictions: to_bytes(fetch(var).to_vec()),
-            labels: to_bytes(fetch(label).to_vec()),
+            scoring::outputs(executor, &feed, &groups).filter(|rows| !rows.labels.is_empty());
+        let scores = tasks.map(|rows| Scores {
+            predictions: to_bytes(rows.predictions.to_vec()),
+            labels: to_bytes(rows.labels.to_vec()),
+            weights: to_bytes(if trains { Vec::new() } else { rows.weights.to_vec() }),
+            groups: to_bytes(rows.groups.to_vec()),
         });
-        // Progress shows the first task alone.
-        outcome.scores = scores.take(if trains { 1 } else { usize::MAX }).collect();
+        outcome.scores =
+            scores.take(if trains { work.scores_in_training } else { usize::MAX }).collect();
         outcome.batches = 1;
         outcome.loss_sum = program
             .loss

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use oarlock_compute::Plan;
 use oarlock_data::{DataError, Dataset};
 use oarlock_graph::{DType, OpKind, Program, Rule};
+use oarlock_metrics::TaskKind;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
 
@@ -25,6 +26,8 @@ pub struct Work {
     pub(crate) key_sets: Vec<usize>,
     /// For each server, the runs of the flat dense weights that it holds, in message order.
     pub(crate) slices: Vec<Vec<Range<usize>>>,
+    /// Progress shows the AUC of the first task alone, if it has one.
+    pub(crate) scores_in_training: usize,
     /// Of pulled rows and of their gradients.
     pub(crate) encodings: (Encoding, Encoding),
 }
@@ -111,7 +114,21 @@ impl Work {
         let is_half = half_precision && matches!(exchange, Exchange::Gradients { .. });
         let encodings =
             if is_half { (Encoding::F16, Encoding::Bf16) } else { (Encoding::F32, Encoding::F32) };
-        Ok(Self { plan, dataset, reading, exchange, columns, click, key_sets, slices, encodings })
+        let first_task = crate::tasks(&plan.program).into_iter().next();
+        let scores_in_training =
+            usize::from(first_task.is_some_and(|(_, kind)| kind == TaskKind::Binary));
+        Ok(Self {
+            scores_in_training,
+            plan,
+            dataset,
+            reading,
+            exchange,
+            columns,
+            click,
+            key_sets,
+            slices,
+            encodings,
+        })
     }
 
     pub(crate) fn servers(&self) -> usize {

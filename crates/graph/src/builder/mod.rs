@@ -1,13 +1,14 @@
-//! Declares a model's inputs, parameters and outputs. `layers` adds the ops between them.
+//! Declares a model's inputs and parameters. `layers` adds the ops, and `outputs` the results.
 
 mod layers;
+mod outputs;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::op::NONE;
 use crate::{
-    DType, Device, Distribution, GraphError, Initializer, Op, OpKind, Output, Place, Pooling,
-    Program, Programs, Shape, Slot, VarDef, VarKind,
+    DType, Device, Distribution, GraphError, Initializer, Op, OpKind, Place, Pooling, Program,
+    Programs, Shape, Slot, VarDef, VarKind,
 };
 
 /// Keeps a row within one message frame and one slab chunk of a sensible size.
@@ -158,31 +159,6 @@ impl Builder {
             .map(Table)
     }
 
-    /// Makes `value` a result of prediction. With a `label`, it is a probability whose AUC and log
-    /// loss are reported.
-    pub fn output(&mut self, name: &str, value: Var, label: Option<Var>) -> Result<(), GraphError> {
-        check_name(name)?;
-        let (var, def) = (self.name(value)?.to_owned(), self.def(value)?);
-        if !def.shape.is_batched() || def.dtype == DType::Ids {
-            return Err(GraphError::variable(
-                &var,
-                "cannot be an output: it must hold numbers for each example",
-            ));
-        }
-        if label.is_some() && def.shape.width() != 1 {
-            return Err(GraphError::variable(
-                &var,
-                format!("has shape {}; an output with a label is one probability", def.shape),
-            ));
-        }
-        if self.programs.main.outputs.iter().any(|output| output.name == name) {
-            return Err(GraphError::variable(name, "names two outputs; give one another name"));
-        }
-        let label = label.map(|label| self.single_input(label)).transpose()?;
-        self.programs.main.outputs.push(Output { name: name.to_owned(), var, label });
-        Ok(())
-    }
-
     /// In a job with heter workers, runs the ops that `build` adds, and their backward ops, on
     /// `device`. Inputs and lookups always stay on the trainer. No result depends on it.
     ///
@@ -259,7 +235,7 @@ impl Builder {
         let output = format!("{}@{}", kind.name(), self.main().ops().len());
         self.products += usize::from(matches!(kind, OpKind::Fc { .. } | OpKind::Matmul { .. }));
         let place = match (&kind, self.guard) {
-            (OpKind::Embedding { .. }, _) => Place::Bound,
+            (OpKind::Embedding { .. } | OpKind::Standardize { .. }, _) => Place::Bound,
             (_, Some(device)) => Place::Guarded(device),
             (_, None) => Place::Layer(self.products.max(1)),
         };

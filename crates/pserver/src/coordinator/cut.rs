@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use oarlock_metrics::{TestReport, TrainReport};
+use oarlock_metrics::{Summary, TestReport, TrainReport};
 use oarlock_wire::Failure;
+use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{self, Pass};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,7 @@ pub(crate) struct Cut {
     pub results: Vec<CallResult>,
     pub fixed: BTreeMap<String, String>,
     pub adjustable: BTreeMap<String, String>,
+    /// Those of the whole course, of which the pass may be one.
     pub epochs: u32,
     pub position: Position,
 }
@@ -27,8 +29,52 @@ pub(crate) struct Cut {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum CallResult {
     Trained(TrainReport),
+    Validated(TestReport),
     Tested(TestReport),
     Saved,
+}
+
+impl CallResult {
+    /// As JSON, or `None` if it is the result of another kind of call.
+    pub fn answer(&self, call: &Request) -> Option<String> {
+        match (self, call) {
+            (Self::Trained(report), Request::Pass(Pass { trains: true, .. })) => {
+                serde_json::to_string(report).ok()
+            }
+            (Self::Validated(report), Request::Pass(Pass { validates: true, .. }))
+            | (Self::Tested(report), Request::Pass(Pass { trains: false, validates: false, .. })) => {
+                serde_json::to_string(report).ok()
+            }
+            (Self::Saved, Request::Save(_)) => Some("null".into()),
+            _ => None,
+        }
+    }
+}
+
+/// The trainers' calls have left the course that the checkpoint recorded.
+pub(crate) fn other_course(output: &Path) -> Failure {
+    Failure::usage(format!(
+        "{} holds a run that went further or another way, with more epochs, other validation or early stopping, or another program; {START_ANEW}",
+        output.display()
+    ))
+}
+
+pub(crate) fn summarize(results: &[CallResult]) -> Summary {
+    let (mut summary, mut trained, mut epochs) = (Summary::default(), Vec::new(), 0);
+    let mut validated = None;
+    for result in results {
+        match result {
+            CallResult::Trained(report) => trained.push(*report),
+            CallResult::Validated(report) => (validated, epochs) = (Some(report), epochs + 1),
+            CallResult::Tested(report) => summary.test = Some(report.clone()),
+            CallResult::Saved => {
+                (summary.validation, summary.saved_epoch) =
+                    validated.map(|report| (report.clone(), epochs)).unzip()
+            }
+        }
+    }
+    summary.train = trained.into_iter().sum();
+    summary
 }
 
 /// How far a pass has come.
@@ -76,7 +122,7 @@ impl Cut {
         });
         let begun = begun.max().unwrap_or(0);
         if !pass.trains || lanes == 0 || self.results.len() != self.call as usize {
-            return refuse("it was made by another program".into());
+            return Err(other_course(output));
         }
         if let Some(change) = difference(&self.fixed, &pass.fixed) {
             return refuse(format!("{change}, which a run cannot change"));
@@ -94,7 +140,7 @@ impl Cut {
         match difference(&self.adjustable, &pass.adjustable)
             .or_else(|| moves_lanes.then(lanes_change))
         {
-            Some(change) if was_finished && pass.epochs <= self.epochs => {
+            Some(change) if was_finished && pass.planned_epochs.max(pass.epochs) <= self.epochs => {
                 refuse(format!("{change}, and no epoch is left to apply that to"))
             }
             _ => Ok(()),

@@ -152,7 +152,9 @@ impl Members {
 fn is_possible(request: &Request) -> bool {
     match request {
         Request::Pass(pass) => {
-            pass.lanes <= MAX_LANES && pass.epochs > 0 && pass.opening_seconds.is_finite()
+            pass.lanes <= MAX_LANES
+                && pass.first_epoch < pass.epochs
+                && pass.opening_seconds.is_finite()
         }
         Request::Save(save) => serde_json::from_str::<serde_json::Value>(&save.attachment).is_ok(),
         Request::Stop(_) => true,
@@ -166,7 +168,8 @@ fn compare(agreed: &Request, other: &Request) -> Option<String> {
     let settings = |pass: &Pass| {
         let own = [
             ("training", pass.trains.to_string()),
-            ("train.epochs", pass.epochs.to_string()),
+            ("train.epochs", pass.planned_epochs.max(pass.epochs).to_string()),
+            ("the epochs of this pass", format!("{}..{}", pass.first_epoch, pass.epochs)),
             ("train.lanes", pass.lanes.to_string()),
         ];
         let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));

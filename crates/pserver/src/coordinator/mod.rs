@@ -24,7 +24,7 @@ use oarlock_wire::proto::{Done, Hello, Load, Progress, Release, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
 
-use self::cut::CallResult;
+use self::cut::{CallResult, other_course, summarize};
 use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
@@ -296,6 +296,9 @@ impl Coordinator {
                 Some(Request::Pass(pass)) if self.leaving.is_empty() => {
                     self.begin_pass(pass.clone(), now, out)?
                 }
+                Some(Request::Save(_) | Request::Stop(_)) if self.resume.is_some() => {
+                    return Err(other_course(&self.output));
+                }
                 Some(Request::Save(save)) => {
                     let order = self.saver.begin_model(
                         serde_json::from_str(&save.attachment).map_err(Failure::other)?,
@@ -387,13 +390,9 @@ impl Coordinator {
         for (&link, trainer) in &mut self.members.trainers {
             while trainer.answered < trainer.calls {
                 let result = match (self.results.get(trainer.answered), &self.stage) {
-                    (Some(CallResult::Trained(report)), _) => {
-                        serde_json::to_string(report).map_err(Failure::other)?
-                    }
-                    (Some(CallResult::Tested(report)), _) => {
-                        serde_json::to_string(report).map_err(Failure::other)?
-                    }
-                    (Some(CallResult::Saved), _) => "null".into(),
+                    (Some(result), _) => result
+                        .answer(&self.members.calls[trainer.answered])
+                        .ok_or_else(|| other_course(&self.output))?,
                     (None, Stage::Finished { summary }) => summary.clone(),
                     (None, _) => break,
                 };
@@ -405,19 +404,9 @@ impl Coordinator {
     }
 
     fn summary(&self) -> Summary {
-        let mut summary = Summary::default();
+        let mut summary = summarize(&self.results);
         summary.mode = self.mode.name().into();
         summary.restarts = self.restarts + self.members.new_restarts;
-        summary.train =
-            self.results
-                .iter()
-                .filter_map(|result| {
-                    if let CallResult::Trained(report) = result { Some(*report) } else { None }
-                })
-                .sum();
-        summary.test = self.results.iter().rev().find_map(|result| {
-            if let CallResult::Tested(report) = result { Some(report.clone()) } else { None }
-        });
         summary
     }
 

@@ -6,7 +6,7 @@ use oarlock_graph::Mode;
 use oarlock_wire::proto::{Commit, Deal, Fence, Grant, Pass, Progress, Staged, Step};
 use oarlock_wire::{Failure, MAX_LANES, Message};
 
-use super::cut::{Cursor, Cut, Position};
+use super::cut::{CallResult, Cursor, Cut, Position};
 use super::ledger::Ledger;
 use super::tally::Tally;
 use super::{Coordinator, Stage};
@@ -113,8 +113,11 @@ impl Coordinator {
         }
         let trainers = threads.len() as u32;
         let threads = threads.into_iter().fold(0, u32::saturating_add);
-        let mut position = Position::default();
+        let (mut position, is_opening) =
+            (Position::default(), pass.first_epoch == 0 || self.resume.is_some());
+        let mut has_more = false;
         if let Some(cut) = self.resume.take() {
+            has_more = pass.planned_epochs > cut.epochs;
             cut.check_resume(&pass, self.was_finished, &self.output)?;
             position = cut.position;
         }
@@ -127,11 +130,13 @@ impl Coordinator {
             (0, lanes) | (lanes, _) => lanes,
         };
         if lanes as usize != position.cursors.len() {
-            position.cursors =
-                vec![
-                    Cursor { epoch: position.between_epochs().unwrap_or(0), ..Cursor::default() };
-                    lanes as usize
-                ];
+            position.cursors = vec![
+                Cursor {
+                    epoch: position.between_epochs().unwrap_or(pass.first_epoch),
+                    ..Cursor::default()
+                };
+                lanes as usize
+            ];
         }
 
         let tally = Tally::new(pass, position, self.summary().train, now);
@@ -146,18 +151,10 @@ impl Coordinator {
             if std::mem::take(&mut self.was_finished) {
                 self.note("resuming from checkpoint, as train.epochs was raised".into(), out);
             }
-            let (mode, rows) = (self.mode.name(), pass.batch_size);
-            let together = match self.mode {
-                Mode::Sync => lanes,
-                Mode::HalfAsync => lanes.div_ceil(trainers),
-                _ => 1,
-            };
-            let global = u64::from(rows) * u64::from(together);
-            self.note(format!("{mode} training: {lanes} lanes of {rows} rows on {threads} threads, global batch size {global}"), out);
-            if threads > lanes {
-                self.note(format!("warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"), out);
+            if is_opening {
+                self.describe_training(lanes, pass.batch_size, (trainers, threads), out);
             }
-        } else if pass.trains && self.was_finished {
+        } else if pass.trains && self.was_finished && !has_more {
             self.note(format!("{} already holds this job, finished; nothing is trained, and the result is the earlier run's", self.output.display()), out);
         }
         self.saver.begin_pass(now, tally.steps());
@@ -166,6 +163,25 @@ impl Coordinator {
             now,
         );
         Ok(())
+    }
+
+    fn describe_training(
+        &self,
+        lanes: u32,
+        rows: u32,
+        (trainers, threads): (u32, u32),
+        out: &mut Effects,
+    ) {
+        let together = match self.mode {
+            Mode::Sync => lanes,
+            Mode::HalfAsync => lanes.div_ceil(trainers),
+            _ => 1,
+        };
+        let (mode, global) = (self.mode.name(), u64::from(rows) * u64::from(together));
+        self.note(format!("{mode} training: {lanes} lanes of {rows} rows on {threads} threads, global batch size {global}"), out);
+        if threads > lanes {
+            self.note(format!("warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"), out);
+        }
     }
 
     pub(super) fn advance_pass(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
@@ -198,7 +214,7 @@ impl Coordinator {
                     results: self.results.clone(),
                     fixed: spec.fixed.clone(),
                     adjustable: spec.adjustable.clone(),
-                    epochs: spec.epochs,
+                    epochs: spec.planned_epochs.max(spec.epochs),
                     position: position.clone(),
                 };
                 self.members.to_servers(
@@ -224,6 +240,15 @@ impl Coordinator {
         }
         if is_over && !self.saver.is_busy() {
             let result = pass.tally.result();
+            if let CallResult::Validated(report) = &result {
+                let epoch = 1 + self
+                    .results
+                    .iter()
+                    .filter(|result| matches!(result, CallResult::Validated(_)))
+                    .count();
+                let line = serde_json::json!({ "generation": self.generation, "epoch": epoch, "steps": pass.tally.steps(), "validation": report });
+                out.push(Effect::Disk(DiskJob(Job::RecordMetrics(line))));
+            }
             self.complete(result, now);
         } else if !is_over && !is_stopping {
             self.deal_if_needed(out);

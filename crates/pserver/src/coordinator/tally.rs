@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use oarlock_metrics::{Scorer, TestReport, TrainReport};
+use oarlock_metrics::{Scored, Scorer, TaskKind, TestReport, TrainReport};
 use oarlock_wire::Failure;
+use oarlock_wire::proto::task::Kind;
 use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
 use oarlock_wire::tensor::from_bytes;
 
@@ -38,9 +39,14 @@ impl Tally {
     pub fn new(pass: Pass, position: Position, before: TrainReport, now: Duration) -> Self {
         let taken_up = (now, position.totals.train_seconds + pass.opening_seconds);
         let scorers = if pass.trains {
-            vec![Scorer::with_buckets(PROGRESS_BUCKETS)]
+            vec![Scorer::with_buckets(TaskKind::Binary, PROGRESS_BUCKETS)]
         } else {
-            vec![Scorer::exact(); pass.tasks.len()]
+            let kinds = pass.tasks.iter().map(|task| match task.kind() {
+                Kind::Binary => TaskKind::Binary,
+                Kind::Regression => TaskKind::Regression,
+                Kind::Multiclass => TaskKind::Multiclass,
+            });
+            kinds.map(Scorer::exact).collect()
         };
         Self {
             pass,
@@ -84,10 +90,12 @@ impl Tally {
             }
             for (scorer, scores) in self.scorers.iter_mut().zip(&outcome.scores) {
                 if !self.pass.trains || scorer.examples() < PROGRESS_SAMPLE {
-                    scorer.add(
-                        &from_bytes(&scores.predictions).unwrap_or_default(),
-                        &from_bytes(&scores.labels).unwrap_or_default(),
-                    );
+                    scorer.add(Scored {
+                        predictions: &from_bytes(&scores.predictions).unwrap_or_default(),
+                        labels: &from_bytes(&scores.labels).unwrap_or_default(),
+                        weights: &from_bytes(&scores.weights).unwrap_or_default(),
+                        groups: &from_bytes(&scores.groups).unwrap_or_default(),
+                    });
                 }
             }
             outcome.skipped.iter().try_for_each(|skipped| self.skip(skipped))?;
@@ -115,15 +123,23 @@ impl Tally {
         }
         let window =
             std::mem::replace(&mut self.window, Window { start: now, ..Window::default() });
-        let score =
-            std::mem::replace(&mut self.scorers[0], Scorer::with_buckets(PROGRESS_BUCKETS)).score();
-        let totals = self.position.totals;
-        let expected = self.pass.estimated_rows.saturating_mul(self.pass.epochs.into());
+        let score = std::mem::replace(
+            &mut self.scorers[0],
+            Scorer::with_buckets(TaskKind::Binary, PROGRESS_BUCKETS),
+        )
+        .score();
+        let totals: TrainReport = [self.before, self.position.totals].into_iter().sum();
+        let epochs = self.pass.planned_epochs.max(self.pass.epochs);
+        let expected = self
+            .pass
+            .estimated_rows
+            .saturating_mul((epochs - self.pass.first_epoch).into())
+            .saturating_add(self.before.examples);
         Some(Progress {
             epoch: self.first_epoch().saturating_add(1).min(self.pass.epochs),
-            epochs: self.pass.epochs,
+            epochs,
             examples: totals.examples,
-            expected_examples: if is_last {
+            expected_examples: if is_last && epochs == self.pass.epochs {
                 totals.examples
             } else {
                 expected.max(totals.examples.saturating_add(1))
@@ -133,7 +149,7 @@ impl Tally {
             examples_per_second: window.examples as f64
                 / (now - window.start).as_secs_f64().max(1e-6),
             loss: window.loss_sum / window.examples as f64,
-            auc: (score.examples > 0).then_some(score.auc),
+            auc: score.auc.filter(|_| score.examples > 0),
             note: String::new(),
         })
     }
@@ -143,7 +159,9 @@ impl Tally {
         let (totals, limit) = (self.position.totals, self.pass.max_bad_rows);
         let rows = totals.examples.saturating_add(totals.skipped_rows);
         if limit < 1.0 && totals.skipped_rows as f64 > limit * rows as f64 {
-            return Err(self.too_many_bad_rows(totals.skipped_rows / u64::from(self.pass.epochs)));
+            return Err(self.too_many_bad_rows(
+                totals.skipped_rows / u64::from(self.pass.epochs - self.pass.first_epoch),
+            ));
         }
         Ok(())
     }
@@ -156,11 +174,11 @@ impl Tally {
             .pass
             .tasks
             .iter()
-            .cloned()
+            .map(|task| task.name.clone())
             .zip(self.scorers.iter_mut().map(Scorer::score))
             .collect();
         report.skipped_rows = self.position.totals.skipped_rows;
-        CallResult::Tested(report)
+        if self.pass.validates { CallResult::Validated(report) } else { CallResult::Tested(report) }
     }
 
     fn skip(&mut self, skipped: &Skipped) -> Result<(), Failure> {

@@ -1,0 +1,103 @@
+//! AUC and calibration, from the weight of each class at each score.
+
+/// Bins of equal weight over which the calibration error is taken.
+const CALIBRATION_BINS: f64 = 10.0;
+
+/// Exact up to a given number of distinct scores. Beyond that, scores lose low mantissa bits until
+/// they fit, which keeps the resolution of small probabilities.
+#[derive(Debug, Clone)]
+pub(crate) struct Ranking {
+    buckets: Vec<Bucket>,
+    most_buckets: usize,
+    dropped_bits: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bucket {
+    pub score: u32,
+    negatives: f64,
+    positives: f64,
+}
+
+impl Bucket {
+    pub fn new(score: f32, is_positive: bool, weight: f64) -> Self {
+        // Bits that sort as the floats do.
+        let bits = (score + 0.0).to_bits();
+        let (negatives, positives) = if is_positive { (0.0, weight) } else { (weight, 0.0) };
+        Self { score: if bits >> 31 == 0 { bits | 1 << 31 } else { !bits }, negatives, positives }
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.negatives + self.positives
+    }
+}
+
+impl Ranking {
+    pub fn new(most_buckets: usize) -> Self {
+        Self { buckets: Vec::new(), most_buckets: most_buckets.max(2), dropped_bits: 0 }
+    }
+
+    pub fn add(&mut self, bucket: Bucket) {
+        if self.buckets.len() >= 2 * self.most_buckets {
+            self.compact();
+        }
+        self.buckets.push(Bucket { score: bucket.score >> self.dropped_bits, ..bucket });
+    }
+
+    /// `None` if either class is absent.
+    pub fn auc(&mut self) -> Option<f64> {
+        self.compact();
+        auc(&self.buckets)
+    }
+
+    /// The mean gap between the predicted and the actual rate, over tenths of the rows by score.
+    pub fn calibration_error(&mut self) -> f64 {
+        self.compact();
+        let total: f64 = self.buckets.iter().map(Bucket::weight).sum();
+        let (mut gaps, mut below) = ([0.0; CALIBRATION_BINS as usize], 0.0);
+        for bucket in &self.buckets {
+            let middle = (u64::from(bucket.score) * 2 + 1) << self.dropped_bits >> 1;
+            let predicted =
+                middle.checked_sub(1 << 31).map_or(0.0, |bits| f32::from_bits(bits as u32));
+            let bin = ((CALIBRATION_BINS * below / total) as usize).min(gaps.len() - 1);
+            gaps[bin] += f64::from(predicted.min(1.0)) * bucket.weight() - bucket.positives;
+            below += bucket.weight();
+        }
+        gaps.iter().map(|gap: &f64| gap.abs()).sum::<f64>() / total.max(f64::MIN_POSITIVE)
+    }
+
+    /// Coarsens the scores until they fit.
+    fn compact(&mut self) {
+        loop {
+            merge(&mut self.buckets);
+            if self.buckets.len() <= self.most_buckets {
+                return;
+            }
+            self.dropped_bits += 1;
+            self.buckets.iter_mut().for_each(|bucket| bucket.score >>= 1);
+        }
+    }
+}
+
+/// Sorts the buckets, and joins those of one score.
+pub(crate) fn merge(buckets: &mut Vec<Bucket>) {
+    buckets.sort_unstable_by_key(|bucket| bucket.score);
+    buckets.dedup_by(|next, kept| {
+        if next.score == kept.score {
+            kept.negatives += next.negatives;
+            kept.positives += next.positives;
+        }
+        next.score == kept.score
+    });
+}
+
+/// Of merged buckets. Ties count one half.
+pub(crate) fn auc(buckets: &[Bucket]) -> Option<f64> {
+    let (mut negatives, mut positives, mut wins) = (0.0, 0.0, 0.0);
+    for bucket in buckets {
+        wins += bucket.positives * (negatives + bucket.negatives / 2.0);
+        negatives += bucket.negatives;
+        positives += bucket.positives;
+    }
+    (negatives * positives > 0.0).then(|| wins / (negatives * positives))
+}
