@@ -1,7 +1,8 @@
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
+
+use super::launch::LaunchArgs;
 
 /// Parameter-server training for click-through and recommendation models.
 ///
@@ -17,9 +18,12 @@ pub enum Command {
         /// Set an earlier run in `output` aside instead of resuming it
         #[arg(long)]
         fresh: bool,
+        /// Whose role variables to read; by default, whichever they fit
+        #[arg(long, value_enum)]
+        maker: Option<Maker>,
     },
-    /// Start a cluster on this machine
-    Launch(LaunchArgs),
+    /// Start a cluster, or this machine's share of one; Paddle's spellings of the flags work too
+    Launch(Box<LaunchArgs>),
     /// Make a small click log, train on it and print the test AUC
     Demo,
     /// Print the programs that a cluster would run, with placement and memory
@@ -41,9 +45,9 @@ pub enum Command {
     },
     /// Print the role that the environment gives, as JSON, without contacting anyone
     Role {
-        /// Whose variables to read
-        #[arg(long, value_enum, default_value = "cloud")]
-        maker: Maker,
+        /// Whose variables to read; by default, whichever they fit
+        #[arg(long, value_enum)]
+        maker: Option<Maker>,
     },
     /// Run the HTTP KV store alone
     KvServer {
@@ -89,36 +93,18 @@ pub struct JobArgs {
     pub set: Vec<String>,
 }
 
-#[derive(Args)]
-pub struct LaunchArgs {
-    /// How many servers to start
-    #[arg(long, value_name = "S")]
-    pub server_num: usize,
-    /// How many trainers to start
-    #[arg(long, value_name = "T")]
-    pub trainer_num: usize,
-    /// How many heter workers to start in each stage, such as "2;1"
-    #[arg(long, alias = "heter_worker_num", value_name = "H[;H]", value_delimiter = ';')]
-    pub heter_worker_num: Vec<usize>,
-    /// Receives serverlog.i, workerlog.i, heterlog.i and pids.json
-    #[arg(long, value_name = "D", default_value = "log")]
-    pub log_dir: PathBuf,
-    /// How often to restart each killed or frozen process while the job makes no progress
-    #[arg(long, value_name = "N", default_value_t = 3)]
-    pub max_restart: usize,
-    /// A .toml job (the arguments go to `train`), a .py script or any executable, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    pub command: Vec<OsString>,
-}
-
 #[derive(Clone, ValueEnum)]
 pub enum Maker {
     /// Fleet's PaddleCloudRoleMaker
     Cloud,
+    /// pslib's GeneralRoleMaker
+    General,
 }
 
 #[derive(Clone, ValueEnum)]
 pub enum Dialect {
     /// Fleet's /scope/key
     Scoped,
+    /// The launcher's, where GET lists every key under a path
+    Prefix,
 }

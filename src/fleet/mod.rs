@@ -14,6 +14,7 @@
 
 mod auto;
 mod heter;
+pub mod metrics;
 mod monitor;
 mod network;
 mod optimizer;
@@ -24,13 +25,16 @@ mod role;
 mod server;
 pub(crate) mod signals;
 mod validation;
+mod tuning;
+mod util;
 mod worker;
 
 use std::sync::Arc;
 
 pub use oarlock_graph::DistributedStrategy;
 use oarlock_pserver::Server;
-use oarlock_rolemaker::{Role, RoleKind};
+pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefinedRole};
+use oarlock_rolemaker::{Role, RoleKind, Roster};
 use oarlock_trainer::Trainer;
 pub use optimizer::DistributedOptimizer;
 pub use options::{FleetOptions, TlsFiles, TrainOptions};
@@ -42,6 +46,7 @@ pub(crate) use worker::Course;
 
 use self::monitor::Monitor;
 use self::network::Network;
+use self::tuning::Tuning;
 use crate::{Error, Result};
 
 /// One process's part in a job. Dropping a worker before `stop_worker` fails the job.
@@ -55,15 +60,24 @@ pub struct Fleet {
     monitor: Monitor,
     /// `None` when stand-alone.
     network: Option<Arc<Network>>,
+    /// Tells restarted peers their places, in a job that found its roles by a peer exchange.
+    _roster: Option<Roster>,
 }
 
-/// Takes up a role. Contacts no other process of the job yet.
-pub fn init(RoleMaker(role): RoleMaker, options: FleetOptions) -> Result<Fleet> {
+/// Takes up a role. Contacts no other process of the job yet, unless the variables name only a
+/// master, as Kubeflow's do: then it waits for all its peers, to learn the role.
+pub fn init(role: RoleMaker, mut options: FleetOptions) -> Result<Fleet> {
     options.check()?;
+    let tuning = Tuning::read(&oarlock_rolemaker::environment())?;
+    options.threads = options.threads.or(tuning.threads);
+    let (role, _roster) = role.resolve(options.recovery_timeout)?;
     heter::check(&role)?;
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
-    let (incarnation, monitor) = (incarnation()?, Monitor::start(options.timeout)?);
+    if !tuning.launch_barrier {
+        network.iter().for_each(|network| network.waive_launch_barrier());
+    }
+    let (incarnation, monitor) = (incarnation()?, Monitor::start(role.kind(), options.timeout)?);
     Ok(Fleet {
         role,
         options,
@@ -73,6 +87,7 @@ pub fn init(RoleMaker(role): RoleMaker, options: FleetOptions) -> Result<Fleet> 
         server: None,
         monitor,
         network,
+        _roster,
     })
 }
 
@@ -95,6 +110,26 @@ impl Fleet {
     /// This process's position among those of its role.
     pub fn index(&self) -> usize {
         self.role.index()
+    }
+
+    /// Paddle's name for [`index`](Self::index), whatever the role.
+    pub fn worker_index(&self) -> usize {
+        self.index()
+    }
+
+    /// Paddle's other name for [`index`](Self::index), whatever the role.
+    pub fn server_index(&self) -> usize {
+        self.index()
+    }
+
+    /// The workers' `host:port`, if the role maker was given them.
+    pub fn worker_endpoints(&self) -> &[String] {
+        self.role.trainer_endpoints()
+    }
+
+    /// The servers' `host:port`, by index. Empty when stand-alone.
+    pub fn server_endpoints(&self) -> &[String] {
+        self.role.server_endpoints()
     }
 
     /// How many workers the job started with.

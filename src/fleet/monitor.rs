@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use oarlock_launcher::Heartbeat;
 use oarlock_pserver::ServerHandle;
-use oarlock_rolemaker::Canceller;
+use oarlock_rolemaker::{Canceller, RoleKind};
 use parking_lot::Mutex;
 
 use super::signals::{self, Watch};
@@ -19,6 +19,7 @@ const TICK: Duration = Duration::from_millis(40);
 pub(super) struct Monitor(Arc<Mutex<Watched>>);
 
 struct Watched {
+    kind: RoleKind,
     heartbeat: Option<Heartbeat>,
     timeout: Duration,
     server: Option<(ServerHandle, Watch)>,
@@ -28,9 +29,13 @@ struct Watched {
 }
 
 impl Monitor {
-    pub fn start(timeout: Duration) -> Result<Self> {
+    pub fn start(kind: RoleKind, timeout: Duration) -> Result<Self> {
+        if kind == RoleKind::HeterTrainer {
+            signals::postpone()?;
+        }
         let heartbeat = Heartbeat::from_env();
         let watched = Watched {
+            kind,
             heartbeat,
             timeout,
             server: None,
@@ -66,6 +71,10 @@ impl Monitor {
     pub fn finished(&self) {
         self.0.lock().finish();
     }
+
+    pub fn is_finished(&self) -> bool {
+        self.0.lock().is_finished
+    }
 }
 
 impl Drop for Monitor {
@@ -98,6 +107,10 @@ impl Watched {
     fn finish(&mut self) {
         if !std::mem::replace(&mut self.is_finished, true) {
             self.heartbeat.iter().for_each(Heartbeat::finished);
+            if self.kind == RoleKind::Server {
+                // Without it, only the exit code suffers.
+                signals::postpone().ok();
+            }
         }
     }
 }

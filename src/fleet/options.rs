@@ -16,7 +16,7 @@ pub struct FleetOptions {
     pub output: PathBuf,
     /// Sets an earlier run in `output` aside instead of resuming it.
     pub fresh: bool,
-    /// Compute threads in each worker. Default: its share of the machine's cores.
+    /// Compute threads in each worker. Default: `CPU_NUM`, or else its share of the machine's cores.
     pub threads: Option<usize>,
     /// Threads that each server applies updates on. Default: its share of the machine's cores.
     pub server_threads: Option<usize>,

@@ -1,31 +1,88 @@
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use oarlock_rolemaker::Role;
+use oarlock_rolemaker::{
+    Environment, ExchangeError, GeneralOptions, PeerExchange, Role, Roster, UserDefinedRole,
+    environment, token,
+};
 
-use crate::Result;
+use crate::{Error, Result};
 
-/// Decides what a process is in its job. `docs/cluster.md` lists the variables.
-#[derive(Debug, Clone)]
-pub struct RoleMaker(pub(super) Role);
+/// Decides what a process is in its job. `docs/paddle.md` lists each maker's variables. Making one
+/// contacts nobody.
+#[derive(Clone)]
+pub struct RoleMaker(Source);
+
+#[derive(Clone)]
+enum Source {
+    Known(Box<Role>),
+    Peers(PeerExchange, Environment),
+}
 
 impl RoleMaker {
-    /// Reads the `PADDLE_*` variables, as Paddle's cloud role maker does. With none, the process is
-    /// stand-alone.
+    /// Reads the `PADDLE_*` variables of whichever set-up started this process: one of Paddle's
+    /// launchers, pslib, paddle-operator or Kubeflow. With none, the process is stand-alone.
     pub fn from_env() -> Result<Self> {
-        Ok(Self(Role::from_env()?))
+        Self::from_vars(environment())
     }
 
-    /// Like [`from_env`](Self::from_env), with these in place of the environment's variables.
+    /// Like [`from_env`](Self::from_env), with these in place of the environment's role variables.
     pub fn from_vars(
         vars: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self> {
-        let vars: BTreeMap<String, String> =
+        let vars: Environment =
             vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Ok(Self(Role::from_vars(&vars)?))
+        match Role::from_vars(&vars) {
+            Err(oarlock_rolemaker::RoleError::NeedsPeers) => {
+                Ok(Self(Source::Peers(PeerExchange::from_vars(&vars)?, vars)))
+            }
+            role => Ok(Self::known(role?)),
+        }
+    }
+
+    /// Reads the environment only as Fleet's `PaddleCloudRoleMaker` does.
+    pub fn cloud() -> Result<Self> {
+        Ok(Self::known(Role::cloud(&environment())?))
+    }
+
+    /// Reads the environment as pslib's `GeneralRoleMaker` does.
+    pub fn general(options: &GeneralOptions) -> Result<Self> {
+        Ok(Self::known(Role::general(&environment(), options)?))
+    }
+
+    /// Takes the role as given, as Fleet's `UserDefinedRoleMaker` does.
+    pub fn user_defined(role: &UserDefinedRole) -> Result<Self> {
+        Ok(Self::known(Role::user_defined(role)?))
     }
 
     /// The whole job in this process, whatever the environment says.
     pub fn stand_alone() -> Self {
-        Self(Role::stand_alone())
+        Self::known(Role::stand_alone())
+    }
+
+    /// Meets the peers, if the role depends on them. The roster must live as long as the job.
+    pub(super) fn resolve(self, timeout: Duration) -> Result<(Role, Option<Roster>)> {
+        let (exchange, vars) = match self.0 {
+            Source::Known(role) => return Ok((*role, None)),
+            Source::Peers(exchange, vars) => (exchange, vars),
+        };
+        let roster = exchange.join(token().as_deref(), timeout).map_err(|error| match error {
+            ExchangeError::Mismatch(_) => Error::usage(error),
+            _ => Error::other(error),
+        })?;
+        Ok((roster.role(&vars)?, Some(roster)))
+    }
+
+    fn known(role: Role) -> Self {
+        Self(Source::Known(Box::new(role)))
+    }
+}
+
+/// Leaves out the environment, which holds the token.
+impl std::fmt::Debug for RoleMaker {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.0 {
+            Source::Known(role) => role.fmt(f),
+            Source::Peers(exchange, _) => exchange.fmt(f),
+        }
     }
 }

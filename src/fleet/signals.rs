@@ -1,13 +1,18 @@
-//! Turns SIGINT and SIGTERM into a request for a checkpoint, while a server runs in this process.
+//! Turns SIGINT and SIGTERM into a request for a checkpoint, while a server runs in this process,
+//! and gives a process that is about to end by itself the time to do so.
 
-use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use std::{io, thread};
 
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
+use signal_hook::{flag, low_level};
+
+const POSTPONEMENT: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(100);
 
 /// Handlers cannot be removed, so they are installed once and told when to act as the default.
 #[derive(Default)]
@@ -61,6 +66,28 @@ impl Handlers {
         self.interrupt_kills.store(kills, SeqCst);
         self.terminate_kills.store(kills, SeqCst);
     }
+}
+
+/// From now on the signals end the process only after a short while. Paddle's legacy launcher sends
+/// SIGTERM to servers and heter workers as soon as the trainers have gone.
+pub(super) fn postpone() -> io::Result<()> {
+    static IS_POSTPONED: AtomicBool = AtomicBool::new(false);
+    if IS_POSTPONED.swap(true, SeqCst) {
+        return Ok(());
+    }
+    let watch = Watch::begin()?;
+    let act_late = move || {
+        let _watch = watch;
+        loop {
+            // Any other watcher is a server at work, which the signal is for.
+            let signal = received().filter(|_| *HANDLERS.watchers.lock() == Some(1));
+            thread::sleep(if signal.is_some() { POSTPONEMENT } else { TICK });
+            if let Some(signal) = signal {
+                low_level::emulate_default_handler(signal.into()).ok();
+            }
+        }
+    };
+    thread::Builder::new().name("signals".into()).spawn(act_late).map(drop)
 }
 
 /// The signal that asked this process to stop.

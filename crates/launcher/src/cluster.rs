@@ -20,14 +20,14 @@ use crate::process::{Exit, Process, State};
 use crate::signals::Signals;
 use crate::supervisor::{Order, Supervisor, Verdict};
 
-const RELAYED: Member = Member::Trainer(0);
-
 /// Dropping it kills every process.
 pub(crate) struct Cluster<'a> {
     /// Each member's latest process, servers first. One that has ended for good stays, because
     /// dropping it waits for its descendants to vanish.
     processes: BTreeMap<Member, Process>,
     members_by_key: HashMap<u64, Member>,
+    /// Whose output the launcher shows as its own.
+    relayed: Option<Member>,
     listener: Listener,
     identity: Identity,
     launch: &'a Launch,
@@ -47,8 +47,10 @@ impl<'a> Cluster<'a> {
         let mut cluster = Cluster {
             processes: BTreeMap::new(),
             members_by_key: HashMap::new(),
+            relayed: layout.members().min_by_key(|member| !member.is_trainer()),
             listener: Listener::open().map_err(Cause::system("listen for heartbeats"))?,
-            identity: Identity::draw().map_err(Cause::system("draw random numbers"))?,
+            identity: Identity::draw(layout.is_whole_job())
+                .map_err(Cause::system("draw random numbers"))?,
             launch,
             layout,
             logs,
@@ -120,7 +122,7 @@ impl<'a> Cluster<'a> {
         // Waits for the old process's descendants, which may hold its port.
         self.processes.remove(&member);
         self.members_by_key.retain(|_, other| *other != member);
-        if member == RELAYED {
+        if Some(member) == self.relayed {
             self.console.await_end_of_relay();
         }
         let limit = self.launch.max_restart;
@@ -137,12 +139,12 @@ impl<'a> Cluster<'a> {
     }
 
     fn start_member(&mut self, member: Member, log: File) -> Result<(), Cause> {
-        let mut command = self.launch.command();
+        let mut command = self.launch.program.command();
         self.layout.set_variables(&mut command, member, self.logs.path());
         self.identity.set_variables(&mut command);
         let key = self.listener.invite(&mut command).map_err(Cause::system("set up heartbeats"))?;
         // Others write straight to their logs, where nothing that the launcher does can block them.
-        let streams = if member == RELAYED {
+        let streams = if Some(member) == self.relayed {
             self.console.relay(log)
         } else {
             log.try_clone().map(|copy| (Stdio::from(copy), Stdio::from(log)))

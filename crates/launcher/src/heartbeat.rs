@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
-use crate::ports::HOST;
+use crate::layout::HOST;
 
 /// Holds `BEAT_PORT:FINISH_PORT:KEY`.
 const VARIABLE: &str = "OARLOCK_HEARTBEAT";

@@ -1,7 +1,7 @@
 //! What marks a process as one of this launch: the run id and the token.
 
+use std::io;
 use std::process::Command;
-use std::{env, io};
 
 const RUN_ID: &str = "OARLOCK_RUN_ID";
 const TOKEN: &str = "OARLOCK_TOKEN";
@@ -9,15 +9,16 @@ const TOKEN: &str = "OARLOCK_TOKEN";
 /// Has no `Debug`, so that the token cannot be printed by accident.
 pub(crate) struct Identity {
     run_id: u64,
-    /// `None` when the processes inherit the user's own.
+    /// `None` when the processes inherit the user's own, or its absence.
     token: Option<String>,
 }
 
 impl Identity {
-    pub fn draw() -> io::Result<Identity> {
+    /// A job that other machines share gets no token made up, since theirs would differ.
+    pub fn draw(is_whole_job: bool) -> io::Result<Identity> {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(io::Error::other)?;
-        let needs_token = env::var_os(TOKEN).is_none_or(|token| token.is_empty());
+        let needs_token = is_whole_job && oarlock_rolemaker::token().is_none();
         let token = needs_token.then(|| secret.map(|byte| format!("{byte:02x}")).concat());
         Ok(Identity { run_id: getrandom::u64().map_err(io::Error::other)?.max(1), token })
     }

@@ -1,14 +1,18 @@
 //! The cluster's members, their ports, and the variables that tell each one who it is.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
+use oarlock_rolemaker::{Ports, endpoint};
+
 use crate::Launch;
 use crate::error::Cause;
-use crate::ports::{HOST, Ports};
 
-pub(crate) const MAX_PER_ROLE: usize = 1024;
+pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
+/// The most processes of one role or stage that a count may ask for.
+pub const MAX_PER_ROLE: usize = 1024;
 
 /// Inherited from an outer job, these would contradict the variables set here.
 const STALE_VARIABLES: [&str; 15] = [
@@ -29,6 +33,24 @@ const STALE_VARIABLES: [&str; 15] = [
     "STAGE_NUM",
 ];
 
+/// Where the processes of one role or stage are.
+#[derive(Clone, Debug)]
+pub enum Places {
+    /// So many, all here, on free loopback ports.
+    Free(usize),
+    /// At these endpoints, of which there is at least one. `own` has the positions to start here.
+    Listed { endpoints: Vec<String>, own: Vec<usize> },
+}
+
+/// The KV store's port on server 0's host.
+#[derive(Clone, Copy, Debug)]
+pub enum StorePort {
+    /// A free one if the launcher chooses the servers' ports, and otherwise server 0's own.
+    Any,
+    /// This one.
+    Given(u16),
+}
+
 /// One process of the cluster, by role and index. Servers sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Member {
@@ -43,35 +65,60 @@ pub(crate) struct Layout {
     /// The trainers, and then each stage of heter workers.
     stages: Vec<Vec<String>>,
     store: String,
+    /// Those that run here. Trainers come last, since they wait for the others.
+    members: Vec<Member>,
     _reserved: Vec<Ports>,
+}
+
+impl Places {
+    /// How many there are on all machines.
+    pub fn count(&self) -> usize {
+        match self {
+            Places::Free(count) => *count,
+            Places::Listed { endpoints, .. } => endpoints.len(),
+        }
+    }
 }
 
 impl Layout {
     pub fn new(launch: &Launch) -> Result<Layout, Cause> {
         let mut reserved = Vec::new();
-        let mut claim = |flag, count| {
-            if !(1..=MAX_PER_ROLE).contains(&count) {
-                return Err(Cause::Count { flag, count });
+        let mut settle = |flag, places: &Places| match *places {
+            Places::Listed { ref endpoints, ref own } => Ok((endpoints.clone(), own.clone())),
+            Places::Free(count @ 1..=MAX_PER_ROLE) => {
+                let ports = Ports::claim(count).map_err(Cause::system("find free ports"))?;
+                let endpoints = ports.numbers.iter().map(|port| format!("{HOST}:{port}")).collect();
+                reserved.push(ports);
+                Ok((endpoints, (0..count).collect()))
             }
-            let ports = Ports::claim(count).map_err(Cause::system("find free ports"))?;
-            let endpoints = ports.numbers.iter().map(|port| format!("{HOST}:{port}")).collect();
-            reserved.push(ports);
-            Ok::<Vec<String>, Cause>(endpoints)
+            Places::Free(count) => Err(Cause::Count { flag, count }),
         };
-        let servers = claim("--server-num", launch.servers)?;
-        let mut stages = vec![claim("--trainer-num", launch.trainers)?];
-        for &count in &launch.heter_stages {
-            stages.push(claim("--heter-worker-num", count)?);
+        let (servers, own_servers) = settle("--server-num", &launch.servers)?;
+        let (trainers, own_trainers) = settle("--trainer-num", &launch.trainers)?;
+        let mut members: Vec<_> = own_servers.into_iter().map(Member::Server).collect();
+        let mut stages = vec![trainers];
+        for places in &launch.heter_stages {
+            let (endpoints, own) = settle("--heter-worker-num", places)?;
+            let earlier: usize = stages[1..].iter().map(Vec::len).sum();
+            members.extend(own.into_iter().map(|at| Member::HeterWorker(earlier + at)));
+            stages.push(endpoints);
         }
-        let store = claim("", 1)?.remove(0);
-        Ok(Layout { servers, stages, store, _reserved: reserved })
+        members.extend(own_trainers.into_iter().map(Member::Trainer));
+        let store = match (launch.store, &launch.servers) {
+            (StorePort::Given(port), _) => endpoint::with_port(&servers[0], port),
+            (StorePort::Any, Places::Free(_)) => settle("", &Places::Free(1))?.0.remove(0),
+            (StorePort::Any, Places::Listed { .. }) => servers[0].clone(),
+        };
+        Ok(Layout { servers, stages, store, members, _reserved: reserved })
     }
 
-    /// Trainers come last, since they wait for the others.
     pub fn members(&self) -> impl Iterator<Item = Member> {
-        let servers = (0..self.servers.len()).map(Member::Server);
-        let heter_workers = (0..self.heter_workers().count()).map(Member::HeterWorker);
-        servers.chain(heter_workers).chain((0..self.stages[0].len()).map(Member::Trainer))
+        self.members.iter().copied()
+    }
+
+    /// Whether no other machine takes part.
+    pub fn is_whole_job(&self) -> bool {
+        self.members.len() == self.servers.len() + self.stages.iter().map(Vec::len).sum::<usize>()
     }
 
     /// Sets the variables that Paddle's launcher would.
@@ -91,6 +138,12 @@ impl Layout {
             }
         };
         let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
+        // Choosing the file store is left to the user.
+        if std::env::var_os("PADDLE_GLOO_RENDEZVOUS").is_none() {
+            command
+                .env("PADDLE_GLOO_RENDEZVOUS", "3")
+                .env("PADDLE_GLOO_FS_PATH", log_dir.join("gloo"));
+        }
         command
             .env("TRAINING_ROLE", role)
             .env("PADDLE_ROLE", role)
@@ -100,9 +153,7 @@ impl Layout {
             .env("PADDLE_TRAINER_ENDPOINTS", self.stages[0].join(","))
             .env("PADDLE_TRAINERS_NUM", self.stages[0].len().to_string())
             .env("PADDLE_WITH_GLOO", "1")
-            .env("PADDLE_GLOO_RENDEZVOUS", "3")
             .env("PADDLE_GLOO_HTTP_ENDPOINT", &self.store)
-            .env("PADDLE_GLOO_FS_PATH", log_dir.join("gloo"))
             .env("PADDLE_LOG_DIR", log_dir);
         if self.stages.len() > 1 {
             self.set_heter_variables(command, stage);

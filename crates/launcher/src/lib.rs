@@ -11,7 +11,6 @@ mod heartbeat;
 mod identity;
 mod layout;
 mod logs;
-mod ports;
 mod process;
 mod progress;
 mod signals;
@@ -27,26 +26,36 @@ pub use error::LaunchError;
 use error::{Cause, Failure};
 pub use heartbeat::Heartbeat;
 use layout::Layout;
+pub use layout::{MAX_PER_ROLE, Places, StorePort};
 use logs::LogDir;
 use signals::Signals;
 use supervisor::{Death, Verdict};
 
-/// A cluster to run on this machine.
+/// A cluster, or the share of one that is to run on this machine.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    /// How many server processes to start.
-    pub servers: usize,
-    /// How many trainer processes to start.
-    pub trainers: usize,
-    /// How many heter workers to start in each stage.
-    pub heter_stages: Vec<usize>,
+    /// The job's servers.
+    pub servers: Places,
+    /// The job's trainers.
+    pub trainers: Places,
+    /// The job's heter workers, stage by stage.
+    pub heter_stages: Vec<Places>,
+    /// Where server 0 hosts the KV store.
+    pub store: StorePort,
     /// How often each killed or frozen process is started again while the job makes no progress.
     pub max_restart: usize,
     /// Receives `serverlog.i`, `workerlog.i`, `heterlog.i` and `pids.json`.
     pub log_dir: PathBuf,
-    /// What every process runs: a `.py` script through `python3`, anything else directly.
-    pub program: OsString,
-    /// The program's arguments.
+    /// What every process runs.
+    pub program: Program,
+}
+
+/// A program and its arguments.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// A `.py` script runs through `python3`, and anything else directly.
+    pub path: OsString,
+    /// What follows it on the command line.
     pub args: Vec<OsString>,
 }
 
@@ -54,11 +63,12 @@ impl Launch {
     /// Runs the cluster to its end. It succeeds if every process exits 0 in the end, or if the job
     /// is reported [finished](Heartbeat::finished) and no process that said so fails by itself.
     ///
-    /// Trainer 0's output is relayed as it comes. SIGINT and SIGTERM stop the cluster; they do
-    /// not get their default action back afterwards, so the caller should exit soon.
+    /// The output of the first trainer here, or else of the first process, is relayed as it comes.
+    /// SIGINT and SIGTERM stop the cluster; they do not get their default action back afterwards,
+    /// so the caller should exit soon.
     pub fn run(&self) -> Result<(), LaunchError> {
         let layout = Layout::new(self)?;
-        let logs = LogDir::create(&self.log_dir)?;
+        let logs = LogDir::create(&self.log_dir, layout.members())?;
         let signals = Signals::watch().map_err(Cause::system("watch for signals"))?;
         let mut console = Console::open().map_err(Cause::system("relay output"))?;
 
@@ -67,14 +77,17 @@ impl Launch {
         console.finish();
         Ok(explain(verdict?, &logs)?)
     }
+}
 
-    fn command(&self) -> Command {
-        if Path::new(&self.program).extension().is_some_and(|extension| extension == "py") {
+impl Program {
+    /// The command that runs it.
+    pub fn command(&self) -> Command {
+        if Path::new(&self.path).extension().is_some_and(|extension| extension == "py") {
             let mut command = Command::new("python3");
-            command.arg("-u").arg(&self.program).args(&self.args);
+            command.arg("-u").arg(&self.path).args(&self.args);
             command
         } else {
-            let mut command = Command::new(&self.program);
+            let mut command = Command::new(&self.path);
             command.args(&self.args);
             command
         }

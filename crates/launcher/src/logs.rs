@@ -14,26 +14,36 @@ const PIDS: &str = "pids.json";
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 8 << 10;
 
-pub(crate) struct LogDir(PathBuf);
+pub(crate) struct LogDir {
+    path: PathBuf,
+    names: BTreeMap<Member, String>,
+}
 
 impl LogDir {
-    pub fn create(path: &Path) -> Result<LogDir, Cause> {
+    /// As in Paddle, each role's logs are numbered from 0 on every machine.
+    pub fn create(path: &Path, members: impl Iterator<Item = Member>) -> Result<LogDir, Cause> {
         fs::create_dir_all(path).map_err(cannot_write(path))?;
         // An earlier run's ids may belong to strangers by now.
         fs::remove_file(path.join(PIDS)).ok();
-        Ok(LogDir(path.to_owned()))
+        let mut counts = BTreeMap::new();
+        let names = members.map(|member| {
+            let stem = match member {
+                Member::Server(_) => "serverlog",
+                Member::HeterWorker(_) => "heterlog",
+                Member::Trainer(_) => "workerlog",
+            };
+            let number = counts.entry(stem).and_modify(|last| *last += 1).or_insert(0);
+            (member, format!("{stem}.{number}"))
+        });
+        Ok(LogDir { path: path.to_owned(), names: names.collect() })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn path_of(&self, member: Member) -> PathBuf {
-        self.0.join(match member {
-            Member::Server(index) => format!("serverlog.{index}"),
-            Member::HeterWorker(index) => format!("heterlog.{index}"),
-            Member::Trainer(index) => format!("workerlog.{index}"),
-        })
+        self.path.join(&self.names[&member])
     }
 
     /// Empties the member's log and opens it.
@@ -61,8 +71,8 @@ impl LogDir {
             pids.entry(role).or_default().push(process.id());
         }
         let pids = serde_json::json!(pids);
-        let path = self.0.join(PIDS);
-        let draft = self.0.join(format!(".{PIDS}.{}", std::process::id()));
+        let path = self.path.join(PIDS);
+        let draft = self.path.join(format!(".{PIDS}.{}", std::process::id()));
         let written = fs::write(&draft, format!("{pids}\n"));
         written.and_then(|()| fs::rename(&draft, &path)).map_err(cannot_write(&path))
     }

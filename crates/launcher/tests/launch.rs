@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 
 use common::{Ended, Launcher, read};
-use oarlock_launcher::Launch;
+use oarlock_launcher::{Launch, Places, Program, StorePort};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -121,20 +121,21 @@ fn mistakes_in_use_are_named_and_exit_2() {
     let file = dir.path().join("plain");
     fs::write(&file, "").unwrap();
     let log_dir = dir.path().join("log");
+    let program = |path| Program { path, args: vec![] };
     let good = Launch {
-        servers: 1,
-        trainers: 1,
+        servers: Places::Free(1),
+        trainers: Places::Free(1),
+        store: StorePort::Any,
         heter_stages: Vec::new(),
         max_restart: 3,
         log_dir,
-        program: "true".into(),
-        args: vec![],
+        program: program("true".into()),
     };
     for (launch, named) in [
-        (Launch { servers: 0, ..good.clone() }, "--server-num is 0"),
-        (Launch { trainers: usize::MAX, ..good.clone() }, "--trainer-num"),
-        (Launch { program: "./absent".into(), ..good.clone() }, "./absent"),
-        (Launch { program: file.clone().into(), ..good.clone() }, "plain"),
+        (Launch { servers: Places::Free(0), ..good.clone() }, "--server-num is 0"),
+        (Launch { trainers: Places::Free(usize::MAX), ..good.clone() }, "--trainer-num"),
+        (Launch { program: program("./absent".into()), ..good.clone() }, "./absent"),
+        (Launch { program: program(file.clone().into()), ..good.clone() }, "plain"),
         (Launch { log_dir: file.join("log"), ..good }, "--log-dir"),
     ] {
         let error = launch.run().unwrap_err();

@@ -1,13 +1,26 @@
 //! Tells a process what it is in its job, and lets the job's processes meet.
 //!
-//! [`Role`] reads Paddle's `PADDLE_*` variables. [`KvServer`] is the HTTP store that server 0
-//! hosts, and [`Rendezvous`] runs barriers, all-gathers and all-reduces over it. Nothing here
-//! knows about models.
+//! [`Role`] reads Paddle's `PADDLE_*` variables; where they name only a master, [`PeerExchange`]
+//! finds the rest. [`KvServer`] is the HTTP store, and [`Rendezvous`] runs barriers, all-gathers
+//! and all-reduces over that or a shared folder. Nothing here knows about models.
 
+pub mod endpoint;
+mod exchange;
 mod kv;
+mod ports;
 mod rendezvous;
 mod role;
 
+pub use exchange::{ExchangeError, PeerExchange, Roster};
 pub use kv::{Connector, KvServer, Stream};
+pub use ports::Ports;
 pub use rendezvous::{Canceller, Group, ReduceOp, Rendezvous, RendezvousError};
-pub use role::{Role, RoleError, RoleKind};
+pub use role::{
+    Environment, GeneralOptions, Role, RoleError, RoleKind, Store, UserDefinedRole, environment,
+};
+
+/// The job's shared secret, unless `OARLOCK_TOKEN` is unset or empty.
+pub fn token() -> Option<String> {
+    let token = std::env::var_os("OARLOCK_TOKEN").filter(|token| !token.is_empty())?;
+    Some(token.to_string_lossy().into_owned())
+}

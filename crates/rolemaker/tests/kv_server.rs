@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oarlock_rolemaker::KvServer;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
@@ -38,12 +38,21 @@ impl Served {
 
     /// Gives the reply's status and body.
     fn send(&self, request: &[u8]) -> (u64, Vec<u8>) {
-        let mut stream = self.connect();
-        stream.write_all(request).unwrap();
-        let mut reply = Vec::new();
-        stream.read_to_end(&mut reply).unwrap();
+        let mut reply = self.whole_reply(request);
         let body_start = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
         (str::from_utf8(&reply[9..12]).unwrap().parse().unwrap(), reply.split_off(body_start))
+    }
+
+    fn whole_reply(&self, request: &[u8]) -> Vec<u8> {
+        let (mut stream, mut reply) = (self.connect(), Vec::new());
+        stream.write_all(request).unwrap();
+        stream.read_to_end(&mut reply).unwrap();
+        reply
+    }
+
+    fn replay(&self, request: &Value) -> (u64, Vec<u8>) {
+        let text = |field: &str| request[field].as_str().unwrap();
+        self.request(text("method"), text("path"), body_of(request).as_deref())
     }
 
     fn connect(&self) -> TcpStream {
@@ -58,16 +67,19 @@ fn body_of(message: &Value) -> Option<Vec<u8>> {
     binary.or(message["body"].as_str().map(Vec::from))
 }
 
-#[test]
-fn recorded_cases_match() {
+fn cases(dialect: &str) -> Vec<Value> {
     let file: Value = serde_json::from_str(include_str!("cases/kv-cases.json")).unwrap();
-    for case in file["cases"].as_array().unwrap().iter().filter(|case| case["server"] == "scoped") {
+    let cases = file["cases"].as_array().unwrap().iter();
+    cases.filter(|case| case["server"] == dialect).cloned().collect()
+}
+
+#[test]
+fn recorded_scoped_cases_match() {
+    for case in cases("scoped") {
         let served = Served::start(serde_json::from_value(case["sizes"].clone()).unwrap());
         assert_eq!(served.server.should_stop(), case["should_stop_at_start"]);
         for step in case["steps"].as_array().unwrap() {
-            let (request, expected) = (&step["request"], &step["response"]);
-            let text = |field: &str| request[field].as_str().unwrap();
-            let reply = served.request(text("method"), text("path"), body_of(request).as_deref());
+            let (reply, expected) = (served.replay(&step["request"]), &step["response"]);
             // Where Paddle drops the connection, we answer 400.
             let status = expected["status"].as_u64().unwrap_or(400);
             assert_eq!(reply, (status, body_of(expected).unwrap_or_default()), "{step}");
@@ -77,6 +89,41 @@ fn recorded_cases_match() {
             }
         }
     }
+}
+
+#[test]
+fn recorded_prefix_cases_match() {
+    let parsed = |body: &[u8]| serde_json::from_slice::<Value>(body).unwrap_or_default();
+    assert_eq!(cases("prefix").len(), 6);
+    for case in cases("prefix") {
+        let served = Served::serve(KvServer::prefix());
+        for step in case["steps"].as_array().unwrap() {
+            let (request, recorded) = (&step["request"], &step["response"]);
+            let expected = match (case["name"].as_str().unwrap(), recorded["status"].as_u64()) {
+                ("health_key_is_deletable", _) if request["method"] == "DELETE" => {
+                    (403, json!(null))
+                }
+                ("health_key_is_deletable", _) => (200, json!({"/healthy": "ok"})),
+                (_, None) => (200, json!({"/p/a": "ok", "/p/b": "\u{fffd}\u{fffd}"})),
+                (_, Some(status)) => (status, parsed(&body_of(recorded).unwrap())),
+            };
+            let (status, body) = served.replay(request);
+            assert_eq!((status, parsed(&body)), expected, "{step}");
+        }
+        let reply = String::from_utf8(served.whole_reply(b"GET /x HTTP/1.0\r\n\r\n")).unwrap();
+        assert!(reply.contains("content-type: application/json; charset=utf8\r\n"), "{reply}");
+    }
+}
+
+#[test]
+fn a_listing_is_bounded_and_needs_the_token() {
+    let served = Served::serve(KvServer::prefix());
+    for path in ["/a", "/b"] {
+        assert_eq!(served.request("POST", path, Some(&vec![b'x'; 16 << 20])).0, 200);
+    }
+    assert_eq!(served.request("GET", "/", None).0, 507);
+    let guarded = Served::serve(KvServer::prefix().with_token(Some("sesame")));
+    assert_eq!(guarded.request("GET", "/healthy", None).0, 401);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio, exit};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use oarlock_launcher::{Heartbeat, Launch};
+use oarlock_launcher::{Heartbeat, Launch, Places, Program, StorePort};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -49,13 +49,13 @@ fn act_as_launcher() {
     let args = vec!["-c".into(), script];
     let max_restart = env::var("MAX_RESTART").map_or(3, |text| text.parse().unwrap());
     let launch = Launch {
-        servers: 1,
-        trainers: 2,
+        servers: Places::Free(1),
+        trainers: Places::Free(2),
+        store: StorePort::Any,
         heter_stages: Vec::new(),
         max_restart,
         log_dir: "log".into(),
-        program: "sh".into(),
-        args,
+        program: Program { path: "sh".into(), args },
     };
     let outcome = launch.run().inspect_err(|error| eprintln!("{error}"));
     exit(outcome.map_or_else(|error| error.exit_code().into(), |()| 0));

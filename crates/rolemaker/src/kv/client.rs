@@ -31,6 +31,16 @@ pub(crate) enum KvError {
     NoReply(String),
     /// The store replied with a refusal.
     Refused(StatusCode),
+    /// The store cannot serve, for this reason, and asking again will not help.
+    Unusable(String),
+}
+
+/// The copy makes a connection of its own.
+impl Clone for KvClient {
+    fn clone(&self) -> KvClient {
+        let fresh = KvClient::new(self.endpoint.clone(), self.request_deadline);
+        KvClient { connector: self.connector.clone(), token: self.token.clone(), ..fresh }
+    }
 }
 
 impl KvClient {
@@ -55,14 +65,26 @@ impl KvClient {
     }
 
     pub async fn get(&mut self, path: &str) -> Result<Option<Bytes>, KvError> {
-        match self.request(Method::GET, path, Bytes::new()).await {
-            Err(KvError::Refused(StatusCode::NOT_FOUND)) => Ok(None),
-            reply => reply.map(Some),
-        }
+        self.request_if_there(Method::GET, path).await
+    }
+
+    pub async fn delete(&mut self, path: &str) -> Result<(), KvError> {
+        self.request_if_there(Method::DELETE, path).await.map(drop)
     }
 
     pub async fn put(&mut self, path: &str, value: Bytes) -> Result<(), KvError> {
         self.request(Method::PUT, path, value).await.map(drop)
+    }
+
+    async fn request_if_there(
+        &mut self,
+        method: Method,
+        path: &str,
+    ) -> Result<Option<Bytes>, KvError> {
+        match self.request(method, path, Bytes::new()).await {
+            Err(KvError::Refused(StatusCode::NOT_FOUND)) => Ok(None),
+            reply => reply.map(Some),
+        }
     }
 
     async fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes, KvError> {

@@ -1,13 +1,23 @@
-//! Paddle's "scoped" key-value store over HTTP/1: its contents, its server and a client.
+//! Key-value stores: Paddle's two HTTP protocols, served and spoken, and a shared folder.
 
 mod client;
 mod connector;
+mod dialect;
+mod folder;
 mod server;
 mod store;
 
 pub(crate) use client::{KvClient, KvError};
 pub use connector::{Connector, Stream};
+pub(crate) use folder::Folder;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use server::KvServer;
 
 /// The largest value that the server takes and the client reads.
 pub(crate) const MAX_VALUE_BYTES: usize = 16 << 20;
+
+/// Makes any name fit for one segment of a key.
+pub(crate) fn escape(name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(name, ESCAPED).to_string()
+}

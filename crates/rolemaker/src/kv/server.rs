@@ -9,10 +9,10 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
@@ -23,10 +23,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::MAX_VALUE_BYTES;
+use super::dialect::{self, Action, Dialect, HEALTH};
 use super::store::Store;
 
 const SCHEME: &[u8] = b"Bearer ";
-const MAX_PATH_BYTES: usize = 1024;
 const MAX_CONNECTIONS: usize = 16_384;
 /// The most that one connection buffers, which bounds the headers too.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -39,13 +39,11 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-/// An HTTP key-value store in Paddle's scoped dialect. Clones share their contents.
-///
-/// `PUT /scope/key` stores a value, `GET` reads it, and `DELETE` marks the key finished but
-/// leaves its value readable.
+/// An HTTP key-value store in one of Paddle's two dialects. Clones share their contents.
 #[derive(Clone)]
 pub struct KvServer {
     shared: Arc<Shared>,
+    dialect: Dialect,
     token: Option<Arc<str>>,
 }
 
@@ -56,6 +54,9 @@ struct Shared {
 }
 
 impl KvServer {
+    /// The scoped dialect: `PUT /scope/key` stores a value, `GET` reads it, and `DELETE` marks the
+    /// key finished but leaves its value readable.
+    ///
     /// `sizes` gives, for each scope that [`KvServer::should_stop`] awaits, its number of keys.
     pub fn new(sizes: BTreeMap<String, usize>) -> KvServer {
         let shared = Shared {
@@ -63,7 +64,15 @@ impl KvServer {
             connections: Semaphore::new(MAX_CONNECTIONS),
             large_uploads: Semaphore::new(MAX_LARGE_UPLOADS),
         };
-        KvServer { shared: Arc::new(shared), token: None }
+        KvServer { shared: Arc::new(shared), dialect: Dialect::Scoped, token: None }
+    }
+
+    /// The prefix dialect: `PUT` or `POST` stores a value at any path, `GET` lists as JSON every
+    /// value whose path starts with the one given, and `DELETE` removes one.
+    pub fn prefix() -> KvServer {
+        let server = KvServer { dialect: Dialect::Prefix, ..KvServer::new(BTreeMap::new()) };
+        server.shared.store.lock().put(HEALTH.0, HEALTH.1.into()).expect("the store is empty");
+        server
     }
 
     /// Makes every request need `Authorization: Bearer TOKEN`. An empty token counts as none.
@@ -129,6 +138,7 @@ impl KvServer {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return Ok(response);
         }
+        response.headers_mut().extend(self.dialect.content_type());
         match self.carry_out(request).await {
             Ok(body) => *response.body_mut() = Full::new(body),
             Err(status) => *response.status_mut() = status,
@@ -147,26 +157,18 @@ impl KvServer {
 
     async fn carry_out(&self, request: Request<Incoming>) -> Result<Bytes, StatusCode> {
         let (head, body) = request.into_parts();
-        // As in Paddle, nothing is decoded and a query is part of the key.
-        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
-        match head.method {
-            Method::GET => {
-                scope_and_key(path)?;
-                return self.shared.store.lock().get(path).ok_or(StatusCode::NOT_FOUND);
-            }
-            Method::PUT if head.headers.contains_key(CONTENT_LENGTH) => {
-                scope_and_key(path)?;
+        let store = &self.shared.store;
+        match self.dialect.interpret(&head)? {
+            Action::Read(path) => return store.lock().get(path).ok_or(StatusCode::NOT_FOUND),
+            Action::List(prefix) => return dialect::listing(&store.lock(), prefix),
+            Action::Write(path) => {
                 let value = timeout(BODY_DEADLINE, self.read_value(body)).await;
                 let value = value.map_err(|_| StatusCode::REQUEST_TIMEOUT)??;
-                let stored = self.shared.store.lock().put(path, value);
-                stored.map_err(|_| StatusCode::INSUFFICIENT_STORAGE)?;
+                store.lock().put(path, value).map_err(|_| StatusCode::INSUFFICIENT_STORAGE)?;
             }
-            Method::PUT => return Err(StatusCode::BAD_REQUEST),
-            Method::DELETE => {
-                let (scope, key) = scope_and_key(path)?;
-                self.shared.store.lock().mark_finished(scope, key);
-            }
-            _ => return Err(StatusCode::NOT_IMPLEMENTED),
+            Action::Finish { scope, key } => store.lock().mark_finished(scope, key),
+            Action::Remove(path) if store.lock().remove(path) => {}
+            Action::Remove(_) => return Err(StatusCode::NOT_FOUND),
         }
         Ok(Bytes::new())
     }
@@ -187,12 +189,4 @@ impl KvServer {
         }
         Ok(value.into())
     }
-}
-
-fn scope_and_key(path: &str) -> Result<(&str, &str), StatusCode> {
-    if path.len() > MAX_PATH_BYTES {
-        return Err(StatusCode::URI_TOO_LONG);
-    }
-    let parts = path.strip_prefix('/').and_then(|rest| rest.split_once('/'));
-    parts.filter(|(_, key)| !key.contains('/')).ok_or(StatusCode::BAD_REQUEST)
 }

@@ -1,15 +1,16 @@
 //! What a KV server holds, within fixed bounds.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Bound;
 
 use bytes::Bytes;
 
 const MAX_KEYS: usize = 100_000;
 const MAX_TOTAL_BYTES: usize = 512 << 20;
 
-/// The values by `/scope/key` path, and which keys have been marked finished.
+/// The values by path, and which keys have been marked finished.
 pub(super) struct Store {
-    values: HashMap<String, Bytes>,
+    values: BTreeMap<String, Bytes>,
     total_bytes: usize,
     awaited: BTreeMap<String, AwaitedScope>,
 }
@@ -30,11 +31,23 @@ impl Store {
             .into_iter()
             .map(|(scope, size)| (scope, AwaitedScope { size, finished: HashSet::new() }))
             .collect();
-        Store { values: HashMap::new(), total_bytes: 0, awaited }
+        Store { values: BTreeMap::new(), total_bytes: 0, awaited }
     }
 
     pub fn get(&self, path: &str) -> Option<Bytes> {
         self.values.get(path).cloned()
+    }
+
+    /// Every value whose path starts with `prefix`.
+    pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Bytes)> {
+        let onwards = self.values.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        onwards.take_while(move |(path, _)| path.starts_with(prefix))
+    }
+
+    /// Says whether there was such a value.
+    pub fn remove(&mut self, path: &str) -> bool {
+        let removed = self.values.remove(path);
+        removed.inspect(|value| self.total_bytes -= path.len() + value.len()).is_some()
     }
 
     pub fn put(&mut self, path: &str, value: Bytes) -> Result<(), StoreFull> {

@@ -2,6 +2,8 @@
 
 use tokio::sync::watch;
 
+use super::RendezvousError;
+
 /// Ends the collectives of the [`Rendezvous`](super::Rendezvous) that it came from.
 #[derive(Clone, Debug)]
 pub struct Canceller(watch::Sender<bool>);
@@ -20,8 +22,15 @@ impl Canceller {
         *self.0.borrow()
     }
 
-    pub(super) async fn cancelled(&self) {
-        // This cannot fail while `self` holds a sender.
-        self.0.subscribe().wait_for(|&is_cancelled| is_cancelled).await.ok();
+    pub(super) async fn unless_cancelled<T>(
+        &self,
+        collective: impl Future<Output = Result<T, RendezvousError>>,
+    ) -> Result<T, RendezvousError> {
+        let mut cancelled = self.0.subscribe();
+        tokio::select! {
+            biased;
+            _ = cancelled.wait_for(|&is_cancelled| is_cancelled) => Err(RendezvousError::Cancelled),
+            outcome = collective => outcome,
+        }
     }
 }

@@ -16,16 +16,25 @@ pub enum RendezvousError {
     TimedOut { missing: String, call: String, waited: Duration },
     /// The store never answered.
     #[error(
-        "gave up after {waited:.0?} waiting for server 0: its KV store at {endpoint} cannot be \
+        "gave up after {waited:.0?} waiting for {host}: its KV store at {endpoint} cannot be \
          reached ({reason}); check that it was started, and that its port is open"
     )]
-    StoreUnreachable { endpoint: String, reason: String, waited: Duration },
+    StoreUnreachable { host: String, endpoint: String, reason: String, waited: Duration },
     /// The store answered once, and has stopped.
-    #[error("lost server 0: its KV store at {endpoint} stopped answering ({reason}); see its log")]
-    StoreLost { endpoint: String, reason: String },
+    #[error("lost {host}: its KV store at {endpoint} stopped answering ({reason}); see its log")]
+    StoreLost { host: String, endpoint: String, reason: String },
     /// The store is full, or something else is listening at its endpoint.
     #[error("{endpoint} answered {status}; is that the job's KV store, and has it room?")]
     Refused { endpoint: String, status: String },
+    /// The store's folder cannot be read or written.
+    #[error("cannot use the file store: {0}; choose a folder that every process can write to")]
+    Folder(String),
+    /// A restarted process repeats a call whose values the others have since replaced.
+    #[error(
+        "{member} is already past {call}, whose values are gone; a restarted process can repeat \
+         any barrier, but only the last two calls that carry values"
+    )]
+    Overtaken { member: String, call: String },
     /// The store wants a token, and this process has none or another.
     #[error(
         "the KV store at {endpoint} refused this process's token; give every process of the job \

@@ -4,8 +4,9 @@ use std::fmt;
 
 use crate::{Role, RoleKind};
 
-/// A set of the job's processes. Heter trainers are in none.
+/// The processes that take part in a collective. Heter workers take part in none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Group {
     /// The trainers, ranked by index.
     Worker,
@@ -23,6 +24,23 @@ pub(super) struct Member {
 }
 
 impl Group {
+    /// What pslib calls the group, and its folder in a file store.
+    pub(crate) fn pslib_name(self) -> &'static str {
+        match self {
+            Group::Worker => "trainer",
+            Group::Server => "pserver",
+            Group::All => "all",
+        }
+    }
+
+    pub(crate) fn size(self, role: &Role) -> usize {
+        self.members(role).len()
+    }
+
+    pub(crate) fn rank(self, role: &Role) -> Option<usize> {
+        self.members(role).iter().position(|&member| member == Member::of(role))
+    }
+
     /// In rank order.
     pub(super) fn members(self, role: &Role) -> Vec<Member> {
         let all_of = |kind, count| (0..count).map(move |index| Member { kind, index });
@@ -37,7 +55,13 @@ impl Group {
 }
 
 impl Member {
-    pub const STORE_HOST: Member = Member { kind: RoleKind::Server, index: 0 };
+    pub fn first(kind: RoleKind) -> Member {
+        Member { kind, index: 0 }
+    }
+
+    pub fn is_trainer(self) -> bool {
+        self.kind == RoleKind::Trainer
+    }
 
     pub fn of(role: &Role) -> Member {
         Member { kind: role.kind(), index: role.index() }

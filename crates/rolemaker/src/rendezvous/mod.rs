@@ -3,44 +3,47 @@
 mod cancel;
 mod error;
 mod group;
+mod medium;
 mod round;
+mod waiver;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::runtime::Handle;
 
-use crate::kv::{Connector, KvClient};
+use crate::kv::{Connector, escape};
 use crate::{Role, RoleError};
 pub use cancel::Canceller;
 pub use error::RendezvousError;
 pub use group::Group;
 use group::Member;
+use medium::Medium;
 use round::Round;
 
 /// How long one request may take: the job's timeout, kept within these bounds.
 const REQUEST_DEADLINE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
-const ESCAPED_IN_JOB_ID: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const BARRIER: &str = "barrier";
 
-/// One process's end of the job's collectives, which run over the KV store.
+/// One process's end of the job's collectives, which run over its store.
 ///
 /// All members of a group must make the same calls on it in the same order. Calls block, so they
-/// must not be made from async code. Server 0, which hosts the store, is the last to leave a
+/// must not be made from async code. An HTTP store's host is the last to leave a
 /// collective that it is in, and so may exit straight after one.
 pub struct Rendezvous {
     role: Role,
     runtime: Handle,
     timeout: Duration,
     /// `None` when stand-alone.
-    store: Option<KvClient>,
+    store: Option<Medium>,
     rounds_done: HashMap<Group, u64>,
     canceller: Canceller,
 }
 
-/// How [`Rendezvous::all_reduce`] combines the members' values. A NaN survives each of them.
+/// How an all-reduce combines the members' values. A NaN survives each of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ReduceOp {
     /// Their sum.
     Sum,
@@ -54,8 +57,8 @@ impl Rendezvous {
     /// Contacts nobody yet. `runtime` must be multi-threaded; `timeout` limits each collective.
     pub fn new(role: &Role, runtime: Handle, timeout: Duration) -> Result<Rendezvous, RoleError> {
         let request_deadline = timeout.clamp(REQUEST_DEADLINE.0, REQUEST_DEADLINE.1);
-        let endpoint = role.is_distributed().then(|| role.store_endpoint()).transpose()?;
-        let store = endpoint.map(|endpoint| KvClient::new(endpoint, request_deadline));
+        let store = role.is_distributed().then(|| role.store()).transpose()?;
+        let store = store.map(|store| Medium::new(store, request_deadline));
         Ok(Rendezvous {
             role: role.clone(),
             runtime,
@@ -68,16 +71,16 @@ impl Rendezvous {
 
     /// Sends `token` with every request to the store. An empty token counts as none.
     pub fn with_token(mut self, token: Option<&str>) -> Self {
-        if let Some(store) = &mut self.store {
-            store.token = token.filter(|token| !token.is_empty()).map(str::to_owned);
+        if let Some(Medium::Http { client, .. }) = &mut self.store {
+            client.token = token.filter(|token| !token.is_empty()).map(str::to_owned);
         }
         self
     }
 
     /// Reaches the store through `connector` instead of plain TCP. Its errors are retried.
     pub fn with_connector(mut self, connector: Connector) -> Self {
-        if let Some(store) = &mut self.store {
-            store.connector = connector;
+        if let Some(Medium::Http { client, .. }) = &mut self.store {
+            client.connector = connector;
         }
         self
     }
@@ -87,9 +90,37 @@ impl Rendezvous {
         self.canceller.clone()
     }
 
+    /// The barrier of all servers and trainers with which a job starts. It is apart from the groups'
+    /// own calls, and may be made again after an error.
+    ///
+    /// If server 0 or any trainer `waives` it, server 0 passes a few seconds after the first trainer
+    /// has come. The others then wait on until they are cancelled.
+    pub fn start_up(&mut self, waives: bool) -> Result<(), RendezvousError> {
+        let Some(store) = &mut self.store else { return Ok(()) };
+        let scope = store.scope(Group::All, &format!("{}_start", escape(self.role.job_id())));
+        let waives = waives || self.role.has_mock_barrier();
+        let waiver = waiver::granted(store.clone(), &scope, Member::of(&self.role), waives);
+        let round = Round {
+            store,
+            scope: scope.clone(),
+            title: "the start-up barrier".into(),
+            number: 1,
+            needs_values: false,
+            own: Member::of(&self.role),
+            members: Group::All.members(&self.role),
+            timeout: self.timeout,
+        };
+        self.runtime.block_on(self.canceller.unless_cancelled(async {
+            tokio::select! {
+                passed = round.run(&[]) => passed.map(drop),
+                () = waiver => Ok(()),
+            }
+        }))
+    }
+
     /// Returns once every member of `group` has called it.
     pub fn barrier(&mut self, group: Group) -> Result<(), RendezvousError> {
-        self.exchange(group, "barrier", &[]).map(drop)
+        self.exchange(group, BARRIER, &[]).map(drop)
     }
 
     /// Gives every member's value, by rank.
@@ -129,30 +160,27 @@ impl Rendezvous {
         if self.canceller.is_cancelled() {
             return Err(RendezvousError::Cancelled);
         }
-        let Some(store) = &mut self.store else { return Ok(vec![Bytes::copy_from_slice(value)]) };
+        let Some(store) = self.store.as_mut().filter(|_| !self.role.has_mock_barrier()) else {
+            return Ok(vec![Bytes::copy_from_slice(value)]);
+        };
         let own = Member::of(&self.role);
         let members = group.members(&self.role);
         if !members.contains(&own) {
             return Err(RendezvousError::NotAMember { member: own.to_string(), group });
         }
-        let job = utf8_percent_encode(self.role.job_id(), ESCAPED_IN_JOB_ID);
+        let job = escape(self.role.job_id());
         let rounds_done = self.rounds_done.entry(group).or_default();
         let round = Round {
+            scope: store.scope(group, &format!("{job}_{group}")),
             store,
-            scope: format!("{job}_{group}"),
             title: format!("{call}, call {} of group `{group}`", *rounds_done + 1),
             number: *rounds_done + 1,
+            needs_values: call != BARRIER,
             own,
             members,
             timeout: self.timeout,
         };
-        let values = self.runtime.block_on(async {
-            tokio::select! {
-                biased;
-                () = self.canceller.cancelled() => Err(RendezvousError::Cancelled),
-                values = round.run(value) => values,
-            }
-        })?;
+        let values = self.runtime.block_on(self.canceller.unless_cancelled(round.run(value)))?;
         *rounds_done += 1;
         Ok(values)
     }

@@ -15,7 +15,8 @@ use tokio::time::{sleep, timeout};
 
 use super::RendezvousError;
 use super::group::Member;
-use crate::kv::{KvClient, KvError, MAX_VALUE_BYTES};
+use super::medium::Medium;
+use crate::kv::{KvError, MAX_VALUE_BYTES};
 
 const MAX_HEADER_BYTES: usize = 256;
 const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(25));
@@ -26,11 +27,13 @@ const STORE_LOST_AFTER: Duration = Duration::from_secs(3);
 const HOST_LINGER: Duration = Duration::from_secs(10);
 
 pub(super) struct Round<'a> {
-    pub store: &'a mut KvClient,
+    pub store: &'a mut Medium,
     pub scope: String,
     /// Describes the call, in the same words on every member.
     pub title: String,
     pub number: u64,
+    /// Whether the members' values matter, or only that they have arrived.
+    pub needs_values: bool,
     pub own: Member,
     pub members: Vec<Member>,
     pub timeout: Duration,
@@ -41,6 +44,8 @@ struct Progress {
     is_published: bool,
     /// The values read, by rank.
     values: Vec<Option<Bytes>>,
+    /// A member whose value for this round has made way for a later one.
+    overtaken_by: Option<Member>,
 }
 
 impl Round<'_> {
@@ -52,6 +57,10 @@ impl Round<'_> {
         }
         // Each value starts with a line that lets readers check that they are in the same call.
         let header = format!("{}, with {} members\n", self.title, self.members.len());
+        if self.number == 1 {
+            let mut marks = self.members.iter().map(|&member| self.mark_path(member));
+            marks.try_for_each(|mark| self.store.distrust(&mark)).map_err(|e| self.refusal(e))?;
+        }
         let values = self.gather([header.as_bytes(), value].concat().into()).await?;
         self.leave().await;
         let by_member = self.members.iter().zip(values);
@@ -61,7 +70,7 @@ impl Round<'_> {
     async fn gather(&mut self, value: Bytes) -> Result<Vec<Bytes>, RendezvousError> {
         let own_value = |&member| (member == self.own).then(|| value.clone());
         let values = self.members.iter().map(own_value).collect();
-        let mut progress = Progress { is_published: false, values };
+        let mut progress = Progress { is_published: false, values, overtaken_by: None };
         let started = Instant::now();
         let mut last_answer = started;
         let mut last_report = started;
@@ -69,6 +78,10 @@ impl Round<'_> {
             let is_late = started.elapsed() >= self.timeout;
             let is_report_due = last_report.elapsed() >= REPORT_EVERY;
             let silence = match self.poll(&value, &mut progress, is_late || is_report_due).await {
+                Ok(()) if progress.overtaken_by.is_some() => {
+                    let member = progress.overtaken_by.unwrap_or(self.own).to_string();
+                    return Err(RendezvousError::Overtaken { member, call: self.title.clone() });
+                }
                 Ok(()) if progress.values.iter().all(Option::is_some) => {
                     return Ok(progress.values.into_iter().flatten().collect());
                 }
@@ -81,14 +94,7 @@ impl Round<'_> {
                     progress.is_published = false;
                     Some(reason)
                 }
-                Err(KvError::Refused(StatusCode::UNAUTHORIZED)) => {
-                    let endpoint = self.store.endpoint().to_owned();
-                    return Err(RendezvousError::Unauthorized { endpoint });
-                }
-                Err(KvError::Refused(status)) => {
-                    let endpoint = self.store.endpoint().to_owned();
-                    return Err(RendezvousError::Refused { endpoint, status: status.to_string() });
-                }
+                Err(refusal) => return Err(self.refusal(refusal)),
             };
             let is_lost = silence.is_some()
                 && self.store.has_answered()
@@ -123,7 +129,12 @@ impl Round<'_> {
         }
         for (rank, slot) in progress.values.iter_mut().enumerate().filter(|(_, v)| v.is_none()) {
             let member = self.members[rank];
-            if self.mark_of(member).await? >= arrived {
+            let rounds_ahead = (self.mark_of(member).await? / 2).checked_sub(self.number);
+            if rounds_ahead > Some(0) && !self.needs_values {
+                *slot = Some(value.clone());
+            } else if rounds_ahead > Some(1) {
+                progress.overtaken_by = Some(member);
+            } else if rounds_ahead.is_some() {
                 *slot = self.store.get(&self.value_path(member)).await?;
             } else if !ask_everyone {
                 break;
@@ -136,9 +147,11 @@ impl Round<'_> {
     /// failure here is not ours to report.
     async fn leave(&mut self) {
         let has_read = 2 * self.number + 1;
-        if self.own == Member::STORE_HOST {
+        self.store.settle();
+        let Some(host) = self.store.host() else { return };
+        if self.own == host {
             timeout(HOST_LINGER.min(self.timeout), self.await_others(has_read)).await.ok();
-        } else if self.members.contains(&Member::STORE_HOST) {
+        } else if self.members.contains(&host) {
             self.set_mark(has_read).await.ok();
         }
     }
@@ -153,13 +166,30 @@ impl Round<'_> {
         Ok(())
     }
 
+    fn refusal(&self, refusal: KvError) -> RendezvousError {
+        let endpoint = self.store.address();
+        match refusal {
+            KvError::Refused(StatusCode::UNAUTHORIZED) => {
+                RendezvousError::Unauthorized { endpoint }
+            }
+            KvError::Refused(status) => {
+                RendezvousError::Refused { endpoint, status: status.to_string() }
+            }
+            KvError::Unusable(reason) | KvError::NoReply(reason) => RendezvousError::Folder(reason),
+        }
+    }
+
+    fn host_name(&self) -> String {
+        self.store.host().map(|host| host.to_string()).unwrap_or_default()
+    }
+
     fn give_up(&self, progress: &Progress, silence: Option<String>) -> RendezvousError {
-        let (endpoint, waited) = (self.store.endpoint().to_owned(), self.timeout);
+        let (host, endpoint, waited) = (self.host_name(), self.store.address(), self.timeout);
         match silence {
             Some(reason) if self.store.has_answered() => {
-                RendezvousError::StoreLost { endpoint, reason }
+                RendezvousError::StoreLost { host, endpoint, reason }
             }
-            Some(reason) => RendezvousError::StoreUnreachable { endpoint, reason, waited },
+            Some(reason) => RendezvousError::StoreUnreachable { host, endpoint, reason, waited },
             None => {
                 let (missing, call) = (self.missing(progress), self.title.clone());
                 RendezvousError::TimedOut { missing, call, waited }
@@ -169,7 +199,9 @@ impl Round<'_> {
 
     fn report(&self, progress: &Progress, silence: Option<String>, waited: Duration) {
         let awaited = match silence {
-            Some(reason) => format!("server 0's KV store at {} ({reason})", self.store.endpoint()),
+            Some(reason) => {
+                format!("{}'s KV store at {} ({reason})", self.host_name(), self.store.address())
+            }
             None => self.missing(progress),
         };
         tracing::info!("waiting for {awaited}: {waited:.0?} of at most {:.0?}", self.timeout);
@@ -181,7 +213,7 @@ impl Round<'_> {
     }
 
     async fn set_mark(&mut self, mark: u64) -> Result<(), KvError> {
-        self.store.put(&self.mark_path(self.own), mark.to_string().into()).await
+        self.store.keep(&self.mark_path(self.own), mark.to_string().into()).await
     }
 
     /// Zero for a member that has not been heard from.
@@ -191,7 +223,7 @@ impl Round<'_> {
     }
 
     fn mark_path(&self, member: Member) -> String {
-        format!("/{}/{}", self.scope, member.key())
+        format!("{}/{}", self.scope, member.key())
     }
 
     fn value_path(&self, member: Member) -> String {

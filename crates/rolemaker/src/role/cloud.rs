@@ -1,7 +1,9 @@
 //! Paddle's cloud role maker: from `PADDLE_*` variables to a [`Role`].
 
+use super::meeting::Meeting;
 use super::vars::{RoleError, Variable, Vars};
-use super::{Role, RoleKind, endpoint, heter};
+use super::{Role, RoleKind, heter, pod};
+use crate::endpoint;
 
 /// Far above any real job, and low enough that a slip cannot ask for a huge allocation.
 pub(super) const MAX_TRAINERS: usize = 10_000;
@@ -10,61 +12,68 @@ pub(super) const SERVERS: Variable = Variable {
     name: "PADDLE_PSERVERS_IP_PORT_LIST",
     wanted: "every server's host:port, separated by commas",
 };
-const TRAINERS: Variable = Variable {
+pub(super) const TRAINERS: Variable = Variable {
     name: "PADDLE_TRAINER_ENDPOINTS",
     wanted: "every trainer's host:port, separated by commas",
 };
-const TRAINER_COUNT: Variable =
+pub(super) const TRAINER_COUNT: Variable =
     Variable { name: "PADDLE_TRAINERS_NUM", wanted: "the number of trainers in the job" };
-const KIND: Variable =
+pub(super) const KIND: Variable =
     Variable { name: "TRAINING_ROLE", wanted: "TRAINER, PSERVER or HETER_TRAINER" };
-const TRAINER_ID: Variable = Variable {
+pub(super) const TRAINER_ID: Variable = Variable {
     name: "PADDLE_TRAINER_ID",
     wanted: "this trainer's index, from 0 and below PADDLE_TRAINERS_NUM",
 };
-const HOST: Variable = Variable { name: "POD_IP", wanted: "this process's address or host name" };
-const PORT: Variable = Variable { name: "PADDLE_PORT", wanted: "this process's port" };
-const JOB_ID: Variable = Variable { name: "SYS_JOB_ID", wanted: "a name for the job" };
-const WITH_GLOO: Variable = Variable { name: "PADDLE_WITH_GLOO", wanted: "0, 1 or 2" };
-const STORE_KIND: Variable =
-    Variable { name: "PADDLE_GLOO_RENDEZVOUS", wanted: "3 (the HTTP store), or unset it" };
-const STORE: Variable = Variable {
-    name: "PADDLE_GLOO_HTTP_ENDPOINT",
-    wanted: "a host:port on server 0's machine, or unset it",
-};
+pub(super) const HOST: Variable =
+    Variable { name: "POD_IP", wanted: "this process's address or host name" };
+pub(super) const PORT: Variable = Variable { name: "PADDLE_PORT", wanted: "this process's port" };
+const OPERATOR_KIND: Variable =
+    Variable { name: "PADDLE_TRAINING_ROLE", wanted: "TRAINER, PSERVER or HETER" };
+const OPERATOR_ID: Variable =
+    Variable { wanted: "this pod's index among those of its role, from 0", ..TRAINER_ID };
 
 pub(super) fn resolve(vars: Vars) -> Result<Role, RoleError> {
     if !vars.0.contains_key(SERVERS.name) {
         return stand_alone(vars);
     }
-    let server_endpoints = vars.distinct_endpoints(SERVERS)?;
-    let Some(first_server) = server_endpoints.first() else {
-        return Err(vars.invalid(SERVERS, "that lists no server"));
-    };
-    let trainer_endpoints = vars.endpoints(TRAINERS)?;
+    let servers = vars.some_endpoints(SERVERS)?;
+    let trainers = vars.endpoints(TRAINERS)?;
     let trainer_count = vars.number(TRAINER_COUNT, 1..=MAX_TRAINERS)?;
     let kind = kind(vars)?;
-    let heter = heter::resolve(vars, kind)?;
-    let own = own_endpoint(vars)?;
-    let index = match kind {
-        RoleKind::Trainer => vars.number(TRAINER_ID, 0..=trainer_count - 1)?,
-        RoleKind::Server => vars.position_in(SERVERS, &own)?,
-        RoleKind::HeterTrainer => trainer_count + vars.position_in(heter::ALL, &own)?,
+    let heter = heter::resolve(vars, kind, trainer_count)?;
+    let (index, own) = match kind {
+        RoleKind::Trainer => {
+            let own = own_endpoint(vars).map(Some);
+            let own = if is_from_operator(vars) { own.unwrap_or(None) } else { own? };
+            (vars.number(TRAINER_ID, 0..=trainer_count - 1)?, own)
+        }
+        RoleKind::Server => place_in(vars, SERVERS)?,
+        RoleKind::HeterTrainer => {
+            let (position, own) = place_in(vars, heter::list(vars))?;
+            (trainer_count + position, own)
+        }
     };
-    Ok(Role {
-        kind,
-        index,
-        is_first_worker: kind == RoleKind::Trainer && index == 0,
-        trainer_count,
-        server_count: server_endpoints.len(),
-        store_endpoint: store_endpoint(vars, first_server),
-        server_endpoints,
-        trainer_endpoints,
-        current_endpoint: Some(own),
-        distributed: true,
-        heter,
-        job_id: vars.optional(JOB_ID).unwrap_or_default().to_owned(),
-    })
+    let meeting = Meeting::read(vars, &servers[0])?;
+    let role = Role::listed(kind, index, servers, trainer_count, trainers, meeting);
+    Ok(Role { current_endpoint: own.or(role.current_endpoint.clone()), heter, ..role })
+}
+
+/// Whether paddle-operator set the variables. It numbers the pods of every role.
+pub(super) fn is_from_operator(vars: Vars) -> bool {
+    vars.optional(OPERATOR_KIND).is_some() || vars.optional(KIND) == Some("HETER")
+}
+
+/// This process's position in `list`, and its endpoint there.
+fn place_in(vars: Vars, list: Variable) -> Result<(usize, Option<String>), RoleError> {
+    let endpoints = vars.some_endpoints(list)?;
+    let position = match own_endpoint(vars).and_then(|own| vars.position_in(list, &own)) {
+        // POD_IP may be a name where the list has addresses, or the other way round.
+        Err(_) if is_from_operator(vars) && vars.optional(OPERATOR_ID).is_some() => {
+            vars.number(OPERATOR_ID, 0..=endpoints.len() - 1)?
+        }
+        position => position?,
+    };
+    Ok((position, endpoints.into_iter().nth(position)))
 }
 
 /// A process that was meant for a cluster must not quietly train the whole job alone.
@@ -75,39 +84,25 @@ fn stand_alone(vars: Vars) -> Result<Role, RoleError> {
             return Err(RoleError::NoServers { variable: variable.name, value: value.to_owned() });
         }
     }
-    Ok(Role::stand_alone())
+    if pod::needs_peers(vars) { Err(RoleError::NeedsPeers) } else { Ok(Role::stand_alone()) }
 }
 
 fn kind(vars: Vars) -> Result<RoleKind, RoleError> {
     match vars.required(KIND)? {
         "TRAINER" => Ok(RoleKind::Trainer),
         "PSERVER" => Ok(RoleKind::Server),
-        "HETER_TRAINER" => Ok(RoleKind::HeterTrainer),
+        "HETER_TRAINER" | "HETER" => Ok(RoleKind::HeterTrainer),
         "COORDINATOR" => Err(vars.invalid(KIND, "federated learning is not supported")),
         _ => Err(vars.invalid(KIND, "there is no such role")),
     }
 }
 
-fn own_endpoint(vars: Vars) -> Result<String, RoleError> {
+pub(super) fn own_endpoint(vars: Vars) -> Result<String, RoleError> {
     let port = vars.number(PORT, 1..=u16::MAX.into())?;
-    let host = endpoint::parse_host(vars.required(HOST)?)
-        .ok_or_else(|| vars.invalid(HOST, "that is not an IP address or a host name"))?;
-    Ok(format!("{host}:{port}"))
+    Ok(format!("{}:{port}", own_host(vars)?))
 }
 
-fn store_endpoint(vars: Vars, first_server: &str) -> Result<String, RoleError> {
-    let gloo_is_on = vars.optional(WITH_GLOO).is_some() && vars.number(WITH_GLOO, 0..=2)? > 0;
-    let problem = match vars.optional(STORE_KIND).filter(|_| gloo_is_on) {
-        None | Some("3") => None,
-        Some("1") => Some("the HDFS store is not supported"),
-        Some("2") => Some("the file-system store is not supported"),
-        Some(_) => Some("there is no such store"),
-    };
-    if let Some(problem) = problem {
-        return Err(vars.invalid(STORE_KIND, problem));
-    }
-    match vars.optional(STORE) {
-        Some(text) => endpoint::parse(text).map_err(|problem| vars.invalid(STORE, problem)),
-        None => Ok(first_server.to_owned()),
-    }
+pub(super) fn own_host(vars: Vars) -> Result<String, RoleError> {
+    endpoint::parse_host(vars.required(HOST)?)
+        .ok_or_else(|| vars.invalid(HOST, "that is not an IP address or a host name"))
 }

@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use super::RoleKind;
-use super::cloud::MAX_TRAINERS;
+use super::cloud::{KIND, MAX_TRAINERS, TRAINERS};
 use super::vars::{RoleError, Variable, Vars};
 
-pub(super) const ALL: Variable = Variable {
+const ALL: Variable = Variable {
     name: "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST",
     wanted: "every heter trainer's host:port, separated by commas",
 };
+/// paddle-operator's list, which makes one stage.
+const ONE_STAGE: Variable = Variable { name: "PADDLE_HETER_ENDPOINTS", ..ALL };
 const PREVIOUS: Variable = Variable {
     name: "PADDLE_PREVIOUS_HETER_TRAINER_IP_PORT_LIST",
     wanted: "each host:port of the stage before this one, separated by commas",
@@ -57,11 +59,39 @@ impl Heter {
     }
 }
 
+/// The variable that lists the heter trainers.
+pub(super) fn list(vars: Vars) -> Variable {
+    if vars.optional(ALL).is_none() && vars.optional(ONE_STAGE).is_some() { ONE_STAGE } else { ALL }
+}
+
+pub(super) fn is_mentioned(vars: Vars) -> bool {
+    vars.optional(list(vars)).is_some()
+}
+
+pub(super) fn refuse(vars: Vars) -> Result<(), RoleError> {
+    if !is_mentioned(vars) {
+        return Ok(());
+    }
+    let list = Variable { wanted: "nothing, or use the cloud role maker", ..list(vars) };
+    Err(vars.invalid(list, "the general role maker has no heter trainers"))
+}
+
 /// Gives `None` for a job without heter trainers.
-pub(super) fn resolve(vars: Vars, kind: RoleKind) -> Result<Option<Heter>, RoleError> {
-    let endpoints = vars.distinct_endpoints(ALL)?;
+pub(super) fn resolve(
+    vars: Vars,
+    kind: RoleKind,
+    trainer_count: usize,
+) -> Result<Option<Heter>, RoleError> {
+    let endpoints = vars.distinct_endpoints(list(vars))?;
     if endpoints.is_empty() {
-        return if kind == RoleKind::HeterTrainer { Err(ALL.missing()) } else { Ok(None) };
+        return match (kind, vars.optional(KIND)) {
+            (RoleKind::HeterTrainer, Some("HETER")) => {
+                let wanted = "every heter trainer's host:port, as TRAINING_ROLE is HETER";
+                Err(Variable { wanted, ..ONE_STAGE }.missing())
+            }
+            (RoleKind::HeterTrainer, _) => Err(ALL.missing()),
+            _ => Ok(None),
+        };
     }
     let mut heter = Heter {
         count: endpoints.len(),
@@ -76,9 +106,25 @@ pub(super) fn resolve(vars: Vars, kind: RoleKind) -> Result<Option<Heter>, RoleE
     if kind == RoleKind::Server {
         return Ok(Some(heter));
     }
+    if list(vars).name == ONE_STAGE.name {
+        (heter.stage_count, heter.stage_sizes) = (2, vec![trainer_count, heter.count]);
+        if kind == RoleKind::Trainer {
+            heter.next = heter.endpoints.clone();
+        } else {
+            (heter.stage_id, heter.previous) = (2, vars.endpoints(TRAINERS)?);
+            heter.device = vars.optional(DEVICE).map_or(Ok(heter.device), |_| device(vars))?;
+        }
+        return Ok(Some(heter));
+    }
 
     heter.stage_count = vars.number(STAGE_COUNT, 2..=MAX_TRAINERS)?;
     heter.stage_sizes = stage_sizes(vars, heter.stage_count)?;
+    if heter.stage_sizes[1..].iter().try_fold(heter.count, |left, &size| left.checked_sub(size))
+        != Some(0)
+    {
+        let problem = format!("{} lists {} heter trainers", ALL.name, heter.count);
+        return Err(vars.invalid(STAGE_SIZES, problem));
+    }
     if kind == RoleKind::Trainer {
         heter.stage_id = vars.number(STAGE_ID, 1..=1)?;
     } else {

@@ -1,17 +1,38 @@
 //! What a process is in its job, and where its peers are.
 
 mod cloud;
-mod endpoint;
+mod general;
 mod heter;
+mod meeting;
+mod pod;
+mod user_defined;
 mod vars;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 
+pub use general::GeneralOptions;
+use general::Memberships;
 use heter::Heter;
+use meeting::Meeting;
+pub use meeting::Store;
+pub use user_defined::UserDefinedRole;
 pub use vars::RoleError;
 use vars::Vars;
+
+use crate::endpoint;
+
+/// Variables by name.
+pub type Environment = BTreeMap<String, String>;
+
+/// This process's variables.
+pub fn environment() -> Environment {
+    std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+        .collect()
+}
 
 /// One process's place in a job. Serialises to what `oarlock role` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -25,14 +46,20 @@ pub struct Role {
     server_endpoints: Vec<String>,
     trainer_endpoints: Vec<String>,
     current_endpoint: Option<String>,
-    distributed: bool,
+    #[serde(flatten)]
+    maker: Maker,
     #[serde(skip_serializing_if = "Option::is_none")]
     heter: Option<Heter>,
-    /// An unusable store is an error only for whoever needs the store.
     #[serde(skip)]
-    store_endpoint: Result<String, RoleError>,
-    #[serde(skip)]
-    job_id: String,
+    meeting: Meeting,
+}
+
+/// What is printed differs between the role makers.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Maker {
+    Fleet { distributed: bool },
+    General(Memberships),
 }
 
 /// The part that a process plays.
@@ -48,34 +75,59 @@ pub enum RoleKind {
 }
 
 impl Role {
-    /// Reads this process's environment as Paddle's cloud role maker does. Contacts nobody.
-    pub fn from_env() -> Result<Role, RoleError> {
-        let vars = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-            .collect();
-        Role::from_vars(&vars)
+    /// Reads `vars` as the general role maker if they are pslib's, and else as the cloud one.
+    /// Like every maker, it contacts nobody.
+    pub fn from_vars(vars: &Environment) -> Result<Role, RoleError> {
+        if general::fits(Vars(vars)) {
+            Role::general(vars, &GeneralOptions::default())
+        } else {
+            Role::cloud(vars)
+        }
     }
 
-    /// Like [`Role::from_env`], with `vars` as the whole environment.
-    pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Role, RoleError> {
+    /// Fleet's `PaddleCloudRoleMaker`, which here also knows paddle-operator's variables.
+    pub fn cloud(vars: &Environment) -> Result<Role, RoleError> {
         cloud::resolve(Vars(vars))
+    }
+
+    /// pslib's `GeneralRoleMaker`.
+    pub fn general(vars: &Environment, options: &GeneralOptions) -> Result<Role, RoleError> {
+        general::resolve(Vars(vars), options)
+    }
+
+    /// Fleet's `UserDefinedRoleMaker`.
+    pub fn user_defined(given: &UserDefinedRole) -> Result<Role, RoleError> {
+        user_defined::resolve(given)
     }
 
     /// Trainer 0 of 1, with no server processes.
     pub fn stand_alone() -> Role {
+        let meeting = Meeting::new(Err(cloud::SERVERS.missing()));
+        Role::listed(RoleKind::Trainer, 0, Vec::new(), 1, Vec::new(), meeting)
+    }
+
+    /// A role whose own endpoint is its item of its list, if it has one.
+    fn listed(
+        kind: RoleKind,
+        index: usize,
+        server_endpoints: Vec<String>,
+        trainer_count: usize,
+        trainer_endpoints: Vec<String>,
+        meeting: Meeting,
+    ) -> Role {
+        let list = if kind == RoleKind::Server { &server_endpoints } else { &trainer_endpoints };
         Role {
-            kind: RoleKind::Trainer,
-            index: 0,
-            is_first_worker: true,
-            trainer_count: 1,
-            server_count: 0,
-            server_endpoints: Vec::new(),
-            trainer_endpoints: Vec::new(),
-            current_endpoint: None,
-            distributed: false,
+            kind,
+            index,
+            is_first_worker: kind == RoleKind::Trainer && index == 0,
+            trainer_count,
+            server_count: server_endpoints.len(),
+            current_endpoint: list.get(index).cloned(),
+            maker: Maker::Fleet { distributed: !server_endpoints.is_empty() },
+            server_endpoints,
+            trainer_endpoints,
             heter: None,
-            store_endpoint: Err(cloud::SERVERS.missing()),
-            job_id: String::new(),
+            meeting,
         }
     }
 
@@ -91,7 +143,7 @@ impl Role {
 
     /// Whether the job has server processes.
     pub fn is_distributed(&self) -> bool {
-        self.distributed
+        self.server_count > 0
     }
 
     /// Whether the job has heter trainers, whatever this process is.
@@ -124,48 +176,70 @@ impl Role {
         &self.trainer_endpoints
     }
 
-    /// This process's own `host:port`, unless it is stand-alone.
+    /// This process's own `host:port`, which a trainer need not know.
     pub fn current_endpoint(&self) -> Option<&str> {
         self.current_endpoint.as_deref()
     }
 
-    /// Where the job's KV store is: `PADDLE_GLOO_HTTP_ENDPOINT`, or else server 0's own endpoint.
-    ///
-    /// Fails if the `PADDLE_GLOO_*` variables ask for another kind of store, and for a
-    /// stand-alone role, which has none.
-    pub fn store_endpoint(&self) -> Result<String, RoleError> {
-        self.store_endpoint.clone()
+    /// What the job's collectives run over. Fails if the `PADDLE_GLOO_*` variables ask for a store
+    /// that cannot be had, and for a stand-alone role, which has none.
+    pub fn store(&self) -> Result<&Store, RoleError> {
+        self.meeting.store.as_ref().map_err(Clone::clone)
+    }
+
+    /// The endpoint at which this process is to host the job's store, if it is the one.
+    pub fn hosted_store(&self) -> Option<&str> {
+        let Ok(Store::Http { endpoint, host }) = self.store() else { return None };
+        (self.kind == *host && self.index == 0).then_some(endpoint)
+    }
+
+    /// Whether this process's groups have itself as their only member: a trainer's do with
+    /// `PADDLE_IS_BARRIER_ALL_ROLE=0`.
+    pub fn has_mock_barrier(&self) -> bool {
+        self.kind == RoleKind::Trainer && !self.meeting.has_real_barrier
+    }
+
+    /// The role maker's limit on the start-up barrier, if it has one.
+    pub fn init_timeout(&self) -> Option<Duration> {
+        self.meeting.init_timeout
+    }
+
+    /// The role maker's limit on each later collective, if it has one.
+    pub fn run_timeout(&self) -> Option<Duration> {
+        self.meeting.run_timeout
     }
 
     /// How many of the job's trainers share this process's host; at least 1.
     pub fn local_trainers(&self) -> usize {
-        let Some(own) = self.current_endpoint() else { return 1 };
-        if self.trainer_endpoints.is_empty() {
-            let one_machine = self.server_endpoints.iter().all(|at| endpoint::is_loopback(at));
-            return if one_machine { self.trainer_count } else { 1 };
+        match self.trainer_endpoints.as_slice() {
+            [] if self.is_on_loopback() => self.trainer_count,
+            listed => self.count_local(listed).clamp(1, self.trainer_count),
         }
-        let local = self.trainer_endpoints.iter().filter(|at| endpoint::same_machine(at, own));
-        local.count().clamp(1, self.trainer_count)
     }
 
     /// How many of the job's servers share this process's host.
     pub fn local_servers(&self) -> usize {
-        let Some(own) = self.current_endpoint() else { return 0 };
-        self.server_endpoints.iter().filter(|at| endpoint::same_machine(at, own)).count()
+        self.count_local(&self.server_endpoints)
     }
 
     /// How many of the job's servers and trainers are known to share this process's host.
     pub fn local_processes(&self) -> usize {
-        let Some(own) = self.current_endpoint() else { return 1 };
-        let is_local = |at: &&String| endpoint::same_machine(at, own);
-        let is_one_machine = self.server_endpoints.iter().all(|at| endpoint::is_loopback(at));
-        let listed = self.trainer_endpoints.iter().filter(is_local).count();
-        let trainers = if is_one_machine { self.trainer_count } else { listed };
+        let listed = self.count_local(&self.trainer_endpoints);
+        let trainers = if self.is_on_loopback() { self.trainer_count } else { listed };
         (self.local_servers() + trainers).max(1)
     }
 
     /// `SYS_JOB_ID`, which keeps apart the keys of jobs that share a store.
     pub(crate) fn job_id(&self) -> &str {
-        &self.job_id
+        &self.meeting.job_id
+    }
+
+    fn is_on_loopback(&self) -> bool {
+        self.server_endpoints.iter().all(|at| endpoint::is_loopback(at))
+    }
+
+    fn count_local(&self, endpoints: &[String]) -> usize {
+        let own = self.current_endpoint().unwrap_or("localhost");
+        endpoints.iter().filter(|at| endpoint::same_machine(at, own)).count()
     }
 }

@@ -1,9 +1,9 @@
 //! Reads environment variables so that every mistake names its variable and the way out.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::endpoint;
+use super::Environment;
+use crate::endpoint;
 
 /// A variable that is missing or wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,12 @@ pub enum RoleError {
          ({value:?}); spell the host and port as the list does"
     )]
     NotListed { endpoint: String, variable: &'static str, value: String },
+    /// The role is not in the variables, but comes from a peer exchange.
+    #[error(
+        "PADDLE_MASTER or PADDLE_NNODES is set without PADDLE_PSERVERS_IP_PORT_LIST, so this \
+         process has no role until it meets its peers, as `oarlock train` does"
+    )]
+    NeedsPeers,
 }
 
 /// A variable's name, and the words that finish "set it to".
@@ -40,11 +46,16 @@ impl Variable {
     pub fn missing(self) -> RoleError {
         RoleError::Missing { variable: self.name, wanted: self.wanted }
     }
+
+    pub fn invalid(self, value: &str, problem: impl Into<String>) -> RoleError {
+        let Variable { name: variable, wanted } = self;
+        RoleError::Invalid { variable, value: value.to_owned(), problem: problem.into(), wanted }
+    }
 }
 
 /// A whole environment.
 #[derive(Clone, Copy)]
-pub(super) struct Vars<'a>(pub &'a BTreeMap<String, String>);
+pub(super) struct Vars<'a>(pub &'a Environment);
 
 impl<'a> Vars<'a> {
     /// Launchers set variables that do not apply to the empty string, so that counts as unset.
@@ -68,6 +79,19 @@ impl<'a> Vars<'a> {
         })
     }
 
+    pub fn optional_number(
+        self,
+        variable: Variable,
+        range: RangeInclusive<usize>,
+    ) -> Result<Option<usize>, RoleError> {
+        self.optional(variable).map(|_| self.number(variable, range)).transpose()
+    }
+
+    pub fn endpoint(self, variable: Variable) -> Result<Option<String>, RoleError> {
+        let parsed = self.optional(variable).map(endpoint::parse).transpose();
+        parsed.map_err(|problem| self.invalid(variable, problem))
+    }
+
     /// A comma-separated list of endpoints; empty if unset. Blank items are skipped.
     pub fn endpoints(self, variable: Variable) -> Result<Vec<String>, RoleError> {
         let items = self.raw(variable).split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -87,6 +111,13 @@ impl<'a> Vars<'a> {
         Ok(endpoints)
     }
 
+    /// Like [`Vars::distinct_endpoints`], for a list that must have at least one.
+    pub fn some_endpoints(self, variable: Variable) -> Result<Vec<String>, RoleError> {
+        self.required(variable)?;
+        let endpoints = Some(self.distinct_endpoints(variable)?).filter(|all| !all.is_empty());
+        endpoints.ok_or_else(|| self.invalid(variable, "that lists nobody"))
+    }
+
     /// Where `own` stands in the list that `variable` holds.
     pub fn position_in(self, variable: Variable, own: &str) -> Result<usize, RoleError> {
         let position = self.endpoints(variable)?.iter().position(|at| at.eq_ignore_ascii_case(own));
@@ -98,12 +129,7 @@ impl<'a> Vars<'a> {
     }
 
     pub fn invalid(self, variable: Variable, problem: impl Into<String>) -> RoleError {
-        RoleError::Invalid {
-            variable: variable.name,
-            value: self.raw(variable).to_owned(),
-            problem: problem.into(),
-            wanted: variable.wanted,
-        }
+        variable.invalid(self.raw(variable), problem)
     }
 
     fn raw(self, variable: Variable) -> &'a str {

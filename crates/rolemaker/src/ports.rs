@@ -1,4 +1,4 @@
-//! Finds loopback ports that will still be free when a child binds them.
+//! Finds ports that will still be free when a process binds them.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use socket2::{Domain, Socket, Type};
 
-pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
+const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 
 /// Below the ports that Linux and macOS give to outgoing connections, and Kubernetes to services.
 const CANDIDATES: Range<u16> = 20_000..30_000;
 
-/// TCP ports that no other launcher will choose while this value lives.
-pub(crate) struct Ports {
+/// TCP ports that no other launcher or node will choose while this value lives.
+pub struct Ports {
+    /// In the order in which they were found.
     pub numbers: Vec<u16>,
     /// The UDP port of the same number serves as a lock: it is exclusive across the machine, dies
     /// with its owner, and does not get in the way of the child's TCP listener.
@@ -21,11 +22,21 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
+    /// Any `count` ports.
     pub fn claim(count: usize) -> io::Result<Ports> {
+        Ports::claim_from(RandomState::new().hash_one(()), count, false)
+    }
+
+    /// The ports that an earlier process got for this `seed`, if it has gone and they are free.
+    pub fn claim_same_as_before(seed: &str, count: usize) -> io::Result<Ports> {
+        Ports::claim_from(xxhash_rust::xxh3::xxh3_64(seed.as_bytes()), count, true)
+    }
+
+    fn claim_from(start: u64, count: usize, reuses: bool) -> io::Result<Ports> {
         let mut ports = Ports { numbers: Vec::new(), locks: Vec::new() };
-        let start = RandomState::new().hash_one(()) as usize % CANDIDATES.len();
+        let start = start as usize % CANDIDATES.len();
         for port in CANDIDATES.cycle().skip(start).take(CANDIDATES.len()) {
-            match lock_if_free(port) {
+            match lock_if_free(port, reuses) {
                 Ok(lock) => {
                     ports.numbers.push(port);
                     ports.locks.push(lock);
@@ -41,11 +52,12 @@ impl Ports {
     }
 }
 
-fn lock_if_free(port: u16) -> io::Result<UdpSocket> {
+fn lock_if_free(port: u16, reuses: bool) -> io::Result<UdpSocket> {
     let address = SocketAddr::from((HOST, port));
     let lock = UdpSocket::bind(address)?;
     // Binding without SO_REUSEADDR also passes over ports that are still in TIME_WAIT.
     let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    probe.set_reuse_address(reuses)?;
     probe.bind(&address.into())?;
     // Another thread's fork may hold a copy of the probe for a moment.
     probe.set_reuse_address(true)?;
@@ -62,7 +74,7 @@ mod tests {
     fn a_claimed_port_is_free_for_its_child_but_not_for_another_launcher() {
         let ports = Ports::claim(3).unwrap();
         for &port in &ports.numbers {
-            assert_eq!(lock_if_free(port).unwrap_err().kind(), ErrorKind::AddrInUse);
+            assert_eq!(lock_if_free(port, true).unwrap_err().kind(), ErrorKind::AddrInUse);
             TcpListener::bind((HOST, port)).unwrap();
         }
     }

@@ -1,0 +1,136 @@
+//! This process's part in the job's store: hosting it, the start-up barrier, and collectives.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use oarlock_rolemaker::{Canceller, Connector, Rendezvous, RendezvousError};
+use oarlock_wire::Failure;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::Network;
+use crate::Result;
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// How this process serves the store.
+pub(super) enum Hosting {
+    Not,
+    /// On a port that serves nothing else, by this task.
+    Alone(JoinHandle<()>),
+    /// On the server's own port.
+    Shared,
+}
+
+impl Network {
+    /// From now on the job need not wait for every trainer before it starts.
+    pub fn waive_launch_barrier(&self) {
+        self.waives_launch_barrier.store(true, Relaxed);
+    }
+
+    /// Joins the start-up barrier on a thread of its own, which gives its outcome to `done`.
+    pub fn gather(
+        &self,
+        done: impl FnOnce(Result<(), Failure>) + Send + 'static,
+    ) -> Result<Canceller> {
+        let limit = self.role.init_timeout().unwrap_or(Duration::MAX).min(self.recovery_timeout);
+        let mut rendezvous = self.rendezvous(limit)?;
+        let (canceller, waives) =
+            (rendezvous.canceller(), self.waives_launch_barrier.load(Relaxed));
+        thread::Builder::new().name("barrier".into()).spawn(move || {
+            loop {
+                match rendezvous.start_up(waives) {
+                    // Its host may come back, with an empty store. The links keep the deadline.
+                    Err(RendezvousError::StoreLost { .. }) => {}
+                    Err(RendezvousError::Cancelled) => return,
+                    outcome => return done(outcome.map_err(to_failure)),
+                }
+            }
+        })?;
+        Ok(canceller)
+    }
+
+    /// Makes one collective call. While `host_may_return`, it outlasts a restart of the store.
+    pub fn collective<T>(
+        &self,
+        host_may_return: bool,
+        call: impl Fn(&mut Rendezvous) -> Result<T, RendezvousError>,
+    ) -> Result<T> {
+        self.host_store()?;
+        let limit = self.role.run_timeout().unwrap_or(self.recovery_timeout);
+        let mut kept = self.collectives.lock();
+        let rendezvous = match &mut *kept {
+            Some(rendezvous) => rendezvous,
+            none => none.insert(self.rendezvous(limit)?),
+        };
+        let started = Instant::now();
+        loop {
+            match call(rendezvous) {
+                Err(RendezvousError::StoreLost { .. })
+                    if host_may_return && started.elapsed() < limit.min(self.recovery_timeout) => {}
+                outcome => return Ok(outcome.map_err(to_failure)?),
+            }
+        }
+    }
+
+    /// Starts serving the store, if it is this process's to host and is not served yet.
+    pub(super) fn host_store(&self) -> Result<()> {
+        let mut hosting = self.hosting.lock();
+        let (Hosting::Not, Some(endpoint)) = (&*hosting, self.role.hosted_store()) else {
+            return Ok(());
+        };
+        let listener = self.bind_to(endpoint)?;
+        let (door, store, patience) = (self.door.clone(), self.store.clone(), self.timeout);
+        *hosting = Hosting::Alone(self.handle.spawn(async move {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    sleep(ACCEPT_RETRY).await;
+                    continue;
+                };
+                let (door, store) = (door.clone(), store.clone());
+                tokio::spawn(async move {
+                    if let Ok(Ok(stream)) = timeout(patience, door.accept(stream)).await {
+                        store.serve_connection(stream).await;
+                    }
+                });
+            }
+        }));
+        Ok(())
+    }
+
+    /// Frees the server's own port of a store that a collective before `init_server` put there.
+    pub(super) fn share_port_with_store(&self) {
+        if let Hosting::Alone(task) = std::mem::replace(&mut *self.hosting.lock(), Hosting::Shared)
+        {
+            task.abort();
+            self.handle.block_on(task).ok();
+        }
+    }
+
+    fn rendezvous(&self, limit: Duration) -> Result<Rendezvous> {
+        let door = self.door.clone();
+        let connector: Connector = Arc::new(move |endpoint| {
+            let door = door.clone();
+            Box::pin(async move { Ok(Box::new(door.connect(&endpoint).await?) as _) })
+        });
+        let rendezvous = Rendezvous::new(&self.role, self.handle.clone(), limit)?;
+        Ok(rendezvous.with_token(self.token.as_deref()).with_connector(connector))
+    }
+}
+
+fn to_failure(error: RendezvousError) -> Failure {
+    use RendezvousError::{Folder, NotAMember, OutOfStep, ValueTooLarge};
+    match error {
+        OutOfStep { .. } | NotAMember { .. } | ValueTooLarge { .. } | Folder(_) => {
+            Failure::usage(error)
+        }
+        _ => Failure::other(error),
+    }
+}
+
+/// For the processes that wait at the barrier but do not decide what follows from it.
+pub(in crate::fleet) fn warn_of(outcome: Result<(), Failure>) {
+    outcome.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+}

@@ -1,0 +1,127 @@
+//! A process's sockets: the ports that it listens on, the links that it dials, and its part in the
+//! job's store.
+
+mod listen;
+mod meet;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use oarlock_pserver::ServerHandle;
+use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind};
+use oarlock_wire::Dialer;
+use oarlock_wire::grpc::{self, Door, GrpcDialer, OtherProtocol, Tls};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use self::meet::Hosting;
+pub(super) use self::meet::warn_of;
+use super::{FleetOptions, cores};
+use crate::Result;
+
+pub(super) struct Network {
+    /// Taken when dropped.
+    runtime: Option<Runtime>,
+    pub handle: Handle,
+    role: Role,
+    pub door: Door,
+    token: Option<String>,
+    bind: Option<IpAddr>,
+    pub timeout: Duration,
+    recovery_timeout: Duration,
+    /// Stays empty in all but the store's host.
+    store: KvServer,
+    hosting: Mutex<Hosting>,
+    waives_launch_barrier: AtomicBool,
+    /// Made by the first collective.
+    collectives: Mutex<Option<Rendezvous>>,
+}
+
+impl Network {
+    pub fn new(role: &Role, options: &FleetOptions) -> Result<Self> {
+        role.store()?;
+        let token = oarlock_rolemaker::token();
+        let tls = options
+            .tls
+            .as_ref()
+            .map(|files| Tls::load(&files.authority, &files.certificate, &files.key));
+        let door = Door::new(token.as_deref(), tls.transpose()?)?;
+        // These threads only copy bytes; one keeps up with about four that compute.
+        let threads = (cores() / role.local_processes()).div_ceil(4).clamp(1, 8);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("network")
+            .enable_all()
+            .build()?;
+        let &FleetOptions { bind, timeout, recovery_timeout, .. } = options;
+        let network = Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+            role: role.clone(),
+            door,
+            store: KvServer::new(BTreeMap::new()).with_token(token.as_deref()),
+            token,
+            bind,
+            timeout,
+            recovery_timeout,
+            hosting: Mutex::new(Hosting::Not),
+            waives_launch_barrier: AtomicBool::new(false),
+            collectives: Mutex::new(None),
+        };
+        if role.kind() == RoleKind::Trainer {
+            network.host_store()?;
+        }
+        Ok(network)
+    }
+
+    pub fn dialer(&self) -> Arc<dyn Dialer> {
+        let endpoints = self.role.server_endpoints().to_vec();
+        Arc::new(GrpcDialer {
+            runtime: self.handle.clone(),
+            endpoints,
+            door: self.door.clone(),
+            timeout: self.timeout,
+        })
+    }
+
+    /// The server's own port. A store that this server hosts on another starts serving now.
+    pub fn bind(&self) -> Result<Vec<TcpListener>> {
+        let own = &self.role.server_endpoints()[self.role.index()];
+        if self.role.hosted_store() == Some(own) {
+            self.share_port_with_store();
+        }
+        let listener = self.bind_to(own)?;
+        self.host_store()?;
+        Ok(vec![listener])
+    }
+
+    pub fn serve(&self, listeners: Vec<TcpListener>, server: &ServerHandle) {
+        let store = self.store.clone();
+        let store: OtherProtocol =
+            Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
+        let store = self.role.hosted_store().map(|_| store);
+        for listener in listeners {
+            self.handle.spawn(grpc::serve(
+                listener,
+                self.door.clone(),
+                Arc::new(server.clone()),
+                store.clone(),
+                self.timeout,
+            ));
+        }
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        // A name that is still being resolved must not hold up the exit.
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(|runtime| runtime.shutdown_timeout(Duration::from_millis(200)));
+    }
+}
