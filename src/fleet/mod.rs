@@ -53,6 +53,7 @@ use crate::{Error, Result};
 pub struct Fleet {
     role: Role,
     options: FleetOptions,
+    tuning: Tuning,
     incarnation: u64,
     program: Option<Distributed>,
     trainer: Option<Trainer>,
@@ -66,21 +67,18 @@ pub struct Fleet {
 
 /// Takes up a role. Contacts no other process of the job yet, unless the variables name only a
 /// master, as Kubeflow's do: then it waits for all its peers, to learn the role.
-pub fn init(role: RoleMaker, mut options: FleetOptions) -> Result<Fleet> {
+pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
     options.check()?;
     let tuning = Tuning::read(&oarlock_rolemaker::environment())?;
-    options.threads = options.threads.or(tuning.threads);
     let (role, _roster) = role.resolve(options.recovery_timeout)?;
     heter::check(&role)?;
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
-    if !tuning.launch_barrier {
-        network.iter().for_each(|network| network.waive_launch_barrier());
-    }
     let (incarnation, monitor) = (incarnation()?, Monitor::start(role.kind(), options.timeout)?);
     Ok(Fleet {
         role,
         options,
+        tuning,
         incarnation,
         program: None,
         trainer: None,
@@ -143,7 +141,8 @@ impl Fleet {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.options.threads.unwrap_or((cores() / self.role.local_trainers()).max(1))
+        let share = (cores() / self.role.local_trainers()).max(1);
+        self.options.threads.or(self.tuning.threads).unwrap_or(share)
     }
 
     /// Ends the job with `error`, so that every process shows it, and gives the first cause.

@@ -78,7 +78,7 @@ impl DistributedOptimizer<'_> {
             model,
             loss,
             training,
-            strategy,
+            fleet.tuned(strategy),
             layout,
             fleet.options.half_precision,
         )?);

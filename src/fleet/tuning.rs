@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use oarlock_rolemaker::Environment;
 
-use super::FleetOptions;
+use super::{DistributedStrategy, Fleet, FleetOptions};
 use crate::{Error, Result};
 
 /// They size queues and thread pools that Oarlock does not have.
@@ -14,7 +14,7 @@ pub(super) struct Tuning {
     /// `CPU_NUM`.
     pub threads: Option<usize>,
     /// `FLAGS_LAUNCH_BARRIER`.
-    pub launch_barrier: bool,
+    launch_barrier: bool,
 }
 
 impl Tuning {
@@ -29,6 +29,17 @@ impl Tuning {
         let launch_barrier =
             parsed(vars, "FLAGS_LAUNCH_BARRIER", "1 or 0", |text| text.parse::<i64>().ok())?;
         Ok(Self { threads, launch_barrier: launch_barrier != Some(0) })
+    }
+}
+
+impl Fleet {
+    /// The launch barrier holds only if both the strategy and the environment want it.
+    pub(super) fn tuned(&self, mut strategy: DistributedStrategy) -> DistributedStrategy {
+        strategy.launch_barrier &= self.tuning.launch_barrier;
+        if let Some(network) = self.network.as_ref().filter(|_| !strategy.launch_barrier) {
+            network.waive_launch_barrier();
+        }
+        strategy
     }
 }
 
