@@ -24,6 +24,9 @@ pub(crate) struct Schedule {
     dense: Vec<DenseMessage>,
     /// In geo, the batches since the last trade.
     round: Option<Round>,
+    /// How many pulls have gone out, and how many each server has answered.
+    pulls: u64,
+    answered: Vec<u64>,
     #[allow(clippy::vec_box, reason = "the boxes travel with tasks")]
     spare: Vec<Box<Prepared>>,
 }
@@ -49,8 +52,8 @@ struct Queued {
 }
 
 enum Answer {
-    /// With the floats expected for each table.
-    Awaited(Vec<usize>),
+    /// With the pull's number, and the floats expected for each table.
+    Awaited(u64, Vec<usize>),
     Received(Vec<Tensor>),
 }
 
@@ -83,6 +86,8 @@ impl Schedule {
             lanes: lanes.collect(),
             dense: vec![DenseMessage::default(); work.servers()],
             round,
+            pulls: 0,
+            answered: vec![0; work.servers()],
             spare: Vec::new(),
             work,
         }
@@ -184,13 +189,17 @@ impl Schedule {
             .get_mut(&rows.lane)
             .and_then(|lane| lane.queue.iter_mut().find(|queued| queued.batch == rows.batch));
         // Otherwise it is a repeat.
-        let Some(answer @ Answer::Awaited(_)) =
+        let Some(answer @ Answer::Awaited(..)) =
             queued.and_then(|queued| queued.answers.get_mut(server))
         else {
             return Ok(());
         };
-        if !matches!(answer, Answer::Awaited(floats) if floats.iter().map(|&floats| Some(floats)).eq(rows.tables.iter().map(Tensor::floats)))
-        {
+        let fits = |floats: &[usize]| {
+            floats.iter().map(|&floats| Some(floats)).eq(rows.tables.iter().map(Tensor::floats))
+        };
+        // Geo's cache relies on rows coming in the order in which they were asked for.
+        let is_in_turn = |pull: u64| self.round.is_none() || pull == self.answered[server];
+        if !matches!(answer, Answer::Awaited(pull, floats) if fits(floats) && is_in_turn(*pull)) {
             return Err(misfit());
         }
         if let Some(bytes) = &rows.dense {
@@ -206,6 +215,7 @@ impl Schedule {
             }
             round.copy.receive_rows(server, &rows.tables);
         }
+        self.answered[server] += 1;
         *answer = Answer::Received(rows.tables);
         Ok(())
     }
@@ -226,7 +236,7 @@ impl Schedule {
     }
 
     fn pull_next(&mut self, out: &mut Vec<Effect>) -> Option<()> {
-        let Self { deal, work, lanes, round, .. } = self;
+        let Self { deal, work, lanes, round, pulls, .. } = self;
         let admitted = lanes
             .iter_mut()
             .filter(|(lane, _)| round.as_ref().is_none_or(|round| round.admits(**lane)));
@@ -267,9 +277,10 @@ impl Schedule {
                 (keys.len() / 8 * width, keys)
             });
             let (floats, keys) = tables.unzip();
-            queued.answers.push(Answer::Awaited(floats));
+            queued.answers.push(Answer::Awaited(*pulls, floats));
             out.push(Effect::Send(server, Message::Pull(Pull { keys, ..pull.clone() })));
         }
+        *pulls += 1;
         round.iter_mut().for_each(|round| round.begin_batch(lane, &queued.prepared, self.epochs));
         Some(())
     }

@@ -87,7 +87,8 @@ pub(super) fn prune(folders: &Folders, keep: usize) -> Result<(), Failure> {
                 kept += 1;
             }
         } else if !needed.contains(&name) {
-            let doomed = folders.partial(&name)?;
+            // Not its own name, which a server that was given up for lost may yet write to.
+            let doomed = folders.partial(&format!("old-{name}"))?;
             move_to(&folder, &doomed)?;
             discard(&doomed);
         }

@@ -215,6 +215,8 @@ impl Run {
 
     pub fn finish(&self, summary: &str) -> Result<(), Failure> {
         self.check_still_ours()?;
+        // No sooner: a slow server may yet look for the probe of a server 0 that has gone.
+        discard(&self.folders.entry(".probe"));
         write_atomically(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
             .map_err(failure)
     }
@@ -284,7 +286,6 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if self.lock.is_some() && self.record.generation > 0 && self.check_still_ours().is_ok() {
-            discard(&self.folders.entry(".probe"));
             discard(&self.folders.scratch());
         }
     }
