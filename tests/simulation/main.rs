@@ -22,15 +22,15 @@ fn seeds() -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Runs every third seed.
+/// Runs every fourth seed.
 fn survives(mode: Mode, first: u64) {
     let job = Job::new(mode);
     let undisturbed = World::new(&job, 0, 0).run();
     job.check_counts(&undisturbed);
     let (mut faults, mut runs) = (BTreeSet::new(), 0);
-    for seed in seeds().filter(|seed| seed % 3 == first) {
+    for seed in seeds().filter(|seed| seed % 4 == first) {
         println!("seed {seed}");
-        let outcome = World::new(&job, seed, 1 + seed / 3 % 12).run();
+        let outcome = World::new(&job, seed, 1 + seed / 4 % 12).run();
         job.check_counts(&outcome);
         if mode == Mode::Sync {
             assert_eq!(outcome.contents.digest, undisturbed.contents.digest);
@@ -39,7 +39,7 @@ fn survives(mode: Mode, first: u64) {
         faults.extend(outcome.faults);
         runs += 1;
     }
-    assert!(runs < 60 || faults.len() == faults::ALL.len(), "only {faults:?} were tried");
+    assert!(runs < 50 || faults.len() == faults::ALL.len(), "only {faults:?} were tried");
 }
 
 #[test]
@@ -55,4 +55,19 @@ fn async_counts_every_example_once() {
 #[test]
 fn geo_counts_every_example_once() {
     survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, 2);
+}
+
+#[test]
+fn half_async_counts_every_example_once() {
+    survives(Mode::HalfAsync, 3);
+}
+
+#[test]
+fn garbled_messages_are_refused_and_make_no_process_panic() {
+    let jobs = [Mode::Sync, Mode::Geo { k_steps: 4, max_staleness: 2 }].map(Job::new);
+    let run = |&seed: &u64| {
+        println!("seed {seed}");
+        World::new(&jobs[seed as usize % 2], seed, 0).run_garbled()
+    };
+    assert!(seeds().filter(run).count() > 0);
 }

@@ -3,7 +3,9 @@
 
 use std::collections::VecDeque;
 
-use oarlock_wire::Message;
+use oarlock_wire::{Message, proto};
+use prost::Message as _;
+use rand::Rng;
 
 /// Never reused, and larger for a later process.
 pub type Pid = u64;
@@ -78,4 +80,16 @@ impl Link {
         end.is_closed = has_ended;
         has_ended.then_some(Arrival::Closed)
     }
+}
+
+/// Another message that still decodes. Ids and sizes come early, so early bytes are hit most.
+pub fn garble(message: Message, random: &mut impl Rng) -> Message {
+    let bytes = proto::Message { body: Some(message) }.encode_to_vec();
+    let attempt = || {
+        let (mut bytes, at) = (bytes.clone(), random.random::<f64>().powi(2) * bytes.len() as f64);
+        bytes[at as usize] =
+            if random.random() { random.random() } else { random.random_range(0..9) };
+        proto::Message::decode(&bytes[..]).ok()?.body
+    };
+    std::iter::repeat_with(attempt).flatten().next().unwrap()
 }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::faults::Fault;
 use crate::job::Job;
-use crate::network::{Arrival, CLIENT, Link, Pid, SERVER};
+use crate::network::{Arrival, CLIENT, Link, Pid, SERVER, garble};
 
 const TICK: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +34,9 @@ pub struct World<'a> {
     pub starts: Vec<(Duration, Seat)>,
     pub faults: Vec<Fault>,
     faults_wanted: u64,
+    /// Garbled messages may fail or stall the job, so such a run just ends then.
+    garbles: bool,
+    has_failed: bool,
     numbers: u64,
     is_finished: bool,
     output: TempDir,
@@ -89,6 +92,8 @@ impl<'a> World<'a> {
             starts: Vec::new(),
             faults: Vec::new(),
             faults_wanted: faults,
+            garbles: false,
+            has_failed: false,
             numbers: 0,
             is_finished: false,
             output,
@@ -99,27 +104,7 @@ impl<'a> World<'a> {
 
     pub fn run(mut self) -> Outcome {
         while !self.is_finished || self.addresses[0].is_some() {
-            self.now += TICK;
-            assert!(self.now < DEADLINE, "the job hangs after {:?}", self.faults);
-            if !self.is_finished
-                && (self.faults.len() as u64) < self.faults_wanted
-                && self.random.random_ratio(1, 50)
-            {
-                self.inject_fault();
-            }
-            while let Some(at) = self.starts.iter().position(|(time, _)| *time <= self.now) {
-                let (_, seat) = self.starts.remove(at);
-                self.start(seat);
-            }
-            self.links.retain(|_, link| !link.is_over());
-            for _ in 0..2 {
-                Vec::from_iter(self.links.keys().copied())
-                    .into_iter()
-                    .for_each(|link| self.move_link(link));
-                Vec::from_iter(self.processes.keys().copied())
-                    .into_iter()
-                    .for_each(|pid| self.move_process(pid));
-            }
+            self.tick();
         }
         let summary = serde_json::from_slice(
             &std::fs::read(self.output.path().join("summary.json")).unwrap(),
@@ -127,6 +112,39 @@ impl<'a> World<'a> {
         .unwrap();
         let contents = Saved::open(&self.output.path().join("model")).unwrap().contents().unwrap();
         Outcome { contents, summary, faults: self.faults }
+    }
+
+    /// Changes a byte in one message in thirty. Returns whether a process refused one.
+    pub fn run_garbled(mut self) -> bool {
+        self.garbles = true;
+        while !self.is_finished && !self.has_failed && self.now < 4 * TIMEOUT {
+            self.tick();
+        }
+        self.has_failed
+    }
+
+    fn tick(&mut self) {
+        self.now += TICK;
+        assert!(self.now < DEADLINE, "the job hangs after {:?}", self.faults);
+        if !self.is_finished
+            && (self.faults.len() as u64) < self.faults_wanted
+            && self.random.random_ratio(1, 50)
+        {
+            self.inject_fault();
+        }
+        while let Some(at) = self.starts.iter().position(|(time, _)| *time <= self.now) {
+            let (_, seat) = self.starts.remove(at);
+            self.start(seat);
+        }
+        self.links.retain(|_, link| !link.is_over());
+        for _ in 0..2 {
+            Vec::from_iter(self.links.keys().copied())
+                .into_iter()
+                .for_each(|link| self.move_link(link));
+            Vec::from_iter(self.processes.keys().copied())
+                .into_iter()
+                .for_each(|pid| self.move_process(pid));
+        }
     }
 
     /// Of a random shape, and in a random order.
@@ -184,6 +202,7 @@ impl<'a> World<'a> {
                     (process, Err(failure)) if failure.kind() == Kind::Interrupted => {
                         self.start_soon(process.seat)
                     }
+                    _ if self.garbles => self.has_failed = true,
                     (process, Err(failure)) => {
                         panic!("{:?} failed after {:?}: {failure}", process.seat, self.faults)
                     }
@@ -311,7 +330,13 @@ impl<'a> World<'a> {
             return;
         };
         tell(session, self.now - *born);
-        assert_eq!(session.failure(), None, "after {:?}", self.faults);
+        self.has_failed |= session.failure().is_some();
+        assert!(
+            self.garbles || !self.has_failed,
+            "{:?} after {:?}",
+            session.failure(),
+            self.faults
+        );
         for effect in session.take_effects() {
             match effect {
                 TrainerEffect::Redial => self.dial(pid, self.addresses.len()),
@@ -342,7 +367,10 @@ impl<'a> World<'a> {
         self.send(self.processes[&pid].dialled[server], CLIENT, message);
     }
 
-    fn send(&mut self, link: u64, from: usize, message: Message) {
+    fn send(&mut self, link: u64, from: usize, mut message: Message) {
+        if self.garbles && self.random.random_ratio(1, 30) {
+            message = garble(message, &mut self.random);
+        }
         if let Some(link) = self.links.get_mut(&link) {
             link.send(from, message);
         }
