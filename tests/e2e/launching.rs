@@ -2,6 +2,7 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::support::{OARLOCK, Running, Sandbox, await_that, cluster, free_port, is_alive};
 
@@ -79,4 +80,60 @@ fn the_example_program_runs_under_the_launcher() {
     let done = Running::start(command.arg(example).args(["rows", "rows", "out"])).wait().succeeds();
     assert_eq!(done.stdout, "test AUC 1.0000\n");
     assert_eq!(sandbox.run("eval out/model rows").json()["auc"], 1.0);
+}
+
+#[test]
+fn each_machine_starts_its_share_of_the_lists() {
+    let sandbox = Sandbox::new(&[200]);
+    let list = || format!("127.0.0.1:{},127.0.0.2:{}", free_port(), free_port());
+    let lists = format!("--servers {} --workers {} --heter_workers {}", list(), list(), list());
+    let machines = [1, 2].map(|machine| {
+        let own = format!("--host 127.0.0.{machine} --log_dir log-{machine}");
+        sandbox.start(&format!("launch {lists} {own} --run_mode ps-heter job.toml"))
+    });
+    machines.into_iter().for_each(|machine| drop(machine.wait().succeeds()));
+    assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest(""));
+    for (role, log) in [("servers", "server"), ("trainers", "worker"), ("heter_workers", "heter")] {
+        assert_eq!(sandbox.json("log-2/pids.json")[role].as_array().unwrap().len(), 1);
+        assert!(sandbox.path(&format!("log-2/{log}log.0")).exists());
+    }
+}
+
+#[test]
+fn heter_workers_are_told_their_stages() {
+    let sandbox = Sandbox::empty();
+    let mut command = sandbox.command(OARLOCK, "launch --worker_num 2 --heter_worker_num 2;1");
+    Running::start(command.args([OARLOCK, "role"])).wait().succeeds();
+    let [trainer, second, last] =
+        ["workerlog.1", "heterlog.1", "heterlog.2"].map(|log| sandbox.json(&format!("log/{log}")));
+    assert_eq!(last["heter"]["stage_sizes"], json!([2, 2, 1]));
+    assert_eq!((&last["index"], &last["heter"]["stage_id"]), (&json!(4), &json!(3)));
+    assert_eq!(second["heter"]["previous"], trainer["trainer_endpoints"]);
+    assert_eq!(second["heter"]["next"], json!([last["current_endpoint"]]));
+    assert_eq!(last["heter"]["previous"], trainer["heter"]["next"]);
+}
+
+#[test]
+fn paddle_flags_that_cannot_be_honoured_are_refused() {
+    let sandbox = Sandbox::empty();
+    for (flags, words) in [
+        ("", "--server-num and --trainer-num"),
+        ("--server_num 1 --gpus 0,1", "CPUs only"),
+        ("--server_num 1 --run_mode collective", "parameter-server jobs"),
+        ("--server_num 1 --coordinator_num 1", "federated"),
+        ("--server_num 1 --nnodes 2:4", "elastic"),
+        ("--server_num 1 --nnodes 2", "--master"),
+        ("--server_num 1 --nnodes 2 --master 127.0.0.1:1 --rank 2", "--rank is 2"),
+        ("--server_num 1 --master etcd://127.0.0.1:1", "--master"),
+        ("--heter_worker_num 1 --heter_devices gpu", "use cpu"),
+        ("--heter_worker_num 1;1 --heter_devices cpu", "one item for each stage"),
+        ("--heter_worker_num 1;0", "--heter-worker-num is 0"),
+        ("--servers 127.0.0.1:0", "--servers|port"),
+        ("--servers 127.0.0.1:1 --server_num 2", "count is 2"),
+        ("--servers 127.0.0.1:1 --workers 127.0.0.1:1", "listed twice"),
+        ("--servers 192.0.2.1:1 --workers 192.0.2.1:2", "--host"),
+        ("--servers 127.0.0.1:1,192.0.2.1:1", "every role needs one"),
+    ] {
+        sandbox.run(&format!("launch {flags} true")).exits(2, words);
+    }
 }
