@@ -24,9 +24,9 @@ mod resume;
 mod role;
 mod server;
 pub(crate) mod signals;
-mod validation;
 mod tuning;
 mod util;
+mod validation;
 mod worker;
 
 use std::sync::Arc;

@@ -86,3 +86,35 @@ impl std::fmt::Debug for RoleMaker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use oarlock_rolemaker::Ports;
+
+    use super::*;
+    use crate::fleet::{FleetOptions, World, init};
+
+    #[test]
+    fn with_http_ip_port_trainer_0_hosts_the_store() {
+        let port = Ports::claim(1).unwrap();
+        let mut options = GeneralOptions::default();
+        options.http_ip_port = Some(format!("127.0.0.1:{}", port.numbers[0]));
+        options.run_timeout = Duration::from_secs(100);
+        let gather = |id: &str| {
+            let vars = [
+                ("PADDLE_PSERVERS_IP_PORT_LIST", "127.0.0.1:1"),
+                ("PADDLE_TRAINER_ENDPOINTS", "127.0.0.1:2,127.0.0.1:3"),
+                ("TRAINING_ROLE", "TRAINER"),
+                ("PADDLE_TRAINER_ID", id),
+            ];
+            let role = Role::general(&vars.map(|(k, v)| (k.into(), v.into())).into(), &options)?;
+            let mut fleet = init(RoleMaker::known(role), FleetOptions::new("unused"))?;
+            fleet.all_gather(fleet.index() as f64, World::Worker)
+        };
+        std::thread::scope(|scope| {
+            for trainer in ["1", "0"].map(|id| scope.spawn(move || gather(id))) {
+                assert_eq!(trainer.join().unwrap().unwrap(), [0.0, 1.0]);
+            }
+        });
+    }
+}

@@ -103,7 +103,7 @@ fn each_machine_starts_its_share_of_the_lists() {
 fn heter_workers_are_told_their_stages() {
     let sandbox = Sandbox::empty();
     let mut command = sandbox.command(OARLOCK, "launch --worker_num 2 --heter_worker_num 2;1");
-    Running::start(command.args([OARLOCK, "role"])).wait().succeeds();
+    Running::start(command.args([OARLOCK, "role"]).env("PADDLE_NNODES", "")).wait().succeeds();
     let [trainer, second, last] =
         ["workerlog.1", "heterlog.1", "heterlog.2"].map(|log| sandbox.json(&format!("log/{log}")));
     assert_eq!(last["heter"]["stage_sizes"], json!([2, 2, 1]));

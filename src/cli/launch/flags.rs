@@ -9,7 +9,7 @@ use oarlock_rolemaker::{PeerExchange, endpoint};
 const MACHINES: &str = "Several machines";
 
 #[derive(Args)]
-#[command(args = OTHER_FLAGS.iter().map(OtherFlag::to_arg))]
+#[command(args = OTHER_FLAGS.iter().map(OtherFlag::to_arg), mut_args = without_empty_variable)]
 pub struct LaunchArgs {
     /// How many servers to start here [variable: PADDLE_SERVER_NUM]
     #[arg(long, alias = "server_num", value_name = "S")]
@@ -162,6 +162,12 @@ impl OtherFlag {
         let arg = Arg::new(names[0]).long(names[0]).aliases(&names[1..]).hide(true);
         arg.value_name("VALUE").allow_negative_numbers(true).value_parser(check)
     }
+}
+
+/// Schedulers set the variables that do not apply to the empty string.
+fn without_empty_variable(arg: Arg) -> Arg {
+    let is_empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { arg.env(None) } else { arg }
 }
 
 fn cpu(device: &str) -> Result<(), &'static str> {

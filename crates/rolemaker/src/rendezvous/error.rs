@@ -32,7 +32,7 @@ pub enum RendezvousError {
     /// A restarted process repeats a call whose values the others have since replaced.
     #[error(
         "{member} is already past {call}, whose values are gone; a restarted process can repeat \
-         any barrier, but only the last two calls that carry values"
+         any barrier, but a call that carries values only while the others are within one call"
     )]
     Overtaken { member: String, call: String },
     /// The store wants a token, and this process has none or another.
