@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oarlock_data::{Features, Files, Labels, Part};
+use oarlock_data::{Access, Features, Files, Labels, Part};
 
 pub use self::format::{Csv, Format, Holdout, Slot, Task};
 use crate::{Error, Result};
@@ -19,8 +19,20 @@ pub struct DataOptions {
     pub seed: u64,
     /// Rows that a pass may skip or, below 1, their fraction. Default 0.
     pub max_bad_rows: f64,
-    /// The most bytes of temporary disk space for unpacked archives and pipes. Default 64 GiB.
+    /// The most bytes of temporary disk space for input that is not plain text on this machine.
+    /// Default 64 GiB.
     pub cache_limit: u64,
+    /// A shell command that gets each file, unpacked, on its standard input and prints the rows.
+    /// It is not saved with a model.
+    pub pipe_command: Option<String>,
+    /// The shell command that lists a `hdfs:` path. Default `hadoop fs -ls`.
+    pub hdfs_list: String,
+    /// The shell command that prints a `hdfs:` file. Default `hadoop fs -cat`.
+    pub hdfs_cat: String,
+    /// How long a command or an S3 server may be silent. Default 10 minutes.
+    pub timeout: Duration,
+    /// Where commands run, if not in the working directory.
+    pub(crate) command_folder: Option<PathBuf>,
 }
 
 /// Files that are ready to be streamed, with the scaling and buckets fitted to them.
@@ -36,7 +48,29 @@ pub struct Dataset {
 
 impl Default for DataOptions {
     fn default() -> Self {
-        Self { seed: 1, max_bad_rows: 0.0, cache_limit: 64 << 30 }
+        let Access {
+            cache_limit, pipe_command, hdfs_list, hdfs_cat, command_folder, timeout, ..
+        } = Access::default();
+        Self {
+            seed: 1,
+            max_bad_rows: 0.0,
+            cache_limit,
+            pipe_command,
+            hdfs_list,
+            hdfs_cat,
+            timeout,
+            command_folder,
+        }
+    }
+}
+
+impl DataOptions {
+    pub(crate) fn access(&self) -> Access {
+        let Self {
+            cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
+        } = self.clone();
+        let s3 = Some(Arc::new(oarlock_s3::S3::new(timeout)) as _);
+        Access { cache_limit, pipe_command, hdfs_list, hdfs_cat, command_folder, timeout, s3 }
     }
 }
 
@@ -92,5 +126,5 @@ pub(crate) fn open_files(
             "the list of data files is empty; name a file, a folder or a glob",
         ));
     }
-    Ok(Files::open(&patterns, options.cache_limit)?)
+    Ok(Files::open_with(&patterns, &options.access())?)
 }

@@ -1,14 +1,16 @@
-use oarlock_data::{CsvOptions, Recipe, SlotKind};
+use std::collections::BTreeMap;
+
+use oarlock_data::{CsvOptions, Dialect, Recipe, SlotKind};
 
 /// How a line of text becomes a model's named inputs.
 #[derive(Debug, Clone)]
 pub struct Format(pub(crate) Recipe);
 
-/// One entry of a multislot line.
+/// One input of the multislot and slot formats.
 #[derive(Debug, Clone)]
 pub struct Slot(oarlock_data::Slot);
 
-/// The columns of delimited text. Names match a header whatever their case.
+/// The columns of a csv or Parquet table. Names match a header whatever their case.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Csv {
@@ -27,6 +29,10 @@ pub struct Csv {
     pub ignore: Vec<String>,
     /// By default, detected in each file.
     pub delimiter: Option<char>,
+    /// For each sparse column that holds lists, the ASCII character between their items.
+    pub separators: BTreeMap<String, char>,
+    /// Whether quoted cells may hold line breaks. By default, each file's beginning tells.
+    pub multiline: Option<bool>,
 }
 
 /// What the labels are.
@@ -52,18 +58,33 @@ impl Format {
         Self::of(oarlock_data::Format::MultiSlot(slots.into_iter().map(|slot| slot.0).collect()))
     }
 
+    /// PaddleRec's `slot:value` tokens or, if `reversed`, `value:slot`. By default the data shows
+    /// which.
+    pub fn slot(slots: impl IntoIterator<Item = Slot>, reversed: Option<bool>) -> Self {
+        let slots = slots.into_iter().map(|slot| slot.0).collect();
+        Self::of(oarlock_data::Format::Slot { slots, reversed })
+    }
+
+    /// `label index:value ...`, as the inputs `label`, `field0`, `field1`... One field takes all of
+    /// a row's features, and more take one position each. By default the first rows decide.
+    pub fn libsvm(fields: Option<usize>) -> Self {
+        Self::of(oarlock_data::Format::Libsvm { dialect: Dialect::Libsvm, fields })
+    }
+
+    /// `label field:index:value ...`, as the inputs `label`, `field0`, `field1`... By default the
+    /// first rows give the number of fields.
+    pub fn libffm(fields: Option<usize>) -> Self {
+        Self::of(oarlock_data::Format::Libsvm { dialect: Dialect::Libffm, fields })
+    }
+
     /// Delimited text with named columns.
     pub fn csv(csv: Csv) -> Self {
-        let Csv { labels, positive, columns, dense, sparse, ignore, delimiter } = csv;
-        Self::of(oarlock_data::Format::Csv(CsvOptions {
-            labels,
-            positive,
-            columns,
-            dense,
-            sparse,
-            ignore,
-            delimiter,
-        }))
+        Self::of(oarlock_data::Format::Csv(csv.into_options()))
+    }
+
+    /// Parquet files. A model trained on these also reads a csv, and the reverse.
+    pub fn parquet(columns: Csv) -> Self {
+        Self::of(oarlock_data::Format::Parquet(columns.into_options()))
     }
 
     /// The raw Criteo log, as the inputs `label`, `dense` and `C1` to `C26`.
@@ -107,6 +128,33 @@ impl Format {
 
     fn of(format: oarlock_data::Format) -> Self {
         Self(format.into())
+    }
+}
+
+impl Csv {
+    fn into_options(self) -> CsvOptions {
+        let Self {
+            labels,
+            positive,
+            columns,
+            dense,
+            sparse,
+            ignore,
+            delimiter,
+            separators,
+            multiline,
+        } = self;
+        CsvOptions {
+            labels,
+            positive,
+            columns,
+            dense,
+            sparse,
+            ignore,
+            delimiter,
+            separators,
+            multiline,
+        }
     }
 }
 

@@ -1,15 +1,17 @@
 //! The `[data]` section.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use oarlock_data::{Input, MAX_CLASSES};
 use toml::Value;
 
-use super::columns::{self, Embeddings};
+use super::columns::Embeddings;
+use super::formats;
 use super::section::{Section, integer_of, list_of, text_of};
 use crate::Result;
-use crate::data::{Csv, DataOptions, Dataset, Format, Holdout, Task};
+use crate::data::{DataOptions, Dataset, Format, Holdout, Task};
 use crate::fleet::{Settings, fingerprint};
 
 pub(super) const KEYS: &[&str] = &[
@@ -24,7 +26,12 @@ pub(super) const KEYS: &[&str] = &[
     "crosses",
     "max_bad_rows",
     "cache_limit",
+    "pipe_command",
+    "hdfs",
+    "timeout_seconds",
     "click",
+    "reversed",
+    "fields",
     "slots",
     "label",
     "positive",
@@ -33,6 +40,8 @@ pub(super) const KEYS: &[&str] = &[
     "sparse",
     "ignore",
     "delimiter",
+    "separators",
+    "multiline",
 ];
 pub(super) const SLOT_KEYS: &[&str] =
     &["name", "kind", "width", "count", "first", "table", "dim", "pooling", "padding_id"];
@@ -57,44 +66,20 @@ pub(super) struct Opened {
     pub test: Option<Dataset>,
 }
 
-type ReadFormat = fn(&mut Section, &mut Embeddings) -> Result<Format>;
-
 impl DataSpec {
     pub fn read(section: &mut Section, seed: u64) -> Result<Self> {
         let train = section.paths("train")?.filter(|train| !train.is_empty());
         let (train, test) =
             (section.required("train", train)?, section.paths("test")?.unwrap_or_default());
-        let formats: [(&str, ReadFormat); 3] = [
-            ("multislot", |section, embeddings| {
-                columns::slots(section, embeddings).map(Format::multislot)
-            }),
-            ("csv", csv),
-            ("criteo", |_, _| Ok(Format::criteo())),
-        ];
-        let chosen = section.choice("format", &formats)?;
-        let ((name, read), mut embeddings) =
-            (section.required("format", chosen)?, Embeddings::new());
-        let format = read(section, &mut embeddings)?;
+        let mut embeddings = Embeddings::new();
+        let (name, format) = formats::read(section, &mut embeddings)?;
         let format = extras(section, format)?;
         let (format, validation) = match holdout(section)? {
             Some(holdout) => (format.holdout(holdout), Vec::new()),
             None => (format, section.paths("validation")?.unwrap_or_default()),
         };
 
-        let defaults = DataOptions::default();
-        let max_bad_rows = section.number("max_bad_rows", 0.0..=1e18)?;
-        let bytes = |value: &Value| {
-            value.as_str().map_or_else(
-                || value.as_integer()?.try_into().ok(),
-                |text| Some(text.parse::<ByteSize>().ok()?.0),
-            )
-        };
-        let cache_limit = section.take("cache_limit", "a size, such as \"20GiB\"", bytes)?;
-        let options = DataOptions {
-            seed,
-            max_bad_rows: section.default("max_bad_rows", max_bad_rows, defaults.max_bad_rows),
-            cache_limit: section.default("cache_limit", cache_limit, defaults.cache_limit),
-        };
+        let options = options(section, seed)?;
         let click = section.text("click")?;
         section.refuse_rest(format_args!("format {name}"))?;
         Ok(Self { format, train, validation, test, options, click, embeddings })
@@ -102,7 +87,7 @@ impl DataSpec {
 
     /// What batches will hold. It reads the head of the data only if the settings do not say.
     pub fn inputs(&self) -> Result<Vec<Input>> {
-        Ok(self.format.0.inputs(&self.train)?)
+        Ok(self.format.0.inputs(&self.train, &self.options.access())?)
     }
 
     pub fn open(&self) -> Result<Opened> {
@@ -129,6 +114,47 @@ impl DataSpec {
             }
         }
     }
+}
+
+fn options(section: &mut Section, seed: u64) -> Result<DataOptions> {
+    let defaults = DataOptions::default();
+    let max_bad_rows = section.number("max_bad_rows", 0.0..=1e18)?;
+    let bytes = |value: &Value| {
+        value.as_str().map_or_else(
+            || value.as_integer()?.try_into().ok(),
+            |text| Some(text.parse::<ByteSize>().ok()?.0),
+        )
+    };
+    let cache_limit = section.take("cache_limit", "a size, such as \"20GiB\"", bytes)?;
+    let mut options = DataOptions {
+        seed,
+        max_bad_rows: section.default("max_bad_rows", max_bad_rows, defaults.max_bad_rows),
+        cache_limit: section.default("cache_limit", cache_limit, defaults.cache_limit),
+        pipe_command: command(section, "pipe_command")?,
+        ..defaults
+    };
+    let seconds = section.number("timeout_seconds", 0.1..=1e6)?;
+    let seconds = section.default("timeout_seconds", seconds, options.timeout.as_secs_f64());
+    options.timeout = Duration::from_secs_f64(seconds);
+    if section.peek("hdfs").is_some() {
+        section.section("hdfs", |hdfs| {
+            for (key, setting) in [("list", &mut options.hdfs_list), ("cat", &mut options.hdfs_cat)]
+            {
+                let given = command(hdfs, key)?;
+                *setting = hdfs.default(key, given, setting.clone());
+            }
+            Ok(())
+        })?;
+    }
+    // A script that a command names is found as any other path in the job is.
+    let key = if options.pipe_command.is_some() { "pipe_command" } else { "hdfs" };
+    options.command_folder = Some(section.resolve(key, ".")?);
+    Ok(options)
+}
+
+fn command(section: &mut Section, key: &str) -> Result<Option<String>> {
+    section
+        .take(key, "a shell command", |value| text_of(value).filter(|text| !text.trim().is_empty()))
 }
 
 /// The keys that apply to any format.
@@ -181,22 +207,4 @@ fn holdout(section: &mut Section) -> Result<Option<Holdout>> {
         }
         _ => Ok(None),
     }
-}
-
-fn csv(section: &mut Section, embeddings: &mut Embeddings) -> Result<Format> {
-    let labels = section.texts("label")?;
-    let one_character = |value: &Value| match value.as_str()? {
-        // What a shell makes of `--set data.delimiter='\t'`.
-        "\\t" => Some('\t'),
-        text => text.parse().ok(),
-    };
-    Ok(Format::csv(Csv {
-        labels: section.required("label", labels)?,
-        positive: section.texts("positive")?.unwrap_or_default(),
-        columns: section.texts("columns")?,
-        dense: section.texts("dense")?.unwrap_or_default(),
-        sparse: columns::sparse_columns(section, embeddings)?,
-        ignore: section.texts("ignore")?.unwrap_or_default(),
-        delimiter: section.take("delimiter", "one character", one_character)?,
-    }))
 }

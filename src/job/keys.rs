@@ -39,6 +39,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
     ("data.validation", &["fraction", "time"]),
+    ("data.hdfs", &["list", "cat"]),
     ("data.slots", super::data::SLOT_KEYS),
     ("data.sparse", super::data::SPARSE_KEYS),
 ];

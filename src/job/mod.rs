@@ -3,6 +3,7 @@
 mod columns;
 mod data;
 mod explain;
+mod formats;
 mod keys;
 mod model;
 mod optimizer;

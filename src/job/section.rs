@@ -152,6 +152,9 @@ impl<'a> Section<'a> {
 
     pub fn path(&mut self, key: &str) -> Result<Option<PathBuf>> {
         let Some(given) = self.take(key, "a path", path_of)? else { return Ok(None) };
+        if oarlock_data::is_remote(given.as_ref()) {
+            return Err(self.error(key, format!("is {given}; it must be a path on this machine")));
+        }
         let path = self.resolve(key, &given)?;
         self.record(key, path.to_string_lossy().as_ref());
         Ok(Some(path))
@@ -221,7 +224,8 @@ impl<'a> Section<'a> {
         Error::usage(format!("{}: `{key}` {problem}", self.source.place_of(&key)))
     }
 
-    fn resolve(&self, key: &str, given: &str) -> Result<PathBuf> {
+    /// The path `given`, as it would be if it were the value of `key`.
+    pub fn resolve(&self, key: &str, given: &str) -> Result<PathBuf> {
         self.source
             .resolve(&keys::join(&self.name, key), given)
             .map_err(|error| self.error(key, format!("cannot be resolved: {error}")))

@@ -36,7 +36,7 @@ impl Feed for Batch {
         KEYS
     }
     fn row_index(&self, _: usize, lookup: usize) -> RowIndex<'_> {
-        RowIndex { offsets: &self.offsets, rows: &self.rows[lookup * BATCH..] }
+        RowIndex { offsets: &self.offsets, rows: &self.rows[lookup * BATCH..], weights: &[] }
     }
 }
 

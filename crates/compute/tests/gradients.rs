@@ -39,8 +39,12 @@ impl Feed for Batch {
     }
     fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_> {
         match self.1.tables[table].lookups[lookup].1 {
-            Some(_) => RowIndex { offsets: &[0, 3, 4, 6], rows: &[1, PADDING, 2, PADDING, 4, 4] },
-            None => RowIndex { offsets: &[0, 3, 3, 4], rows: &[0, 3, 3, 1] },
+            Some(_) => RowIndex {
+                offsets: &[0, 3, 4, 6],
+                rows: &[1, PADDING, 2, PADDING, 4, 4],
+                weights: &[0.5, 9.0, -2.0, 9.0, 1.5, 0.25],
+            },
+            None => RowIndex { offsets: &[0, 3, 3, 4], rows: &[0, 3, 3, 1], weights: &[] },
         }
     }
 }

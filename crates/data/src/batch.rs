@@ -21,7 +21,8 @@ pub enum Column {
     /// A label, weight or dense input, row-major.
     Floats(Vec<f32>),
     /// A sparse input or a group: row `i` holds `keys[offsets[i]..offsets[i + 1]]`.
-    Ids { offsets: Vec<u32>, keys: Vec<u64> },
+    /// `weights` has a factor for each key, or is empty if they are all 1.
+    Ids { offsets: Vec<u32>, keys: Vec<u64>, weights: Vec<f32> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,12 +82,15 @@ impl Batch {
         self.columns.resize(inputs.len(), Column::Floats(Vec::new()));
         for (column, input) in self.columns.iter_mut().zip(inputs) {
             match (&mut *column, input.kind.width()) {
-                (Column::Ids { offsets, keys }, None) => {
+                (Column::Ids { offsets, keys, weights }, None) => {
+                    weights.clear();
                     keys.clear();
                     offsets.clear();
                     offsets.push(0);
                 }
-                (_, None) => *column = Column::Ids { offsets: vec![0], keys: vec![] },
+                (_, None) => {
+                    *column = Column::Ids { offsets: vec![0], keys: vec![], weights: vec![] }
+                }
                 (Column::Floats(values), _) => values.clear(),
                 (Column::Ids { .. }, _) => *column = Column::Floats(Vec::new()),
             }
@@ -97,9 +101,10 @@ impl Batch {
     pub(crate) fn discard_partial_row(&mut self, inputs: &[Input]) {
         for (column, input) in self.columns.iter_mut().zip(inputs) {
             match (column, input.kind) {
-                (Column::Ids { offsets, keys }, _) => {
+                (Column::Ids { offsets, keys, weights }, _) => {
                     offsets.truncate(self.rows + 1);
                     keys.truncate(offsets[self.rows] as usize);
+                    weights.truncate(keys.len());
                 }
                 (Column::Floats(values), InputKind::Dense { width }) => {
                     values.truncate(self.rows * width);
@@ -120,15 +125,47 @@ impl Column {
 
     #[inline]
     pub(crate) fn ids_mut(&mut self) -> (&mut Vec<u32>, &mut Vec<u64>) {
-        let Column::Ids { offsets, keys } = self else { unreachable!("the input is not sparse") };
+        let Column::Ids { offsets, keys, .. } = self else {
+            unreachable!("the input is not sparse")
+        };
         (offsets, keys)
     }
 
-    /// The keys of the row that was appended last.
+    /// Empty unless some key has a factor other than 1.
+    pub fn weights(&self) -> &[f32] {
+        match self {
+            Column::Ids { weights, .. } => weights,
+            Column::Floats(_) => &[],
+        }
+    }
+
+    /// The keys of the row that was appended last, and their weights if the column has any.
     #[inline]
-    pub(crate) fn last_keys(&self) -> &[u64] {
-        let Column::Ids { offsets, keys } = self else { unreachable!("the input is not sparse") };
-        &keys[offsets[offsets.len() - 2] as usize..]
+    pub(crate) fn last_row(&self) -> (&[u64], &[f32]) {
+        let Column::Ids { offsets, keys, weights } = self else {
+            unreachable!("the input is not sparse")
+        };
+        let start = offsets[offsets.len() - 2] as usize;
+        (&keys[start..], weights.get(start..).unwrap_or_default())
+    }
+
+    /// Adds a key to the row that [`Column::end_row`] will end.
+    #[inline]
+    pub(crate) fn push_weighted(&mut self, key: u64, weight: f32) {
+        let Column::Ids { keys, weights, .. } = self else {
+            unreachable!("the input is not sparse")
+        };
+        if weight != 1.0 || !weights.is_empty() {
+            weights.resize(keys.len(), 1.0);
+            weights.push(weight);
+        }
+        keys.push(key);
+    }
+
+    #[inline]
+    pub(crate) fn end_row(&mut self) {
+        let (offsets, keys) = self.ids_mut();
+        offsets.push(keys.len() as u32);
     }
 
     /// Appends a row that holds one key.

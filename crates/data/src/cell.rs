@@ -4,6 +4,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::error::excerpt;
 use crate::number;
+use crate::parquet::LIST_SEPARATOR;
 
 /// The characters that may stand between a number's whole part and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,6 +14,12 @@ pub(crate) enum Decimal {
 }
 
 impl Decimal {
+    /// For a table with this delimiter.
+    #[inline]
+    pub fn beside(delimiter: u8) -> Decimal {
+        if delimiter == b';' { Decimal::PointOrComma } else { Decimal::Point }
+    }
+
     /// Reads a cell that is not missing. The error says what was expected.
     #[inline]
     pub fn read(self, cell: &[u8]) -> Result<f64, &'static str> {
@@ -26,6 +33,7 @@ impl Decimal {
             None if cell.contains(&b',') => Err(
                 "a number without thousands separators (a decimal comma needs `;` between cells)",
             ),
+            None if cell.contains(&LIST_SEPARATOR) => Err("one number (a list can only be sparse)"),
             _ => Err("a finite number"),
         }
     }

@@ -47,7 +47,7 @@ impl Chunks {
         Chunks::sized(files, bytes, WINDOW_BYTES / bytes)
     }
 
-    fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
+    pub fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
         let mut chunks = Chunks { files: Vec::new(), count: 0, chunk_bytes, chunks_per_window };
         for source in &files.sources {
             chunks.files.push(FileChunks { first_chunk: chunks.count, bytes: source.len });

@@ -58,7 +58,7 @@ impl CriteoParser {
             _ => 0.0,
         });
         for (index, text) in (1..=COUNTS).zip(&mut fields) {
-            let count = if text.is_empty() { Some(0.0) } else { read_number(text) };
+            let count = if text.is_empty() { Some(0.0) } else { number::float(text) };
             let count = count.ok_or_else(|| {
                 format!("column `I{index}`: expected a finite number, found {}", excerpt(text))
             })?;
@@ -87,9 +87,10 @@ fn category_name(index: usize) -> String {
     format!("C{}", index + 1)
 }
 
-fn read_number(text: &[u8]) -> Option<f32> {
-    match number::leading_decimal(text, 0) {
-        Some((value, end)) if end == text.len() => Some(value),
-        _ => number::finite_f32(text),
-    }
+/// Whether `line` has the log's shape, down to its hex categories.
+pub(crate) fn looks_like_a_row(line: &[u8]) -> bool {
+    let fields: Vec<&[u8]> = line.split(|&byte| byte == b'\t').collect();
+    let is_hex =
+        |field: &&[u8]| matches!(field.len(), 0 | 8) && field.iter().all(u8::is_ascii_hexdigit);
+    fields.len() == FIELDS && fields[1 + COUNTS..].iter().all(is_hex)
 }

@@ -34,10 +34,10 @@ impl Cross {
 
     /// Appends to `crossed` the cross of the last row of `columns`.
     pub fn push(&self, columns: &[Column], crossed: &mut Column) -> Result<(), String> {
-        let mut bags = [&[][..]; MAX_PARTS];
+        let mut bags = [(&[][..], &[][..]); MAX_PARTS];
         let bags = &mut bags[..self.parts.len()];
-        bags.iter_mut().zip(&self.parts).for_each(|(bag, &part)| *bag = columns[part].last_keys());
-        let count = bags.iter().fold(1, |count, bag| bag.len().saturating_mul(count));
+        bags.iter_mut().zip(&self.parts).for_each(|(bag, &part)| *bag = columns[part].last_row());
+        let count = bags.iter().fold(1, |count, (keys, _)| keys.len().saturating_mul(count));
         if count > MAX_KEYS_PER_ROW {
             return Err(format!(
                 "the cross `{}` has {count} combinations, and the limit is {MAX_KEYS_PER_ROW}; \
@@ -45,16 +45,24 @@ impl Cross {
                 self.name
             ));
         }
-        let (offsets, keys) = crossed.ids_mut();
         let mut joined = [[0; 8]; MAX_PARTS];
         for mut combination in 0..count {
-            for (bytes, bag) in joined.iter_mut().zip(&*bags).rev() {
-                *bytes = bag[combination % bag.len()].to_le_bytes();
-                combination /= bag.len();
+            let mut weight = 1.0;
+            for (bytes, (keys, weights)) in joined.iter_mut().zip(&*bags).rev() {
+                let at = combination % keys.len();
+                *bytes = keys[at].to_le_bytes();
+                weight *= weights.get(at).unwrap_or(&1.0);
+                combination /= keys.len();
             }
-            keys.push(self.keys.category(joined[..bags.len()].as_flattened()));
+            if !f32::is_finite(weight) {
+                return Err(format!(
+                    "the values in the cross `{}` are too large to multiply",
+                    self.name
+                ));
+            }
+            crossed.push_weighted(self.keys.category(joined[..bags.len()].as_flattened()), weight);
         }
-        offsets.push(keys.len() as u32);
+        crossed.end_row();
         Ok(())
     }
 }

@@ -70,6 +70,11 @@ impl Dataset {
         Ok(Dataset { estimated_rows: dataset.estimate_rows()?, ..dataset })
     }
 
+    /// For tests, which must show that the cutting changes no row. Neither number may be 0.
+    pub fn with_chunk_size(self, chunk_bytes: u64, chunks_per_window: u64) -> Self {
+        Dataset { chunks: Chunks::sized(&self.files, chunk_bytes, chunks_per_window), ..self }
+    }
+
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
     }
@@ -89,6 +94,7 @@ impl Dataset {
     /// Fills `window` with those rows in `spans` that belong to this data set.
     pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
         window.load(&self.files, spans)?;
+        self.parser.drop_non_rows(window);
         if let Some((split, part)) = &self.part {
             let mut scratch = Scratch::default();
             window.retain(|row| {

@@ -30,8 +30,10 @@ pub enum DataError {
     CacheLimit { path: PathBuf, limit: u64 },
     #[error("{path}: cannot unpack into {folder}: {cause}; set TMPDIR to a folder with room")]
     Spool { path: PathBuf, folder: PathBuf, cause: io::Error },
-    #[error("{path}: the gzip archive is truncated or damaged ({cause}); copy it again")]
-    Archive { path: PathBuf, cause: io::Error },
+    #[error("{path}: the {kind} archive is truncated or damaged ({cause}); copy it again")]
+    Archive { path: PathBuf, kind: &'static str, cause: io::Error },
+    #[error("{path}: the Parquet file is truncated or damaged ({cause}); copy it again")]
+    Parquet { path: PathBuf, cause: String },
     #[error("{path} {problem}")]
     Unreadable { path: PathBuf, problem: String },
     #[error("{path}:{line}: {problem}")]
@@ -68,7 +70,7 @@ impl DataError {
                 | Self::UnknownColumn { .. }
                 | Self::Repeated { .. }
                 | Self::CacheLimit { .. }
-        )
+        ) || matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::InvalidInput)
     }
 
     pub(crate) fn setting(key: &'static str, problem: impl Into<String>) -> Self {
@@ -79,8 +81,13 @@ impl DataError {
         Self::Unreadable { path: path.to_owned(), problem: problem.into() }
     }
 
+    pub(crate) fn not_a_table(path: &Path) -> Self {
+        Self::unreadable(path, "is a Parquet file, which needs `data.format = \"parquet\"`")
+    }
+
+    /// A stream's error may hold one of these already.
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
-        |cause| Self::Io { path: path.to_owned(), cause }
+        |error| error.downcast().unwrap_or_else(|cause| Self::Io { path: path.to_owned(), cause })
     }
 }
 

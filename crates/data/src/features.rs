@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::csv::CsvSchema;
+use crate::files::Form;
+use crate::parser::FormatParser;
 use crate::split::Split;
 use crate::{
-    DataError, Dataset, Extras, Files, Format, Input, LabelScale, Part, Recipe, Slot, Task, criteo,
-    label_survey, slots,
+    DataError, Dataset, Dialect, Extras, Files, Format, Input, LabelScale, Part, Recipe, Slot,
+    Task, criteo, label_survey, libsvm, slot_tokens, slots,
 };
 
 /// A recipe with its scaling, buckets and split fitted. Saved with every model.
@@ -38,6 +40,8 @@ pub(crate) struct Saved {
 #[serde(tag = "format", rename_all = "lowercase")]
 pub(crate) enum Schema {
     MultiSlot { slots: Vec<Slot> },
+    Slot { slots: Vec<Slot>, reversed: bool },
+    Libsvm { dialect: Dialect, fields: usize },
     Csv(CsvSchema),
     Criteo,
 }
@@ -72,9 +76,24 @@ impl Recipe {
     /// Fits on a bounded sample drawn from across the training rows of `files`. The result depends
     /// only on the arguments, so every process of a job may fit for itself.
     pub fn fit(&self, files: &Files, seed: u64) -> Result<Features, DataError> {
+        if let Format::Parquet(_) = self.format
+            && let Some(other) =
+                files.sources.iter().find(|source| source.len > 0 && source.form != Form::Parquet)
+        {
+            let problem = "is not a Parquet file; for text, set `data.format = \"csv\"`";
+            return Err(DataError::unreadable(&other.path, problem));
+        }
         let schema = match &self.format {
             Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
-            Format::Csv(options) => {
+            Format::Slot { slots, reversed } => {
+                let detect = || slot_tokens::is_reversed(slots, files.texts());
+                Schema::Slot { slots: slots.clone(), reversed: reversed.map_or_else(detect, Ok)? }
+            }
+            &Format::Libsvm { dialect, fields } => {
+                let count = || dialect.count_fields(files.texts());
+                Schema::Libsvm { dialect, fields: fields.map_or_else(count, Ok)? }
+            }
+            Format::Csv(options) | Format::Parquet(options) => {
                 Schema::Csv(CsvSchema::of_files(options, &self.not_features(), files)?)
             }
             Format::Criteo => Schema::Criteo,
@@ -86,10 +105,13 @@ impl Recipe {
             features.saved.split = Some(holdout.fit(files, &features, seed)?);
         }
         let is_regression = self.extras.task == Task::Regression;
-        if is_regression || matches!(&features.saved.schema, Schema::Csv(csv) if csv.needs_fit()) {
+        if is_regression || features.saved.schema.needs_sample() {
             let training = Arc::new(Dataset::part(files.clone(), &features, Part::Training)?);
             if let Schema::Csv(schema) = &mut features.saved.schema {
                 schema.fit(&training, seed)?;
+            }
+            if let FormatParser::Slot(parser) = &training.parser.format {
+                parser.warn_of_mismatches(&training)?;
             }
             if is_regression {
                 features.saved.label_scales = label_survey::scales(training, seed)?;
@@ -100,9 +122,17 @@ impl Recipe {
 }
 
 impl Schema {
+    fn needs_sample(&self) -> bool {
+        match self {
+            Schema::Csv(schema) => schema.needs_fit(),
+            other => matches!(other, Schema::Slot { .. }),
+        }
+    }
+
     pub fn inputs(&self, task: &Task) -> Vec<Input> {
         match self {
-            Schema::MultiSlot { slots } => slots::inputs(slots, task),
+            Schema::MultiSlot { slots } | Schema::Slot { slots, .. } => slots::inputs(slots, task),
+            Schema::Libsvm { fields, .. } => libsvm::inputs(*fields, task),
             Schema::Csv(schema) => schema.inputs(task),
             Schema::Criteo => criteo::inputs(task),
         }
@@ -112,6 +142,8 @@ impl Schema {
         task.check()?;
         match self {
             Schema::MultiSlot { slots } => slots::check(slots),
+            Schema::Slot { slots, .. } => slot_tokens::check(slots),
+            Schema::Libsvm { fields, .. } => libsvm::check(*fields),
             Schema::Csv(schema) => schema.check(task),
             Schema::Criteo => Ok(()),
         }

@@ -89,7 +89,7 @@ impl Scanner<'_> {
     fn sparse(&mut self, column: &mut Column) -> Result<(), Fault> {
         let (offsets, keys) = column.ids_mut();
         for _ in 0..self.count(None)? {
-            keys.push(self.integer("an id (a whole number from 0 to 2^64 - 1)")?);
+            keys.push(self.integer(number::AN_ID)?);
         }
         offsets.push(keys.len() as u32);
         Ok(())

@@ -10,6 +10,26 @@ const POWERS_OF_TEN: [u64; 9] =
     [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 const FLOAT_POWERS_OF_TEN: [f32; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
 
+pub(crate) const AN_ID: &str = "an id (a whole number from 0 to 2^64 - 1)";
+
+/// All of `text` as an id.
+#[inline]
+pub(crate) fn id(text: &[u8]) -> Option<u64> {
+    match leading_integer(text, 0) {
+        Some((value, end)) if end == text.len() => Some(value),
+        _ => parse(text),
+    }
+}
+
+/// All of `text` as a finite number.
+#[inline]
+pub(crate) fn float(text: &[u8]) -> Option<f32> {
+    match leading_decimal(text, 0) {
+        Some((value, end)) if end == text.len() => Some(value),
+        _ => finite_f32(text),
+    }
+}
+
 /// The unsigned integer at `text[at..]`, and where its digits end.
 #[inline(always)]
 pub(crate) fn leading_integer(text: &[u8], at: usize) -> Option<(u64, usize)> {

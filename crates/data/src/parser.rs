@@ -5,9 +5,12 @@ use crate::criteo::CriteoParser;
 use crate::cross::Cross;
 use crate::csv::{Cells, CsvParser};
 use crate::features::Schema;
+use crate::files::Form;
 use crate::keys::ColumnKeys;
+use crate::libsvm::{self, LibsvmParser};
 use crate::multislot::MultiSlotParser;
-use crate::window::Row;
+use crate::slot_tokens::SlotTokenParser;
+use crate::window::{Row, Window};
 use crate::{Batch, Column, DataError, Features, Files, Labels};
 
 pub(crate) struct Parser {
@@ -24,6 +27,8 @@ pub(crate) struct Parser {
 
 pub(crate) enum FormatParser {
     MultiSlot(MultiSlotParser),
+    Slot(SlotTokenParser),
+    Libsvm(LibsvmParser),
     Csv(CsvParser),
     Criteo(CriteoParser),
 }
@@ -68,10 +73,21 @@ impl Parser {
             .map(|name| is_labelled.then(|| (named(name), ColumnKeys::new(name))));
         let (time, id) = (purpose.time.map(&mut named), purpose.id.map(&mut named));
 
+        if !matches!(schema, Schema::Csv(_))
+            && let Some(table) = files.sources.iter().find(|source| source.form == Form::Parquet)
+        {
+            return Err(DataError::not_a_table(&table.path));
+        }
         let task = &extras.task;
         let format = match schema {
             Schema::MultiSlot { slots } => {
                 FormatParser::MultiSlot(MultiSlotParser::new(slots, task, labels, &names)?)
+            }
+            Schema::Slot { slots, reversed } => {
+                FormatParser::Slot(SlotTokenParser::new(slots, *reversed, task, labels, &names)?)
+            }
+            &Schema::Libsvm { dialect, fields } => {
+                FormatParser::Libsvm(LibsvmParser::new(dialect, fields, task, labels, &names)?)
             }
             Schema::Csv(schema) => {
                 FormatParser::Csv(CsvParser::new(schema, task, files, labels, &names)?)
@@ -90,6 +106,8 @@ impl Parser {
         let (own, added) = batch.columns.split_at_mut(self.own_inputs);
         match &self.format {
             FormatParser::MultiSlot(parser) => parser.parse(row.text, own),
+            FormatParser::Slot(parser) => parser.parse(row.text, batch.rows, own),
+            FormatParser::Libsvm(parser) => parser.parse(row.text, own),
             FormatParser::Csv(parser) => parser.parse(row, &mut scratch.cells, own),
             FormatParser::Criteo(parser) => parser.parse(row.text, own),
         }?;
@@ -103,6 +121,15 @@ impl Parser {
             batch.ids.push(String::from_utf8_lossy(self.text(id, row, scratch)).into_owned());
         }
         Ok(())
+    }
+
+    /// Takes out the lines that the format does not count as rows.
+    pub fn drop_non_rows(&self, window: &mut Window) {
+        match &self.format {
+            FormatParser::Libsvm(_) => window.retain(|row| !libsvm::is_comment(row.text)),
+            FormatParser::Csv(parser) => window.retain(|row| !parser.is_empty_row(row)),
+            _ => {}
+        }
     }
 
     /// Reads only the row's time.
@@ -156,6 +183,8 @@ impl Parser {
     fn text<'a>(&self, named: &Named, row: Row<'a>, scratch: &'a mut Scratch) -> &'a [u8] {
         match &self.format {
             FormatParser::MultiSlot(parser) => parser.text(row.text, named.index),
+            FormatParser::Slot(parser) => parser.text(row.text, named.index),
+            FormatParser::Libsvm(parser) => parser.text(row.text, named.index),
             FormatParser::Csv(parser) => parser.text(row, &scratch.cells, named.index),
             FormatParser::Criteo(parser) => parser.text(row.text, named.index),
         }

@@ -8,12 +8,24 @@ use serde::{Deserialize, Serialize};
 use crate::cross::Cross;
 use crate::csv::{CsvOptions, CsvSchema};
 use crate::features::Schema;
-use crate::{DataError, Holdout, Input, InputKind, Slot, Task};
+use crate::{Access, DataError, Dialect, Holdout, Input, InputKind, Slot, Task, files};
 
 #[derive(Clone, Debug)]
 pub enum Format {
     MultiSlot(Vec<Slot>),
+    /// `slot:value` tokens, or `value:slot` if reversed. By default, the data shows which.
+    Slot {
+        slots: Vec<Slot>,
+        reversed: Option<bool>,
+    },
+    /// By default, the first rows give the number of fields.
+    Libsvm {
+        dialect: Dialect,
+        fields: Option<usize>,
+    },
     Csv(CsvOptions),
+    /// Fitted to the same features as a csv, so a model of either reads both.
+    Parquet(CsvOptions),
     Criteo,
 }
 
@@ -51,14 +63,21 @@ impl From<Format> for Recipe {
 impl Recipe {
     /// What batches will hold.
     ///
-    /// Servers may not see the data, so `patterns` is used only for a csv that gives neither
-    /// `columns` nor `sparse`, and then only the head of the first file is read.
-    pub fn inputs(&self, patterns: &[PathBuf]) -> Result<Vec<Input>, DataError> {
+    /// Servers may not see the data, so the files' beginning is read only for a table that gives
+    /// neither `columns` nor `sparse`, and for libsvm or libffm without `fields`.
+    pub fn inputs(&self, patterns: &[PathBuf], access: &Access) -> Result<Vec<Input>, DataError> {
         self.holdout.iter().try_for_each(Holdout::check)?;
         let schema = match &self.format {
             Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
-            Format::Csv(options) => {
-                Schema::Csv(CsvSchema::peek(options, &self.not_features(), patterns)?)
+            Format::Slot { slots, .. } => Schema::Slot { slots: slots.clone(), reversed: false },
+            &Format::Libsvm { dialect, fields } => {
+                let count =
+                    || dialect.count_fields(files::peek(patterns, access, "set `data.fields`")?);
+                Schema::Libsvm { dialect, fields: fields.map_or_else(count, Ok)? }
+            }
+            Format::Csv(options) | Format::Parquet(options) => {
+                let texts = || files::peek(patterns, access, "set `data.sparse` or `data.columns`");
+                Schema::Csv(CsvSchema::peek(options, &self.not_features(), texts)?)
             }
             Format::Criteo => Schema::Criteo,
         };

@@ -145,7 +145,7 @@ fn share(bytes: &Bytes, range: Range<usize>) -> Bytes {
 
 fn ids(batch: &Batch, column: usize) -> (&[u32], &[u64]) {
     match &batch.columns[column] {
-        Column::Ids { offsets, keys } => (offsets, keys),
+        Column::Ids { offsets, keys, .. } => (offsets, keys),
         Column::Floats(_) => unreachable!("`Work::new` has matched the columns' kinds"),
     }
 }
@@ -176,8 +176,10 @@ impl Feed for Fed<'_> {
     fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_> {
         let (set, (input, _)) =
             (self.1.keys(self.0, table), self.0.plan.tables[table].lookups[lookup]);
+        let column = self.0.columns[input];
         RowIndex {
-            offsets: ids(&self.1.batch, self.0.columns[input]).0,
+            offsets: ids(&self.1.batch, column).0,
+            weights: self.1.batch.columns[column].weights(),
             rows: &set.rows[set.lookup_starts[lookup]..],
         }
     }

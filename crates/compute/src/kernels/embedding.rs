@@ -8,6 +8,8 @@ use oarlock_graph::{Pooling, Slot};
 pub struct RowIndex<'a> {
     pub offsets: &'a [u32],
     pub rows: &'a [u32],
+    /// What each of `rows` is multiplied by. Empty if all count once.
+    pub weights: &'a [f32],
 }
 
 /// Stands in a [`RowIndex`] where the padding id was.
@@ -54,17 +56,17 @@ fn pool_rows(dim: usize, slots: &Slots, rows: &[f32], out: &mut [f32]) {
         slots,
         out.len(),
         #[inline(always)]
-        |at, bag, pooling| {
+        |at, bag, weights, pooling| {
             let out = &mut out[at..at + dim];
             if let &[row] = bag
                 && row != PADDING
+                && weights.is_empty()
             {
                 return out.copy_from_slice(&rows[row as usize * dim..][..dim]);
             }
             out.fill(0.0);
-            let weight = weight(bag, pooling);
-            for &row in bag.iter().filter(|&&row| row != PADDING) {
-                add_scaled(&rows[row as usize * dim..][..dim], weight, out);
+            for (row, weight) in weighted(bag, weights, pooling) {
+                add_scaled(&rows[row * dim..][..dim], weight, out);
             }
         },
     );
@@ -77,10 +79,9 @@ fn scatter_rows(dim: usize, slots: &Slots, gradient: &[f32], out: &mut [f32]) {
         slots,
         gradient.len(),
         #[inline(always)]
-        |at, bag, pooling| {
-            let weight = weight(bag, pooling);
-            for &row in bag.iter().filter(|&&row| row != PADDING) {
-                add_scaled(&gradient[at..at + dim], weight, &mut out[row as usize * dim..][..dim]);
+        |at, bag, weights, pooling| {
+            for (row, weight) in weighted(bag, weights, pooling) {
+                add_scaled(&gradient[at..at + dim], weight, &mut out[row * dim..][..dim]);
             }
         },
     );
@@ -92,31 +93,40 @@ fn for_each_bag(
     dim: usize,
     slots: &Slots,
     len: usize,
-    mut visit: impl FnMut(usize, &[u32], Pooling),
+    mut visit: impl FnMut(usize, &[u32], &[f32], Pooling),
 ) {
     let width = slots.slots.len() * dim;
     let examples = len / width;
     for first in (0..examples).step_by(BLOCK) {
         for (number, slot) in slots.slots.iter().enumerate() {
-            let RowIndex { offsets, rows } = (slots.index)(number);
+            let RowIndex { offsets, rows, weights } = (slots.index)(number);
             let bounds = offsets[first..=examples.min(first + BLOCK)].windows(2);
-            for (example, bounds) in (first..).zip(bounds) {
-                visit(
-                    example * width + number * dim,
-                    &rows[bounds[0] as usize..bounds[1] as usize],
-                    slot.pooling,
-                );
+            let bags = (first..).zip(bounds).map(|(example, bounds)| {
+                (example * width + number * dim, bounds[0] as usize..bounds[1] as usize)
+            });
+            // Two loops, so that the usual one is compiled with no trace of weights.
+            if weights.is_empty() {
+                for (at, bag) in bags {
+                    visit(at, &rows[bag], &[], slot.pooling);
+                }
+            } else {
+                for (at, bag) in bags {
+                    visit(at, &rows[bag.clone()], &weights[bag], slot.pooling);
+                }
             }
         }
     }
 }
 
+/// The rows of a bag that are not padding, each with its factor in the pooled row.
 #[inline(always)]
-fn weight(bag: &[u32], pooling: Pooling) -> f32 {
-    match pooling {
+fn weighted(bag: &[u32], weights: &[f32], pooling: Pooling) -> impl Iterator<Item = (usize, f32)> {
+    let share = match pooling {
         Pooling::Mean => 1.0 / bag.iter().filter(|&&row| row != PADDING).count().max(1) as f32,
         _ => 1.0,
-    }
+    };
+    let rows = bag.iter().enumerate().filter(|&(_, &row)| row != PADDING);
+    rows.map(move |(at, &row)| (row as usize, weights.get(at).map_or(share, |each| share * each)))
 }
 
 #[inline(always)]

@@ -5,26 +5,42 @@
 
 use std::ops::Range;
 
+use encoding_rs::WINDOWS_1252;
 use memchr::memchr;
+
+use super::breaks::{self, LINE_BREAK};
+use crate::error::excerpt;
 
 /// The cells of the last line split: unquoted and trimmed. Reused from row to row.
 #[derive(Default)]
 pub(crate) struct Cells {
     text: Vec<u8>,
     ranges: Vec<Range<usize>>,
+    has_quotes: bool,
 }
 
-/// Misplaced quotes in the cell with this index, which begins at this byte of the line.
-pub(super) struct QuoteFault {
+/// Misplaced quotes in the cell with this index.
+pub(crate) struct QuoteFault {
     pub cell: usize,
-    pub start: usize,
+    /// The line from that cell on, ready to print.
+    pub text: String,
     pub problem: &'static str,
 }
 
-const UNBALANCED: &str = "unbalanced quote (line breaks inside a quoted cell are not supported)";
+const UNBALANCED: &str =
+    "unbalanced quote (if cells hold line breaks, set `data.multiline = true`)";
 
 impl Cells {
-    pub(super) fn split(&mut self, line: &[u8], delimiter: u8) -> Result<(), QuoteFault> {
+    /// A line that is not UTF-8 is read as Windows-1252, which is what spreadsheets write.
+    pub(crate) fn split(&mut self, line: &[u8], delimiter: u8) -> Result<(), QuoteFault> {
+        if line.is_ascii() || str::from_utf8(line).is_ok() {
+            return self.split_utf8(line, delimiter);
+        }
+        self.split_utf8(WINDOWS_1252.decode_without_bom_handling(line).0.as_bytes(), delimiter)
+    }
+
+    fn split_utf8(&mut self, line: &[u8], delimiter: u8) -> Result<(), QuoteFault> {
+        self.has_quotes = false;
         self.ranges.clear();
         self.text.clear();
         self.text.extend_from_slice(line);
@@ -32,21 +48,28 @@ impl Cells {
         while start <= line.len() {
             let cell = self.ranges.len();
             let end = self.push_cell(line, start, delimiter);
-            start = end.map_err(|problem| QuoteFault { cell, start, problem })? + 1;
+            start =
+                end.map_err(|problem| QuoteFault { cell, text: excerpt(&line[start..]), problem })?
+                    + 1;
+        }
+        if self.has_quotes && memchr(LINE_BREAK, line).is_some() {
+            for range in &mut self.ranges {
+                range.end = range.start + breaks::restore(&mut self.text[range.clone()]);
+            }
         }
         Ok(())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.ranges.len()
     }
 
     #[inline]
-    pub(super) fn get(&self, index: usize) -> &[u8] {
+    pub(crate) fn get(&self, index: usize) -> &[u8] {
         self.text[self.ranges[index].clone()].trim_ascii()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
         (0..self.len()).map(|index| self.get(index))
     }
 
@@ -84,6 +107,7 @@ impl Cells {
 
     /// Adds the quoted text at `start`, undoubling quotes. Returns the place after its last quote.
     fn push_quoted(&mut self, line: &[u8], start: usize) -> Result<usize, &'static str> {
+        self.has_quotes = true;
         let (mut read, mut written) = (start, start);
         loop {
             let quote = read + memchr(b'"', &line[read..]).ok_or(UNBALANCED)?;

@@ -1,79 +1,91 @@
 //! The first lines of a file, from which its layout is worked out.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::PathBuf;
 
-use crate::DataError;
-use crate::files::{OpenSource, Source, stream_text};
-use crate::window::{MAX_LINE_BYTES, is_blank, without_line_ending};
+use super::breaks::Joined;
+use super::layout::{Layout, candidates};
+use crate::files::{Form, Text, Texts};
+use crate::lines::Lines;
+use crate::window::MAX_LINE_BYTES;
+use crate::{DataError, Files, parquet};
 
 const HEAD_LINES: usize = 50;
+/// How far to look for line breaks in cells: an equal share for each file, but at least the second.
+const SEARCHED_BYTES: u64 = 256 << 20;
+const SEARCHED_BYTES_PER_FILE: u64 = 1 << 20;
 
-pub(super) struct Head {
+pub(crate) struct Head {
     pub path: PathBuf,
-    /// Those that are not blank.
+    /// Those that are not blank. Of a Parquet file, only the names.
     pub lines: Vec<HeadLine>,
+    /// Those that the file may use.
+    pub delimiters: Vec<u8>,
+    pub is_parquet: bool,
 }
 
-pub(super) struct HeadLine {
+pub(crate) struct HeadLine {
     pub text: Vec<u8>,
     /// The offset of the line that follows.
     pub next: u64,
 }
 
 impl Head {
-    pub fn of_source(source: &Source) -> Result<Head, DataError> {
-        let reader = SourceReader { file: source.open()?, offset: 0 };
-        Head::read(&source.path, reader)?
-            .map_err(|error| error.downcast().unwrap_or_else(DataError::io(&source.path)))
+    /// Reads `text` as it is, or first `joins` the lines of quoted cells.
+    pub fn read(text: Text, delimiter: Option<char>, joins: bool) -> Result<Head, DataError> {
+        let Text { path, mut reader, is_parquet } = text;
+        let (delimiters, most) = match is_parquet {
+            true => (vec![parquet::DELIMITER], 1),
+            false => (candidates(delimiter), HEAD_LINES),
+        };
+        if joins {
+            reader = Box::new(Joined::new(reader, delimiters.clone()));
+        }
+        let (mut reader, mut lines, mut held_bytes) = (Lines::new(&path, reader), Vec::new(), 0);
+        while lines.len() < most && held_bytes < MAX_LINE_BYTES {
+            let Some(text) = reader.next()?.map(<[u8]>::to_vec) else { break };
+            held_bytes += text.len();
+            lines.push(HeadLine { text, next: reader.offset });
+        }
+        Ok(Head { path, lines, delimiters, is_parquet })
     }
 
-    /// Unpacks no more of the file than its head.
-    pub fn of_path(path: &Path) -> Result<Head, DataError> {
-        if !path.metadata().map_err(DataError::io(path))?.is_file() {
-            let problem = "can be read only once, so its header cannot give the inputs; set \
-                           `data.sparse` or `data.columns`";
-            return Err(DataError::unreadable(path, problem));
-        }
-        let mut stream = stream_text(path)?;
-        Head::read(path, &mut stream.reader)?.map_err(|cause| stream.error(path, cause))
-    }
-
-    /// The inner error is the reader's, for the caller to explain.
-    fn read(path: &Path, reader: impl Read) -> Result<io::Result<Head>, DataError> {
-        let mut reader = BufReader::new(reader);
-        let mut lines = Vec::new();
-        let (mut next, mut held_bytes, mut line) = (0, 0, 0);
-        while lines.len() < HEAD_LINES && held_bytes < MAX_LINE_BYTES {
-            let mut text = Vec::new();
-            match reader.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut text) {
-                Ok(0) => break,
-                Ok(count) => (next, line) = (next + count as u64, line + 1),
-                Err(cause) => return Ok(Err(cause)),
-            }
-            text.truncate(without_line_ending(&text).len());
-            if text.len() > MAX_LINE_BYTES {
-                return Err(DataError::LongLine { path: path.to_owned(), line });
-            }
-            if !is_blank(&text) {
-                held_bytes += text.len();
-                lines.push(HeadLine { text, next });
-            }
-        }
-        Ok(Ok(Head { path: path.to_owned(), lines }))
+    /// The head of the first file that has any text.
+    pub fn first(texts: Texts, delimiter: Option<char>) -> Result<Option<Head>, DataError> {
+        let mut heads = texts.map(|text| Head::read(text?, delimiter, true));
+        heads.find(|head| !head.as_ref().is_ok_and(|head| head.lines.is_empty())).transpose()
     }
 }
 
-struct SourceReader<'a> {
-    file: OpenSource<'a>,
-    offset: u64,
-}
-
-impl Read for SourceReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (self.file.source.len - self.offset).min(buffer.len() as u64);
-        self.file.read_at(self.offset, &mut buffer[..count as usize]).map_err(io::Error::other)?;
-        self.offset += count;
-        Ok(count as usize)
+/// Puts each row of one file on one line, if it is not. Gives its head then, and the layout that
+/// `guess` makes of it.
+pub(super) fn join_lines(
+    files: &mut Files,
+    file: usize,
+    delimiter: Option<char>,
+    multiline: Option<bool>,
+    guess: impl Fn(&Head) -> Layout,
+) -> Result<(Head, Layout), DataError> {
+    let searched = (SEARCHED_BYTES / files.sources.len() as u64).max(SEARCHED_BYTES_PER_FILE);
+    let source = &mut files.sources[file];
+    if source.form == Form::Lines && multiline != Some(false) {
+        if source.joined.get().is_none() {
+            let delimiters = vec![guess(&Head::read(source.text()?, delimiter, true)?).delimiter];
+            let searched = if multiline == Some(true) { u64::MAX } else { searched };
+            let search = Joined::new(source.text()?.reader.take(searched), delimiters.clone());
+            let mut joined = None;
+            if search.finds_a_break().map_err(DataError::io(&source.path))? {
+                tracing::info!("{}: quoted cells hold line breaks", source.path.display());
+                let text = Joined::new(source.text()?.reader, delimiters);
+                joined = Some(source.with_joined_lines(text, &mut files.spool.lock())?);
+            }
+            source.joined.get_or_init(|| joined);
+        }
+        if let Some(joined) = source.joined.get().cloned().flatten() {
+            *source = joined;
+        }
     }
+    let head = Head::read(source.text()?, delimiter, false)?;
+    let layout = guess(&head);
+    Ok((head, layout))
 }

@@ -5,18 +5,19 @@ use std::collections::HashSet;
 
 use super::CsvSchema;
 use super::cells::Cells;
-use super::head::Head;
+use super::head::{Head, join_lines};
 use crate::cell::Decimal;
 use crate::error::excerpt;
 use crate::names::{ColumnIndex, fold, is_number};
-use crate::{DataError, Labels};
+use crate::{DataError, Files, Labels};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Where one file keeps the columns of a schema.
 #[derive(Default, PartialEq)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub delimiter: u8,
+    pub is_parquet: bool,
     /// The name of every cell in a row.
     pub names: Vec<String>,
     /// The header line, or nothing.
@@ -32,31 +33,44 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    /// Also puts each of the file's rows on one line, and makes them begin below its header.
     pub fn detect(
-        head: &Head,
+        files: &mut Files,
+        file: usize,
         schema: &CsvSchema,
         labels: Labels,
         named: &[String],
     ) -> Result<Layout, DataError> {
-        if head.lines.is_empty() {
-            return Ok(Layout::default());
-        }
         let label_names = if labels == Labels::Required { &schema.labels[..] } else { &[] };
         let feature_names = || schema.features.iter().map(|feature| &feature.name);
         let needed: HashSet<_> =
             label_names.iter().chain(feature_names()).chain(named).map(|n| fold(n)).collect();
 
-        let mut layout = Layout::from_header(head, &needed, schema.delimiter);
-        if let Some(columns) = &schema.columns
-            && !layout.is_convincing(&needed)
-        {
-            let mut shapes = vec![columns.clone()];
-            if labels == Labels::Unused {
-                let is_label = |name: &str| schema.labels.iter().any(|l| fold(l) == fold(name));
-                shapes.push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
+        let guess = |head: &Head| {
+            if head.lines.is_empty() {
+                return Layout::default();
             }
-            layout = Layout::headerless(head, &shapes, schema.delimiter);
+            let layout = Layout::from_header(head, &needed);
+            match &schema.columns {
+                Some(columns) if !head.is_parquet && !layout.is_convincing(&needed) => {
+                    let mut shapes = vec![columns.clone()];
+                    if labels == Labels::Unused {
+                        let is_label =
+                            |name: &str| schema.labels.iter().any(|l| fold(l) == fold(name));
+                        shapes
+                            .push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
+                    }
+                    Layout::headerless(head, &shapes)
+                }
+                _ => layout,
+            }
+        };
+        let (head, mut layout) =
+            join_lines(files, file, schema.delimiter, schema.multiline, guess)?;
+        if head.lines.is_empty() {
+            return Ok(layout);
         }
+        files.sources[file].rows_start = layout.rows_start;
         let columns = ColumnIndex::in_file(&layout.names, &head.path);
         layout.label_cells = columns.find_all(label_names)?;
         layout.feature_cells = columns.find_all(feature_names())?;
@@ -66,16 +80,22 @@ impl Layout {
 
     #[inline]
     pub fn decimal(&self) -> Decimal {
-        if self.delimiter == b';' { Decimal::PointOrComma } else { Decimal::Point }
+        Decimal::beside(self.delimiter)
+    }
+
+    /// A spreadsheet writes a blank row as nothing but delimiters. Where labels are not read, such
+    /// a row is one whose values are all missing.
+    #[inline]
+    pub fn is_empty_row(&self, line: &[u8]) -> bool {
+        !self.is_parquet && line.iter().all(|&byte| byte == self.delimiter || byte == b' ')
     }
 
     /// Takes as the header the first line that holds the most of the `wanted` (folded) names.
     /// `head` must not be empty.
-    pub fn from_header(head: &Head, wanted: &HashSet<String>, delimiter: Option<char>) -> Layout {
+    pub fn from_header(head: &Head, wanted: &HashSet<String>) -> Layout {
         let (mut cells, mut folded) = (Cells::default(), String::new());
-        let delimiters = candidates(delimiter);
         let readings = head.lines.iter().enumerate().flat_map(|(index, line)| {
-            delimiters.iter().map(move |&delimiter| (index, line, delimiter))
+            head.delimiters.iter().map(move |&delimiter| (index, line, delimiter))
         });
         let (index, line, delimiter) = readings
             .min_by_key(|&(index, line, delimiter)| {
@@ -93,6 +113,7 @@ impl Layout {
             .expect("the head has a line");
         Layout {
             delimiter,
+            is_parquet: head.is_parquet,
             names: names_in(&line.text, delimiter, &mut cells),
             header: line.text.clone(),
             rows_start: line.next,
@@ -109,10 +130,10 @@ impl Layout {
     }
 
     /// Picks the delimiter and the list of names that fit the most lines.
-    fn headerless(head: &Head, shapes: &[Vec<String>], delimiter: Option<char>) -> Layout {
+    pub(super) fn headerless(head: &Head, shapes: &[Vec<String>]) -> Layout {
         let mut cells = Cells::default();
         let mut readings = Vec::new();
-        for delimiter in candidates(delimiter) {
+        for &delimiter in &head.delimiters {
             let mut width = |text| cells.split(text, delimiter).map_or(0, |()| cells.len());
             let widths: Vec<usize> = head.lines.iter().map(|line| width(&line.text)).collect();
             for names in shapes {
@@ -147,8 +168,7 @@ impl Layout {
     pub fn split(&self, line: &[u8], cells: &mut Cells) -> Result<(), String> {
         if let Err(fault) = cells.split(line, self.delimiter) {
             let name = self.names.get(fault.cell).map_or("(extra)", String::as_str);
-            let text = excerpt(&line[fault.start..]);
-            return Err(format!("column `{name}`: {} in {text}", fault.problem));
+            return Err(format!("column `{name}`: {} in {}", fault.problem, fault.text));
         }
         if cells.len() != self.names.len() {
             let detail = match self.names.get(cells.len()) {
@@ -161,7 +181,7 @@ impl Layout {
                 "{detail}: expected {expected} cells separated by {delimiter}, found {found} in {text}"
             ));
         }
-        if line == self.header {
+        if line == self.header && !self.is_parquet {
             return Err("the header is repeated; list the files instead of joining them".to_owned());
         }
         Ok(())
@@ -169,7 +189,7 @@ impl Layout {
 }
 
 /// A given delimiter has been checked to be ASCII.
-fn candidates(given: Option<char>) -> Vec<u8> {
+pub(super) fn candidates(given: Option<char>) -> Vec<u8> {
     given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter as u8])
 }
 

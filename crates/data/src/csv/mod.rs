@@ -1,14 +1,22 @@
 //! Delimited text with named columns.
 
+mod breaks;
 mod cells;
 mod fit;
 mod head;
+mod infer;
 mod layout;
 mod numeric;
 mod parser;
 mod schema;
 
+use std::collections::BTreeMap;
+
+pub(crate) use breaks::{LINE_BREAK, quote_from};
 pub(crate) use cells::Cells;
+pub(crate) use head::Head;
+use head::join_lines;
+pub(crate) use layout::Layout;
 pub(crate) use parser::CsvParser;
 pub(crate) use schema::CsvSchema;
 
@@ -26,4 +34,8 @@ pub struct CsvOptions {
     pub ignore: Vec<String>,
     /// By default, detected in each file.
     pub delimiter: Option<char>,
+    /// For each sparse column that holds lists, what stands between their items.
+    pub separators: BTreeMap<String, char>,
+    /// Whether quoted cells may hold line breaks. By default, each file's beginning tells.
+    pub multiline: Option<bool>,
 }

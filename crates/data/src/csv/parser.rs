@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::head::Head;
 use super::layout::Layout;
 use super::numeric::Numeric;
 use super::schema::{Feature, FeatureKind};
@@ -11,6 +10,7 @@ use crate::cell::{Decimal, is_missing, unexpected};
 use crate::error::listing;
 use crate::keys::ColumnKeys;
 use crate::label::LabelRule;
+use crate::parquet::LIST_SEPARATOR;
 use crate::window::Row;
 use crate::{Column, DataError, Files, Labels, Task};
 
@@ -24,6 +24,8 @@ pub(crate) struct CsvParser {
 
 struct Encoder {
     keys: ColumnKeys,
+    /// What stands between the items of a list, besides Parquet's own.
+    separator: Option<u8>,
     /// For a column of numbers: its fit, and the key of each bucket.
     number: Option<(Numeric, Vec<u64>)>,
 }
@@ -39,9 +41,9 @@ impl CsvParser {
         named: &[String],
     ) -> Result<CsvParser, DataError> {
         let mut layouts: Vec<Arc<Layout>> = Vec::new();
-        for source in &mut files.sources {
-            let layout = Layout::detect(&Head::of_source(source)?, schema, labels, named)?;
-            source.rows_start = layout.rows_start;
+        for file in 0..files.sources.len() {
+            let layout = Layout::detect(files, file, schema, labels, named)?;
+            let source = &files.sources[file];
             if !layout.notes.is_empty() && source.is_first_mention() {
                 let (path, notes) = (source.path.display(), listing(&layout.notes));
                 tracing::info!("{path}: passing over {notes} above the data");
@@ -61,6 +63,11 @@ impl CsvParser {
         self.layout(row.file).split(row.text, cells)
     }
 
+    pub fn is_empty_row(&self, row: Row) -> bool {
+        let layout = self.layout(row.file);
+        !layout.label_cells.is_empty() && layout.is_empty_row(row.text)
+    }
+
     /// The text of one of the `named` columns, in the row that was split last.
     pub fn text<'a>(&self, row: Row, cells: &'a Cells, named: usize) -> &'a [u8] {
         cells.get(self.layout(row.file).named_cells[named])
@@ -74,6 +81,7 @@ impl CsvParser {
         let layout = self.layout(row.file);
         layout.split(row.text, cells)?;
         let decimal = layout.decimal();
+        let has_lists = layout.is_parquet && memchr::memchr(LIST_SEPARATOR, row.text).is_some();
         let refuse = |cell: usize, expected: &str| {
             unexpected(&layout.names[cell], expected, cells.get(cell))
         };
@@ -91,6 +99,10 @@ impl CsvParser {
             self.encoders.iter().zip(&layout.feature_cells).zip(sparse)
         {
             let text = cells.get(cell);
+            if encoder.number.is_none() && (has_lists || encoder.separator.is_some()) {
+                encoder.push_list(text, column);
+                continue;
+            }
             column.push_key(match (&encoder.number, is_missing(text)) {
                 (None, false) => encoder.keys.category(text),
                 (None, true) => encoder.keys.missing(),
@@ -122,6 +134,21 @@ impl Encoder {
                 Some((numeric.clone(), (0..numeric.buckets()).map(|i| keys.bucket(i)).collect()))
             }
         };
-        Encoder { keys, number }
+        Encoder { keys, separator: feature.separator.map(|separator| separator as u8), number }
+    }
+
+    /// Missing items are left out, and a list of none is a missing value.
+    fn push_list(&self, text: &[u8], column: &mut Column) {
+        let (offsets, keys) = column.ids_mut();
+        let before = keys.len();
+        if !is_missing(text) {
+            let items = text.split(|&byte| byte == LIST_SEPARATOR || Some(byte) == self.separator);
+            let items = items.map(<[u8]>::trim_ascii).filter(|item| !is_missing(item));
+            keys.extend(items.map(|item| self.keys.category(item)));
+        }
+        if keys.len() == before {
+            keys.push(self.keys.missing());
+        }
+        offsets.push(keys.len() as u32);
     }
 }

@@ -1,7 +1,6 @@
 //! Decides which columns become which inputs.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +9,9 @@ use super::head::Head;
 use super::layout::Layout;
 use super::numeric::Numeric;
 use crate::cell::is_missing;
+use crate::files::Texts;
 use crate::names::{ColumnIndex, fold};
-use crate::{DataError, Files, Input, InputKind, Task, files};
+use crate::{DataError, Files, Input, InputKind, Task};
 
 /// The input that holds all the scaled numbers.
 const DENSE_INPUT: &str = "dense";
@@ -25,6 +25,8 @@ pub(crate) struct CsvSchema {
     pub(super) columns: Option<Vec<String>>,
     pub(super) delimiter: Option<char>,
     pub(super) features: Vec<Feature>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) multiline: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub(super) struct Feature {
     pub name: String,
     #[serde(flatten)]
     pub kind: FeatureKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub separator: Option<char>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,14 +53,13 @@ impl Feature {
 
 impl CsvSchema {
     /// The schema with nothing fitted. Looks at the files only if their header decides the inputs.
-    pub fn peek(
+    pub fn peek<'a>(
         options: &CsvOptions,
         not_features: &[&str],
-        patterns: &[PathBuf],
+        texts: impl FnOnce() -> Result<Texts<'a>, DataError>,
     ) -> Result<CsvSchema, DataError> {
-        CsvSchema::unfitted(&Roles::new(options, not_features)?, || {
-            first_with_text(files::resolve(patterns)?.iter().map(|path| Head::of_path(path)))
-        })
+        let roles = Roles::new(options, not_features)?;
+        CsvSchema::unfitted(&roles, || Head::first(texts()?, options.delimiter))
     }
 
     /// The schema with nothing fitted, checked against the header.
@@ -65,7 +68,7 @@ impl CsvSchema {
         not_features: &[&str],
         files: &Files,
     ) -> Result<CsvSchema, DataError> {
-        let first_head = || first_with_text(files.sources.iter().map(Head::of_source));
+        let first_head = || Head::first(files.texts(), options.delimiter);
         let roles = Roles::new(options, not_features)?;
         let schema = CsvSchema::unfitted(&roles, first_head)?;
         // The inputs were decided without the header, which must still hold every listed name.
@@ -102,7 +105,11 @@ impl CsvSchema {
             let problem = format!("holds `{value}`, which stands for a missing label; remove it");
             return Err(DataError::setting("positive", problem));
         }
-        for Feature { name, kind } in &self.features {
+        for Feature { name, kind, separator } in &self.features {
+            if let Some(bad) = separator.filter(|separator| !separator.is_ascii()) {
+                let problem = format!("gives `{name}` {bad:?}; use an ASCII character");
+                return Err(DataError::setting("separators", problem));
+            }
             if matches!(kind, FeatureKind::Number(numeric) if !numeric.is_sound()) {
                 let problem = format!("has damaged scaling or buckets for `{name}`");
                 return Err(DataError::setting("dense", problem));
@@ -136,7 +143,14 @@ impl CsvSchema {
                 roles.header_names(&head)?
             }
         };
-        let features: Vec<_> = names.iter().filter_map(|name| roles.feature(name)).collect();
+        let mut features: Vec<_> = names.iter().filter_map(|name| roles.feature(name)).collect();
+        for (name, &separator) in &options.separators {
+            let mut categories = features.iter_mut().filter(|feature| !feature.is_number());
+            let feature = categories.find(|feature| fold(&feature.name) == fold(name));
+            let problem = || format!("names `{name}`, which is not one of the sparse columns");
+            feature.ok_or_else(|| DataError::setting("separators", problem()))?.separator =
+                Some(separator);
+        }
         if let Some(columns) = &options.columns {
             let used = options.labels.iter().chain(features.iter().map(|feature| &feature.name));
             ColumnIndex::in_list(columns, COLUMNS).find_all(used)?;
@@ -147,6 +161,7 @@ impl CsvSchema {
             columns: options.columns.clone(),
             delimiter: options.delimiter,
             features,
+            multiline: options.multiline,
         })
     }
 }
@@ -177,7 +192,7 @@ impl<'a> Roles<'a> {
     /// The names in the header, which must include all that the job lists.
     pub fn header_names(&self, head: &Head) -> Result<Vec<String>, DataError> {
         let wanted = self.listed.keys().cloned().collect();
-        let names = Layout::from_header(head, &wanted, self.options.delimiter).names;
+        let names = Layout::from_header(head, &wanted).names;
         let index = ColumnIndex::in_file(&names, &head.path);
         self.check_against(&index)?;
         index.find_all(names.iter().filter(|name| self.feature(name).is_some()))?;
@@ -199,14 +214,8 @@ impl<'a> Roles<'a> {
             }
             _ => return None,
         };
-        Some(Feature { name: name.to_owned(), kind })
+        Some(Feature { name: name.to_owned(), kind, separator: None })
     }
-}
-
-fn first_with_text(
-    mut heads: impl Iterator<Item = Result<Head, DataError>>,
-) -> Result<Option<Head>, DataError> {
-    heads.find(|head| !head.as_ref().is_ok_and(|head| head.lines.is_empty())).transpose()
 }
 
 fn listed_names(options: &CsvOptions) -> impl Iterator<Item = (&'static str, &String)> {

@@ -5,19 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::DataError;
 
-/// The files that `patterns` name. Every pattern must name at least one.
-pub(crate) fn resolve(patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
+/// The files on this machine that `pattern` names.
+pub(super) fn expand(pattern: &Path) -> Result<Vec<PathBuf>, DataError> {
     let mut files = Vec::new();
-    for pattern in patterns {
-        let before = files.len();
-        let exists = pattern.exists();
-        for path in if exists { vec![pattern.clone()] } else { glob_matches(pattern)? } {
-            add_files(path, &mut files)?;
-        }
-        if files.len() == before {
-            return Err(DataError::NoFiles { pattern: pattern.clone() });
-        }
-        files[before..].sort();
+    for path in if pattern.exists() { vec![pattern.to_owned()] } else { glob_matches(pattern)? } {
+        add_files(path, &mut files)?;
     }
     Ok(files)
 }
@@ -61,6 +53,6 @@ fn add_files(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<(), DataError> {
 }
 
 /// Covers the `_SUCCESS` and `.crc` files that Hadoop and Spark leave beside data.
-fn is_hidden(path: &Path) -> bool {
+pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
 }

@@ -55,6 +55,7 @@ fn ordinary_files_read_like_the_clean_one() {
         "\u{feff}\"City\";\"AGE\";\"y\"\r\n\"Oslo\";1,5;\"yes\"\r\n\r\nRio;NA;No\r\n\"\";40;TRUE",
         "Report, 2024\ny\n\ncity , age, y\n \"Oslo\" , 1.50, 1.0\nRio, ?, 0.0\nnull, 4e1, 1\n",
         "y\textra\tage\tcity\n1\ta,b,c,d,e\t1.5\tOslo\n0\t\t\tRio\n1\t\t40\t\n",
+        "Report,,\n,,\ncity,age,y\nOslo,1.5,1\n,,\nRio,,0\n,40,1\n , ,\n",
         "|city|age|y\n0|Oslo|1.5|1\n1|Rio||0\n2||40|1\n",
     ] {
         let batch = Data::new(&[text]).read_with(&features, Labels::Required);
@@ -125,7 +126,7 @@ fn a_bad_row_is_named_and_leaves_nothing() {
         ("Oslo,1,maybe", "`data.positive`), found `maybe`"),
         ("Oslo,1", "column `y` is missing: expected 3 cells separated by `,`, found 2"),
         ("Oslo,1,1,1", "cells after the last column"),
-        ("\"two\nlines\",1,1", "part-0:5: column `city`: unbalanced quote (line breaks inside"),
+        ("\"open,1,1", "part-0:5: column `city`: unbalanced quote (if cells hold line breaks"),
         ("\"a\"b,1,1", "text after the closing quote"),
         ("city,age,y", "the header is repeated"),
     ] {
@@ -181,4 +182,40 @@ fn the_saved_form_is_frozen_and_checked() {
         assert_eq!(serde_json::to_string(&load(saved).unwrap()).unwrap(), saved);
     }
     assert!(load(&multislot.replace('2', "0")).is_err());
+}
+
+#[test]
+fn a_category_has_one_key_in_any_encoding() {
+    let text = "ciudad€,y\nSão Paulo,1\n";
+    let windows_1252 = b"ciudad\x80,y\nS\xe3o Paulo,1\n".to_vec();
+    let data = Data::new(&[text.into(), windows_1252, utf16(text, u16::to_le_bytes)]);
+    let batch = data.read(&Format::Csv(table())).unwrap();
+    assert_eq!(keys(&batch, 1), [keys(&batch, 1)[0]; 3]);
+}
+
+#[test]
+fn quoted_cells_may_hold_line_breaks() {
+    let text = "\"long\nname\",y\n\"a,1\n\n\"\"b\"\",1\nc\",0\n\"open,1\n\"d\ne\",1\nlast,maybe\n";
+    let data = Data::new(&[text.to_owned(), text.replace('\n', "\r\n")]);
+    let format = Format::Csv(table());
+    assert_eq!(data.inputs(&format).unwrap()[1].name, "long\nname");
+    let batch = first_batch(data.open(&format).unwrap(), SKIPPING).unwrap();
+    assert_eq!((floats(&batch, 0), batch.skipped), (&[0.0, 1.0, 0.0, 1.0][..], 4));
+    assert_eq!(keys(&batch, 1)[..2], keys(&batch, 1)[2..]);
+    assert!(batch.bad_row.unwrap().contains("part-0:7: column `long\nname`: unbalanced quote"));
+
+    let never = Format::Csv(CsvOptions { multiline: Some(false), ..table() });
+    assert_bad_data(Data::new(&["a,y\n\"b\nc\",1"]).read(&never), "part-0:2: column `a`: unbal");
+}
+
+#[test]
+fn a_separator_makes_a_list_of_a_cell() {
+    let lists = |name: &str| {
+        Format::Csv(CsvOptions { separators: [(name.to_owned(), '|')].into(), ..table() })
+    };
+    let batch = Data::new(&["tags,y\na| b||NA,1\n,0\n|,1"]).read(&lists("Tags")).unwrap();
+    let singly = Data::new(&["tags,y\na,1\nb,1\n,1\n,1"]).read(&Format::Csv(table())).unwrap();
+    let (offsets, keys) = (vec![0, 2, 3, 4], keys(&singly, 1).to_vec());
+    assert_eq!(batch.columns[1], Column::Ids { offsets, keys, weights: vec![] });
+    assert_bad_setting(Data::new(&["tags,y"]).fit(&lists("y")), "not one of the sparse columns");
 }

@@ -5,9 +5,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::support::*;
 
-fn table(change: impl FnOnce(&mut Extras)) -> Recipe {
-    let options = CsvOptions { labels: names(&["y"]), ..CsvOptions::default() };
-    let mut recipe = Recipe::from(Format::Csv(options));
+fn csv_with(change: impl FnOnce(&mut Extras)) -> Recipe {
+    let mut recipe = Recipe::from(Format::Csv(table()));
     change(&mut recipe.extras);
     recipe
 }
@@ -15,7 +14,7 @@ fn table(change: impl FnOnce(&mut Extras)) -> Recipe {
 fn read(text: &str, recipe: &Recipe) -> Result<(Features, Batch), DataError> {
     let data = Data::new(&[text]);
     let features = recipe.fit(&data.files()?, 1)?;
-    assert_eq!(recipe.inputs(&[data.path("")])?, features.inputs());
+    assert_eq!(recipe.inputs(&[data.path("")], &Access::default())?, features.inputs());
     let saved = serde_json::to_string(&features).unwrap();
     assert_eq!(serde_json::from_str::<Features>(&saved).unwrap(), features);
     data.read_with(&features, Labels::Required).map(|batch| (features, batch))
@@ -23,7 +22,7 @@ fn read(text: &str, recipe: &Recipe) -> Result<(Features, Batch), DataError> {
 
 #[test]
 fn regression_labels_keep_their_units() {
-    let recipe = table(|extras| extras.task = Task::Regression);
+    let recipe = csv_with(|extras| extras.task = Task::Regression);
     let (features, batch) = read("y;a\n-1,5;x\n4.5;x", &recipe).unwrap();
     assert_eq!(floats(&batch, 0), [-1.5, 4.5]);
     assert_eq!(features.inputs()[0].kind, InputKind::Target);
@@ -34,7 +33,7 @@ fn regression_labels_keep_their_units() {
 #[test]
 fn classes_are_numbered_in_order_in_any_format() {
     let task = Task::Multiclass(names(&["low", "High", "2"]));
-    let csv = table(|extras| extras.task = task.clone());
+    let csv = csv_with(|extras| extras.task = task.clone());
     let format = slots(&[("y", SlotKind::Label), ("a", SlotKind::Sparse)]);
     let multislot = Recipe { format, ..csv.clone() };
     for (recipe, text) in
@@ -45,13 +44,14 @@ fn classes_are_numbered_in_order_in_any_format() {
         assert_eq!(floats(&batch, 0), [1.0, 2.0, 0.0]);
     }
     assert_bad_data(read("1 1 0", &multislot), "(`low`, `High`, `2`), found `1`");
-    let alike = table(|extras| extras.task = Task::Multiclass(names(&["1", "1.0"])));
+    let alike = csv_with(|extras| extras.task = Task::Multiclass(names(&["1", "1.0"])));
     assert_bad_setting(read("y,a\n1,x", &alike), "read alike");
 }
 
 #[test]
 fn weights_and_groups_follow_the_features() {
-    let csv = table(|extras| (extras.weight, extras.group) = (Some("w".into()), Some("u".into())));
+    let csv =
+        csv_with(|extras| (extras.weight, extras.group) = (Some("w".into()), Some("u".into())));
     let ignored = SlotKind::Ignore { width: Some(1) };
     let format = slots(&[("y", SlotKind::Label), ("w", ignored), ("u", SlotKind::Sparse)]);
     let multislot = Recipe { format, ..csv.clone() };
@@ -73,7 +73,7 @@ fn weights_and_groups_follow_the_features() {
 #[test]
 fn a_cross_hashes_every_combination() {
     let format = slots(&[("a", SlotKind::Sparse), ("B", SlotKind::Sparse)]);
-    let recipe = Recipe { format, ..table(|extras| extras.crosses = vec![names(&["a", "b"])]) };
+    let recipe = Recipe { format, ..csv_with(|extras| extras.crosses = vec![names(&["a", "b"])]) };
     let (features, batch) = read("2 1 2 1 9\n0 1 9", &recipe).unwrap();
     assert_eq!(features.inputs()[2], Input { name: "a*B".into(), kind: InputKind::Sparse });
     let key =
@@ -81,7 +81,7 @@ fn a_cross_hashes_every_combination() {
     assert_eq!(keys(&batch, 2), [key(1), key(2)]);
     let long = format!("101{}", " 1".repeat(101));
     assert_bad_data(read(&format!("{long} {long}"), &recipe), "has 10201 combinations");
-    let unknown = table(|extras| extras.crosses = vec![names(&["a", "y"])]);
+    let unknown = csv_with(|extras| extras.crosses = vec![names(&["a", "y"])]);
     assert_bad_setting(read("y,a\n1,x", &unknown), "`data.crosses` may use has no column `y`");
 }
 
@@ -92,7 +92,7 @@ fn an_id_is_carried_as_text() {
         let dataset = Dataset::with_ids(data.files()?, &features, Labels::Unused, id)?;
         first_batch(dataset.into(), SKIPPING).map(|batch| batch.ids)
     };
-    let csv = table(|_| {}).format;
+    let csv = csv_with(|_| {}).format;
     assert_eq!(ids("a,Row\nx,\"r, 1\"\nbad\nx,007", &csv, "row").unwrap(), ["r, 1", "007"]);
     assert_bad_setting(ids("a\nx", &csv, "row"), "has no column `row`");
     let multislot =
@@ -147,7 +147,7 @@ fn a_holdout_parts_the_rows() {
 fn one_class_is_refused_but_a_rare_one_is_not() {
     let check = |last: &str| {
         let data = Data::new(&[format!("y,a\n{}{last}", "no,x\n".repeat(3000))]);
-        data.open(&table(|_| {}).format).unwrap().check_labels_vary(false)
+        data.open(&csv_with(|_| {}).format).unwrap().check_labels_vary(false)
     };
     assert_bad_data(check(""), "`y` has only one class: it reads as 0 in all 3000 training rows");
     check("yes,x").unwrap();

@@ -30,19 +30,24 @@ fn a_pattern_must_match() {
 }
 
 #[test]
-fn gzip_members_are_joined() {
-    let data = Data::new(&[[gzip("1 1\n1 "), gzip("2\n")].concat(), gzip("\u{feff}1 3")]);
-    assert_eq!(keys(&data.read(&ids_only()).unwrap(), 0), [1, 2, 3]);
+fn archives_may_be_concatenated() {
+    let skippable = b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec();
+    let data = Data::new(&[
+        [gzip("1 1\n1 "), gzip("2\n")].concat(),
+        gzip("\u{feff}1 3"),
+        [skippable, zstd("1 4\n1"), zstd(" 5")].concat(),
+    ]);
+    assert_eq!(keys(&data.read(&ids_only()).unwrap(), 0), [1, 2, 3, 4, 5]);
 }
 
 #[test]
 fn a_truncated_archive_is_refused() {
-    let whole = gzip((0..5000).map(|id| format!("1 {id}\n")).collect::<String>());
-    for kept in [2, 12, whole.len() / 2, whole.len() - 1] {
-        assert_bad_data(
-            Data::new(&[&whole[..kept]]).files(),
-            "part-0: the gzip archive is truncated",
-        );
+    let text: String = (0..5000).map(|id| format!("1 {id}\n")).collect();
+    for (kind, whole) in [("gzip", gzip(&text)), ("zstd", zstd(&text))] {
+        for kept in [4, 12, whole.len() / 2, whole.len() - 1] {
+            let expected = format!("part-0: the {kind} archive is truncated");
+            assert_bad_data(Data::new(&[&whole[..kept]]).files(), &expected);
+        }
     }
 }
 
@@ -54,14 +59,24 @@ fn the_cache_limit_covers_all_files() {
 }
 
 #[test]
-fn other_encodings_are_named() {
-    let cases: [(&[u8], &str); 6] = [
-        (b"\xff\xfe1\0 \0", "UTF-16"),
-        (b"1\0 \x001\0", "UTF-16"),
-        (&gzip(b"\xfe\xff\x001"), "UTF-16"),
-        (b"\x28\xb5\x2f\xfd\0", "zstd"),
-        (b"PAR1\x15\x04", "Parquet"),
-        (b"1 1\r1 2\r", "bare carriage return"),
+fn utf16_and_bare_returns_are_converted() {
+    let data = Data::new(&[
+        utf16("\u{feff}1 1\r\n", u16::to_le_bytes),
+        utf16("1 2", u16::to_le_bytes),
+        gzip(utf16("\u{feff}1 3\r1 4", u16::to_be_bytes)),
+        "\u{feff}1 5\r1 6\r".into(),
+    ]);
+    assert_eq!(keys(&data.read(&ids_only()).unwrap(), 0), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn what_is_not_text_is_named() {
+    let cases: [(&[u8], &str); 5] = [
+        (b"\xff\xfe\0\x001\0\0\0", "UTF-32"),
+        (b"\xfd7zXZ\0", "xz"),
+        (b"PK\x03\x04", "a spreadsheet"),
+        (&gzip(zstd("1 1")), "compressed twice"),
+        (b"PAR1\x15\x04", "the Parquet file is truncated"),
     ];
     for (bytes, cause) in cases {
         assert_bad_data(Data::new(&[bytes]).files(), cause);

@@ -15,7 +15,7 @@ fn format() -> Format {
 fn slots_become_columns() {
     let text = "3 0 18446744073709551615 007 2 0.5 -1.25e2 1 abc 1 1.0\n 0\t2  .5 0.00497512437811 1 é 1 0 ";
     let batch = Data::new(&[text]).read(&format()).unwrap();
-    let ids = Column::Ids { offsets: vec![0, 3, 3], keys: vec![0, u64::MAX, 7] };
+    let ids = Column::Ids { offsets: vec![0, 3, 3], keys: vec![0, u64::MAX, 7], weights: vec![] };
     let price = Column::Floats(vec![0.5, -125.0, 0.5, 0.004_975_124_4]);
     assert_eq!(batch.columns, [ids, price, Column::Floats(vec![1.0, 0.0])]);
 }
@@ -57,7 +57,7 @@ fn unused_labels_may_hold_anything() {
 
 #[test]
 fn slots_are_checked() {
-    let inputs = |format| Recipe::from(format).inputs(&[]);
+    let inputs = |format| Recipe::from(format).inputs(&[], &Access::default());
     let twice = slots(&[("a", SlotKind::Sparse), ("a", SlotKind::Label)]);
     assert_bad_setting(inputs(twice), "two slots named `a`");
     assert_bad_setting(inputs(slots(&[("a", SlotKind::Dense { width: 0 })])), "width of 0");

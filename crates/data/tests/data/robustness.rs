@@ -67,7 +67,9 @@ fn read_and_check_shapes(data: &Data, format: &Format, labels: Labels) -> Result
             Column::Floats(values) => {
                 assert!(values.len() == batch.rows * width && values.iter().all(|v| v.is_finite()));
             }
-            Column::Ids { offsets, keys } => assert_eq!(offsets[batch.rows..], [keys.len() as u32]),
+            Column::Ids { offsets, keys, .. } => {
+                assert_eq!(offsets[batch.rows..], [keys.len() as u32])
+            }
         }
     }
     Ok(())

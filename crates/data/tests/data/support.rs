@@ -45,7 +45,7 @@ impl Data {
     }
 
     pub fn inputs(&self, format: &Format) -> Result<Vec<Input>, DataError> {
-        Recipe::from(format.clone()).inputs(&[self.path("")])
+        Recipe::from(format.clone()).inputs(&[self.path("")], &Access::default())
     }
 
     /// All the rows, in order.
@@ -94,6 +94,11 @@ pub fn ids_only() -> Format {
     slots(&[("id", SlotKind::Sparse)])
 }
 
+/// The label `y`, and every other column as a category.
+pub fn table() -> CsvOptions {
+    CsvOptions { labels: names(&["y"]), ..CsvOptions::default() }
+}
+
 pub fn names(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.to_owned()).collect()
 }
@@ -102,6 +107,14 @@ pub fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_ref()).unwrap();
     encoder.finish().unwrap()
+}
+
+pub fn zstd(text: impl AsRef<[u8]>) -> Vec<u8> {
+    zstd::encode_all(text.as_ref(), 1).unwrap()
+}
+
+pub fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
 }
 
 pub fn seeded(cases: u32) -> Config {

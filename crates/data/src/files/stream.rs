@@ -1,0 +1,180 @@
+//! Gets UTF-8 lines out of a file, whatever its first bytes say that it is.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use super::access::{Access, Reader, is_remote};
+use super::command::{CommandOutput, Given};
+use super::spool::Spool;
+use crate::DataError;
+use crate::parquet::ParquetText;
+
+const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+const SNIFFED_BYTES: u64 = 1024;
+/// A header may be long, so the look for a line's end goes further than the rest.
+const SNIFFED_LINE_BYTES: u64 = 64 << 10;
+/// What `zstd --long` uses.
+const ZSTD_WINDOW_LOG_MAX: u32 = 30;
+
+/// A file's text from its start. Errors of `reader` hold a [`DataError`].
+pub(crate) struct TextStream {
+    pub reader: Reader,
+    /// If the text lies as it is in a file on this machine, the offset where it begins.
+    pub in_place: Option<u64>,
+    /// Then the text is a csv that [`ParquetText`] wrote.
+    pub is_parquet: bool,
+}
+
+impl TextStream {
+    pub fn open(path: &Path, access: &Access) -> Result<TextStream, DataError> {
+        let reader = access.read(path)?;
+        let in_place = (!is_remote(path) && path.is_file()).then_some(0);
+        let mut stream = TextStream { reader, in_place, is_parquet: false };
+        stream.reader = explained(stream.reader, path, io_error);
+        stream = stream.unpacked(path)?;
+        if let Some(script) = &access.pipe_command {
+            let output =
+                CommandOutput::start("pipe_command", script, Given::Input(stream.reader), access);
+            let output = explained(output.map_err(DataError::io(path))?, path, io_error);
+            stream = TextStream::converted(output).unpacked(path)?;
+        }
+        stream.decoded(path, access)
+    }
+
+    fn converted(reader: Reader) -> TextStream {
+        TextStream { reader, in_place: None, is_parquet: false }
+    }
+
+    fn unpacked(mut self, path: &Path) -> Result<TextStream, DataError> {
+        Ok(match self.peek(path, 4)?[..] {
+            [0x1f, 0x8b, ..] => TextStream::converted(explained(
+                MultiGzDecoder::new(self.reader),
+                path,
+                |path, cause| DataError::Archive { path, kind: "gzip", cause },
+            )),
+            // A frame, or a skippable one such as pzstd begins with.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                let mut decoder = zstd::Decoder::new(self.reader).map_err(DataError::io(path))?;
+                decoder.window_log_max(ZSTD_WINDOW_LOG_MAX).map_err(DataError::io(path))?;
+                TextStream::converted(explained(decoder, path, |path, cause| DataError::Archive {
+                    path,
+                    kind: "zstd",
+                    cause,
+                }))
+            }
+            _ => self,
+        })
+    }
+
+    fn decoded(mut self, path: &Path, access: &Access) -> Result<TextStream, DataError> {
+        let mut start = self.peek(path, SNIFFED_BYTES)?;
+        if let [b'P', b'A', b'R', b'1', ..0x20, ..] | b"PAR1" = &start[..] {
+            let file = match self.in_place {
+                Some(_) => File::open(path).map_err(DataError::io(path))?,
+                None => Spool::whole_file(path, self.reader, access.cache_limit)?,
+            };
+            let reader = Box::new(ParquetText::new(path, file)?);
+            return Ok(TextStream { is_parquet: true, ..TextStream::converted(reader) });
+        }
+        if let Some(problem) = why_not_text(&start) {
+            return Err(DataError::unreadable(path, problem));
+        }
+        if let Some(encoding) = utf16(&start) {
+            let mut decoder = DecodeReaderBytesBuilder::new();
+            let decoder = decoder.encoding(Some(encoding)).strip_bom(true).build(self.reader);
+            self = TextStream::converted(Box::new(decoder));
+            start = self.peek(path, SNIFFED_BYTES)?;
+        } else if start.starts_with(UTF8_BOM) {
+            self.reader.read_exact(&mut [0; UTF8_BOM.len()]).map_err(DataError::io(path))?;
+            self.in_place = self.in_place.map(|_| UTF8_BOM.len() as u64);
+        }
+        if !start.contains(&b'\n') {
+            start = self.peek(path, SNIFFED_LINE_BYTES)?;
+        }
+        if !start.contains(&b'\n') && start.trim_ascii_end().contains(&b'\r') {
+            self = TextStream::converted(Box::new(ReturnsAsNewlines(self.reader)));
+        }
+        Ok(self)
+    }
+
+    /// The next bytes, which stay in the stream.
+    fn peek(&mut self, path: &Path, count: u64) -> Result<Vec<u8>, DataError> {
+        let mut start = Vec::new();
+        self.reader.by_ref().take(count).read_to_end(&mut start).map_err(DataError::io(path))?;
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        self.reader = Box::new(Cursor::new(start.clone()).chain(rest));
+        Ok(start)
+    }
+}
+
+fn utf16(start: &[u8]) -> Option<&'static Encoding> {
+    match start {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, _, 0, ..] => Some(UTF_16LE),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, ..] => Some(UTF_16BE),
+        _ => None,
+    }
+}
+
+fn why_not_text(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "is UTF-32 text; save it as UTF-8",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            "is compressed with xz; unpack it, or set `data.pipe_command = \"xz -dc\"`"
+        }
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            "is compressed with bzip2; unpack it, or set `data.pipe_command = \"bzip2 -dc\"`"
+        }
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            "is a zip archive or a spreadsheet; unpack it, or save it as csv"
+        }
+        [b'P', b'A', b'R', b'E', ..0x20, ..] => "is an encrypted Parquet file; decrypt it",
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "is compressed twice; unpack it once",
+        _ if start.get(257..262) == Some(b"ustar") && start.contains(&0) => {
+            "is a tar archive; unpack it"
+        }
+        _ => return None,
+    })
+}
+
+/// For files whose lines end in a bare carriage return.
+struct ReturnsAsNewlines(Reader);
+
+impl Read for ReturnsAsNewlines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        buffer[..count].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(count)
+    }
+}
+
+type Explain = fn(PathBuf, io::Error) -> DataError;
+
+/// Explains the errors that begin in one layer of a stream, and passes on those from below it.
+struct Explained<R> {
+    reader: R,
+    path: PathBuf,
+    explain: Explain,
+}
+
+fn explained(reader: impl Read + Send + 'static, path: &Path, explain: Explain) -> Reader {
+    Box::new(Explained { reader, path: path.to_owned(), explain })
+}
+
+fn io_error(path: PathBuf, cause: io::Error) -> DataError {
+    DataError::Io { path, cause }
+}
+
+impl<R: Read> Read for Explained<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reader.read(buffer).map_err(|cause| match cause.downcast::<DataError>() {
+            Ok(explained) => io::Error::other(explained),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => cause,
+            Err(cause) => io::Error::other((self.explain)(self.path.clone(), cause)),
+        })
+    }
+}

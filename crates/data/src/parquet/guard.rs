@@ -1,0 +1,72 @@
+//! Keeps a damaged file from making the `parquet` crate panic or allocate without bound.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::errors::{ParquetError, Result};
+
+/// One row of a list may hold all of a page's values, and a few bytes can claim billions.
+const MAX_LIST_VALUES_PER_PAGE: u32 = 1 << 26;
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Turns a panic in `work` into an error, and keeps it off the terminal.
+pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_GUARDED.set(false);
+    result.unwrap_or_else(|_| Err(inconsistent("its contents contradict each other")))
+}
+
+pub(super) fn inconsistent(problem: &str) -> ParquetError {
+    ParquetError::General(problem.to_owned())
+}
+
+/// Refuses a page that claims more values than it could hold.
+pub(super) struct CheckedPages {
+    pub pages: Box<dyn PageReader>,
+    pub is_list: bool,
+}
+
+impl PageReader for CheckedPages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let page = self.pages.get_next_page()?;
+        let is_plausible = match &page {
+            Some(Page::DictionaryPage { buf, num_values, .. }) => {
+                *num_values as usize <= buf.len() + 2
+            }
+            Some(page) => !self.is_list || page.num_values() <= MAX_LIST_VALUES_PER_PAGE,
+            None => true,
+        };
+        if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.pages.skip_next_page()
+    }
+}
+
+impl Iterator for CheckedPages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Result<Page>> {
+        self.get_next_page().transpose()
+    }
+}
