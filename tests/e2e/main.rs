@@ -6,6 +6,7 @@ mod commands;
 mod door;
 mod errors;
 mod fixtures;
+mod formats;
 mod heter;
 mod launching;
 mod numeric;

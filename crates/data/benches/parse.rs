@@ -1,13 +1,19 @@
 //! Rows per second for one lane's epoch: reading, shuffling and parsing, from the page cache.
+//! `cache` measures what input that cannot be read in place costs besides, once at start-up.
+
+#[path = "../tests/data/parquet_writer.rs"]
+mod parquet_writer;
 
 use std::hint::black_box;
+use std::io::Write;
 use std::sync::Arc;
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use oarlock_data::{
-    Batch, CsvOptions, Cursor, Dataset, Features, Files, Format, Labels, LanePlan, LaneReader,
-    Slot, SlotKind,
+    Batch, CsvOptions, Cursor, Dataset, Dialect, Features, Files, Format, Labels, LanePlan,
+    LaneReader, Slot, SlotKind,
 };
+use parquet::basic::Compression;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const ROWS: u64 = 100_000;
@@ -17,7 +23,24 @@ fn formats(criterion: &mut Criterion) {
     let mut slots =
         vec![slot("click", SlotKind::Label), slot("dense", SlotKind::Dense { width: 13 })];
     slots.extend((1..=26).map(|index| slot(&format!("C{index}"), SlotKind::Sparse)));
-    measure(criterion, "multislot", Format::MultiSlot(slots), multislot_line);
+    measure(criterion, "multislot", Format::MultiSlot(slots.clone()), text(multislot_line));
+    let tokens = |row| {
+        token_line(row, "click:", |field, value| match field {
+            ..14 => format!("dense:0.{:03}", value % 1000),
+            _ => format!("C{}:{}", field - 13, field << 32 | value >> 32),
+        })
+    };
+    measure(criterion, "slot", Format::Slot { slots, reversed: None }, text(tokens));
+    let feature = |field, value: u64| match field {
+        ..14 => format!("{field}:0.{:03}", value % 1000),
+        _ => format!("{}:1", field << 20 | value >> 44),
+    };
+    let lib = |dialect| Format::Libsvm { dialect, fields: None };
+    measure(criterion, "libsvm", lib(Dialect::Libsvm), text(|row| token_line(row, "", feature)));
+    let ffm = |row| {
+        token_line(row, "", |field, value| format!("{}:{}", field - 1, feature(field, value)))
+    };
+    measure(criterion, "libffm", lib(Dialect::Libffm), text(ffm));
 
     let columns: Vec<_> = (0..40).map(|index| format!("c{index}")).collect();
     let options = CsvOptions {
@@ -26,14 +49,33 @@ fn formats(criterion: &mut Criterion) {
         columns: Some(columns),
         ..CsvOptions::default()
     };
-    measure(criterion, "csv", Format::Csv(options), |row| log_line(row, ","));
-    measure(criterion, "criteo", Format::Criteo, |row| log_line(row, "\t"));
+    let csv = text(|row| log_line(row, ","));
+    measure(criterion, "csv", Format::Csv(options.clone()), csv.clone());
+    measure(criterion, "criteo", Format::Criteo, text(|row| log_line(row, "\t")));
+    let parquet = parquet();
+    measure(criterion, "parquet", Format::Parquet(options), parquet.clone());
+
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    gzip.write_all(&csv).unwrap();
+    measure_caching(criterion, "csv.gz", gzip.finish().unwrap());
+    measure_caching(criterion, "csv.zst", zstd::encode_all(&csv[..], 0).unwrap());
+    measure_caching(criterion, "parquet", parquet);
 }
 
-fn measure(criterion: &mut Criterion, name: &str, format: Format, line: fn(u64) -> String) {
+fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, (0..ROWS).map(|row| line(row) + "\n").collect::<String>()).unwrap();
-    let files = Files::open(&[file.path().to_owned()], 0).unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let mut group = criterion.benchmark_group("cache");
+    group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(10);
+    group.bench_function(name, |bencher| {
+        bencher.iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap());
+    });
+}
+
+fn measure(criterion: &mut Criterion, name: &str, format: Format, bytes: Vec<u8>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let files = Files::open(&[file.path().to_owned()], u64::MAX).unwrap();
     let features = Features::fit(&format, &files, 1).unwrap();
     let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
     let plan = LanePlan {
@@ -57,6 +99,31 @@ fn measure(criterion: &mut Criterion, name: &str, format: Format, line: fn(u64) 
             }
         });
     });
+}
+
+fn text(line: impl Fn(u64) -> String) -> Vec<u8> {
+    (0..ROWS).map(|row| line(row) + "\n").collect::<String>().into()
+}
+
+/// The rows of [`log_line`], as 14 columns of integers and 26 of strings.
+fn parquet() -> Vec<u8> {
+    let field =
+        |index| format!("optional {} c{index};", if index < 14 { "int64" } else { "binary" });
+    let values = |cell: &str| Vec::from_iter((!cell.is_empty()).then(|| cell.to_owned()));
+    let rows: Vec<_> =
+        (0..ROWS).map(|row| log_line(row, ",").split(',').map(values).collect()).collect();
+    parquet_writer::write(
+        &(0..40).map(field).collect::<String>(),
+        &rows,
+        usize::MAX,
+        Compression::SNAPPY,
+    )
+}
+
+/// A label, and a token for each of 13 numbers and 26 ids.
+fn token_line(row: u64, label: &str, token: impl Fn(u64, u64) -> String) -> String {
+    let tokens = (1..40).map(|field| format!(" {}", token(field, draw(row, field))));
+    format!("{label}{}{}", draw(row, 0) % 2, tokens.collect::<String>())
 }
 
 fn multislot_line(row: u64) -> String {

@@ -215,3 +215,21 @@ fn failure(error: object_store::Error) -> io::Error {
         "{message}; check the bucket, the credentials, AWS_REGION and AWS_ENDPOINT_URL"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_source_of_credentials_is_none() {
+        let named = |settings: &[(AmazonS3ConfigKey, &str)]| {
+            let with = |builder: AmazonS3Builder, &(key, value)| builder.with_config(key, value);
+            names_credentials(&settings.iter().fold(AmazonS3Builder::new(), with))
+        };
+        use AmazonS3ConfigKey::*;
+        assert!(!named(&[]) && !named(&[(AccessKeyId, "a"), (RoleArn, "b")]));
+        assert!(!named(&[(SkipSignature, "false")]));
+        assert!(named(&[(AccessKeyId, "a"), (SecretAccessKey, "b")]));
+        assert!(named(&[(SkipSignature, "true")]));
+    }
+}

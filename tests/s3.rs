@@ -1,0 +1,118 @@
+//! `s3://` input, against MinIO on loopback. Run by name, with `minio` on the `PATH` or in `MINIO`:
+//! `cargo test --test s3`.
+
+#[allow(dead_code, unused_imports)]
+#[path = "e2e/support/mod.rs"]
+mod support;
+
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+
+use support::{Done, OARLOCK, Running, Sandbox, await_that, free_port};
+
+const USER: &str = "oarlock-test";
+const SECRET: &str = "not-a-real-secret";
+
+/// The server ends when this is dropped.
+struct Server {
+    _process: Running,
+    endpoint: String,
+}
+
+impl Server {
+    fn start(sandbox: &Sandbox) -> Server {
+        let minio = std::env::var("MINIO").unwrap_or("minio".into());
+        let found = Command::new(&minio).arg("--version").output();
+        found.expect("MinIO is missing; install conda-forge's minio-server, or set MINIO");
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut command = sandbox.command(&minio, &format!("server --address {address} store"));
+        command.env("HOME", sandbox.path("")).envs([
+            ("MINIO_ROOT_USER", USER),
+            ("MINIO_ROOT_PASSWORD", SECRET),
+            ("MINIO_BROWSER", "off"),
+            ("MINIO_UPDATE", "off"),
+        ]);
+        let server = Server {
+            _process: Running::start(&mut command),
+            endpoint: format!("http://{address}"),
+        };
+        await_that("MinIO to listen", || TcpStream::connect(&address).is_ok());
+        await_that("MinIO to make a bucket", || server.put(sandbox, "", "-X PUT"));
+        server
+    }
+
+    /// Through curl, so that the client under test has no part in the writing.
+    fn put(&self, sandbox: &Sandbox, key: &str, options: &str) -> bool {
+        let line = format!(
+            "--silent --fail --max-time 30 --aws-sigv4 aws:amz:us-east-1:s3 --user {USER}:{SECRET} \
+             -H x-amz-content-sha256:UNSIGNED-PAYLOAD {options} {}/logs{key}",
+            self.endpoint
+        );
+        sandbox.command("curl", &line).output().expect("curl is missing").status.success()
+    }
+}
+
+/// Every run names its endpoint, so none can reach past loopback.
+fn run(sandbox: &Sandbox, endpoint: &str, line: &str, changes: &[(&str, &str)]) -> Done {
+    let mut command = sandbox.command(OARLOCK, line);
+    command.envs([("AWS_ACCESS_KEY_ID", USER), ("AWS_SECRET_ACCESS_KEY", SECRET)]);
+    command.env("AWS_ENDPOINT_URL", endpoint).envs(changes.iter().copied());
+    Running::start(&mut command).wait()
+}
+
+#[test]
+fn objects_train_and_predict_as_files_do() {
+    let sandbox = Sandbox::new(&[3000, 500]);
+    let server = Server::start(&sandbox);
+    assert!(sandbox.command("gzip", "--keep part-1").status().unwrap().success());
+    sandbox.write("t.parquet", include_bytes!("../crates/data/tests/files/types.parquet"));
+    for (key, file) in [
+        ("/clicks/a%20b", "part-0"),
+        ("/clicks/day-2/part.gz", "part-1.gz"),
+        ("/clicks/_SUCCESS", "job.toml"),
+        ("/clicks-old", "job.toml"),
+        ("/test", "test"),
+        ("/table/t.parquet", "t.parquet"),
+    ] {
+        assert!(server.put(&sandbox, key, &format!("--upload-file {file}")), "{key}");
+    }
+    let oarlock = |line: &str| run(&sandbox, &server.endpoint, line, &[]);
+    let expected = sandbox.undisturbed_digest("data.train=['part-0','part-1']");
+    for (output, program, files) in [
+        ("folder", "train", "s3://logs/clicks"),
+        ("glob", "launch --server-num 2 --trainer-num 2", "s3://logs/click?/*"),
+    ] {
+        oarlock(&format!("{program} job.toml --set data.train={files} --set output={output}"))
+            .succeeds();
+        assert_eq!(sandbox.digest(output), expected);
+    }
+    let predict = |file: &str| oarlock(&format!("predict glob/model {file}")).succeeds().stdout;
+    assert_eq!(predict("s3://logs/test"), predict("test"));
+
+    let job =
+        "output = 'table'\n[data]\ntrain = 's3://logs/table/'\nformat = 'parquet'\nlabel = 'y'";
+    sandbox.write("table.toml", job);
+    assert_eq!(oarlock("train table.toml").json()["examples"], 3);
+
+    let train = |files: &str| format!("train job.toml --set data.train={files}");
+    oarlock(&train("s3://logs/none-*")).exits(2, "no data file matches `s3://logs/none-*`");
+    oarlock(&train("s3://absent/clicks")).exits(1, "cannot read s3://absent/clicks|NoSuchBucket");
+    let wrong = [("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")];
+    let refused = run(&sandbox, &server.endpoint, &train("s3://logs/test"), &wrong);
+    assert!(!refused.exits(1, "SignatureDoesNotMatch|credentials").stderr.contains("wrong-secret"));
+}
+
+#[test]
+fn an_absent_or_silent_server_and_bad_settings_are_explained() {
+    let sandbox = Sandbox::new(&[]);
+    let line = "train job.toml --set data.train=s3://logs/clicks";
+    let closed = format!("http://127.0.0.1:{}", free_port());
+    run(&sandbox, &closed, line, &[]).exits(1, "refused|AWS_ENDPOINT_URL");
+    run(&sandbox, "127.0.0.1:1", line, &[]).exits(2, "write it as https://HOST:PORT");
+    run(&sandbox, &closed, line, &[("AWS_ACCESS_KEY_ID", "key\n")]).exits(2, "AWS_ACCESS_KEY_ID");
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = format!("http://{}", listener.local_addr().unwrap());
+    let impatient = format!("{line} --set data.timeout_seconds=0.5");
+    run(&sandbox, &silent, &impatient, &[]).exits(1, "silent for 0.5 s");
+}
