@@ -133,27 +133,16 @@ impl Format {
 
 impl Csv {
     fn into_options(self) -> CsvOptions {
-        let Self {
-            labels,
-            positive,
-            columns,
-            dense,
-            sparse,
-            ignore,
-            delimiter,
-            separators,
-            multiline,
-        } = self;
         CsvOptions {
-            labels,
-            positive,
-            columns,
-            dense,
-            sparse,
-            ignore,
-            delimiter,
-            separators,
-            multiline,
+            labels: self.labels,
+            positive: self.positive,
+            columns: self.columns,
+            dense: self.dense,
+            sparse: self.sparse,
+            ignore: self.ignore,
+            delimiter: self.delimiter,
+            separators: self.separators,
+            multiline: self.multiline,
         }
     }
 }

@@ -124,3 +124,15 @@ fn input_that_cannot_train_is_explained() {
     sandbox.train((0, 0), "data.fields=3").exits(2, "does not apply to format slot");
     sandbox.train((0, 0), "output=s3://runs/a").exits(2, "must be a path on this machine");
 }
+
+#[test]
+fn ids_written_as_floats_get_a_warning() {
+    let sandbox = Sandbox::empty();
+    write_job(&sandbox, "format = 'csv'\nlabel = 'y'");
+    sandbox.write("train", "y,user\n0,17\n1,18\n");
+    sandbox.write("rows", "user\n17.0\n");
+    assert!(!sandbox.train((0, 0), "").succeeds().stderr.contains("category"));
+    sandbox
+        .run("predict out/model rows")
+        .exits(0, "`17.0`, which is not the same category as `17`");
+}

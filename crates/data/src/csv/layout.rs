@@ -8,8 +8,9 @@ use super::cells::Cells;
 use super::head::{Head, join_lines};
 use crate::cell::Decimal;
 use crate::error::excerpt;
+use crate::files::{Remark, Source};
 use crate::names::{ColumnIndex, fold, is_number};
-use crate::{DataError, Files, Labels};
+use crate::{DataError, Files, Labels, number};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
@@ -75,7 +76,33 @@ impl Layout {
         layout.label_cells = columns.find_all(label_names)?;
         layout.feature_cells = columns.find_all(feature_names())?;
         layout.named_cells = columns.find_all(named)?;
+        if file == 0 {
+            layout.note_whole_numbers(&head, schema, &files.sources[file]);
+        }
         Ok(layout)
+    }
+
+    /// A data frame writes the ids of a column with gaps as `17.0`, and of one without as `17`.
+    fn note_whole_numbers(&self, head: &Head, schema: &CsvSchema, source: &Source) {
+        let mut cells = Cells::default();
+        let Some(row) = head.lines.iter().find(|line| line.next > self.rows_start) else { return };
+        if self.split(&row.text, &mut cells).is_err() {
+            return;
+        }
+        let features = schema.features.iter().zip(&self.feature_cells);
+        let mut categories = features.filter(|(feature, _)| !feature.is_number());
+        let found = categories.find_map(|(feature, &cell)| {
+            Some((&feature.name, number::id(cells.get(cell).strip_suffix(b".0")?)?))
+        });
+        if let Some((name, id)) = found
+            && source.is_first_mention(Remark::WholeNumbers)
+        {
+            tracing::warn!(
+                "{}: column `{name}` holds `{id}.0`, which is not the same category as `{id}`; \
+                 write it one way in all the data",
+                head.path.display()
+            );
+        }
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use super::schema::{Feature, FeatureKind};
 use super::{Cells, CsvSchema};
 use crate::cell::{Decimal, is_missing, unexpected};
 use crate::error::listing;
+use crate::files::Remark;
 use crate::keys::ColumnKeys;
 use crate::label::LabelRule;
 use crate::parquet::LIST_SEPARATOR;
@@ -44,7 +45,7 @@ impl CsvParser {
         for file in 0..files.sources.len() {
             let layout = Layout::detect(files, file, schema, labels, named)?;
             let source = &files.sources[file];
-            if !layout.notes.is_empty() && source.is_first_mention() {
+            if !layout.notes.is_empty() && source.is_first_mention(Remark::Title) {
                 let (path, notes) = (source.path.display(), listing(&layout.notes));
                 tracing::info!("{path}: passing over {notes} above the data");
             }

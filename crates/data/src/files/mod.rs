@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::access::{Access, Reader, Store, is_remote};
 pub use self::patterns::is_hidden;
-pub(crate) use self::source::{Form, OpenSource, Source};
+pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
 use self::stream::TextStream;
 use crate::DataError;

@@ -38,7 +38,8 @@ pub(crate) struct Source {
     /// Newlines before each multiple of a stride. Grown only when a message needs a line number,
     /// and kept so that many bad rows cost one pass over the file.
     newlines_before: Arc<Mutex<Vec<u64>>>,
-    is_mentioned: Arc<AtomicBool>,
+    /// One for each [`Remark`].
+    is_mentioned: Arc<[AtomicBool; 2]>,
 }
 
 /// What the lines of a source's text are.
@@ -49,6 +50,12 @@ pub(crate) enum Form {
     JoinedLines,
     /// A header, and then the rows of a Parquet file.
     Parquet,
+}
+
+/// What the log may say of a file.
+pub(crate) enum Remark {
+    Title,
+    WholeNumbers,
 }
 
 struct SourceReader<'a> {
@@ -121,8 +128,8 @@ impl Source {
     }
 
     /// True once, so that a file which several data sets share is logged once.
-    pub fn is_first_mention(&self) -> bool {
-        !self.is_mentioned.swap(true, Ordering::Relaxed)
+    pub fn is_first_mention(&self, remark: Remark) -> bool {
+        !self.is_mentioned[remark as usize].swap(true, Ordering::Relaxed)
     }
 
     /// The line that holds `offset`, counting from 1. In a Parquet file, the row.
