@@ -116,14 +116,14 @@ fn kubeflow_pods_wait_for_a_name_that_resolves_late() {
 fn a_kubeflow_master_may_come_back_at_another_address() {
     let script = r#"
         job="$REAL_OARLOCK train job.toml --set train.epochs=100 --set checkpoint.every_steps=20"
-        master_at() {
-            echo "$1 clicks-master-0" >hosts
-            PADDLE_SERVER_NUM=1 PADDLE_MASTER=$1:7000 pod master-0 $job &
-        }
+        master_at() { PADDLE_SERVER_NUM=1 PADDLE_MASTER=$1:7000 pod master-0 $job & }
+        echo '127.0.0.2 clicks-master-0' >hosts
         PADDLE_TRAINER_NUM=1 PADDLE_MASTER=clicks-master-0:7000 pod worker-0 $job &
         worker=$!
         master_at 127.0.0.2
         until ls out/checkpoints 2>/dev/null | grep -q step; do sleep 0.01; done
+        # The name moves first: on loopback, the worker could take over the old address.
+        echo '127.0.0.3 clicks-master-0' >hosts
         kill -s KILL $!
         wait $! || true
         master_at 127.0.0.3
