@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use oarlock_data::{Access, Features, Files, Labels, Part};
 
 pub use self::format::{Csv, Format, Holdout, Slot, Task};
+use crate::fleet::signals;
 use crate::{Error, Result};
 
 /// How files are read.
@@ -70,7 +71,17 @@ impl DataOptions {
             cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
         } = self.clone();
         let s3 = Some(Arc::new(oarlock_s3::S3::new(timeout)) as _);
-        Access { cache_limit, pipe_command, hdfs_list, hdfs_cat, command_folder, timeout, s3 }
+        let is_interrupted = || signals::received().is_some();
+        Access {
+            cache_limit,
+            pipe_command,
+            hdfs_list,
+            hdfs_cat,
+            command_folder,
+            timeout,
+            is_interrupted,
+            s3,
+        }
     }
 }
 

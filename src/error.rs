@@ -96,7 +96,11 @@ impl From<Failure> for Error {
 #[doc(hidden)]
 impl From<DataError> for Error {
     fn from(error: DataError) -> Self {
-        if error.is_usage() { Self::usage(error) } else { Self::other(error) }
+        match error {
+            DataError::Interrupted => Self::new(ErrorKind::Interrupted, error),
+            _ if error.is_usage() => Self::usage(error),
+            _ => Self::other(error),
+        }
     }
 }
 

@@ -5,8 +5,9 @@ use std::fmt::Write;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
+use rustix::process::Signal;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, await_that, is_alive};
 
 const IN_ORDER: &str = "train.lanes=1 train.shuffle=false";
 const SLOTS: &str =
@@ -135,4 +136,17 @@ fn ids_written_as_floats_get_a_warning() {
     sandbox
         .run("predict out/model rows")
         .exits(0, "`17.0`, which is not the same category as `17`");
+}
+
+#[test]
+fn a_signal_stops_a_job_that_is_still_opening_its_data() {
+    let sandbox = Sandbox::new(&[200]);
+    let slow = "[data]\npipe_command = 'echo $$ > pid; exec sleep 600'";
+    sandbox.write("slow.toml", sandbox.read("job.toml").replace("[data]", slow));
+    let job = sandbox.start("train slow.toml");
+    await_that("the command to start", || sandbox.read("pid").ends_with('\n'));
+    job.signal(Signal::TERM);
+    job.wait().exits(143, "");
+    assert!(!is_alive(sandbox.read("pid").trim().parse().unwrap()));
+    sandbox.train((0, 0), "").succeeds();
 }

@@ -54,6 +54,8 @@ pub enum DataError {
          so there is nothing to learn; check the label's settings and the files in `data.train`"
     )]
     OneClass { label: String, value: f32, rows: u64 },
+    #[error("stopped while the data was being opened; run the job again to go on")]
+    Interrupted,
     #[error("cannot read {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
 }

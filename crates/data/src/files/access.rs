@@ -25,6 +25,8 @@ pub struct Access {
     pub command_folder: Option<PathBuf>,
     /// How long a command may be silent.
     pub timeout: Duration,
+    /// Asked now and then, since opening may take long.
+    pub is_interrupted: fn() -> bool,
     /// Serves `s3://` paths. It is passed in, so that this crate has no network code.
     pub s3: Option<Arc<dyn Store>>,
 }
@@ -51,6 +53,7 @@ impl Default for Access {
             hdfs_cat: "hadoop fs -cat".into(),
             command_folder: None,
             timeout: Duration::from_secs(600),
+            is_interrupted: || false,
             s3: None,
         }
     }

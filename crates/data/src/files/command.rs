@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::access::{Access, Reader};
+use crate::DataError;
 
 const BLOCK_BYTES: usize = 64 << 10;
 const QUEUED_BLOCKS: usize = 16;
@@ -19,12 +20,14 @@ const QUEUED_BLOCKS: usize = 16;
 const STDERR_BYTES_KEPT: usize = 2000;
 /// A process that the command left behind may hold its standard error open.
 const STDERR_GRACE: Duration = Duration::from_secs(2);
+const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 const EXIT_POLL: Duration = Duration::from_millis(1);
 
 pub(super) struct CommandOutput {
     /// The job's key and the command, as messages give them.
     described: String,
     timeout: Duration,
+    is_interrupted: fn() -> bool,
     child: Child,
     has_exited: bool,
     blocks: Receiver<io::Result<Vec<u8>>>,
@@ -66,6 +69,7 @@ impl CommandOutput {
         let mut output = CommandOutput {
             described,
             timeout: access.timeout,
+            is_interrupted: access.is_interrupted,
             child,
             has_exited: false,
             blocks,
@@ -149,11 +153,16 @@ impl CommandOutput {
 
 impl Read for CommandOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.block.position() == self.block.get_ref().len() as u64 {
-            match self.blocks.recv_timeout(self.timeout) {
+        let start = Instant::now();
+        while self.block.position() == self.block.get_ref().len() as u64 {
+            if (self.is_interrupted)() {
+                return Err(io::Error::other(DataError::Interrupted));
+            }
+            match self.blocks.recv_timeout(INTERRUPT_POLL.min(self.timeout)) {
                 Ok(block) => self.block = Cursor::new(block?),
+                Err(RecvTimeoutError::Timeout) if start.elapsed() < self.timeout => {}
                 Err(RecvTimeoutError::Timeout) => return Err(self.silence()),
-                Err(RecvTimeoutError::Disconnected) => self.finish()?,
+                Err(RecvTimeoutError::Disconnected) => return self.finish().map(|()| 0),
             }
         }
         self.block.read(buffer)

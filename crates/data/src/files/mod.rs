@@ -50,7 +50,7 @@ impl Files {
     /// Whatever is not plain text on this machine cannot be read at an offset, so it is turned into
     /// text now, in an unlinked temporary file.
     pub fn open_with(patterns: &[PathBuf], access: &Access) -> Result<Files, DataError> {
-        let mut spool = Spool::new(access.cache_limit);
+        let mut spool = Spool::new(access);
         let paths = access.resolve(patterns)?.into_iter();
         let sources = paths.map(|path| Source::new(path, access, &mut spool));
         Ok(Files { sources: sources.collect::<Result<_, _>>()?, spool: Arc::new(spool.into()) })

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::DataError;
+use crate::{Access, DataError};
 
 /// One unlinked file for all the inputs: it takes one descriptor, and no kill can leave it behind.
 #[derive(Debug)]
@@ -15,20 +15,26 @@ pub(crate) struct Spool {
     file: Option<Arc<File>>,
     len: u64,
     limit: u64,
+    is_interrupted: fn() -> bool,
 }
 
 impl Spool {
-    pub(super) fn new(limit: u64) -> Spool {
-        Spool { file: None, len: 0, limit }
+    pub(super) fn new(access: &Access) -> Spool {
+        Spool {
+            file: None,
+            len: 0,
+            limit: access.cache_limit,
+            is_interrupted: access.is_interrupted,
+        }
     }
 
     /// A temporary file that holds `reader` and nothing else.
     pub(super) fn whole_file(
         path: &Path,
         reader: impl Read,
-        limit: u64,
+        access: &Access,
     ) -> Result<File, DataError> {
-        let (file, _) = Spool::new(limit).append(path, reader)?;
+        let (file, _) = Spool::new(access).append(path, reader)?;
         file.try_clone().map_err(cannot_write(path))
     }
 
@@ -45,6 +51,9 @@ impl Spool {
         let start = self.len;
         let mut buffer = vec![0; 256 << 10];
         loop {
+            if (self.is_interrupted)() {
+                return Err(DataError::Interrupted);
+            }
             let count = match reader.read(&mut buffer) {
                 Ok(0) => return Ok((file.clone(), start..self.len)),
                 Ok(count) => count,

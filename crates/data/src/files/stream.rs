@@ -76,7 +76,7 @@ impl TextStream {
         if let [b'P', b'A', b'R', b'1', ..0x20, ..] | b"PAR1" = &start[..] {
             let file = match self.in_place {
                 Some(_) => File::open(path).map_err(DataError::io(path))?,
-                None => Spool::whole_file(path, self.reader, access.cache_limit)?,
+                None => Spool::whole_file(path, self.reader, access)?,
             };
             let reader = Box::new(ParquetText::new(path, file)?);
             return Ok(TextStream { is_parquet: true, ..TextStream::converted(reader) });
