@@ -118,14 +118,16 @@ fn a_kubeflow_master_may_come_back_at_another_address() {
         job="$REAL_OARLOCK train job.toml --set train.epochs=100 --set checkpoint.every_steps=20"
         master_at() { PADDLE_SERVER_NUM=1 PADDLE_MASTER=$1:7000 pod master-0 $job & }
         echo '127.0.0.2 clicks-master-0' >hosts
+        master_at 127.0.0.2
+        master=$!
+        until ss -Hltn sport 7000 | grep -q .; do sleep 0.1; done
         PADDLE_TRAINER_NUM=1 PADDLE_MASTER=clicks-master-0:7000 pod worker-0 $job &
         worker=$!
-        master_at 127.0.0.2
         until ls out/checkpoints 2>/dev/null | grep -q step; do sleep 0.01; done
         # The name moves first: on loopback, the worker could take over the old address.
         echo '127.0.0.3 clicks-master-0' >hosts
-        kill -s KILL $!
-        wait $! || true
+        kill -s KILL $master
+        wait $master || true
         master_at 127.0.0.3
         wait $!
         wait $worker"#;
