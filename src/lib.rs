@@ -9,6 +9,7 @@
 pub mod data;
 mod error;
 pub mod fleet;
+mod init;
 mod job;
 mod model;
 mod process;
@@ -23,6 +24,7 @@ pub mod graph {
 }
 
 pub use error::{Error, ErrorKind, Result};
+pub use init::InitOptions;
 pub use job::{ExplainOptions, Job};
 pub use model::Model;
 pub use oarlock_metrics::{Metric, Score, Summary, TestReport, TrainReport};

@@ -9,15 +9,24 @@ use std::path::{Path, PathBuf};
 
 use support::{MODES, Sandbox};
 
-fn reaches(job: &str, test_file: &str, examples: u64, least_auc: f64) {
-    let examples_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
-    let data = std::env::var_os("OARLOCK_DATA").map_or(examples_folder.join("data"), PathBuf::from);
+fn examples_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")
+}
+
+fn with_data() -> Sandbox {
+    let data =
+        std::env::var_os("OARLOCK_DATA").map_or(examples_folder().join("data"), PathBuf::from);
     let data = data
         .canonicalize()
         .expect("the data is missing; the job files in examples/ say where to get it");
     let sandbox = Sandbox::empty();
-    sandbox.write("job.toml", std::fs::read(examples_folder.join(job)).unwrap());
     std::os::unix::fs::symlink(data, sandbox.path("data")).unwrap();
+    sandbox
+}
+
+fn reaches(job: &str, test_file: &str, examples: u64, least_auc: f64) {
+    let sandbox = with_data();
+    sandbox.write("job.toml", std::fs::read(examples_folder().join(job)).unwrap());
     for mode in MODES {
         let test =
             sandbox.train((2, 2), &format!("strategy.mode={mode} output={mode}")).json()["test"]
@@ -56,4 +65,31 @@ fn adult() {
 #[test]
 fn bank() {
     reaches("bank.toml", "data/bank/test.csv*", 8237, 0.775);
+}
+
+#[test]
+fn init_then_train_needs_no_edit_on_adult() {
+    let sandbox = with_data();
+    let done = sandbox.run("init data/adult/adult.brotli.parquet --label income").succeeds();
+    let auc = sandbox.run("train job.toml").json()["validation"]["auc"].as_f64().unwrap();
+    println!("init, Adult: validation AUC {auc}");
+    assert!(auc >= 0.92 && !done.stderr.contains("warning"), "{}", done.stderr);
+}
+
+#[test]
+fn init_warns_of_banks_duration_and_trains_well_without_it() {
+    let sandbox = with_data();
+    let job = sandbox
+        .run("init data/bank/train.csv.gz --label y")
+        .exits(0, "`duration` predicts the label")
+        .stdout;
+    sandbox.write(
+        "job.toml",
+        job.lines().filter(|line| !line.contains("\"duration\"")).collect::<Vec<_>>().join("\n"),
+    );
+    sandbox.run("train job.toml").succeeds();
+    let auc =
+        sandbox.run("eval runs/job/model data/bank/test.csv.gz").json()["auc"].as_f64().unwrap();
+    println!("init, Bank: test AUC {auc}");
+    assert!((0.775..0.85).contains(&auc));
 }

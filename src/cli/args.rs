@@ -11,6 +11,8 @@ use super::launch::LaunchArgs;
 #[derive(Parser)]
 #[command(name = "oarlock", version)]
 pub enum Command {
+    /// Write a job file for your data
+    Init(super::init::InitArgs),
     /// Train a job, in the role that the PADDLE_* variables give; with none, all in this process
     Train {
         #[command(flatten)]
@@ -65,8 +67,11 @@ pub enum Command {
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
         files: Vec<PathBuf>,
+        /// Begin each line with the row's text in this column
+        #[arg(long, value_name = "COLUMN")]
+        id: Option<String>,
     },
-    /// Print a model's AUC and log loss on the files, as JSON
+    /// Print a model's scores on the files, as JSON
     Eval {
         /// An <output>/model folder
         model: PathBuf,

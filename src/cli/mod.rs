@@ -1,5 +1,6 @@
 mod args;
 mod demo;
+mod init;
 mod inspect;
 mod launch;
 mod stdout;
@@ -20,6 +21,7 @@ pub fn main() -> ExitCode {
     match Command::parse() {
         Command::Train { job, fresh, maker } => run_main(|| train(&job, fresh, maker)),
         Command::Launch(args) => launch::run(*args),
+        Command::Init(args) => run_main(|| init::run(args)),
         Command::Demo => run_main(demo::run),
         Command::Explain { job, server_num, trainer_num, heter_stages, passes } => {
             let mut options = oarlock::ExplainOptions::default();
@@ -29,7 +31,9 @@ pub fn main() -> ExitCode {
         }
         Command::Role { maker } => run_main(|| role(maker)),
         Command::KvServer { listen, dialect } => run_main(|| kv_server(&listen, dialect)),
-        Command::Predict { model, files } => run_main(|| predict(&model, &files)),
+        Command::Predict { model, files, id } => {
+            run_main(|| predict(&model, &files, id.as_deref()))
+        }
         Command::Eval { model, files } => {
             run_main(|| stdout::json(&Model::open(model)?.evaluate(files)?))
         }
@@ -82,14 +86,26 @@ fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
     })
 }
 
-fn predict(model: &Path, files: &[PathBuf]) -> Result<()> {
+fn predict(model: &Path, files: &[PathBuf], id: Option<&str>) -> Result<()> {
     let model = Model::open(model)?;
     stdout::stream(|out| {
-        model.predict(files, |values| {
+        let mut line = |id: Option<&str>, values: &[f32]| {
+            id.map_or(Ok(()), |id| write!(out, "{}\t", tab_separable(id)))?;
             for (at, value) in values.iter().enumerate() {
                 write!(out, "{}{value}", if at == 0 { "" } else { "\t" })?;
             }
             Ok(writeln!(out)?)
-        })
+        };
+        match id {
+            Some(column) => {
+                model.predict_with_ids(files, column, |id, values| line(Some(id), values))
+            }
+            None => model.predict(files, |values| line(None, values)),
+        }
     })
+}
+
+/// An id must not add a column or a line.
+fn tab_separable(id: &str) -> String {
+    id.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r")
 }

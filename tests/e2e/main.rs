@@ -8,6 +8,7 @@ mod errors;
 mod fixtures;
 mod formats;
 mod heter;
+mod init;
 mod launching;
 mod numeric;
 mod recovery;

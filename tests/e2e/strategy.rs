@@ -13,14 +13,14 @@ fn weights(sandbox: &Sandbox, output: &str, table: &str) -> Vec<f64> {
         .collect()
 }
 
-/// Logistic regression on one key that always clicks, a row at a time. The key's weight and the
-/// bias start at 0 and get the same gradient.
-fn one_key(rows: usize) -> Sandbox {
+/// Logistic regression on one key that clicks twice in three, a row at a time. The key's weight
+/// and the bias start at 0 and get the same gradient.
+fn one_key() -> Sandbox {
     let sandbox = Sandbox::empty();
-    sandbox.write("rows", "1 1 1 7\n".repeat(rows));
+    sandbox.write("rows", "1 1 1 7\n1 1 1 7\n1 0 1 7\n");
     sandbox.write(
         "job.toml",
-        "output = 'out'\nmodel.kind = 'lr'\ntrain = { batch_size = 1, lanes = 1, threads = 1 }\n\
+        "output = 'out'\nmodel.kind = 'lr'\ntrain = { batch_size = 1, lanes = 1, threads = 1, epochs = 2, shuffle = false }\n\
          data = { train = 'rows', format = 'multislot', slots = [{ name = 'y', kind = 'label' }, { name = 'id', kind = 'sparse' }] }",
     );
     sandbox
@@ -29,8 +29,9 @@ fn one_key(rows: usize) -> Sandbox {
 #[track_caller]
 fn assert_follows(sandbox: &Sandbox, settings: &str, step: impl Fn(u32, f64, f64) -> f64) {
     sandbox.train((2, 1), &format!("{SGD} {settings}")).succeeds();
-    let wanted =
-        (0..6).fold(0.0, |w: f64, t| w - 0.1 * step(t, w, 1.0 / (1.0 + (-2.0 * w).exp()) - 1.0));
+    let wanted = (0..6).fold(0.0, |w: f64, t| {
+        w - 0.1 * step(t, w, 1.0 / (1.0 + (-2.0 * w).exp()) - f64::from(t % 3 < 2))
+    });
     let found = weights(sandbox, "out", "embedding")[0];
     assert!((found - wanted).abs() < 1e-6, "{settings}: {found} against {wanted}");
     std::fs::remove_dir_all(sandbox.path("out")).unwrap();
@@ -39,24 +40,25 @@ fn assert_follows(sandbox: &Sandbox, settings: &str, step: impl Fn(u32, f64, f64
 #[test]
 fn schedules_follow_the_jobs_steps_in_every_mode() {
     let (sandbox, halving) =
-        (one_key(3), "schedule={kind='exponential',decay_steps=1,decay_rate=0.5}");
+        (one_key(), "schedule={kind='exponential',decay_steps=1,decay_rate=0.5}");
     for mode in ["sync", "half_async", "async strategy.max_staleness=0", "geo strategy.k_steps=1"] {
-        let settings = format!(
-            "strategy.mode={mode} train.epochs=2 optimizer.dense.{halving} optimizer.sparse.{halving}"
-        );
+        let settings =
+            format!("strategy.mode={mode} optimizer.dense.{halving} optimizer.sparse.{halving}");
         assert_follows(&sandbox, &settings, |t, _, gradient| 0.5_f64.powi(t as i32) * gradient);
     }
 }
 
 #[test]
 fn clipping_and_weight_decay_follow_their_formulas() {
-    let sandbox = one_key(6);
+    let sandbox = one_key();
     for mode in ["strategy.mode=sync", "strategy.mode=geo"] {
         let with = |settings: &str| format!("{mode} {settings}");
-        assert_follows(&sandbox, &with("optimizer.clip.value=0.45"), |_, _, g| g.max(-0.45));
-        assert_follows(&sandbox, &with("optimizer.clip.norm=0.45"), |_, _, g| g.max(-0.45));
+        assert_follows(&sandbox, &with("optimizer.clip.value=0.45"), |_, _, g| {
+            g.clamp(-0.45, 0.45)
+        });
+        assert_follows(&sandbox, &with("optimizer.clip.norm=0.45"), |_, _, g| g.clamp(-0.45, 0.45));
         assert_follows(&sandbox, &with("optimizer.clip.global_norm=0.6"), |_, _, g| {
-            g.max(-0.6 / 2.0_f64.sqrt())
+            g.signum() * g.abs().min(0.6 / 2.0_f64.sqrt())
         });
         let decay = "optimizer.dense.weight_decay=2 optimizer.sparse.weight_decay=2";
         assert_follows(&sandbox, &with(decay), |_, w, g| g + 2.0 * w);

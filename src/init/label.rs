@@ -1,0 +1,119 @@
+//! What kind of label a column is.
+
+use std::collections::BTreeMap;
+
+use oarlock_data::Sample;
+
+use super::is_table;
+use crate::{Error, Result};
+
+/// Whole numbers with more values than this are a quantity rather than classes.
+const MOST_NUMBERED_CLASSES: usize = 20;
+const MOST_CLASSES: usize = 1000;
+
+pub(super) struct Label {
+    pub column: usize,
+    pub kind: Kind,
+    /// A yes-or-no form of each row's label, by which columns are judged. `None` if it is missing.
+    pub truths: Vec<Option<bool>>,
+}
+
+pub(super) enum Kind {
+    /// With no `positive` if the values speak for themselves.
+    Binary {
+        positive: Vec<String>,
+    },
+    Regression,
+    Multiclass {
+        classes: Vec<String>,
+    },
+}
+
+impl Label {
+    pub fn read(sample: &Sample, column: usize, positive: &[String]) -> Result<Self> {
+        let refuse = |problem: String| {
+            Err(Error::usage(format!("the label `{}` {problem}", sample.columns[column])))
+        };
+        // As the reader compares them.
+        let spelling = |cell: &str| {
+            let text = cell.trim().strip_suffix('.').unwrap_or(cell.trim());
+            sample.number(text).map_or(text.to_ascii_lowercase(), |number| number.to_string())
+        };
+        let cells: Vec<Option<&str>> = sample
+            .rows
+            .iter()
+            .map(|row| Some(&*row[column]).filter(|cell| !Sample::is_missing(cell)))
+            .collect();
+        let mut values = BTreeMap::<String, (usize, &str)>::new();
+        cells
+            .iter()
+            .flatten()
+            .for_each(|cell| values.entry(spelling(cell)).or_insert((0, cell)).0 += 1);
+        let mut values: Vec<(usize, &str)> = values.into_values().collect();
+        let numbers: Option<Vec<f64>> =
+            values.iter().map(|(_, cell)| sample.number(cell)).collect();
+        let with = |kind, is_so: &dyn Fn(&str) -> bool| {
+            let truths: Vec<_> = cells.iter().map(|cell| cell.map(is_so)).collect();
+            if matches!(kind, Kind::Binary { .. })
+                && !(truths.contains(&Some(true)) && truths.contains(&Some(false)))
+            {
+                return refuse("has only one class in the sample; choose another --label or --positive, or more data".into());
+            }
+            Ok(Self { column, kind, truths })
+        };
+        let binary = |positive: Vec<String>| {
+            let spellings: Vec<String> = positive.iter().map(|value| spelling(value)).collect();
+            with(Kind::Binary { positive }, &|cell| spellings.contains(&spelling(cell)))
+        };
+
+        if !positive.is_empty() {
+            return if is_table(sample) {
+                binary(positive.to_vec())
+            } else {
+                refuse("is not in a csv or Parquet file, so leave --positive out".into())
+            };
+        }
+        if values.len() < 2
+            || values.iter().all(|(_, cell)| Sample::truth(cell).is_some()) && values.len() == 2
+        {
+            return with(Kind::Binary { positive: Vec::new() }, &|cell| {
+                Sample::truth(cell) == Some(true)
+            });
+        }
+        if let ([(first, a), (second, b)], true) = (&values[..], is_table(sample)) {
+            let rarer = if first < second { a } else { b };
+            tracing::info!("{rarer:?}, the rarer label, counts as 1; --positive chooses another");
+            return binary(vec![rarer.to_string()]);
+        }
+        if numbers.is_some_and(|numbers| {
+            numbers.len() > MOST_NUMBERED_CLASSES
+                || numbers.iter().any(|number| number.fract() != 0.0)
+        }) {
+            let mut all: Vec<f64> =
+                cells.iter().flatten().filter_map(|cell| sample.number(cell)).collect();
+            all.sort_by(f64::total_cmp);
+            return with(Kind::Regression, &|cell| sample.number(cell) > Some(all[all.len() / 2]));
+        }
+        let is_numeric = |(_, cell): &&(usize, &str)| sample.number(cell).is_some();
+        if values.len() > MOST_NUMBERED_CLASSES
+            && 2 * values.iter().filter(is_numeric).count() > values.len()
+        {
+            let (_, odd) = values.iter().find(|value| !is_numeric(value)).unwrap_or(&values[0]);
+            return refuse(format!(
+                "holds numbers, but also {odd:.60?}; correct that cell or leave it empty"
+            ));
+        }
+        if values.len() > MOST_CLASSES {
+            return refuse(format!(
+                "has {} different values, too many to be classes; choose another --label",
+                values.len()
+            ));
+        }
+        values.sort_by(|a, b| {
+            sample.number(a.1).unwrap_or(0.0).total_cmp(&sample.number(b.1).unwrap_or(0.0))
+        });
+        let commonest = values.iter().max().map(|(_, cell)| spelling(cell));
+        let classes = values.iter().map(|(_, cell)| cell.to_string()).collect();
+        with(Kind::Multiclass { classes }, &|cell| Some(spelling(cell)) == commonest)
+    }
+}

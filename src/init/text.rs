@@ -1,0 +1,216 @@
+//! The job file's text. Names from the data go in as TOML strings, and notes stay on their line.
+
+use std::path::{Path, PathBuf};
+
+use oarlock_data::{Detected, is_remote};
+
+use super::column::{Column, Role};
+use super::label::Kind;
+use super::{InitOptions, Survey, is_table};
+use crate::fleet::TrainOptions;
+use crate::{Error, Result};
+
+/// Below this many rows, a tenth is too few to judge an epoch by.
+const LEAST_FOR_VALIDATION: u64 = 300;
+/// More than this many validation rows cost time and settle nothing.
+const MOST_VALIDATION_ROWS: f64 = 1e6;
+
+pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -> Result<String> {
+    let (rows, stem) = (survey.sample.estimated_rows, options.path.file_stem().unwrap_or_default());
+    let files: Vec<String> =
+        files.iter().map(|file| from_job(file, &options.path)).collect::<Result<_>>()?;
+    let mut lines = vec![
+        format!(
+            "# Written by `oarlock init` from {} of about {rows} rows.",
+            survey.sample.rows.len()
+        ),
+        format!("output = {}", quoted(&format!("runs/{}", stem.to_string_lossy()))),
+        "\n[data]".into(),
+        format!("train = {}", list(&files)),
+    ];
+    lines.extend(format(survey));
+    lines.extend(label(survey));
+    let validates = rows >= LEAST_FOR_VALIDATION || survey.time.is_some();
+    let fraction = (1e4 * (MOST_VALIDATION_ROWS / rows as f64).clamp(1e-4, 0.1)).round() / 1e4;
+    lines.push(match survey.time {
+        Some(time) => format!(
+            "validation = {{ fraction = {fraction}, time = {} }}  # the latest rows",
+            quoted(&survey.sample.columns[time])
+        ),
+        None if validates => {
+            format!("validation = {fraction}  # random rows, held out and scored after each epoch")
+        }
+        None => "# There are too few rows to hold any out for validation.".into(),
+    });
+    lines.push("# test = [\"more-data\"]  # scored with the saved model".into());
+    lines.extend(bad_rows(survey));
+    lines.extend(columns(survey));
+
+    // Large data has many rare ids, which a second epoch learns by heart.
+    let (epochs, patience) = match rows {
+        ..100_000 => (20, 3),
+        100_000..1_000_000 => (8, 2),
+        1_000_000..100_000_000 => (3, 1),
+        _ => (1, 1),
+    };
+    lines.push("\n[model]\nkind = \"deepfm\"  # or lr, dnn, wide_deep".into());
+    lines.push(format!(
+        "\n[train]\nbatch_size = {}\nepochs = {epochs}",
+        TrainOptions::default().batch_size_for(rows)
+    ));
+    lines.extend(validates.then(|| {
+        format!("early_stopping = {patience}  # epochs to wait for a better one; the best is saved")
+    }));
+    Ok(lines.join("\n") + "\n")
+}
+
+fn format(Survey { sample, .. }: &Survey) -> Vec<String> {
+    let (name, note) = match sample.format {
+        Detected::Csv { delimiter, .. } => {
+            ("csv", format!("cells are parted by {delimiter:?}, which is detected in each file"))
+        }
+        Detected::Parquet => ("parquet", String::new()),
+        Detected::MultiSlot => ("multislot", String::new()),
+        Detected::Slot { .. } => ("slot", String::new()),
+        Detected::Criteo => ("criteo", "a label, 13 integers and 26 categories".into()),
+        Detected::Libsvm => ("libsvm", "every feature is used".into()),
+        Detected::Libffm => ("libffm", "every field is used".into()),
+    };
+    let mut lines = vec![commented(format!("format = \"{name}\""), &note)];
+    match sample.format {
+        Detected::Slot { reversed } => lines.push(format!("reversed = {reversed}")),
+        Detected::Csv { has_header: false, .. } => {
+            lines.push(format!("columns = {}  # there is no header", list(&sample.columns)))
+        }
+        _ => {}
+    }
+    lines
+}
+
+fn label(Survey { sample, label, .. }: &Survey) -> Vec<String> {
+    let mut lines = Vec::from_iter(
+        is_table(sample).then(|| format!("label = {}", quoted(&sample.columns[label.column]))),
+    );
+    let count = |truth| label.truths.iter().filter(|found| **found == Some(truth)).count() as f64;
+    let share = format!("{:.2}% of the rows", 100.0 * count(true) / (count(true) + count(false)));
+    match &label.kind {
+        Kind::Binary { positive } if positive.is_empty() => {
+            lines.push(format!("# The label is 1 in {share}."))
+        }
+        Kind::Binary { positive } => {
+            lines.push(format!("positive = {}  # {share}", list(positive)))
+        }
+        Kind::Regression => lines.push("task = \"regression\"".into()),
+        Kind::Multiclass { classes } => {
+            lines.push(
+                "task = \"multiclass\"  # for a quantity, \"regression\" without `classes`".into(),
+            );
+            lines.push(format!("classes = {}  # all that the sample holds", list(classes)));
+        }
+    }
+    lines
+}
+
+fn bad_rows(Survey { sample, label, .. }: &Survey) -> Option<String> {
+    let bad = sample.bad_rows + label.truths.iter().filter(|truth| truth.is_none()).count() as u64;
+    let drawn = sample.bad_rows + sample.rows.len() as u64;
+    (bad > 0).then(|| {
+        let found =
+            format!("{bad} of {drawn} sampled rows do not fit the columns or have no label");
+        tracing::warn!("{found}; data.max_bad_rows lets the job skip and count them");
+        // Room for them to fall unevenly between training and validation.
+        let (expected, rows) =
+            (bad as f64 * sample.estimated_rows as f64 / drawn as f64, sample.estimated_rows);
+        format!(
+            "max_bad_rows = {}  # {found}",
+            if drawn >= rows { bad } else { (2.0 * expected).ceil() as u64 + 10 }
+        )
+    })
+}
+
+fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
+    let named = || sample.columns.iter().zip(columns);
+    let entry = |text: String, column: &Column| {
+        let warning = column
+            .warning
+            .iter()
+            .map(|warning| format!("  # WARNING: the next one {}.\n", one_line(warning)));
+        warning.collect::<String>() + &commented(format!("  {text},"), &column.note)
+    };
+    let block = |head: &str, entries: Vec<String>| {
+        [vec![head.to_owned()], entries, vec!["]".into()]].concat()
+    };
+    if matches!(sample.format, Detected::MultiSlot | Detected::Slot { .. }) {
+        let slots = named().map(|(name, column)| {
+            let kind = match column.role {
+                Role::Label => "\"label\"".into(),
+                Role::Dense { width } => format!("\"dense\", width = {width}"),
+                Role::Sparse { .. } => "\"sparse\"".into(),
+                Role::Ignore => "\"ignore\"".to_owned(),
+            };
+            entry(format!("{{ name = {}, kind = {kind} }}", quoted(name)), column)
+        });
+        return block("\nslots = [", slots.collect());
+    }
+    if !is_table(sample) {
+        return Vec::new();
+    }
+    let entries = |is_listed: fn(Role) -> bool| {
+        let listed = named().filter(|(name, column)| !name.is_empty() && is_listed(column.role));
+        listed.map(|(name, column)| entry(quoted(name), column)).collect()
+    };
+    let separators = named().filter_map(|(name, column)| match column.role {
+        Role::Sparse { separator: Some(separator) } => {
+            Some(format!("{} = \"{separator}\"", quoted(name)))
+        }
+        _ => None,
+    });
+    let separators = separators.collect::<Vec<_>>().join(", ");
+    [
+        block(
+            "\n# Numbers: scaled, and also bucketed. To drop a column, delete its line.\ndense = [",
+            entries(|role| matches!(role, Role::Dense { .. })),
+        ),
+        block(
+            "# Categories and ids.\nsparse = [",
+            entries(|role| matches!(role, Role::Sparse { .. })),
+        ),
+        block("# Left out.\nignore = [", entries(|role| role == Role::Ignore)),
+        Vec::from_iter(
+            (!separators.is_empty())
+                .then(|| format!("separators = {{ {separators} }}  # these hold lists")),
+        ),
+    ]
+    .concat()
+}
+
+/// A job's paths count from its own folder.
+fn from_job(file: &Path, job: &Path) -> Result<String> {
+    let path = if is_remote(file) {
+        file.to_owned()
+    } else {
+        let (file, job) = (std::path::absolute(file)?, std::path::absolute(job)?);
+        let inside = job.parent().and_then(|folder| file.strip_prefix(folder).ok());
+        inside.filter(|inside| !inside.as_os_str().is_empty()).unwrap_or(&file).to_owned()
+    };
+    path.into_os_string().into_string().map_err(|path| {
+        Error::usage(format!("a job file cannot name {path:?}, which is not UTF-8; rename it"))
+    })
+}
+
+fn commented(line: String, note: &str) -> String {
+    if note.is_empty() { line } else { format!("{line:<24}  # {}", one_line(note)) }
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A JSON string is a TOML one, but for the delete character.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
+}
+
+fn list(texts: &[String]) -> String {
+    format!("[{}]", texts.iter().map(|text| quoted(text)).collect::<Vec<_>>().join(", "))
+}
