@@ -215,10 +215,12 @@ impl Executor {
                 let operands = inputs
                     .iter()
                     .map(|value| Operand { values: memory.read(feed, value), shape: &value.shape });
-                kernels::run(kind, operands, rows, shape, out).map_err(|class| {
-                    let classes = inputs[0].shape.last().unwrap_or(1);
-                    ComputeError::BadClass { op: plan.program.describe(op), class, classes }
-                })?;
+                kernels::run(kind, operands, rows, plan.is_scoring, shape, out).map_err(
+                    |class| {
+                        let classes = inputs[0].shape.last().unwrap_or(1);
+                        ComputeError::BadClass { op: plan.program.describe(op), class, classes }
+                    },
+                )?;
             }
             _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
         }

@@ -20,6 +20,8 @@ pub struct Plan {
     pub(crate) values: HashMap<String, Value>,
     /// One for each instruction, and then one for each tensor that another process sends.
     pub(crate) buffers: usize,
+    /// Whether it only scores, in which case no row's outputs may depend on its batch.
+    pub(crate) is_scoring: bool,
 }
 
 #[derive(Debug)]
@@ -97,6 +99,7 @@ impl Plan {
             instructions: Vec::new(),
             values: HashMap::new(),
             buffers: program.ops().len(),
+            is_scoring: program.loss.is_none() && !program.outputs.is_empty(),
         };
         for index in 0..program.ops().len() {
             let instruction = plan.resolve(&program, index)?;

@@ -37,6 +37,7 @@ pub(crate) fn run<'a>(
     kind: &OpKind,
     mut operands: impl Iterator<Item = Operand<'a>>,
     rows: usize,
+    is_scoring: bool,
     shape: &Shape,
     out: &mut [f32],
 ) -> Result<(), f32> {
@@ -57,6 +58,7 @@ pub(crate) fn run<'a>(
     }
     let mut next = || operands.next().expect("verify counted the inputs");
     let columns = shape.last().unwrap_or(1);
+    let multiply = if is_scoring { product::multiply_rows_alike } else { multiply };
     match kind {
         OpKind::One => out.fill(1.0),
         OpKind::NoGrad => out.fill(0.0),

@@ -96,15 +96,6 @@ impl Members {
         Ok(())
     }
 
-    /// The lanes that the last training pass up to call number `call` asked for, if it did.
-    pub fn lanes_of_training(&self, call: usize) -> Option<u32> {
-        let lanes = self.calls.iter().take(call + 1).rev().find_map(|call| match call {
-            Request::Pass(pass) if pass.trains => Some(pass.lanes),
-            _ => None,
-        });
-        lanes.filter(|&lanes| lanes > 0)
-    }
-
     pub fn server_of(&self, link: LinkId) -> Option<usize> {
         self.servers.iter().position(|server| *server == Some(link))
     }

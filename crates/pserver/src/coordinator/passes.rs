@@ -122,10 +122,7 @@ impl Coordinator {
             position = cut.position;
         }
         let lanes = match (pass.lanes, position.cursors.len() as u32) {
-            // A row's place in its batch can change the last bit of its score, so tests follow suit.
-            (0, 0) if self.mode == Mode::Sync => {
-                self.members.lanes_of_training(call).unwrap_or(SYNC_LANES)
-            }
+            (0, 0) if pass.trains && self.mode == Mode::Sync => SYNC_LANES,
             (0, 0) => threads.min(MAX_LANES),
             (0, lanes) | (lanes, _) => lanes,
         };
