@@ -14,9 +14,10 @@ use oarlock_wire::proto::{
 };
 use oarlock_wire::{Failure, MAX_IN_FLIGHT, MAX_LANES, Message};
 
+use crate::blueprint::Blueprint;
 use crate::disk::{self, DiskJob, Folders};
 use crate::node::{Effect, Effects, LinkId};
-use crate::store::{Blueprint, Store};
+use crate::store::Store;
 
 /// Blocks on their way to the disk at once.
 const BLOCKS_IN_FLIGHT: usize = 4;

@@ -3,6 +3,7 @@
 //! [`Node`] is the whole protocol as a state machine: it takes events and returns effects, and has
 //! no socket, clock or thread. [`Server`] runs one for real, and tests run many under a fake network.
 
+mod blueprint;
 mod coordinator;
 mod disk;
 mod host;

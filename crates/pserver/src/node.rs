@@ -10,10 +10,10 @@ use oarlock_wire::proto::{Hello, Leaving, Welcome};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::ServerConfig;
+use crate::blueprint::Blueprint;
 use crate::coordinator::Coordinator;
 use crate::disk::{DiskEvent, DiskJob, Outcome};
 use crate::host::Host;
-use crate::store::Blueprint;
 
 /// How long a server that has ended waits for its peers to hear of it and hang up.
 const LINGER: Duration = Duration::from_secs(3);

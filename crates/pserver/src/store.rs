@@ -3,115 +3,14 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use oarlock_graph::{Mode, OpKind, Programs, Rule, Schedule, VarKind};
-use oarlock_table::saved::{ParameterInfo, TableInfo};
 use oarlock_table::{
-    Change, Counts, DenseSlice, Init, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
+    Change, Counts, DenseSlice, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
 };
 use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_KEYS, MAX_MESSAGE_BYTES};
 
-/// What a server's programs ask for.
-#[derive(Debug, Clone)]
-pub(crate) struct Blueprint {
-    pub server: usize,
-    pub servers: usize,
-    pub mode: Mode,
-    pub threads: usize,
-    pub tables: Vec<Optimized>,
-    slices: Vec<Optimized>,
-    /// Of the dense parameters, and of the tables.
-    schedules: [Option<Schedule>; 2],
-}
-
-/// One optimize block.
-#[derive(Debug, Clone)]
-pub(crate) struct Optimized {
-    name: String,
-    /// For a slice, its parameter's number and its offset.
-    place: (usize, usize),
-    len: usize,
-    init: Init,
-    rule: Rule,
-    adds_deltas: bool,
-}
-
-impl Blueprint {
-    pub fn read(
-        Programs { main, startup }: &Programs,
-        parameters: &[ParameterInfo],
-    ) -> Option<Self> {
-        let &OpKind::ListenAndServ { server, servers, mode, threads, ref blocks, .. } =
-            &main.ops().first()?.kind
-        else {
-            return None;
-        };
-        let mut blueprint = Self {
-            server,
-            servers,
-            mode,
-            threads,
-            tables: Vec::new(),
-            slices: Vec::new(),
-            schedules: [None, None],
-        };
-        for &block in blocks {
-            let ops = &main.blocks.get(block)?.ops;
-            for op in ops {
-                if let OpKind::LearningRate { is_sparse, schedule } = &op.kind {
-                    blueprint.schedules[usize::from(*is_sparse)] = Some(schedule.clone());
-                }
-            }
-            let Some(update) = ops.last().filter(|op| !op.outputs.is_empty()) else { continue };
-            let (OpKind::Update { rule } | OpKind::AddDelta { rule }) = update.kind else {
-                return None;
-            };
-            let def = main.vars.get(update.outputs.first()?)?;
-            let init = startup.ops().iter().find(|op| op.outputs == update.outputs)?;
-            let OpKind::Init { distribution, seed } = &init.kind else { return None };
-            let (list, name, place) = match &def.kind {
-                VarKind::HashTable { of } => (&mut blueprint.tables, of, (0, 0)),
-                VarKind::Slice { of, offset } => (
-                    &mut blueprint.slices,
-                    of,
-                    (parameters.iter().position(|info| info.name == *of)?, *offset),
-                ),
-                _ => return None,
-            };
-            let (init, adds_deltas) = (
-                Init::new(distribution.clone(), *seed, name),
-                matches!(update.kind, OpKind::AddDelta { .. }),
-            );
-            list.push(Optimized {
-                name: name.clone(),
-                place,
-                len: def.shape.width(),
-                init,
-                rule,
-                adds_deltas,
-            });
-        }
-        Some(blueprint)
-    }
-
-    /// What the dense and the sparse learning rates are multiplied by after this many steps.
-    pub fn rate_factors(&self, steps: u64) -> [f32; 2] {
-        self.schedules
-            .each_ref()
-            .map(|schedule| schedule.as_ref().map_or(1.0, |schedule| schedule.factor(steps) as f32))
-    }
-
-    pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
-        let info = |table: &Optimized| TableInfo {
-            name: table.name.clone(),
-            dim: table.len,
-            state: if with_state { table.rule.state_len(table.len) } else { 0 },
-            init: table.init.clone(),
-        };
-        self.tables.iter().map(info).collect()
-    }
-}
+use crate::blueprint::{Blueprint, Optimized};
 
 pub(crate) struct Store {
     blueprint: Blueprint,

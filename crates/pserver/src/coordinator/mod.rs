@@ -3,8 +3,10 @@
 //!
 //! Events only record facts. `advance` then does whatever those facts allow.
 
+mod answers;
 mod cut;
 mod deadlines;
+mod generations;
 mod ledger;
 mod members;
 mod passes;
@@ -17,21 +19,20 @@ use std::time::Duration;
 
 pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
-use oarlock_metrics::Summary;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Done, Hello, Load, Progress, Release, Welcome};
+use oarlock_wire::proto::{Hello, Progress, Release, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
 
-use self::cut::{CallResult, other_course, summarize};
+use self::cut::{CallResult, other_course};
 use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
 use crate::ServerConfig;
-use crate::disk::{DiskJob, Job, OpenRequest, Opened, Outcome};
+use crate::blueprint::Blueprint;
+use crate::disk::{DiskJob, Job, Outcome};
 use crate::node::{Effect, Effects, LinkId};
-use crate::store::Blueprint;
 
 /// How long a finished job waits for trainers that are connected but have not asked to stop.
 const FAREWELL: Duration = Duration::from_secs(30);
@@ -334,87 +335,6 @@ impl Coordinator {
             _ => {}
         }
         Ok(())
-    }
-
-    fn open(&mut self, now: Duration, out: &mut Effects) {
-        self.tickets += 1;
-        let passes = self
-            .members
-            .calls
-            .iter()
-            .map(|call| if let Request::Pass(pass) = call { Some(pass.clone()) } else { None });
-        let request = OpenRequest {
-            ticket: self.tickets,
-            passes: passes.collect(),
-            peer_runs: self.members.runs.iter().copied().collect(),
-            damaged: self.damaged.clone(),
-            new_restarts: std::mem::take(&mut self.members.new_restarts),
-        };
-        out.push(Effect::Disk(DiskJob(Job::Open(request.into()))));
-        self.enter(Stage::Opening, now);
-    }
-
-    fn load(&mut self, opened: Opened, now: Duration, out: &mut Effects) {
-        let Opened { run, generation, probe, restarts, was_finished, checkpoint, damaged, .. } =
-            opened;
-        let (chain, cut) = checkpoint.unzip();
-        let checkpoint = chain.as_ref().map_or_else(String::new, |chain| chain.newest.clone());
-        if !checkpoint.is_empty() && !was_finished {
-            self.note(format!("resuming from checkpoint {checkpoint}"), out);
-        } else if self.generation > 0 {
-            self.note("starting again, as there is no checkpoint yet".into(), out);
-        }
-        (self.run, self.generation, self.restarts, self.was_finished, self.damaged) =
-            (run, generation, restarts, was_finished, damaged);
-        self.results = cut.as_ref().map_or_else(Vec::new, |cut| cut.results.clone());
-        self.resume = cut;
-        self.saver.begin_generation(generation, chain);
-        self.members.to_servers(
-            &Message::Load(Load { generation, run, probe, checkpoint: checkpoint.clone() }),
-            out,
-        );
-        self.enter(
-            Stage::Loading { awaited: (0..self.members.servers.len()).collect(), checkpoint },
-            now,
-        );
-    }
-
-    /// Whatever was applied since the last checkpoint is given up, and will be trained again.
-    fn roll_back(&mut self, now: Duration) {
-        if !self.is_ending() {
-            self.enter(Stage::Gathering, now);
-        }
-    }
-
-    fn answer_calls(&mut self, out: &mut Effects) -> Result<(), Failure> {
-        for (&link, trainer) in &mut self.members.trainers {
-            while trainer.answered < trainer.calls {
-                let result = match (self.results.get(trainer.answered), &self.stage) {
-                    (Some(result), _) => result
-                        .answer(&self.members.calls[trainer.answered])
-                        .ok_or_else(|| other_course(&self.output))?,
-                    (None, Stage::Finished { summary }) => summary.clone(),
-                    (None, _) => break,
-                };
-                out.send(link, Message::Done(Done { index: trainer.answered as u32, result }));
-                trainer.answered += 1;
-            }
-        }
-        Ok(())
-    }
-
-    fn summary(&self) -> Summary {
-        let mut summary = summarize(&self.results);
-        summary.mode = self.mode.name().into();
-        summary.restarts = self.restarts + self.members.new_restarts;
-        summary
-    }
-
-    /// A trainer that joins a running job and fails before its first call must not end that job.
-    fn is_bystander(&self, link: LinkId) -> bool {
-        let has_called = self.members.trainers.get(&link).is_some_and(|trainer| trainer.calls > 0);
-        self.is_ending()
-            || (!has_called && self.generation > 0 && self.members.callers(0).next().is_some())
     }
 
     fn saver_has_work(&self) -> bool {

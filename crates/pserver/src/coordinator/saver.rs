@@ -7,8 +7,8 @@ use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
 use oarlock_wire::proto::{PartWritten, WritePart};
 
+use crate::blueprint::Blueprint;
 use crate::disk::{DiskJob, Job};
-use crate::store::Blueprint;
 use crate::{CheckpointPolicy, ServerConfig};
 
 /// A full checkpoint follows this many, or once the increments outweigh their base.
