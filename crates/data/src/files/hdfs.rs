@@ -51,7 +51,7 @@ impl Hdfs<'_> {
                 Some((scheme, _)) if !is_remote(path.as_ref()) => format!("{scheme}:{path}"),
                 _ => path.to_owned(),
             };
-            let is_wanted = !is_hidden(path.as_ref()) || is_hidden(url.as_ref());
+            let is_wanted = is_hidden(url.as_ref()) || !hides_a_part(path, url);
             if matches!(entry, Entry::File(_)) {
                 files.extend(is_wanted.then_some(found));
             } else if Path::new(&found) != Path::new(url) {
@@ -74,6 +74,12 @@ impl Hdfs<'_> {
         }
         Ok(listing)
     }
+}
+
+/// A glob's listing shows what is in the folders that it matches, so any part may be the hidden one.
+fn hides_a_part(path: &str, url: &str) -> bool {
+    path.split('/')
+        .any(|part| is_hidden(part.as_ref()) && !url.split('/').any(|named| named == part))
 }
 
 /// Reads a line of `hadoop fs -ls`, or a bare path. Others, such as `Found 3 items`, name nothing.

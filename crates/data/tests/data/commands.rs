@@ -85,6 +85,9 @@ fn hdfs_paths_are_listed_and_read_as_text() {
 
     let recursive = Access { hdfs_list: LIST.replace("-maxdepth 1", ""), ..access.clone() };
     assert_eq!(ids("hdfs:/log".into(), &recursive).unwrap(), [1, 2]);
+    let matches = "ls -d $PWD/log/_temporary/c \"$PWD/log/day 2/b.gz\" | sed \"s|$PWD||\"; :";
+    let globbing = Access { hdfs_list: matches.into(), ..access.clone() };
+    assert_eq!(ids("hdfs:/log/*".into(), &globbing).unwrap(), [2]);
     let broken = Access { hdfs_list: "echo".into(), ..access };
     assert_bad_data(ids("hdfs:/none".into(), &broken), "cannot read hdfs:/none: `data.hdfs.cat`");
 }
