@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use oarlock_data::{Dataset, Features, Labels};
 use oarlock_graph::Program;
-use oarlock_metrics::{Scorer, TaskKind, TestReport};
+use oarlock_metrics::{Score, Scorer, TaskKind, TestReport};
 use oarlock_table::saved::{Manifest, Saved, SavedError};
 use oarlock_trainer::Predictor;
 use serde::{Deserialize, Serialize};
@@ -95,7 +95,9 @@ impl Model {
             Ok::<(), Error>(())
         })?;
         let names = self.tasks.iter().map(|(name, _)| name.clone());
-        Ok(names.zip(scorers.iter_mut().map(Scorer::score)).collect())
+        let report = names.zip(scorers.iter_mut().map(Scorer::score)).collect();
+        warn_of_one_class(&report, "given");
+        Ok(report)
     }
 
     fn predict_rows(
@@ -126,5 +128,18 @@ impl Model {
             &self.features,
             labels,
         )?))
+    }
+}
+
+pub(crate) fn has_one_class(score: &Score) -> bool {
+    score.examples > 0 && score.auc.is_some() && matches!(score.actual_mean, Some(0.0 | 1.0))
+}
+
+pub(crate) fn warn_of_one_class(report: &TestReport, data: &str) {
+    for (task, score) in report.tasks.iter().filter(|(_, score)| has_one_class(score)) {
+        let class = score.actual_mean.unwrap_or_default();
+        tracing::warn!(
+            "`{task}` reads as {class} in every row of the {data} data, so its AUC of 0.5 says nothing; check the labels' spelling, or use more rows"
+        );
     }
 }

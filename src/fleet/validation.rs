@@ -4,10 +4,12 @@
 //! restarted worker replays its way to the same best epoch and the same patience left.
 
 use oarlock_metrics::{Metric, TestReport};
+use oarlock_trainer::Trainer;
 
 use super::worker::Course;
 use super::{Fleet, TrainOptions};
 use crate::data::Dataset;
+use crate::model::has_one_class;
 use crate::{Error, Result};
 
 /// What [`Fleet::train_and_validate`] scores, and which epoch's weights it saves.
@@ -34,11 +36,16 @@ impl Validation {
 
     /// The metric, and its value turned so that higher is better.
     fn judge(&self, report: &TestReport) -> Result<(Metric, f64)> {
-        let usual = [Metric::Auc, Metric::Rmse]
-            .into_iter()
-            .find(|metric| metric.of(&report.score).is_some());
+        let of = |metric: Metric| {
+            let telling = report
+                .tasks
+                .values()
+                .filter(|score| !(metric == Metric::Auc && has_one_class(score)));
+            telling.filter_map(|score| metric.of(score)).collect::<Vec<f64>>()
+        };
+        let usual = [Metric::Auc, Metric::Rmse].into_iter().find(|&metric| !of(metric).is_empty());
         let metric = self.metric.or(usual).unwrap_or(Metric::LogLoss);
-        let values: Vec<f64> = report.tasks.values().filter_map(|score| metric.of(score)).collect();
+        let values = of(metric);
         if values.is_empty() {
             return Err(Error::usage(format!(
                 "validation gives no {metric} to stop by; choose another train.early_stopping_metric from {}",
@@ -88,6 +95,13 @@ impl Fleet {
             .early_stopping
             .iter()
             .for_each(|patience| course.settings.note("train.early_stopping", patience));
+        // The best epoch's test may be long past, and cannot be repeated on other files.
+        if let Some(test) = validation.test.as_ref().filter(|_| validation.early_stopping.is_some())
+        {
+            course
+                .settings
+                .fix("the fingerprint of data.test", format!("{:016x}", test.rows.fingerprint()));
+        }
 
         let (mut kept, mut best) = (TestReport::default(), (0, f64::NEG_INFINITY));
         for epoch in 1..=options.epochs {
@@ -110,6 +124,8 @@ impl Fleet {
                 validation.test.iter().try_for_each(|test| self.evaluate(test).map(drop))?;
             } else if let Some(((metric, _), patience)) = judged.zip(validation.early_stopping)
                 && epoch - best.0 >= patience
+                // An earlier run with more patience has already gone on.
+                && !self.trainer.as_ref().is_some_and(Trainer::training_follows)
             {
                 tracing::info!(
                     "stopping early: {metric} was best after epoch {}, and that is the saved model",

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::network::warn_of;
 use super::{Fleet, Settings, TrainOptions};
 use crate::data::Dataset;
-use crate::model::Attachment;
+use crate::model::{Attachment, warn_of_one_class};
 use crate::{Error, Result};
 
 /// Scores do not depend on it.
@@ -59,14 +59,14 @@ impl Fleet {
         let meets_all = self.program()?.strategy.launch_barrier;
         let trainer = self.trainer.insert(Trainer::start(config, dialer, pipeline.as_ref())?);
         let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
-            pipeline
-                .iter()
-                .filter(|_| meets_all)
-                .try_for_each(|pipeline| pipeline.meet_all(|| trainer.is_past_start()))?;
             let is_started = trainer.started_probe();
             if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {
                 self.monitor.cancel_once_started(network.gather(warn_of)?, is_started);
             }
+            pipeline
+                .iter()
+                .filter(|_| meets_all)
+                .try_for_each(|pipeline| pipeline.meet_all(|| trainer.is_past_start()))?;
             Ok(trainer.connect()?)
         });
         connected.map_err(|error| self.fail(error))
@@ -88,7 +88,7 @@ impl Fleet {
     }
 
     pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
-        self.call(|fleet| {
+        let report = self.call(|fleet| {
             let program = inference_program(&fleet.program()?.origin, fleet.server_num())?;
             if tasks(&program).is_empty() {
                 return Err(Error::usage(
@@ -103,7 +103,9 @@ impl Fleet {
                 Settings::default(),
                 Pass { epochs: 1, validates, ..Pass::default() },
             )
-        })
+        })?;
+        warn_of_one_class(&report, if validates { "validation" } else { "test" });
+        Ok(report)
     }
 
     /// Writes `<output>/model`. Prediction will read its files as `dataset` does.

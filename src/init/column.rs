@@ -63,6 +63,18 @@ impl Column {
             distinct,
             truths: &label.truths,
         };
+        if is_table(sample) && cells.name.eq_ignore_ascii_case("dense") {
+            let warning = Some(
+                "is left out, as the model's numbers go by that name; rename the column".into(),
+            );
+            return Self { warning, ..Self::left_out("its name is taken") };
+        }
+        if let Some(odd) = cells.unreadable_number() {
+            let warning = Some(format!(
+                "is left out: it holds numbers, but {odd:.60?} is not a plain finite one. Correct or empty such cells, and list it under `dense`"
+            ));
+            return Self { warning, ..Self::left_out("numbers that cannot all be read") };
+        }
         if let Some(why) = cells.why_useless() {
             return Self::left_out(why);
         }
@@ -91,8 +103,13 @@ impl Cells<'_> {
     fn why_useless(&self) -> Option<&'static str> {
         // A rare value may lie outside a sample.
         let is_whole = self.all.len() as u64 + self.sample.bad_rows >= self.sample.estimated_rows;
-        let is_date =
-            |cell: &&str| self.sample.number(cell).is_none() && self.sample.time(cell).is_some();
+        let is_date = |cell: &&str| {
+            let parts = cell.split(' ').next().unwrap_or_default().split(['/', '.', '-']);
+            let digits: Vec<usize> =
+                parts.map(|part| part.parse::<u16>().map_or(0, |_| part.len())).collect();
+            matches!(digits[..], [1 | 2, 1 | 2, 4])
+                || (self.sample.number(cell).is_none() && self.sample.time(cell).is_some())
+        };
         match self.distinct {
             _ if self.name.is_empty() => Some("it has no name"),
             0 if is_whole => Some("always empty"),
@@ -102,6 +119,28 @@ impl Cells<'_> {
             }
             _ => self.is_row_id().then_some("a row id: no value occurs twice"),
         }
+    }
+
+    /// A cell that keeps a column of many amounts from being read as numbers.
+    fn unreadable_number(&self) -> Option<&str> {
+        let is_amount = |cell: &&&str| {
+            let digits = cell.trim_matches(|letter: char| "$€£¥%+-() ".contains(letter));
+            let is_address = !digits.contains(',') && digits.matches('.').count() > 1;
+            self.sample.number(cell).is_some()
+                || (!digits.is_empty()
+                    && !is_address
+                    && digits
+                        .chars()
+                        .all(|letter| letter.is_ascii_digit() || ".,' ".contains(letter)))
+        };
+        let amounts = self.present.iter().filter(is_amount).count();
+        let odd = self.present.iter().copied().find(|cell| self.sample.number(cell).is_none());
+        odd.filter(|_| {
+            is_table(self.sample)
+                && !self.has_an_ids_name()
+                && self.distinct > LEAST_ROWS
+                && 5 * amounts >= 4 * self.present.len()
+        })
     }
 
     /// Measurements and lists can be all different too, so those must look like ids as well.
@@ -127,22 +166,7 @@ impl Cells<'_> {
 
     fn as_table_column(&self) -> (Column, f64) {
         let as_levels = signal::of_levels(&self.all, self.truths);
-        let Some(numbers) = self.numbers() else {
-            let mut column = self.categories();
-            let odd: Vec<&&str> =
-                self.present.iter().filter(|cell| self.sample.number(cell).is_none()).collect();
-            let kinds_of_odd = HashSet::<&&&str>::from_iter(&odd).len();
-            if !odd.is_empty()
-                && 20 * odd.len() < self.present.len()
-                && 20 * kinds_of_odd < self.distinct
-            {
-                column.warning = Some(format!(
-                    "holds numbers, but also {:.60?}, so it is read as categories",
-                    odd[0]
-                ));
-            }
-            return (column, as_levels);
-        };
+        let Some(numbers) = self.numbers() else { return (self.categories(), as_levels) };
         let by_row: Vec<Option<f64>> =
             self.all.iter().map(|cell| self.sample.number(cell)).collect();
         let (as_numbers, (least, most)) =

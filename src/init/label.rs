@@ -11,6 +11,9 @@ use crate::{Error, Result};
 const MOST_NUMBERED_CLASSES: usize = 20;
 const MOST_CLASSES: usize = 1000;
 
+const ONE_CLASS: &str =
+    "has only one class in the sample; choose another --label or --positive, or more data";
+
 pub(super) struct Label {
     pub column: usize,
     pub kind: Kind,
@@ -57,7 +60,7 @@ impl Label {
             if matches!(kind, Kind::Binary { .. })
                 && !(truths.contains(&Some(true)) && truths.contains(&Some(false)))
             {
-                return refuse("has only one class in the sample; choose another --label or --positive, or more data".into());
+                return refuse(ONE_CLASS.into());
             }
             Ok(Self { column, kind, truths })
         };
@@ -73,12 +76,28 @@ impl Label {
                 refuse("is not in a csv or Parquet file, so leave --positive out".into())
             };
         }
+        // A stray cell, such as a spreadsheet's total, makes a bad row rather than another class.
+        let strays: usize = values
+            .iter()
+            .filter(|(_, cell)| Sample::truth(cell).is_none())
+            .map(|(count, _)| count)
+            .sum();
+        let is_signed_triple = numbers
+            .as_ref()
+            .is_some_and(|numbers| numbers.contains(&-1.0) && numbers.contains(&0.0));
         if values.len() < 2
-            || values.iter().all(|(_, cell)| Sample::truth(cell).is_some()) && values.len() == 2
+            || (strays <= 2 || 1000 * strays <= cells.len())
+                && 10 * strays <= cells.len()
+                && !is_signed_triple
         {
-            return with(Kind::Binary { positive: Vec::new() }, &|cell| {
+            let label = with(Kind::Binary { positive: Vec::new() }, &|cell| {
                 Sample::truth(cell) == Some(true)
-            });
+            })?;
+            let truths: Vec<_> = cells.iter().map(|cell| Sample::truth((*cell)?)).collect();
+            if !truths.contains(&Some(false)) {
+                return refuse(ONE_CLASS.into());
+            }
+            return Ok(Self { truths, ..label });
         }
         if let ([(first, a), (second, b)], true) = (&values[..], is_table(sample)) {
             let rarer = if first < second { a } else { b };
@@ -112,6 +131,11 @@ impl Label {
         values.sort_by(|a, b| {
             sample.number(a.1).unwrap_or(0.0).total_cmp(&sample.number(b.1).unwrap_or(0.0))
         });
+        if let Some((_, rare)) = values.iter().find(|(count, _)| *count <= 2) {
+            tracing::warn!(
+                "the class {rare:.60?} hardly occurs in the sample. If it is a stray cell, correct it or give --positive. If it is real, rarer ones may be missing from data.classes, and would stop the job"
+            );
+        }
         let commonest = values.iter().max().map(|(_, cell)| spelling(cell));
         let classes = values.iter().map(|(_, cell)| cell.to_string()).collect();
         with(Kind::Multiclass { classes }, &|cell| Some(spelling(cell)) == commonest)

@@ -5,6 +5,7 @@ mod label;
 mod signal;
 mod text;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use oarlock_data::{Detected, Sample};
@@ -60,6 +61,14 @@ impl Job {
             return Err(Error::usage(
                 "the files hold no row that fits their format; see docs/data.md for each format",
             ));
+        }
+        let mut names = HashSet::new();
+        if let Some(name) = sample.columns.iter().find(|name| {
+            is_table(&sample) && !name.is_empty() && !names.insert(name.to_ascii_lowercase())
+        }) {
+            return Err(Error::usage(format!(
+                "two columns are named {name:?}, as case makes no difference; rename one"
+            )));
         }
         let at = find_label(&mut sample, &options.label)?;
         let time = options.time.as_deref().map(|name| find_time(&sample, name, at)).transpose()?;

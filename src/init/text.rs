@@ -116,7 +116,7 @@ fn bad_rows(Survey { sample, label, .. }: &Survey) -> Option<String> {
     let drawn = sample.bad_rows + sample.rows.len() as u64;
     (bad > 0).then(|| {
         let found =
-            format!("{bad} of {drawn} sampled rows do not fit the columns or have no label");
+            format!("{bad} of {drawn} sampled rows do not fit the columns or have no usable label");
         tracing::warn!("{found}; data.max_bad_rows lets the job skip and count them");
         // Room for them to fall unevenly between training and validation.
         let (expected, rows) =

@@ -16,7 +16,7 @@ fn copy(from: &Path, sandbox: &Sandbox, name: &str) {
 }
 
 fn each_fixture(check: impl Fn(&Sandbox)) {
-    for name in ["v1/csv", "v1/multislot"] {
+    for name in ["v1/csv", "v1/multislot", "v1/regression", "v1/libffm", "v1/slot"] {
         let sandbox = Sandbox::empty();
         copy(
             &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name),

@@ -94,9 +94,10 @@ fn every_process_ends_with_the_job_and_a_wrong_one_is_refused() {
 #[test]
 fn a_heter_worker_that_never_starts_is_named() {
     let (sandbox, [server, trainer, _]) = (Sandbox::new(&[100]), members());
-    let _server = sandbox.start_member(&server, "");
+    let server = sandbox.start_member(&server, "cluster.recovery_timeout_seconds=5");
     sandbox
-        .start_member(&trainer, "cluster.recovery_timeout_seconds=3")
+        .start_member(&trainer, "cluster.recovery_timeout_seconds=5")
         .wait()
         .exits(1, "heter worker 127.0.0.1|did not answer");
+    server.wait().exits(1, "heter worker 127.0.0.1");
 }

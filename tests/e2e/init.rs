@@ -139,3 +139,36 @@ fn every_text_format_is_recognised() {
         );
     }
 }
+
+#[test]
+fn odd_cells_are_pointed_out_and_change_no_columns_meaning() {
+    let sandbox = Sandbox::empty();
+    let line = |row: u32| {
+        let (x, y) = (f64::from(row * 37 % 1009) / 7.0, ["Y", "yes", "N", "1"][row as usize % 4]);
+        let (gappy, spoilt) =
+            if row == 9 { ("nan".into(), "inf".into()) } else { (x.to_string(), x.to_string()) };
+        format!(
+            "{gappy},{spoilt},\"${},{:03}.50\",{}/{}/2024,d{},{y}\n",
+            row % 9 + 1,
+            row,
+            row % 12 + 1,
+            row % 28 + 1,
+            row % 3
+        )
+    };
+    let rows: String = (0..600).map(line).collect();
+    sandbox.write(
+        "rows.csv",
+        format!("gappy,spoilt,money,day,dense,y\n{rows}1,1,1,1/1/2025,d0,450\n"),
+    );
+    sandbox
+        .run("init rows.csv --label y")
+        .exits(0, "`spoilt` is left out|`money` is left out|`dense` is left out|1 of 601");
+    let data = data_of(&sandbox, "job.toml");
+    assert_eq!((&data["dense"], &data["sparse"]), (&json!(["gappy"]), &json!([])));
+    assert!(data["positive"].is_null() && data["task"].is_null());
+    assert!(sandbox.run("train job.toml").json()["validation"]["actual_mean"].as_f64() > Some(0.5));
+
+    sandbox.write("twice.csv", "x,X,y\n1,2,0\n2,1,1\n");
+    sandbox.run("init twice.csv --label y --out twice.toml").exits(2, "two columns are named");
+}

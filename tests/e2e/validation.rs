@@ -168,3 +168,40 @@ fn weights_move_the_predicted_rate_and_groups_get_their_own_auc() {
         (sandbox.run("eval out/model held.csv").json(), sandbox.json("out/summary.json"));
     assert!((number(&saved["group_auc"]) - number(&summary["test"]["group_auc"])).abs() < 1e-4);
 }
+
+#[test]
+fn a_resumed_run_takes_another_patience_but_not_other_test_files() {
+    let (sandbox, run) = (table(OVERFITS), |patience: u32| {
+        format!("train.epochs=30 train.early_stopping={patience}")
+    });
+    let first = sandbox.train((0, 0), &run(1)).json();
+    for (other, words) in [
+        ("data.test=train.csv", "data.test"),
+        ("data.test=[]", "data.test"),
+        ("optimizer.dense.beta1=0.5", "beta1"),
+    ] {
+        sandbox.train((0, 0), &format!("{} {other}", run(1))).exits(2, words);
+    }
+    let more = sandbox.train((0, 0), &run(6)).json();
+    assert!(number(&more["examples"]) >= number(&first["examples"]) + 5.0 * 3000.0);
+
+    // As if it had been stopped just before its end.
+    std::fs::remove_file(sandbox.path("out/summary.json")).unwrap();
+    assert_eq!(sandbox.train((2, 2), &run(2)).json()["examples"], more["examples"]);
+    std::fs::rename(sandbox.path("out/model"), sandbox.path("moved")).unwrap();
+    sandbox.train((0, 0), &run(6)).exits(2, "model has gone");
+}
+
+#[test]
+fn validation_data_of_one_class_is_judged_by_log_loss() {
+    let sandbox = table(OVERFITS);
+    let held = sandbox.read("held.csv");
+    sandbox.write(
+        "held.csv",
+        held.lines().filter(|line| !line.contains("true")).collect::<Vec<_>>().join("\n"),
+    );
+    sandbox
+        .train((0, 0), "train.epochs=30 train.early_stopping=1")
+        .exits(0, "reads as 0 in every row of the validation data|log_loss was best");
+    sandbox.run("eval out/model held.csv").exits(0, "says nothing");
+}

@@ -42,7 +42,10 @@ impl Decimal {
 /// Part of what a saved model means, so this list never changes.
 #[inline]
 pub(crate) fn is_missing(cell: &[u8]) -> bool {
-    matches!(cell, b"" | b"?" | b"NA" | b"N/A" | b"null" | b"NULL")
+    matches!(
+        cell,
+        b"" | b"?" | b"NA" | b"N/A" | b"#N/A" | b"null" | b"NULL" | b"\\N" | b"nan" | b"NaN"
+    )
 }
 
 /// A number as it is, or a date as seconds since 1970. A time without a zone counts as UTC.

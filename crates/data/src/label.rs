@@ -124,12 +124,12 @@ fn truth(text: &[u8]) -> Option<bool> {
     if let [digit @ (b'0' | b'1')] = text {
         return Some(*digit == b'1');
     }
-    let is_any = |words: [&[u8]; 2]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let is_any = |words: [&[u8]; 4]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
     match any_number(text) {
         Some(0.0 | -1.0) => Some(false),
         Some(1.0) => Some(true),
-        _ if is_any([b"no", b"false"]) => Some(false),
-        _ => is_any([b"yes", b"true"]).then_some(true),
+        _ if is_any([b"no", b"false", b"n", b"f"]) => Some(false),
+        _ => is_any([b"yes", b"true", b"y", b"t"]).then_some(true),
     }
 }
 

@@ -36,9 +36,10 @@ impl ProgressLine {
             }
             if is_progress {
                 // The last column stays empty, since filling it makes some terminals wrap.
-                let line = String::from_utf8_lossy(&self.held);
-                let cut: String = line.trim_end().chars().take(width.saturating_sub(1)).collect();
-                screen.extend(cut.as_bytes());
+                screen.extend(
+                    drawn(String::from_utf8_lossy(&self.held).trim_end(), width.saturating_sub(1))
+                        .as_bytes(),
+                );
             } else {
                 screen.extend(&self.held);
             }
@@ -56,9 +57,31 @@ impl ProgressLine {
     }
 }
 
+/// With a bar in place of the prefix if a percentage follows it, and only whole figures.
+fn drawn(line: &str, width: usize) -> String {
+    let figures = line.strip_prefix(PROGRESS_PREFIX).unwrap_or(line);
+    let line =
+        match figures.split_once('%').and_then(|(percent, _)| percent.trim().parse::<u8>().ok()) {
+            Some(percent) => {
+                let cells = (width / 6).min(40);
+                let done = cells * usize::from(percent.min(100)) / 100;
+                format!("{}{} {figures}", "█".repeat(done), "░".repeat(cells - done))
+            }
+            None => line.to_owned(),
+        };
+    let cut: String = line.chars().take(width).collect();
+    let is_whole = cut.len() == line.len() || line[cut.len()..].starts_with(',');
+    cut.rsplit_once(", ").filter(|_| !is_whole).map_or(cut.clone(), |(whole, _)| whole.to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_percentage_gets_a_bar_and_no_figure_is_cut() {
+        assert_eq!(drawn("progress:  50%, loss 0.4321, AUC 0.7565", 30), "██░░░  50%, loss 0.4321");
+    }
 
     #[test]
     fn only_progress_is_redrawn_however_the_stream_is_cut() {

@@ -51,7 +51,7 @@ impl Display {
         {
             self.last_line = Some(Instant::now());
             let percent = (100.0 * examples as f64 / expected_examples.max(1) as f64).floor();
-            tracing::info!("progress: {percent:>3}%, {examples} examples, {figures}");
+            tracing::info!("progress: {percent:>3}%, {figures}, {examples} examples");
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Deal, Grant, Hello, Progress};
+use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::schedule::Schedule;
@@ -45,7 +45,7 @@ pub struct Session {
     calls: Vec<(Request, Option<Arc<Work>>)>,
     sent_calls: usize,
     /// The result of the newest call.
-    result: Option<String>,
+    result: Option<Done>,
     schedule: Option<Schedule>,
     /// Of the present links.
     newest_deal: Option<Deal>,
@@ -96,7 +96,12 @@ impl Session {
     }
 
     pub fn result(&self) -> Option<&str> {
-        self.result.as_deref()
+        self.result.as_ref().map(|done| done.result.as_str())
+    }
+
+    /// Whether the job is known to have a training pass after the newest call.
+    pub fn training_follows(&self) -> bool {
+        self.result.as_ref().is_some_and(|done| done.training_follows)
     }
 
     /// Why this trainer must stop, and whether the coordinator is past hearing of it.
@@ -183,7 +188,7 @@ impl Session {
             Message::Done(done) => {
                 self.is_started = true;
                 if done.index as usize + 1 == self.calls.len() {
-                    (self.result, self.schedule) = (Some(done.result), None);
+                    (self.result, self.schedule) = (Some(done), None);
                 }
             }
             Message::Progress(progress) => self.effects.push(Effect::Show(progress)),

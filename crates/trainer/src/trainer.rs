@@ -107,6 +107,11 @@ impl Trainer {
         let _ = self.wait(|_| None::<()>);
     }
 
+    /// Whether the job is known to have a training pass after the last call.
+    pub fn training_follows(&self) -> bool {
+        self.shared.state.lock().session.training_follows()
+    }
+
     /// Whether the job has failed, or is past its start-up barrier.
     pub fn is_past_start(&self) -> bool {
         let session = &self.shared.state.lock().session;

@@ -120,7 +120,7 @@ fn positive_values_are_matched_loosely() {
 fn a_bad_row_is_named_and_leaves_nothing() {
     for (line, problem) in [
         ("Oslo,old,1", "part-0:5: column `age`: expected a finite number, found `old`"),
-        ("Oslo,NaN,1", "found `NaN`"),
+        ("Oslo,-inf,1", "found `-inf`"),
         ("Oslo,1e39,1", "found `1e39`"),
         ("Oslo,\"1,000\",1", "without thousands separators"),
         ("Oslo,1,maybe", "`data.positive`), found `maybe`"),

@@ -1,28 +1,64 @@
 //! Tells each trainer the results of the calls that it has made.
 
+use std::time::Duration;
+
 use oarlock_metrics::Summary;
 use oarlock_wire::proto::Done;
+use oarlock_wire::proto::call::Request;
 use oarlock_wire::{Failure, Message};
 
-use super::cut::{other_course, summarize};
+use super::cut::{CallResult, other_course, other_settings, summarize};
 use super::{Coordinator, Stage};
-use crate::node::{Effects, LinkId};
+use crate::disk::{DiskJob, Job};
+use crate::node::{Effect, Effects, LinkId};
 
 impl Coordinator {
     pub(super) fn answer_calls(&mut self, out: &mut Effects) -> Result<(), Failure> {
+        let calls = &self.members.calls;
+        let training =
+            |call: &Request| if let Request::Pass(pass) = call { pass.trains } else { false };
         for (&link, trainer) in &mut self.members.trainers {
             while trainer.answered < trainer.calls {
                 let result = match (self.results.get(trainer.answered), &self.stage) {
                     (Some(result), _) => result
-                        .answer(&self.members.calls[trainer.answered])
-                        .ok_or_else(|| other_course(&self.output))?,
+                        .answer(&calls[trainer.answered])
+                        .ok_or_else(|| other_course(&self.output, self.resume.as_ref(), calls))?,
                     (None, Stage::Finished { summary }) => summary.clone(),
                     (None, _) => break,
                 };
-                out.send(link, Message::Done(Done { index: trainer.answered as u32, result }));
+                let training_follows =
+                    self.resume.is_some() || calls[trainer.answered + 1..].iter().any(training);
+                out.send(
+                    link,
+                    Message::Done(Done {
+                        index: trainer.answered as u32,
+                        result,
+                        training_follows,
+                    }),
+                );
                 trainer.answered += 1;
             }
         }
+        Ok(())
+    }
+
+    /// Has the summary written, unless it would pass an earlier run's result off as new.
+    pub(super) fn finish(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        if let Some(change) = self.unapplied.as_ref().filter(|_| self.was_finished) {
+            return Err(other_settings(
+                &self.output,
+                true,
+                &format!("{change}, and no more training follows"),
+            ));
+        }
+        if self.was_finished {
+            let output = self.output.display();
+            self.note(format!("{output} already holds this job, finished; nothing is trained, and the result is the earlier run's"), out);
+        }
+        let summary = serde_json::to_string_pretty(&self.summary()).map_err(Failure::other)?;
+        let has_model = self.results.contains(&CallResult::Saved);
+        out.push(Effect::Disk(DiskJob(Job::Finish { summary: summary.clone(), has_model })));
+        self.enter(Stage::Finishing { summary }, now);
         Ok(())
     }
 

@@ -20,8 +20,6 @@ pub(crate) struct Cut {
     pub results: Vec<CallResult>,
     pub fixed: BTreeMap<String, String>,
     pub adjustable: BTreeMap<String, String>,
-    /// Those of the whole course, of which the pass may be one.
-    pub epochs: u32,
     pub position: Position,
 }
 
@@ -52,9 +50,22 @@ impl CallResult {
 }
 
 /// The trainers' calls have left the course that the checkpoint recorded.
-pub(crate) fn other_course(output: &Path) -> Failure {
+pub(crate) fn other_course(output: &Path, cut: Option<&Cut>, calls: &[Request]) -> Failure {
+    let pass = calls.iter().rev().find_map(|call| {
+        if let Request::Pass(pass @ Pass { trains: true, .. }) = call { Some(pass) } else { None }
+    });
+    let change = cut.zip(pass).and_then(|(cut, pass)| difference(&cut.fixed, &pass.fixed));
+    let why = change.unwrap_or("it went past train.epochs, or was made by another program".into());
     Failure::usage(format!(
-        "{} holds a run that went further or another way, with more epochs, other validation or early stopping, or another program; {START_ANEW}",
+        "{} holds a run with other settings: {why}; {START_ANEW}",
+        output.display()
+    ))
+}
+
+pub(crate) fn other_settings(output: &Path, was_finished: bool, why: &str) -> Failure {
+    let state = if was_finished { "a finished run" } else { "an unfinished run" };
+    Failure::usage(format!(
+        "{} holds {state} with other settings: {why}; {START_ANEW}",
         output.display()
     ))
 }
@@ -102,19 +113,14 @@ impl Position {
 }
 
 impl Cut {
+    /// Gives a setting that has changed, and will apply from here on.
     pub fn check_resume(
         &self,
         pass: &Pass,
         was_finished: bool,
         output: &Path,
-    ) -> Result<(), Failure> {
-        let state = if was_finished { "a finished run" } else { "an unfinished run" };
-        let refuse = |why: String| {
-            Err(Failure::usage(format!(
-                "{} holds {state} with other settings: {why}; {START_ANEW}",
-                output.display()
-            )))
-        };
+    ) -> Result<Option<String>, Failure> {
+        let refuse = |why: String| Err(other_settings(output, was_finished, &why));
         let lanes = self.position.cursors.len() as u32;
         let moves_lanes = pass.lanes != 0 && pass.lanes != lanes;
         let begun = self.position.cursors.iter().map(|cursor| {
@@ -122,7 +128,7 @@ impl Cut {
         });
         let begun = begun.max().unwrap_or(0);
         if !pass.trains || lanes == 0 || self.results.len() != self.call as usize {
-            return Err(other_course(output));
+            return refuse("it was made by another program".into());
         }
         if let Some(change) = difference(&self.fixed, &pass.fixed) {
             return refuse(format!("{change}, which a run cannot change"));
@@ -140,10 +146,10 @@ impl Cut {
         match difference(&self.adjustable, &pass.adjustable)
             .or_else(|| moves_lanes.then(lanes_change))
         {
-            Some(change) if was_finished && pass.planned_epochs.max(pass.epochs) <= self.epochs => {
+            Some(change) if was_finished && pass.planned_epochs.max(pass.epochs) <= begun => {
                 refuse(format!("{change}, and no epoch is left to apply that to"))
             }
-            _ => Ok(()),
+            change => Ok(change),
         }
     }
 }

@@ -53,6 +53,8 @@ pub(crate) struct Coordinator {
     /// The pass that the loaded checkpoint was in, until it is taken up.
     resume: Option<Cut>,
     was_finished: bool,
+    /// A setting that differs from the checkpoint's.
+    unapplied: Option<String>,
     damaged: Vec<(String, String)>,
     /// Servers that wait for a checkpoint before they terminate.
     leaving: BTreeSet<LinkId>,
@@ -98,6 +100,7 @@ impl Coordinator {
             results: Vec::new(),
             resume: None,
             was_finished: false,
+            unapplied: None,
             damaged: Vec::new(),
             leaving: BTreeSet::new(),
             tickets: 0,
@@ -298,7 +301,11 @@ impl Coordinator {
                     self.begin_pass(pass.clone(), now, out)?
                 }
                 Some(Request::Save(_) | Request::Stop(_)) if self.resume.is_some() => {
-                    return Err(other_course(&self.output));
+                    return Err(other_course(
+                        &self.output,
+                        self.resume.as_ref(),
+                        &self.members.calls,
+                    ));
                 }
                 Some(Request::Save(save)) => {
                     let order = self.saver.begin_model(
@@ -307,12 +314,7 @@ impl Coordinator {
                     self.members.to_servers(&order, out);
                     self.enter(Stage::SavingModel, now);
                 }
-                Some(Request::Stop(_)) => {
-                    let summary =
-                        serde_json::to_string_pretty(&self.summary()).map_err(Failure::other)?;
-                    out.push(Effect::Disk(DiskJob(Job::Finish { summary: summary.clone() })));
-                    self.enter(Stage::Finishing { summary }, now);
-                }
+                Some(Request::Stop(_)) => self.finish(now, out)?,
                 _ => {}
             },
             Stage::Pass(_) => self.advance_pass(now, out)?,

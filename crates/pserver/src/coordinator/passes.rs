@@ -115,10 +115,8 @@ impl Coordinator {
         let threads = threads.into_iter().fold(0, u32::saturating_add);
         let (mut position, is_opening) =
             (Position::default(), pass.first_epoch == 0 || self.resume.is_some());
-        let mut has_more = false;
         if let Some(cut) = self.resume.take() {
-            has_more = pass.planned_epochs > cut.epochs;
-            cut.check_resume(&pass, self.was_finished, &self.output)?;
+            self.unapplied = cut.check_resume(&pass, self.was_finished, &self.output)?;
             position = cut.position;
         }
         let lanes = match (pass.lanes, position.cursors.len() as u32) {
@@ -146,13 +144,14 @@ impl Coordinator {
             };
             out.push(Effect::Disk(DiskJob(Job::BeginTraining { job_file })));
             if std::mem::take(&mut self.was_finished) {
-                self.note("resuming from checkpoint, as train.epochs was raised".into(), out);
+                self.note(
+                    "resuming from checkpoint, to train the finished run further".into(),
+                    out,
+                );
             }
             if is_opening {
                 self.describe_training(lanes, pass.batch_size, (trainers, threads), out);
             }
-        } else if pass.trains && self.was_finished && !has_more {
-            self.note(format!("{} already holds this job, finished; nothing is trained, and the result is the earlier run's", self.output.display()), out);
         }
         self.saver.begin_pass(now, tally.steps());
         self.enter(
@@ -211,7 +210,6 @@ impl Coordinator {
                     results: self.results.clone(),
                     fixed: spec.fixed.clone(),
                     adjustable: spec.adjustable.clone(),
-                    epochs: spec.planned_epochs.max(spec.epochs),
                     position: position.clone(),
                 };
                 self.members.to_servers(

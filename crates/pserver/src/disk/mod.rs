@@ -40,7 +40,7 @@ pub(crate) enum Job {
     BeginTraining { job_file: String },
     RecordMetrics(serde_json::Value),
     Publish { name: String, is_model: bool, manifest: Manifest, restarts: u64 },
-    Finish { summary: String },
+    Finish { summary: String, has_model: bool },
 }
 
 #[derive(Debug)]
@@ -117,7 +117,9 @@ impl Disk {
                 .run
                 .publish(&name, is_model, &manifest, restarts)
                 .map(|is_whole| Some(Outcome::Published { name, is_whole })),
-            Job::Finish { summary } => self.run.finish(&summary).map(|()| Some(Outcome::Finished)),
+            Job::Finish { summary, has_model } => {
+                self.run.finish(&summary, has_model).map(|()| Some(Outcome::Finished))
+            }
         };
         outcome.unwrap_or_else(|failure| Some(Outcome::Failed(failure))).map(DiskEvent)
     }

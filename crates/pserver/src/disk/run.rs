@@ -104,7 +104,7 @@ impl Run {
             Some((_, cut)) => {
                 let pass = request.passes.get(cut.call as usize).into_iter().flatten();
                 pass.into_iter().try_for_each(|pass| {
-                    cut.check_resume(pass, was_finished, self.folders.output())
+                    cut.check_resume(pass, was_finished, self.folders.output()).map(drop)
                 })?;
             }
             None if was_finished || self.folders.entry("model").exists() => {
@@ -213,8 +213,15 @@ impl Run {
         Ok(true)
     }
 
-    pub fn finish(&self, summary: &str) -> Result<(), Failure> {
+    pub fn finish(&self, summary: &str, has_model: bool) -> Result<(), Failure> {
         self.check_still_ours()?;
+        let model = self.folders.entry("model");
+        if has_model && !model.exists() {
+            return Err(Failure::usage(format!(
+                "{} has gone, and no checkpoint holds its epoch's weights; put it back and run again, or {START_ANEW}",
+                model.display()
+            )));
+        }
         // No sooner: a slow server may yet look for the probe of a server 0 that has gone.
         discard(&self.folders.entry(".probe"));
         write_atomically(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
