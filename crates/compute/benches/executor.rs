@@ -102,8 +102,18 @@ fn executor(criterion: &mut Criterion) {
     }
 }
 
-fn products(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("products");
+fn dense_products(criterion: &mut Criterion) {
+    products(criterion, "products", |_| 0.01);
+}
+
+/// Half of the hidden layers' values, and of their gradients, are zero.
+fn products_behind_relu(criterion: &mut Criterion) {
+    let hash = |at: usize| (at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 63;
+    products(criterion, "relu", |at| 0.01 * hash(at) as f32);
+}
+
+fn products(criterion: &mut Criterion, title: &str, hidden_value: impl Fn(usize) -> f32) {
+    let mut group = criterion.benchmark_group(title);
     group.throughput(Throughput::Elements(BATCH as u64));
     for (name, dense, hidden) in MODELS {
         let sizes = [&[8 * SLOTS + dense], hidden, &[1]].concat();
@@ -115,6 +125,12 @@ fn products(criterion: &mut Criterion) {
             )
         };
         let mut layers: Vec<_> = sizes.windows(2).map(layer).collect();
+        for at in 1..layers.len() {
+            let values = Array2::from_shape_fn((BATCH, sizes[at]), |(row, column)| {
+                hidden_value(row * sizes[at] + column)
+            });
+            (layers[at - 1].0[2], layers[at].0[0]) = (values.clone(), values);
+        }
         group.bench_function(name, |bencher| {
             bencher.iter(|| {
                 for ([x, weight, y_gradient], [x_gradient, weight_gradient, y]) in &mut layers {
@@ -127,5 +143,5 @@ fn products(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, executor, products);
+criterion_group!(benches, executor, dense_products, products_behind_relu);
 criterion_main!(benches);

@@ -62,6 +62,7 @@ impl Rule {
     }
 
     /// Floats of state beside a row or slice of `weights`.
+    #[inline]
     pub fn state_len(&self, weights: usize) -> usize {
         match self.formula {
             Formula::Sgd => 0,
@@ -74,6 +75,7 @@ impl Rule {
     }
 
     /// The floats of state that are running sums, which geo trainers can add up: all or none.
+    #[inline]
     pub fn summed_state_len(&self, weights: usize) -> usize {
         match self.formula {
             Formula::Adagrad { .. } | Formula::Ftrl { .. } => self.state_len(weights),

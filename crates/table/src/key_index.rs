@@ -23,21 +23,25 @@ impl KeyIndex {
     pub fn number_all(&mut self, keys: &[u64], numbers: &mut Vec<u32>) {
         self.reserve(keys.len());
         let (shift, mask) = self.geometry();
-        let (slots, distinct) = (&mut self.slots[..], &mut self.keys);
-        numbers.extend(keys.iter().map(|&key| {
+        let (mut len, start) = (self.keys.len(), numbers.len());
+        self.keys.resize(len + keys.len(), 0);
+        numbers.resize(start + keys.len(), 0);
+        let (slots, distinct) = (&mut self.slots[..], &mut self.keys[..]);
+        for (&key, out) in keys.iter().zip(&mut numbers[start..]) {
+            // Whether a key is new cannot be predicted, so every key is written as if it were.
+            distinct[len] = key;
             let mut slot = first_slot(key, shift);
             loop {
-                match slots[slot].checked_sub(1) {
-                    Some(number) if distinct[number as usize] == key => return number,
-                    Some(_) => slot = (slot + 1) & mask,
-                    None => {
-                        distinct.push(key);
-                        slots[slot] = distinct.len() as u32;
-                        return distinct.len() as u32 - 1;
-                    }
+                let number = slots[slot].wrapping_sub(1).min(len as u32);
+                if distinct[number as usize] == key {
+                    (slots[slot], *out) = (number + 1, number);
+                    len += usize::from(number as usize == len);
+                    break;
                 }
+                slot = (slot + 1) & mask;
             }
-        }));
+        }
+        self.keys.truncate(len);
     }
 
     fn reserve(&mut self, more: usize) {

@@ -16,7 +16,7 @@ pub struct RowIndex<'a> {
 pub const PADDING: u32 = u32::MAX;
 
 /// Examples handled slot by slot, few enough that their pooled rows stay in the first cache.
-const BLOCK: usize = 16;
+const BLOCK: usize = 32;
 
 pub(crate) struct Slots<'a> {
     pub dim: usize,
@@ -100,7 +100,24 @@ fn for_each_bag(
     for first in (0..examples).step_by(BLOCK) {
         for (number, slot) in slots.slots.iter().enumerate() {
             let RowIndex { offsets, rows, weights } = (slots.index)(number);
-            let bounds = offsets[first..=examples.min(first + BLOCK)].windows(2);
+            let offsets = &offsets[first..=examples.min(first + BLOCK)];
+            let bounds = offsets.windows(2);
+            // Most slots hold one id, and then no bag needs measuring.
+            if weights.is_empty()
+                && bounds.clone().fold(true, |all, bag| all & (bag[1].wrapping_sub(bag[0]) == 1))
+            {
+                for (example, row) in
+                    (first..).zip(&rows[offsets[0] as usize..][..offsets.len() - 1])
+                {
+                    visit(
+                        example * width + number * dim,
+                        std::slice::from_ref(row),
+                        &[],
+                        Pooling::Sum,
+                    );
+                }
+                continue;
+            }
             let bags = (first..).zip(bounds).map(|(example, bounds)| {
                 (example * width + number * dim, bounds[0] as usize..bounds[1] as usize)
             });

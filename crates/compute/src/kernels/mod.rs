@@ -6,6 +6,8 @@ mod embedding;
 mod layout;
 mod loss;
 mod product;
+#[cfg(target_arch = "x86_64")]
+mod sparse_product;
 
 use ndarray::{ArrayView2, ArrayViewMut2};
 use oarlock_graph::{OpKind, Shape};

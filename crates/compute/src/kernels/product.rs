@@ -9,19 +9,27 @@ pub(super) fn multiply_rows_alike(
 ) {
     let (least, rows) = ((256 / b.ncols()).max(64) + 1, Slice::from(..a.nrows()));
     if a.nrows() >= least {
-        return multiply(a, b, out);
+        return multiply_dense(a, b, out);
     }
     let (mut padded, mut product) =
         (Array2::zeros((least, a.ncols())), Array2::zeros((least, b.ncols())));
     padded.slice_axis_mut(Axis(0), rows).assign(&a);
-    multiply(padded.view(), b, product.view_mut());
+    multiply_dense(padded.view(), b, product.view_mut());
     out.assign(&product.slice_axis(Axis(0), rows));
 }
 
 /// `out = a b` on the calling thread, with vector instructions chosen at run time.
+pub fn multiply(a: ArrayView2<f32>, b: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+    #[cfg(target_arch = "x86_64")]
+    if super::sparse_product::try_multiply(a, b, out.view_mut()) {
+        return;
+    }
+    multiply_dense(a, b, out.view_mut());
+}
+
 // `gemm` has only a pointer interface, and earns it: see the matrix products in docs/performance.md.
 #[allow(unsafe_code)]
-pub fn multiply(a: ArrayView2<f32>, b: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+fn multiply_dense(a: ArrayView2<f32>, b: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
     let ((m, k), n) = (a.dim(), b.ncols());
     assert_eq!((k, (m, n)), (b.nrows(), out.dim()));
     let steps = |strides: &[isize]| (strides[1], strides[0]);

@@ -5,7 +5,7 @@ mod partition;
 use std::convert::Infallible;
 
 use multiversion::multiversion;
-use oarlock_graph::Rule;
+use oarlock_graph::{Formula, Rule};
 
 use self::partition::Partition;
 use crate::hash::{below_shard, mix};
@@ -219,7 +219,8 @@ fn pull_rows(dim: usize, table: &SparseTable, keys: &[u64], width: usize, out: &
             let (weights, state) = out[at * width..][..width].split_at_mut(dim);
             let partition = &table.partitions[partition_of(hash)];
             // Nothing is inserted meanwhile, so no guess means no row.
-            match guess.and_then(|_| partition.find(keys[at], hash, guess)) {
+            let found = if guess.is_some() { partition.find(keys[at], hash, guess) } else { None };
+            match found {
                 Some(row) => {
                     let floats = partition.floats(row);
                     weights.copy_from_slice(&floats[..dim]);
@@ -251,30 +252,66 @@ fn apply_rows(
     first: usize,
     change: Change,
 ) -> Result<(), NotFinite> {
-    let Change { keys, counts, values, is_delta } = change;
     let (mut remaining, mut probes) =
-        (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+        (change.keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+    let mut places = [Place::default(); PROBE_BATCH];
     while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes) {
-        for &Probe { at, hash, guess } in probes {
-            let (key, partition) = (keys[at], &mut partitions[partition_of(hash) - first]);
+        for (&Probe { at, hash, guess }, place) in probes.iter().zip(&mut places) {
+            let (key, number) = (change.keys[at], partition_of(hash) - first);
+            let partition = &mut partitions[number];
             let found = partition.find(key, hash, guess);
             let row = found.unwrap_or_else(|| partition.insert(key, hash));
-            let (weights, state) = partition.change(row, counts[at]).split_at_mut(dim);
+            partition.change(row, change.counts[at]);
             if found.is_none() {
+                let (weights, state) = partition.floats_mut(row).split_at_mut(dim);
                 spec.start_row(key, weights, state);
             }
-            if is_delta {
-                let width = dim + spec.rule.summed_state_len(dim);
-                let (of_weights, of_state) = values[at * width..][..width].split_at(dim);
-                weights.iter_mut().zip(of_weights).for_each(|(weight, delta)| *weight += delta);
-                state.iter_mut().zip(of_state).for_each(|(state, delta)| *state += delta);
-                settle(spec.rule, weights, state);
-            } else {
-                step(spec.rule, weights, state, &values[at * dim..][..dim]);
+            *place = Place { at, partition: number, row };
+        }
+        // A short loop of its own lets several rows' roots and divisions overlap, and the default
+        // rule gets one with no choice left in it.
+        let (places, rule) = (&places[..probes.len()], spec.rule);
+        match rule.formula {
+            Formula::Adagrad { per_row: true, epsilon, initial } => {
+                let formula = Formula::Adagrad { per_row: true, epsilon, initial };
+                update_places(dim, Rule { formula, ..rule }, partitions, places, change)
             }
-            if !(is_finite(weights) & is_finite(state)) {
-                return Err(NotFinite(key));
-            }
+            _ => update_places(dim, rule, partitions, places, change),
+        }?;
+    }
+    Ok(())
+}
+
+/// Where the row of the request's key number `at` is.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    at: usize,
+    partition: usize,
+    row: u32,
+}
+
+#[inline(always)]
+fn update_places(
+    dim: usize,
+    rule: Rule,
+    partitions: &mut [Partition],
+    places: &[Place],
+    change: Change,
+) -> Result<(), NotFinite> {
+    for &Place { at, partition, row } in places {
+        let floats = &mut partitions[partition].floats_mut(row)[..dim + rule.state_len(dim)];
+        let (weights, state) = floats.split_at_mut(dim);
+        if change.is_delta {
+            let width = dim + rule.summed_state_len(dim);
+            let (of_weights, of_state) = change.values[at * width..][..width].split_at(dim);
+            weights.iter_mut().zip(of_weights).for_each(|(weight, delta)| *weight += delta);
+            state.iter_mut().zip(of_state).for_each(|(state, delta)| *state += delta);
+            settle(rule, weights, state);
+        } else {
+            step(rule, weights, state, &change.values[at * dim..][..dim]);
+        }
+        if !(is_finite(weights) & is_finite(state)) {
+            return Err(NotFinite(change.keys[at]));
         }
     }
     Ok(())

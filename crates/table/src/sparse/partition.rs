@@ -70,9 +70,10 @@ impl Partition {
 
     #[inline(always)]
     pub fn find(&self, key: u64, hash: u64, guess: Option<u32>) -> Option<u32> {
-        guess
-            .filter(|&row| self.key(row) == key)
-            .or_else(|| self.probe(hash, |row| self.key(row) == key).ok())
+        match guess {
+            Some(row) if self.key(row) == key => Some(row),
+            _ => self.probe(hash, |row| self.key(row) == key).ok(),
+        }
     }
 
     /// The first matching row that `accept` takes, or else the empty slot that ends the search.
@@ -136,9 +137,15 @@ impl Partition {
         bytemuck::cast_slice(&self.row(row)[HEADER..])
     }
 
-    /// Counts a row's sightings and lends its floats, once a running snapshot has its old values.
+    /// Only after [`change`](Self::change).
     #[inline(always)]
-    pub fn change(&mut self, row: u32, counts: Counts) -> &mut [f32] {
+    pub fn floats_mut(&mut self, row: u32) -> &mut [f32] {
+        bytemuck::cast_slice_mut(&mut self.row_mut(row)[HEADER..])
+    }
+
+    /// Counts a row's sightings, once a running snapshot has its old values.
+    #[inline(always)]
+    pub fn change(&mut self, row: u32, counts: Counts) {
         let (word, bit) = (row as usize / 64, 1 << (row % 64));
         if self.owed.get(word).is_some_and(|owed| owed & bit != 0) {
             self.owed[word] &= !bit;
@@ -153,7 +160,6 @@ impl Partition {
             let [show, click] = self.carries.entry(self.key(row)).or_default();
             (*show, *click) = (*show + u32::from(show_carry), *click + u32::from(click_carry));
         }
-        bytemuck::cast_slice_mut(&mut self.row_mut(row)[HEADER..])
     }
 
     /// Sets a row's counters from a file, and lends its floats. The row does not count as changed.

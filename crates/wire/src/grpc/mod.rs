@@ -3,11 +3,13 @@
 //! HTTP/2 pings tell a frozen peer from a busy one: network threads answer them, and never compute.
 
 mod client;
+mod codec;
 mod door;
 mod frames;
 mod server;
 
 pub use client::GrpcDialer;
+pub(crate) use codec::FrameCodec;
 pub use door::{Door, Stream, Tls};
 pub use server::{OtherProtocol, serve};
 
