@@ -44,7 +44,16 @@ impl Decimal {
 pub(crate) fn is_missing(cell: &[u8]) -> bool {
     matches!(
         cell,
-        b"" | b"?" | b"NA" | b"N/A" | b"#N/A" | b"null" | b"NULL" | b"\\N" | b"nan" | b"NaN"
+        b"" | b"?"
+            | b"NA"
+            | b"N/A"
+            | b"n/a"
+            | b"#N/A"
+            | b"null"
+            | b"NULL"
+            | b"\\N"
+            | b"nan"
+            | b"NaN"
     )
 }
 
