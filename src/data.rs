@@ -122,6 +122,11 @@ impl Dataset {
         Ok(self.with_rows(Arc::new(rows), start.elapsed()))
     }
 
+    /// As checkpoints record it.
+    pub(crate) fn fingerprint(&self) -> String {
+        format!("{:016x}", self.rows.fingerprint())
+    }
+
     fn with_rows(&self, rows: Arc<oarlock_data::Dataset>, opening: Duration) -> Self {
         Self { rows, held_out: None, opening, ..self.clone() }
     }

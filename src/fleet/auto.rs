@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use oarlock_graph::{AUTO_K_STEPS, Formula, Mode, VarKind, geo_memory_estimate};
 use oarlock_wire::proto::AskMode;
-use oarlock_wire::{Mailbox, Message};
+use oarlock_wire::{Failure, Mailbox, Message};
 
 use super::network::Network;
 use super::{Distributed, Fleet};
-use crate::{Error, Result};
+use crate::Result;
 
 impl Fleet {
     /// Replaces `auto` by the mode that the job runs in.
@@ -77,14 +77,7 @@ fn ask(network: &Network, patience: Duration) -> Result<String> {
             _ => {}
         }
     }
-    Err(no_answer(patience))
-}
-
-pub(super) fn no_answer(patience: Duration) -> Error {
-    let seconds = patience.as_secs_f64();
-    Error::other(format!(
-        "server 0 did not answer within cluster.recovery_timeout_seconds ({seconds})"
-    ))
+    Err(Failure::unanswered("server 0", patience).into())
 }
 
 /// The least of the machine's memory and the limits of this process's cgroups and their parents.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use oarlock_graph::{Program, heter_programs};
 use oarlock_rolemaker::{Role, RoleKind};
 use oarlock_trainer::{HeterWorker, Pipeline, Stage};
-use oarlock_wire::grpc::{self, GrpcDialer};
+use oarlock_wire::grpc;
 use oarlock_wire::proto::{Hello, hello};
-use oarlock_wire::{Mailbox, Message, RELEASE};
+use oarlock_wire::{Failure, Mailbox, Message, RELEASE};
 
 use super::network::Network;
 use super::{Fleet, cores};
@@ -68,15 +68,9 @@ impl Fleet {
             return Ok(None);
         };
         let stage = |(number, endpoints): (usize, Vec<String>)| {
-            let dialer = GrpcDialer {
-                runtime: network.handle.clone(),
-                endpoints: endpoints.clone(),
-                door: network.door.clone(),
-                timeout: network.timeout,
-            };
             Ok(Stage {
+                dialer: network.dialer_to(endpoints.clone()),
                 endpoints,
-                dialer: Arc::new(dialer),
                 program: self.stage_program(number)?.to_string(),
             })
         };
@@ -126,7 +120,7 @@ impl Fleet {
                         break reason;
                     }
                     _ if deadline.is_none() => {}
-                    _ => return Err(super::auto::no_answer(patience)),
+                    _ => return Err(Failure::unanswered("server 0", patience).into()),
                 }
             };
             if deadline.is_none() {

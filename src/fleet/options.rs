@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use oarlock_wire::MAX_LANES;
+use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
 use crate::{Error, Result};
 
@@ -122,7 +122,7 @@ impl Default for TrainOptions {
 
 impl TrainOptions {
     pub(crate) const EPOCHS: RangeInclusive<u32> = 1..=1_000_000_000;
-    pub(crate) const BATCH_SIZES: RangeInclusive<usize> = 1..=1 << 20;
+    pub(crate) const BATCH_SIZES: RangeInclusive<usize> = 1..=MAX_BATCH_ROWS;
     pub(crate) const LANES: RangeInclusive<u32> = 1..=MAX_LANES;
 
     pub(super) fn check(&self) -> Result<()> {

@@ -31,10 +31,7 @@ impl Settings {
 
     pub(super) fn add_data(&mut self, dataset: &Dataset) {
         self.fix("seed", dataset.options.seed);
-        self.fix(
-            "the fingerprint of the data files",
-            format!("{:016x}", dataset.rows.fingerprint()),
-        );
+        self.fix("the fingerprint of the data files", dataset.fingerprint());
         self.fix("the fingerprint of the features", fingerprint(&dataset.features));
         self.note("data.max_bad_rows", dataset.options.max_bad_rows);
     }

@@ -16,9 +16,9 @@ impl Fleet {
             return Err(Error::usage("call `init_server` once, and only if `is_server`"));
         };
         self.settle_mode()?;
-        let listeners = network.bind()?;
+        let listener = network.bind()?;
         let server = self.start_server(self.index())?;
-        network.serve(listeners, &server);
+        network.serve(listener, &server);
         let (decides, gathered) = (self.index() == 0, server.clone());
         let barrier =
             network.gather(

@@ -83,10 +83,9 @@ impl Fleet {
         }
         let stopping =
             validation.metric.map_or("early".into(), |metric| format!("early, by {metric}"));
-        course.settings.fix(
-            "the fingerprint of the validation data",
-            format!("{:016x}", validation.data.rows.fingerprint()),
-        );
+        course
+            .settings
+            .fix("the fingerprint of the validation data", validation.data.fingerprint());
         course.settings.fix(
             "the stopping rule",
             if validation.early_stopping.is_some() { &stopping } else { "none" },
@@ -98,9 +97,7 @@ impl Fleet {
         // The best epoch's test may be long past, and cannot be repeated on other files.
         if let Some(test) = validation.test.as_ref().filter(|_| validation.early_stopping.is_some())
         {
-            course
-                .settings
-                .fix("the fingerprint of data.test", format!("{:016x}", test.rows.fingerprint()));
+            course.settings.fix("the fingerprint of data.test", test.fingerprint());
         }
 
         let (mut kept, mut best) = (TestReport::default(), (0, f64::NEG_INFINITY));

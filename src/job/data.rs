@@ -109,8 +109,7 @@ impl DataSpec {
             .fix("the fingerprint of the slots' tables and pooling", fingerprint(&self.embeddings));
         for (key, dataset) in [("validation", validation), ("test", test)] {
             if let Some(dataset) = dataset {
-                let fingerprint = format!("{:016x}", dataset.rows.fingerprint());
-                settings.note(format!("the fingerprint of data.{key}"), fingerprint);
+                settings.note(format!("the fingerprint of data.{key}"), dataset.fingerprint());
             }
         }
     }

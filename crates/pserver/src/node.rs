@@ -204,10 +204,7 @@ impl Node {
             Event::Tick => {
                 self.host.take_staged().into_iter().for_each(|staged| self.out.report(staged));
                 if self.alone_since.is_some_and(|since| now - since > self.recovery_timeout) {
-                    let waited = self.recovery_timeout.as_secs_f64();
-                    return Err(Failure::other(format!(
-                        "server 0 did not answer within cluster.recovery_timeout_seconds ({waited})"
-                    )));
+                    return Err(Failure::unanswered("server 0", self.recovery_timeout));
                 }
             }
         }

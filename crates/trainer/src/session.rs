@@ -219,10 +219,7 @@ impl Session {
         if let Some((_, timeout)) = waited {
             let servers: Vec<String> =
                 self.awaited.iter().map(|server| format!("server {server}")).collect();
-            let (servers, seconds) = (servers.join(", "), timeout.as_secs_f64());
-            self.fail(Failure::other(format!(
-                "{servers} did not answer within cluster.recovery_timeout_seconds ({seconds})"
-            )));
+            self.fail(Failure::unanswered(servers.join(", "), timeout));
         }
     }
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use crate::proto::Failure;
 use crate::proto::failure::Kind;
@@ -16,6 +17,14 @@ impl Failure {
     /// The process was told to stop with work left to do.
     pub fn interrupted(message: impl ToString) -> Self {
         Self { kind: Kind::Interrupted.into(), message: message.to_string() }
+    }
+
+    /// `who` stayed away for the whole recovery timeout.
+    pub fn unanswered(who: impl fmt::Display, timeout: Duration) -> Self {
+        let seconds = timeout.as_secs_f64();
+        Self::other(format!(
+            "{who} did not answer within cluster.recovery_timeout_seconds ({seconds})"
+        ))
     }
 
     /// Says where it happened, for a failure that other processes will show.

@@ -29,3 +29,5 @@ pub const MAX_BATCH_ROWS: usize = 1 << 20;
 pub const MAX_LANES: u32 = 4096;
 /// The most pulls, and the most pushes, that one lane may have waiting on a server.
 pub const MAX_IN_FLIGHT: usize = 128;
+/// A peer that answers pings is busy rather than lost, and gets at least this long for its work.
+pub const LEAST_FOR_WORK: std::time::Duration = std::time::Duration::from_secs(1800);

@@ -79,7 +79,10 @@ impl Network {
     }
 
     pub fn dialer(&self) -> Arc<dyn Dialer> {
-        let endpoints = self.role.server_endpoints().to_vec();
+        self.dialer_to(self.role.server_endpoints().to_vec())
+    }
+
+    pub fn dialer_to(&self, endpoints: Vec<String>) -> Arc<dyn Dialer> {
         Arc::new(GrpcDialer {
             runtime: self.handle.clone(),
             endpoints,
@@ -89,30 +92,23 @@ impl Network {
     }
 
     /// The server's own port. A store that this server hosts on another starts serving now.
-    pub fn bind(&self) -> Result<Vec<TcpListener>> {
+    pub fn bind(&self) -> Result<TcpListener> {
         let own = &self.role.server_endpoints()[self.role.index()];
         if self.role.hosted_store() == Some(own) {
             self.share_port_with_store();
         }
         let listener = self.bind_to(own)?;
         self.host_store()?;
-        Ok(vec![listener])
+        Ok(listener)
     }
 
-    pub fn serve(&self, listeners: Vec<TcpListener>, server: &ServerHandle) {
+    pub fn serve(&self, listener: TcpListener, server: &ServerHandle) {
         let store = self.store.clone();
         let store: OtherProtocol =
             Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
         let store = self.role.hosted_store().map(|_| store);
-        for listener in listeners {
-            self.handle.spawn(grpc::serve(
-                listener,
-                self.door.clone(),
-                Arc::new(server.clone()),
-                store.clone(),
-                self.timeout,
-            ));
-        }
+        let server = Arc::new(server.clone());
+        self.handle.spawn(grpc::serve(listener, self.door.clone(), server, store, self.timeout));
     }
 }
 

@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use oarlock_wire::Failure;
+use oarlock_wire::{Failure, LEAST_FOR_WORK};
 
 use super::{Coordinator, Stage};
-
-/// Peers that are connected but slow get at least this long: being busy is not being lost.
-const LEAST_FOR_WORK: Duration = Duration::from_secs(1800);
 
 impl Coordinator {
     pub(super) fn check_deadlines(&self, now: Duration) -> Result<(), Failure> {

@@ -7,12 +7,10 @@ use bytes::Bytes;
 use oarlock_compute::Handover;
 use oarlock_wire::proto::{Hello, Tensors, hello};
 use oarlock_wire::tensor::to_bytes;
-use oarlock_wire::{Dialer, Failure, Mailbox, Message, Outbox, RELEASE};
+use oarlock_wire::{Dialer, Failure, LEAST_FOR_WORK, Mailbox, Message, Outbox, RELEASE};
 
 /// How long a worker may take to answer before the stage's next one is dialled as well.
 const PATIENCE: Duration = Duration::from_millis(200);
-/// A worker that answers pings is busy rather than lost, and gets at least this long.
-const LEAST_FOR_WORK: Duration = Duration::from_secs(1800);
 
 /// How a trainer reaches the heter workers.
 #[derive(Clone)]
@@ -206,9 +204,9 @@ impl Route {
         let absent = self.links.iter().filter(|link| !link.is_welcomed);
         let absent: Vec<&str> =
             absent.map(|link| pipeline.stages[at].endpoints[link.worker].as_str()).collect();
-        let (absent, seconds) = (absent.join(", "), pipeline.recovery_timeout.as_secs_f64());
-        Failure::other(format!(
-            "heter worker {absent} did not answer within cluster.recovery_timeout_seconds ({seconds})"
-        ))
+        Failure::unanswered(
+            format_args!("heter worker {}", absent.join(", ")),
+            pipeline.recovery_timeout,
+        )
     }
 }
