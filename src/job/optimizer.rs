@@ -26,11 +26,10 @@ pub(super) fn read(section: &mut Section) -> Result<Training> {
     })?;
     let has_clip = section.unread_keys().iter().any(|key| key == "clip");
     Ok(Training {
-        dense,
-        sparse,
         clip: has_clip.then(|| section.section("clip", clip)).transpose()?.flatten(),
         parameter_list: section.texts("parameter_list")?,
         no_grad_set: section.texts("no_grad_set")?.unwrap_or_default(),
+        ..Training::new(dense, sparse)
     })
 }
 

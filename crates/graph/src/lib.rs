@@ -16,10 +16,12 @@ mod optimizer;
 mod passes;
 mod placement;
 mod program;
+mod pslib;
 mod rule;
 mod schedule;
 mod shape;
 mod strategy;
+mod table_options;
 mod text;
 mod verify;
 
@@ -37,7 +39,9 @@ pub use passes::{
 };
 pub use placement::{Slice, place_dense};
 pub use program::{Block, DType, Output, OutputKind, Program, VarDef, VarKind};
+pub use pslib::{Pslib, PslibKind};
 pub use rule::{Formula, Rule};
 pub use schedule::Schedule;
 pub use shape::Shape;
 pub use strategy::{AUTO_K_STEPS, DistributedStrategy, MAX_STALENESS, Mode, geo_memory_estimate};
+pub use table_options::TableOptions;

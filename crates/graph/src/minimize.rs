@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use crate::autodiff::{append_backward, name_gradients};
 use crate::op::NONE;
 use crate::{
-    Builder, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, Program, Rule, Shape, Var,
-    VarDef, VarKind,
+    Builder, Distribution, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, Program, Rule,
+    Shape, TableOptions, Var, VarDef, VarKind,
 };
 
 /// A main program, run for every batch, and the start-up program that runs once before it.
@@ -21,16 +23,39 @@ pub struct Training {
     /// The only parameters and tables to train, and those not to.
     pub parameter_list: Option<Vec<String>>,
     pub no_grad_set: Vec<String>,
+    /// For every table that `tables` does not name.
+    pub table: TableOptions,
+    pub tables: BTreeMap<String, TableOptions>,
+    /// Whether rows must remember their age, and what has been published of them.
+    pub is_online: bool,
 }
 
 impl Training {
     pub fn new(dense: Optimizer, sparse: Optimizer) -> Self {
-        Self { dense, sparse, clip: None, parameter_list: None, no_grad_set: Vec::new() }
+        Self {
+            dense,
+            sparse,
+            clip: None,
+            parameter_list: None,
+            no_grad_set: Vec::new(),
+            table: TableOptions::default(),
+            tables: BTreeMap::new(),
+            is_online: false,
+        }
     }
 
     /// The dense rule, then the sparse.
     pub fn rules(&self) -> (Rule, Rule) {
         (Rule::from(self.dense.clone()).per_weight(), self.sparse.clone().into())
+    }
+
+    pub fn options_of(&self, table: &str) -> &TableOptions {
+        self.tables.get(table).unwrap_or(&self.table)
+    }
+
+    pub fn rule_of(&self, table: &String) -> Rule {
+        let optimizer = self.options_of(table).optimizer.as_ref().unwrap_or(&self.sparse);
+        if self.trains(table) { optimizer.clone().into() } else { Rule::FROZEN }
     }
 
     /// Whether this parameter or table is trained.
@@ -125,19 +150,52 @@ impl Programs {
         for (name, def) in programs.startup.vars.clone() {
             let rule = match def.kind {
                 _ if frozen.contains(&name) => Rule::FROZEN,
-                VarKind::Table => sparse,
+                VarKind::Table => training.rule_of(&name),
                 _ => dense,
             };
-            if def.kind != VarKind::Table && matches!(rule.formula, Formula::Ftrl { .. }) {
+            if def.kind != VarKind::Table
+                && matches!(rule.formula, Formula::Ftrl { .. } | Formula::Pslib(_))
+            {
                 return Err(GraphError::setting(
-                    "ftrl",
+                    rule.name(),
                     "is for sparse rows; choose another dense optimizer",
                 ));
             }
             programs.append_update(&name, def.shape.width(), rule);
         }
+        programs.apply_table_options(training)?;
         programs.main.verify()?;
         Ok(programs)
+    }
+
+    fn apply_table_options(&mut self, training: &Training) -> Result<(), GraphError> {
+        let tables: Vec<String> = self.main.tables().into_iter().map(|(name, _)| name).collect();
+        if let Some(name) = training.tables.keys().find(|name| !tables.contains(name)) {
+            let problem = format!("names `{name}`; the model's tables are {}", tables.join(", "));
+            return Err(GraphError::setting("tables", problem));
+        }
+        for name in tables {
+            let (mut options, rule) = (training.options_of(&name).clone(), training.rule_of(&name));
+            options.check()?;
+            options.embed_optimizer.take_if(|_| !training.trains(&name));
+            let rules = [Some(rule), options.embed_optimizer.clone().map(Rule::from)];
+            let is_ftrl = |rule: &Rule| matches!(rule.formula, Formula::Ftrl { .. });
+            if training.sparse.schedule().is_some() && rules.iter().flatten().any(is_ftrl) {
+                let problem = format!("is not for ftrl, which table `{name}` uses; leave it out");
+                return Err(GraphError::setting("schedule", problem));
+            }
+            for op in self.startup.ops_mut().iter_mut().filter(|op| op.outputs[0] == name) {
+                if let (OpKind::Init { distribution, .. }, Some(range)) =
+                    (&mut op.kind, options.initial_range)
+                {
+                    *distribution = Distribution::Uniform(range);
+                }
+            }
+            if training.is_online || !options.is_plain(rule) {
+                self.main.policies.insert(name, options);
+            }
+        }
+        Ok(())
     }
 
     fn append_update(&mut self, name: &str, weights: usize, rule: Rule) {

@@ -92,7 +92,7 @@ impl Optimizer {
         self.schedule.as_ref()
     }
 
-    fn new(rate: f32, formula: Formula) -> Self {
+    pub(crate) fn new(rate: f32, formula: Formula) -> Self {
         Self { rule: Rule { formula, rate, weight_decay: 0.0 }, schedule: None }
     }
 

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::infer::infer;
-use crate::{GraphError, Op, OpKind, Shape};
+use crate::{GraphError, Op, OpKind, Shape, TableOptions};
 
 /// Named variables and blocks of ops over them. Block 0 is the entry; others belong to an op.
 ///
@@ -23,6 +23,9 @@ pub struct Program {
     pub weight: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// For each table whose rows have a life beyond being created and updated.
+    #[serde(skip)]
+    pub policies: BTreeMap<String, TableOptions>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -115,6 +118,7 @@ impl Default for Program {
             click: None,
             weight: None,
             group: None,
+            policies: BTreeMap::new(),
         }
     }
 }

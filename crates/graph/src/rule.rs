@@ -1,4 +1,4 @@
-use crate::GraphError;
+use crate::{GraphError, Pslib};
 
 /// What an `Update` op applies.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,6 +17,7 @@ pub enum Formula {
     Adam { beta1: f32, beta2: f32, epsilon: f32 },
     RmsProp { rho: f32, epsilon: f32, momentum: f32, centered: bool },
     Ftrl { l1: f32, l2: f32, beta: f32 },
+    Pslib(Pslib),
 }
 
 pub(crate) enum Field<'a> {
@@ -28,6 +29,7 @@ pub(crate) enum Field<'a> {
 pub(crate) enum Bound {
     Positive,
     NotNegative,
+    NotPositive,
     Fraction,
 }
 
@@ -49,6 +51,7 @@ impl Rule {
             Formula::Adam { .. } => "adam",
             Formula::RmsProp { .. } => "rmsprop",
             Formula::Ftrl { .. } => "ftrl",
+            Formula::Pslib(pslib) => pslib.name(),
         }
     }
 
@@ -71,6 +74,7 @@ impl Rule {
             Formula::Adam { .. } => 2 * weights + 2,
             Formula::RmsProp { centered, .. } => (2 + usize::from(centered)) * weights,
             Formula::Ftrl { .. } => 2 * weights,
+            Formula::Pslib(pslib) => pslib.state_len(weights),
         }
     }
 
@@ -97,6 +101,7 @@ impl Rule {
             let (holds, wanted) = match bound {
                 Bound::Positive => (value > 0.0, "above 0"),
                 Bound::NotNegative => (value >= 0.0, "0 or more"),
+                Bound::NotPositive => (value <= 0.0, "0 or less"),
                 Bound::Fraction => ((0.0..1.0).contains(&value), "at least 0 and below 1"),
             };
             if !(holds && value.is_finite()) {
@@ -112,7 +117,9 @@ impl Rule {
     pub(crate) fn fields(&mut self) -> Vec<(&'static str, Field<'_>)> {
         use Bound::{Fraction, NotNegative, Positive};
         use Field::{Flag, Number};
+        let decays = !matches!(self.formula, Formula::Pslib(_));
         let own = match &mut self.formula {
+            Formula::Pslib(pslib) => pslib.fields(),
             Formula::Sgd => vec![],
             Formula::Momentum { momentum, nesterov } => {
                 vec![("momentum", Number(momentum, Fraction)), ("use_nesterov", Flag(nesterov))]
@@ -140,6 +147,6 @@ impl Rule {
         };
         let rate = ("learning_rate", Number(&mut self.rate, NotNegative));
         let decay = ("weight_decay", Number(&mut self.weight_decay, NotNegative));
-        [rate].into_iter().chain(own).chain([decay]).collect()
+        [rate].into_iter().chain(own).chain(decays.then_some(decay)).collect()
     }
 }

@@ -25,6 +25,7 @@ impl Display for Program {
                 VarKind::HashTable { .. } => "hash_table",
             };
             writeln!(f, "  {kind} {name}: {}{}", def.dtype, def.shape)?;
+            self.policies.get(name).iter().try_for_each(|policy| writeln!(f, "    {policy}"))?;
         }
         for (index, block) in self.blocks.iter().enumerate() {
             writeln!(f, "  block {index}")?;

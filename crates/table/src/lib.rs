@@ -8,6 +8,8 @@ mod dense;
 mod hash;
 mod init;
 mod key_index;
+#[allow(dead_code)]
+mod pslib;
 mod rule;
 pub mod saved;
 mod sparse;

@@ -99,6 +99,7 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
                 *w -= *u;
             }
         }
+        Formula::Pslib(pslib) => crate::pslib::step(pslib, rate, weights, state, gradient),
         Formula::Ftrl { .. } => {
             // z is kept multiplied by the rate, so that a rate of 0 divides nothing.
             let (linear, squares) = state.split_at_mut(len);
@@ -130,7 +131,7 @@ pub(crate) fn settle(rule: Rule, weights: &mut [f32], state: &[f32]) {
 
 /// State that decays towards zero would pass through subnormal numbers, which are slow.
 #[inline(always)]
-fn flush(value: f32) -> f32 {
+pub(crate) fn flush(value: f32) -> f32 {
     if value.abs() < 1e-34 { 0.0 } else { value }
 }
 

@@ -79,6 +79,8 @@ pub(super) fn large_scale_sparse_pass(programs: &mut Programs, context: &Context
         let def = VarDef::new(VarKind::HashTable { of: table.clone() }, def.shape.clone());
         programs.main.declare(&shards, def.clone())?;
         programs.startup.declare(&shards, def)?;
+        let policy = context.origin.main.policies.get(table);
+        programs.main.policies.extend(policy.map(|policy| (shards.clone(), policy.clone())));
         programs.startup.ops_mut().push(Op::new(initialiser(context, table)?, NONE, [&shards]));
         for op in programs.main.blocks.iter_mut().flat_map(|block| &mut block.ops) {
             if op.outputs.first() == Some(table) {

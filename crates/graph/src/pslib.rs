@@ -1,0 +1,113 @@
+//! pslib's update rules for sparse rows. They take the sum of a step's gradients, not their mean.
+
+use crate::rule::{Bound, Field};
+use crate::{Formula, Optimizer};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pslib {
+    pub kind: PslibKind,
+    /// Weights are clamped to these after each step.
+    pub min_bound: f32,
+    pub max_bound: f32,
+}
+
+/// `per_row` keeps one mean in place of a float for each weight. `show_scale` divides the gradient
+/// by the key's shows in the step.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum PslibKind {
+    Naive,
+    Adagrad { initial_g2sum: f32, show_scale: bool, per_row: bool },
+    AdagradV2 { show_scale: bool },
+    Adam { beta1: f32, beta2: f32, epsilon: f32, per_row: bool },
+}
+
+/// pslib's rules, for sparse rows in sync and async. All have `min_bound` (-10) and `max_bound`
+/// (10), and none has `weight_decay`.
+impl Optimizer {
+    /// `SparseNaiveSGDRule`.
+    pub fn pslib_naive(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::Naive)
+    }
+
+    /// `SparseAdaGradSGDRule`. Settings: `initial_g2sum` (3) and the flag `show_scale` (on).
+    pub fn pslib_adagrad(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adagrad(true))
+    }
+
+    /// `StdAdaGradSGDRule`, with the same settings.
+    pub fn pslib_std_adagrad(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adagrad(false))
+    }
+
+    /// `SparseAdaGradV2SGDRule`. Has the flag `show_scale` (on).
+    pub fn pslib_adagrad_v2(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::AdagradV2 { show_scale: true })
+    }
+
+    /// `SparseAdamSGDRule`. Settings: `beta1` (0.9), `beta2` (0.999), `epsilon` (1e-8).
+    pub fn pslib_adam(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adam(false))
+    }
+
+    /// `SparseSharedAdamSGDRule`, with the same settings.
+    pub fn pslib_shared_adam(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adam(true))
+    }
+
+    fn pslib(rate: f32, kind: PslibKind) -> Self {
+        Self::new(rate, Formula::Pslib(Pslib { kind, min_bound: -10.0, max_bound: 10.0 }))
+    }
+}
+
+impl PslibKind {
+    fn adagrad(per_row: bool) -> Self {
+        Self::Adagrad { initial_g2sum: 3.0, show_scale: true, per_row }
+    }
+
+    fn adam(per_row: bool) -> Self {
+        Self::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, per_row }
+    }
+}
+
+impl Pslib {
+    pub(crate) fn name(&self) -> &'static str {
+        match self.kind {
+            PslibKind::Naive => "pslib_naive",
+            PslibKind::Adagrad { per_row: true, .. } => "pslib_adagrad",
+            PslibKind::Adagrad { per_row: false, .. } => "pslib_std_adagrad",
+            PslibKind::AdagradV2 { .. } => "pslib_adagrad_v2",
+            PslibKind::Adam { per_row: false, .. } => "pslib_adam",
+            PslibKind::Adam { per_row: true, .. } => "pslib_shared_adam",
+        }
+    }
+
+    pub(crate) fn state_len(&self, weights: usize) -> usize {
+        match self.kind {
+            PslibKind::Naive => 0,
+            PslibKind::Adagrad { per_row: true, .. } | PslibKind::AdagradV2 { .. } => 1,
+            PslibKind::Adagrad { per_row: false, .. } => weights,
+            PslibKind::Adam { per_row: true, .. } => 4,
+            PslibKind::Adam { per_row: false, .. } => 2 * weights + 2,
+        }
+    }
+
+    pub(crate) fn fields(&mut self) -> Vec<(&'static str, Field<'_>)> {
+        use Field::{Flag, Number};
+        let mut fields = match &mut self.kind {
+            PslibKind::Naive => vec![],
+            PslibKind::Adagrad { initial_g2sum, show_scale, .. } => vec![
+                ("initial_g2sum", Number(initial_g2sum, Bound::Positive)),
+                ("show_scale", Flag(show_scale)),
+            ],
+            PslibKind::AdagradV2 { show_scale } => vec![("show_scale", Flag(show_scale))],
+            PslibKind::Adam { beta1, beta2, epsilon, .. } => vec![
+                ("beta1", Number(beta1, Bound::Fraction)),
+                ("beta2", Number(beta2, Bound::Fraction)),
+                ("epsilon", Number(epsilon, Bound::Positive)),
+            ],
+        };
+        fields.push(("min_bound", Number(&mut self.min_bound, Bound::NotPositive)));
+        fields.push(("max_bound", Number(&mut self.max_bound, Bound::NotNegative)));
+        fields
+    }
+}
