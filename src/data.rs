@@ -1,6 +1,7 @@
 //! Describes and opens data files. `docs/data.md` gives each format's rules.
 
 mod format;
+mod spooled;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,8 +10,12 @@ use std::time::{Duration, Instant};
 use oarlock_data::{Access, Features, Files, Labels, Part};
 
 pub use self::format::{Csv, Format, Holdout, Slot, Task};
+use self::spooled::{Origin, Spooled};
 use crate::fleet::signals;
 use crate::{Error, Result};
+
+/// Ends the fingerprint of data that has Parquet files read in place.
+pub(crate) const IN_PLACE: &str = " in place";
 
 /// How files are read.
 #[derive(Debug, Clone)]
@@ -20,8 +25,8 @@ pub struct DataOptions {
     pub seed: u64,
     /// Rows that a pass may skip or, below 1, their fraction. Default 0.
     pub max_bad_rows: f64,
-    /// The most bytes of temporary disk space for input that is not plain text on this machine.
-    /// Default 64 GiB.
+    /// The most bytes of temporary disk space for input that cannot be read in place, such as
+    /// archives. Default 64 GiB.
     pub cache_limit: u64,
     /// A shell command that gets each file, unpacked, on its standard input and prints the rows.
     /// It is not saved with a model.
@@ -45,6 +50,7 @@ pub struct Dataset {
     pub(crate) options: DataOptions,
     /// Counts towards the training time.
     pub(crate) opening: Duration,
+    spooled: Option<Arc<Spooled>>,
 }
 
 impl Default for DataOptions {
@@ -100,35 +106,53 @@ impl Dataset {
             )));
         }
         let start = Instant::now();
-        let files = open_files(files, &options)?;
+        Self::fitted(format, open_files(files, &options)?, options, start)
+    }
+
+    fn fitted(format: &Format, files: Files, options: DataOptions, start: Instant) -> Result<Self> {
         let features = format.0.fit(&files, options.seed)?;
         let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
         let rows = part(Part::Training)?;
         let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
-        Ok(Self { rows, held_out, features, options, opening: start.elapsed() })
+        let spooled = Origin::Fitted(format.clone().into(), files).spooled();
+        Ok(Self { rows, held_out, features, options, opening: start.elapsed(), spooled })
     }
 
     /// The rows that the format's [`Holdout`] left out of this data.
     pub fn validation(&self) -> Option<Self> {
-        Some(self.with_rows(self.held_out.clone()?, Duration::ZERO))
+        Some(self.with_rows(
+            self.held_out.clone()?,
+            Duration::ZERO,
+            Origin::HeldOutOf(self.clone().into()),
+        ))
     }
 
     /// Opens all of some other files, such as test data, with this data's format, scaling and
     /// buckets.
     pub fn with_files(&self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
         let start = Instant::now();
-        let files = open_files(files, &self.options)?;
-        let rows = oarlock_data::Dataset::new(files, &self.features, Labels::Required)?;
-        Ok(self.with_rows(Arc::new(rows), start.elapsed()))
+        self.with_opened(open_files(files, &self.options)?, start)
+    }
+
+    fn with_opened(&self, files: Files, start: Instant) -> Result<Self> {
+        let rows = oarlock_data::Dataset::new(files.clone(), &self.features, Labels::Required)?;
+        let origin = Origin::OtherFilesOf(self.clone().into(), files);
+        Ok(self.with_rows(Arc::new(rows), start.elapsed(), origin))
     }
 
     /// As checkpoints record it.
     pub(crate) fn fingerprint(&self) -> String {
-        format!("{:016x}", self.rows.fingerprint())
+        let reading = if self.may_be_spooled() { IN_PLACE } else { "" };
+        format!("{:016x}{reading}", self.rows.fingerprint())
     }
 
-    fn with_rows(&self, rows: Arc<oarlock_data::Dataset>, opening: Duration) -> Self {
-        Self { rows, held_out: None, opening, ..self.clone() }
+    fn with_rows(
+        &self,
+        rows: Arc<oarlock_data::Dataset>,
+        opening: Duration,
+        origin: Origin,
+    ) -> Self {
+        Self { rows, held_out: None, opening, spooled: origin.spooled(), ..self.clone() }
     }
 }
 

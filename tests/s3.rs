@@ -52,12 +52,16 @@ impl Server {
     }
 }
 
-/// Every run names its endpoint, so none can reach past loopback.
 fn run(sandbox: &Sandbox, endpoint: &str, line: &str, changes: &[(&str, &str)]) -> Done {
+    start(sandbox, endpoint, line, changes).wait()
+}
+
+/// Every run names its endpoint, so none can reach past loopback.
+fn start(sandbox: &Sandbox, endpoint: &str, line: &str, changes: &[(&str, &str)]) -> Running {
     let mut command = sandbox.command(OARLOCK, line);
     command.envs([("AWS_ACCESS_KEY_ID", USER), ("AWS_SECRET_ACCESS_KEY", SECRET)]);
     command.env("AWS_ENDPOINT_URL", endpoint).envs(changes.iter().copied());
-    Running::start(&mut command).wait()
+    Running::start(&mut command)
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn objects_train_and_predict_as_files_do() {
     let sandbox = Sandbox::new(&[3000, 500]);
     let server = Server::start(&sandbox);
     assert!(sandbox.command("gzip", "--keep part-1").status().unwrap().success());
-    sandbox.write("t.parquet", include_bytes!("../crates/data/tests/files/types.parquet"));
+    sandbox.write("t.parquet", include_bytes!("fixtures/v1/parquet/train.parquet"));
     for (key, file) in [
         ("/clicks/a%20b", "part-0"),
         ("/clicks/day-2/part.gz", "part-1.gz"),
@@ -89,10 +93,13 @@ fn objects_train_and_predict_as_files_do() {
     let predict = |file: &str| oarlock(&format!("predict glob/model {file}")).succeeds().stdout;
     assert_eq!(predict("s3://logs/test"), predict("test"));
 
-    let job =
-        "output = 'table'\n[data]\ntrain = 's3://logs/table/'\nformat = 'parquet'\nlabel = 'y'";
+    oarlock("train job.toml --set data.train=s3://logs/test --set data.cache_limit=1").succeeds();
+
+    let job = "[data]\ntrain = 't.parquet'\nformat = 'parquet'\nlabel = 'bought'\ncache_limit = 1";
     sandbox.write("table.toml", job);
-    assert_eq!(oarlock("train table.toml").json()["examples"], 3);
+    oarlock("train table.toml --set output=near").succeeds();
+    oarlock("train table.toml --set output=far --set data.train=s3://logs/table/").succeeds();
+    assert_eq!(sandbox.digest("far"), sandbox.digest("near"));
 
     let train = |files: &str| format!("train job.toml --set data.train={files}");
     oarlock(&train("s3://logs/none-*")).exits(2, "no data file matches `s3://logs/none-*`");
@@ -100,6 +107,20 @@ fn objects_train_and_predict_as_files_do() {
     let wrong = [("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")];
     let refused = run(&sandbox, &server.endpoint, &train("s3://logs/test"), &wrong);
     assert!(!refused.exits(1, "SignatureDoesNotMatch|credentials").stderr.contains("wrong-secret"));
+}
+
+#[test]
+fn an_object_that_is_replaced_during_a_job_stops_it() {
+    let sandbox = Sandbox::new(&[500]);
+    let server = Server::start(&sandbox);
+    assert!(server.put(&sandbox, "/clicks", "--upload-file part-0"));
+    let line = "train job.toml --set data.train=s3://logs/clicks --set train.epochs=1000000 \
+                --set checkpoint.every_steps=10";
+    let job = start(&sandbox, &server.endpoint, line, &[]);
+    sandbox.await_new_checkpoint();
+    sandbox.write("same-size", sandbox.read("part-0").replace("1 0 2 ", "1 1 2 "));
+    assert!(server.put(&sandbox, "/clicks", "--upload-file same-size"));
+    job.wait().exits(1, "s3://logs/clicks|replaced or removed");
 }
 
 #[test]

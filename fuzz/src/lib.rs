@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oarlock_data::*;
 
+const MAX_TABLE_ROWS: u64 = 10_000;
 const CACHE_LIMIT: u64 = 1 << 20;
 
 pub fn with_files(bytes: &[u8], read: impl FnOnce(Files)) {
@@ -31,13 +32,17 @@ pub fn check(bytes: &[u8], format: Format, column: &str, other: &str) {
         _ => {}
     }
     with_files(bytes, |files| {
+        let has_tables = files.has_tables();
         let Ok(features) = recipe.fit(&files, 1) else { return };
         let dataset = match id {
             Some(id) => Dataset::with_ids(files, &features, Labels::Unused, id),
             None => Dataset::part(files, &features, Part::Training),
         };
-        if let Ok(dataset) = dataset {
-            check_rows(Arc::new(dataset), id.is_some());
+        // A few bytes of Parquet can claim any number of rows, which are read only on need.
+        if let Ok(dataset) = dataset
+            && (!has_tables || dataset.estimated_rows() <= MAX_TABLE_ROWS)
+        {
+            check_rows(Arc::new(dataset), id.is_some(), has_tables);
         }
     });
 }
@@ -52,7 +57,7 @@ pub fn slots() -> Vec<Slot> {
     ]
 }
 
-fn check_rows(dataset: Arc<Dataset>, has_ids: bool) {
+fn check_rows(dataset: Arc<Dataset>, has_ids: bool, has_tables: bool) {
     let plan = LanePlan {
         lane: 0,
         lanes: 1,
@@ -62,7 +67,15 @@ fn check_rows(dataset: Arc<Dataset>, has_ids: bool) {
         skip_bad_rows: true,
     };
     let mut batch = Batch::default();
-    LaneReader::new(dataset.clone(), plan, Cursor::default()).read(&mut batch).unwrap();
+    if has_tables {
+        // This lane must skip rows, and may find damage that opening did not.
+        let second = LanePlan { lane: 1, lanes: 2, ..plan };
+        LaneReader::new(dataset.clone(), second, Cursor::default()).read(&mut batch).ok();
+    }
+    match LaneReader::new(dataset.clone(), plan, Cursor::default()).read(&mut batch) {
+        Err(_) if has_tables => return,
+        read => read.unwrap(),
+    }
     assert_eq!(batch.rows as u64 + batch.skipped, dataset.estimated_rows());
     assert_eq!(batch.ids.len(), if has_ids { batch.rows } else { 0 });
     for (column, input) in batch.columns.iter().zip(dataset.inputs()) {

@@ -78,6 +78,7 @@ impl Fleet {
         mut course: Course,
     ) -> Result<TestReport> {
         options.check()?;
+        let validation = &self.validation_as_resumed(validation)?;
         if validation.early_stopping == Some(0) {
             return Err(Error::usage("`early_stopping` is 0; it must be 1 or more"));
         }

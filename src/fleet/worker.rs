@@ -89,6 +89,7 @@ impl Fleet {
 
     pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
         let report = self.call(|fleet| {
+            let dataset = &fleet.as_fitted(dataset)?;
             let program = inference_program(&fleet.program()?.origin, fleet.server_num())?;
             if tasks(&program).is_empty() {
                 return Err(Error::usage(
@@ -111,6 +112,7 @@ impl Fleet {
     /// Writes `<output>/model`. Prediction will read its files as `dataset` does.
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
+            let dataset = &fleet.as_fitted(dataset)?;
             let program = fitted(inference_program(&fleet.program()?.origin, 1)?, dataset)?;
             let attachment =
                 serde_json::to_string(&Attachment { program, features: dataset.features.clone() });
@@ -135,6 +137,7 @@ impl Fleet {
     ) -> Result<TrainReport> {
         self.call(|fleet| {
             options.check()?;
+            let dataset = &fleet.as_resumed(dataset)?;
             let program = fleet.program()?;
             let reading = reading(
                 dataset,

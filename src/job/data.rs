@@ -12,7 +12,7 @@ use super::formats;
 use super::section::{Section, integer_of, list_of, text_of};
 use crate::Result;
 use crate::data::{DataOptions, Dataset, Format, Holdout, Task};
-use crate::fleet::{Settings, fingerprint};
+use crate::fleet::{Fleet, Settings, fingerprint};
 
 pub(super) const KEYS: &[&str] = &[
     "train",
@@ -90,10 +90,13 @@ impl DataSpec {
         Ok(self.format.0.inputs(&self.train, &self.options.access())?)
     }
 
-    pub fn open(&self) -> Result<Opened> {
+    pub fn open(&self, fleet: &Fleet) -> Result<Opened> {
         let train = Dataset::open(&self.format, &self.train, self.options.clone())?;
+        let train = fleet.as_resumed(&train)?;
         train.rows.check_labels_vary(self.options.max_bad_rows > 0.0)?;
-        let open = |files: &[PathBuf]| (!files.is_empty()).then(|| train.with_files(files));
+        let open = |files: &[PathBuf]| {
+            (!files.is_empty()).then(|| fleet.as_resumed(&train.with_files(files)?))
+        };
         let validation = open(&self.validation).transpose()?.or_else(|| train.validation());
         Ok(Opened { validation, test: open(&self.test).transpose()?, train })
     }

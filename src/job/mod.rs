@@ -106,7 +106,7 @@ impl Job {
 
     fn work(&self, fleet: &mut Fleet) -> Result<Summary> {
         // The test files are opened now, so that a wrong path does not wait for the end to show.
-        let data::Opened { train, validation, test } = self.data.open()?;
+        let data::Opened { train, validation, test } = self.data.open(fleet)?;
         let mut settings = Settings::default();
         self.model.describe(&mut settings);
         self.data.describe(validation.as_ref(), test.as_ref(), &mut settings);

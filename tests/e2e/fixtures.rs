@@ -17,14 +17,14 @@ fn copy(from: &Path, sandbox: &Sandbox, name: &str) {
 
 fn each_fixture(check: impl Fn(&Sandbox)) {
     for name in ["v1/csv", "v1/multislot", "v1/regression", "v1/libffm", "v1/slot"] {
-        let sandbox = Sandbox::empty();
-        copy(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name),
-            &sandbox,
-            ".",
-        );
-        check(&sandbox);
+        check(&fixture(name));
     }
+}
+
+fn fixture(name: &str) -> Sandbox {
+    let sandbox = Sandbox::empty();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name), &sandbox, ".");
+    sandbox
 }
 
 /// Another processor rounds matrix products differently.
@@ -65,4 +65,28 @@ fn saved_checkpoints_resume() {
         sandbox.train((0, 0), "train.epochs=3").exits(0, "resuming from checkpoint");
         assert_predicts(sandbox, "predictions-after-3-epochs.txt");
     });
+}
+
+/// The checkpoint is from the middle of an epoch, in the order that the cache gave the rows.
+#[test]
+fn a_run_that_cached_its_parquet_goes_on_in_that_order() {
+    for shape in [(0, 0), (2, 2)] {
+        let sandbox = fixture("v1/parquet");
+        sandbox.train(shape, "train.epochs=2").exits(0, "resuming from checkpoint");
+        sandbox.train(shape, "").exits(0, "resuming from checkpoint");
+        let (found, unbroken) = (sandbox.json("out/summary.json"), sandbox.json("summary.json"));
+        assert_eq!(found["examples"], unbroken["examples"]);
+        assert_eq!(found["validation"]["examples"], unbroken["validation"]["examples"]);
+        assert_predicts(&sandbox, "predictions-after-3-epochs.txt");
+        assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest("data.pipe_command=cat"));
+    }
+}
+
+#[test]
+fn a_new_run_on_parquet_needs_no_cache_and_resumes_on_any_cluster() {
+    let sandbox = fixture("v1/parquet");
+    let anew = "train job.toml --fresh --set data.cache_limit=1 --set train.epochs=1";
+    sandbox.run(anew).succeeds();
+    sandbox.train((2, 2), "data.cache_limit=1").exits(0, "resuming from checkpoint");
+    assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest("data.cache_limit=1"));
 }

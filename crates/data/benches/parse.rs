@@ -59,7 +59,6 @@ fn formats(criterion: &mut Criterion) {
     gzip.write_all(&csv).unwrap();
     measure_caching(criterion, "csv.gz", gzip.finish().unwrap());
     measure_caching(criterion, "csv.zst", zstd::encode_all(&csv[..], 0).unwrap());
-    measure_caching(criterion, "parquet", parquet);
 }
 
 fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {

@@ -12,16 +12,26 @@ const TARGET_CHUNKS: u64 = 2048;
 const MIN_CHUNK_BYTES: u64 = 16;
 /// Large enough to read efficiently, and small enough that a window draws on 64 places.
 const MAX_CHUNK_BYTES: u64 = 64 << 10;
-const WINDOW_BYTES: u64 = 4 << 20;
+pub(crate) const WINDOW_BYTES: u64 = 4 << 20;
+
+/// To reach a row of a table costs a page and a dictionary of each column, so its chunks are long.
+const TARGET_TABLE_CHUNKS: u64 = 512;
+const MAX_TABLE_CHUNK_BYTES: u64 = 2 << 20;
+const TABLE_WINDOW_BYTES: u64 = 32 << 20;
+/// A sample of tables is one window, from at least this many places.
+const TABLE_SAMPLE_CHUNKS: u64 = 64;
 
 /// The chunks of all the files, numbered in file order. A row belongs to the chunk it starts in.
+#[derive(Clone)]
 pub(crate) struct Chunks {
     files: Vec<FileChunks>,
     count: u64,
     chunk_bytes: u64,
     chunks_per_window: u64,
+    has_tables: bool,
 }
 
+#[derive(Clone)]
 struct FileChunks {
     first_chunk: u64,
     bytes: u64,
@@ -43,17 +53,28 @@ pub(crate) struct Span {
 
 impl Chunks {
     pub fn new(files: &Files) -> Chunks {
-        let bytes = (files.total_bytes() / TARGET_CHUNKS).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
-        Chunks::sized(files, bytes, WINDOW_BYTES / bytes)
+        let (target, most, window) = match files.has_tables() {
+            true => (TARGET_TABLE_CHUNKS, MAX_TABLE_CHUNK_BYTES, TABLE_WINDOW_BYTES),
+            false => (TARGET_CHUNKS, MAX_CHUNK_BYTES, WINDOW_BYTES),
+        };
+        let bytes = (files.total_bytes() / target).clamp(MIN_CHUNK_BYTES, most);
+        Chunks::sized(files, bytes, window / bytes)
     }
 
     pub fn sized(files: &Files, chunk_bytes: u64, chunks_per_window: u64) -> Chunks {
-        let mut chunks = Chunks { files: Vec::new(), count: 0, chunk_bytes, chunks_per_window };
-        for source in &files.sources {
-            chunks.files.push(FileChunks { first_chunk: chunks.count, bytes: source.len });
-            chunks.count += source.len.div_ceil(chunk_bytes);
+        let has_tables = files.has_tables();
+        let files = files.sources.iter().map(|file| FileChunks { first_chunk: 0, bytes: file.len });
+        let files = files.collect();
+        Chunks { files, count: 0, chunk_bytes, chunks_per_window, has_tables }.numbered()
+    }
+
+    fn numbered(mut self) -> Chunks {
+        self.count = 0;
+        for file in &mut self.files {
+            file.first_chunk = self.count;
+            self.count += file.bytes.div_ceil(self.chunk_bytes);
         }
-        chunks
+        self
     }
 
     /// Permutes the chunks if there is a seed, and gives `lane` every `lanes`-th of them.
@@ -61,9 +82,18 @@ impl Chunks {
         Hand { chunks: self, lane: lane.into(), lanes: lanes.into(), seed }
     }
 
-    /// All the chunks, in an order that is no epoch's.
-    pub fn sample(&self, seed: u64) -> Hand<'_> {
-        self.deal(0, 1, Some(derive_seed(seed, u64::MAX)))
+    /// Up to `most` windows, drawn in an order that is no epoch's.
+    pub fn sample(&self, seed: u64, most: u64) -> Vec<Vec<Span>> {
+        let draw = |chunks: &Chunks, most| {
+            let hand = chunks.deal(0, 1, Some(derive_seed(seed, u64::MAX)));
+            (0..most).map_while(|index| hand.window(index)).collect()
+        };
+        if !self.has_tables {
+            return draw(self, most);
+        }
+        let chunk_bytes = self.chunk_bytes.min(TABLE_WINDOW_BYTES / TABLE_SAMPLE_CHUNKS);
+        let chunks_per_window = TABLE_WINDOW_BYTES / chunk_bytes;
+        draw(&Chunks { chunk_bytes, chunks_per_window, ..self.clone() }.numbered(), 1)
     }
 
     fn span(&self, chunk: u64) -> Span {
@@ -76,17 +106,10 @@ impl Chunks {
 impl Hand<'_> {
     /// What to read for a window, in file order; `None` past the last window.
     pub fn window(&self, window: u64) -> Option<Vec<Span>> {
-        let held = self.chunks.count.saturating_sub(self.lane).div_ceil(self.lanes);
-        let windows = held.div_ceil(self.chunks.chunks_per_window);
-        if window >= windows {
-            return None;
-        }
-        // Windows are equal in size, because a short last one would be poorly mixed.
-        let first = |window| (u128::from(window) * u128::from(held) / u128::from(windows)) as u64;
-        let mut chunks: Vec<u64> = (first(window)..first(window + 1))
-            .map(|turn| turn * self.lanes + self.lane)
-            .map(|place| self.seed.map_or(place, |seed| permute(place, self.chunks.count, seed)))
-            .collect();
+        let mut chunks = match self.seed {
+            Some(seed) if self.chunks.has_tables => self.one_of_each_stretch(window, seed),
+            _ => self.in_turn(window),
+        }?;
         chunks.sort_unstable();
 
         let mut spans: Vec<Span> = Vec::new();
@@ -99,6 +122,38 @@ impl Hand<'_> {
             }
         }
         Some(spans)
+    }
+
+    fn in_turn(&self, window: u64) -> Option<Vec<u64>> {
+        let held = self.chunks.count.saturating_sub(self.lane).div_ceil(self.lanes);
+        let windows = held.div_ceil(self.chunks.chunks_per_window);
+        if window >= windows {
+            return None;
+        }
+        // Windows are equal in size, because a short last one would be poorly mixed.
+        let first = |window| (u128::from(window) * u128::from(held) / u128::from(windows)) as u64;
+        let chunks = (first(window)..first(window + 1))
+            .map(|turn| turn * self.lanes + self.lane)
+            .map(|place| self.seed.map_or(place, |seed| permute(place, self.chunks.count, seed)));
+        Some(chunks.collect())
+    }
+
+    /// A window of a few long chunks, drawn at random, could miss a whole part of sorted data. So
+    /// the data is divided into stretches that each have a chunk for every window, and the lanes
+    /// share out neighbouring stretches.
+    fn one_of_each_stretch(&self, window: u64, seed: u64) -> Option<Vec<u64>> {
+        let (count, lanes) = (self.chunks.count, self.lanes);
+        let windows = count.div_ceil(lanes).div_ceil(self.chunks.chunks_per_window);
+        if window >= windows {
+            return None;
+        }
+        let chunks = (0..count.div_ceil(windows).div_ceil(lanes)).map(|part| {
+            let seed = derive_seed(seed, part);
+            // By rotation, so that the lanes take turns at the last part, which may be short.
+            let stretch = part * lanes + permute((self.lane + window) % lanes, lanes, seed);
+            stretch * windows + permute(window, windows, derive_seed(seed, stretch))
+        });
+        Some(chunks.filter(|&chunk| chunk < count).collect())
     }
 }
 

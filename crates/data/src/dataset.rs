@@ -1,6 +1,6 @@
 //! Files joined with the parser for their rows.
 
-use crate::chunks::{Chunks, Span};
+use crate::chunks::{Chunks, Span, WINDOW_BYTES};
 use crate::parser::{Parser, Purpose, Scratch};
 use crate::split::Split;
 use crate::window::{Row, Window};
@@ -111,7 +111,7 @@ impl Dataset {
         mut visit: impl FnMut(Row) -> bool,
     ) -> Result<(), DataError> {
         let (mut window, mut used) = (Window::default(), 0);
-        for spans in (0..SAMPLE_WINDOWS).map_while(|index| self.chunks.sample(seed).window(index)) {
+        for spans in self.chunks.sample(seed, SAMPLE_WINDOWS) {
             self.load(&mut window, &spans)?;
             used += (0..window.len()).filter(|&index| visit(window.row(index))).count();
             if used >= SAMPLE_ROWS {
@@ -122,10 +122,23 @@ impl Dataset {
     }
 
     fn estimate_rows(&self) -> Result<u64, DataError> {
+        if let Some(rows) = self.files.stated_rows()
+            && self.files.total_bytes() > WINDOW_BYTES
+        {
+            let share = |share: f64| Ok((rows as f64 * share) as u64);
+            match self.part {
+                None => return Ok(rows),
+                Some((Split::Chance { fraction, .. }, Part::Validation)) => return share(fraction),
+                Some((Split::Chance { fraction, .. }, Part::Training)) => {
+                    return share(1.0 - fraction);
+                }
+                Some((Split::Time { .. }, _)) => {}
+            }
+        }
         // The rows of a span of time lie together, so one window is too few places to count them.
         let windows = if matches!(self.part, Some((Split::Time { .. }, _))) { 4 } else { 1 };
         let (mut window, mut rows, mut bytes) = (Window::default(), 0, 0);
-        for spans in (0..windows).map_while(|index| self.chunks.sample(0).window(index)) {
+        for spans in self.chunks.sample(0, windows) {
             self.load(&mut window, &spans)?;
             rows += window.len() as u128;
             bytes += spans.iter().map(|span| span.bytes.end - span.bytes.start).sum::<u64>();

@@ -25,7 +25,8 @@ pub enum DataError {
     Repeated { place: &'static str, name: String },
     #[error(
         "{path}: the unpacked data is larger than `data.cache_limit` ({limit} bytes); raise it, \
-         with TMPDIR on a disk that has the room, or unpack the files first"
+         with TMPDIR on a disk that has the room, or use plain text or Parquet on a disk or S3, \
+         which is read in place"
     )]
     CacheLimit { path: PathBuf, limit: u64 },
     #[error("{path}: cannot unpack into {folder}: {cause}; set TMPDIR to a folder with room")]

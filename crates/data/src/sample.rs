@@ -80,7 +80,7 @@ impl Sample {
         let (mut rows, mut lines, mut bytes, mut held_cells) = (Vec::new(), 0, 0, 0);
         let has_comments = matches!(format, Detected::Libsvm | Detected::Libffm);
         let mut bad_rows = 0;
-        for spans in (0..WINDOWS).map_while(|index| chunks.sample(seed).window(index)) {
+        for spans in chunks.sample(seed, WINDOWS) {
             window.load(&files, &spans)?;
             window.retain(|row| match layouts.get(row.file) {
                 Some(layout) => !layout.is_empty_row(row.text),
@@ -106,8 +106,8 @@ impl Sample {
         }
         rows.sort_unstable_by_key(|&(place, _)| place);
         let rows = rows.into_iter().map(|(_, cells)| cells).collect();
-        let estimated_rows =
-            (lines * u128::from(files.total_bytes()) / u128::from(bytes.max(1))) as u64;
+        let scaled = lines * u128::from(files.total_bytes()) / u128::from(bytes.max(1));
+        let estimated_rows = files.stated_rows().unwrap_or(scaled as u64);
         let mut sample = Sample { format, columns, rows, bad_rows, estimated_rows };
         sample.name_columns(places);
         Ok(sample)

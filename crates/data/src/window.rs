@@ -3,7 +3,8 @@
 use memchr::memchr;
 
 use crate::chunks::Span;
-use crate::files::OpenSource;
+use crate::files::{Fetched, OpenSource};
+use crate::parquet::Table;
 use crate::{DataError, Files, random};
 
 pub(crate) const MAX_LINE_BYTES: usize = 4 << 20;
@@ -26,6 +27,7 @@ pub(crate) struct Window {
 pub(crate) struct Row<'a> {
     pub text: &'a [u8],
     pub file: usize,
+    /// In a table, the number of the row.
     pub offset: u64,
 }
 
@@ -42,6 +44,13 @@ struct Line {
     start: u32,
     end: u32,
     piece: u32,
+    /// How far the offset is beyond that of the piece.
+    beyond: u32,
+}
+
+struct Input<'a> {
+    open: OpenSource<'a>,
+    fetched: &'a Fetched,
 }
 
 impl Window {
@@ -50,9 +59,15 @@ impl Window {
         self.filled = 0;
         self.pieces.clear();
         self.lines.clear();
+        let fetched = Fetched::new(files, spans)?;
         for spans in spans.chunk_by(|a, b| a.file == b.file) {
-            let file = files.sources[spans[0].file].open()?;
-            spans.iter().try_for_each(|span| self.append(&file, span))?;
+            let source = &files.sources[spans[0].file];
+            if let Some(table) = &source.table {
+                self.append_rows(table, spans)?;
+            } else {
+                let file = Input { open: source.open()?, fetched: &fetched };
+                spans.iter().try_for_each(|span| self.append(&file, span))?;
+            }
         }
         Ok(())
     }
@@ -80,7 +95,7 @@ impl Window {
     fn row_at(&self, line: &Line) -> Row<'_> {
         let piece = &self.pieces[line.piece as usize];
         let text = &self.text[line.start as usize..line.end as usize];
-        Row { text, file: piece.file, offset: piece.offset_of(line.start as usize) }
+        Row { text, file: piece.file, offset: piece.offset + u64::from(line.beyond) }
     }
 
     /// Starts fetching a row that will be parsed soon. A window outgrows the nearest caches, and
@@ -93,8 +108,25 @@ impl Window {
         }
     }
 
-    fn append(&mut self, file: &OpenSource<'_>, span: &Span) -> Result<(), DataError> {
-        let first = span.bytes.start.max(file.source.rows_start);
+    fn append_rows(&mut self, table: &Table, spans: &[Span]) -> Result<(), DataError> {
+        let Window { text, pieces, lines, filled } = self;
+        text.truncate(*filled);
+        let mut next = None;
+        table.read(spans.iter().map(|span| span.bytes.clone()), text, |row, place| {
+            if next.replace(row + 1) != Some(row) {
+                pieces.push(Piece { start: place.start, file: spans[0].file, offset: row });
+            }
+            let piece = pieces.len() - 1;
+            let beyond = (row - pieces[piece].offset) as u32;
+            let (start, end) = (place.start as u32, place.end as u32);
+            lines.push(Line { start, end, piece: piece as u32, beyond });
+        })?;
+        *filled = text.len();
+        Ok(())
+    }
+
+    fn append(&mut self, file: &Input<'_>, span: &Span) -> Result<(), DataError> {
+        let first = span.bytes.start.max(file.open.source.rows_start);
         if first >= span.bytes.end {
             return Ok(());
         }
@@ -110,8 +142,9 @@ impl Window {
             let end = self.finish_line(file, piece, start)?;
             let line = without_line_ending(&self.text[start..end]);
             if !is_blank(line) {
+                let beyond = (start - piece.start) as u32;
                 let (start, piece) = (start as u32, self.pieces.len() as u32);
-                self.lines.push(Line { start, end: start + line.len() as u32, piece });
+                self.lines.push(Line { start, end: start + line.len() as u32, piece, beyond });
             }
             start = end + 1;
         }
@@ -123,7 +156,7 @@ impl Window {
     /// Finds the end of the line at `start`, reading more of the file if need be.
     fn finish_line(
         &mut self,
-        file: &OpenSource<'_>,
+        file: &Input<'_>,
         piece: Piece,
         start: usize,
     ) -> Result<usize, DataError> {
@@ -131,8 +164,8 @@ impl Window {
             let newline = self.newline_after(start);
             let end = newline.unwrap_or(self.filled);
             if end - start > MAX_LINE_BYTES {
-                let line = file.source.line_number(piece.offset_of(start))?;
-                return Err(DataError::LongLine { path: file.source.path.clone(), line });
+                let line = file.open.source.line_number(piece.offset_of(start))?;
+                return Err(DataError::LongLine { path: file.open.source.path.clone(), line });
             }
             if newline.is_some() || self.read_more(file, piece, end - start)? == 0 {
                 return Ok(end);
@@ -147,17 +180,20 @@ impl Window {
     /// Extends `piece` by `wanted` bytes, or to the end of the file. Returns how many it read.
     fn read_more(
         &mut self,
-        file: &OpenSource<'_>,
+        file: &Input<'_>,
         piece: Piece,
         wanted: usize,
     ) -> Result<usize, DataError> {
         let offset = piece.offset_of(self.filled);
-        let count = (file.source.len - offset).min(wanted as u64) as usize;
+        let count = (file.open.source.len - offset).min(wanted as u64) as usize;
         let end = self.filled + count;
         if self.text.len() < end {
             self.text.resize(end, 0);
         }
-        file.read_at(offset, &mut self.text[self.filled..end])?;
+        match file.fetched.get(piece.file, offset, count) {
+            Some(text) => self.text[self.filled..end].copy_from_slice(text),
+            None => file.open.read_at(offset, &mut self.text[self.filled..end])?,
+        }
         self.filled = end;
         Ok(count)
     }

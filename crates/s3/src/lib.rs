@@ -1,22 +1,22 @@
 //! `s3://` paths for the data crate, which itself has no network code.
 
+mod object;
 mod select;
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use oarlock_data::{Reader, Store};
+use futures_util::TryStreamExt;
+use oarlock_data::{Object, Store};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
+use self::object::S3Object;
 use self::select::Selection;
 
 const RETRIES: usize = 6;
@@ -32,12 +32,6 @@ struct Bucket {
     store: AmazonS3,
     runtime: Runtime,
     timeout: Duration,
-}
-
-struct Download {
-    bucket: Arc<Bucket>,
-    blocks: BoxStream<'static, object_store::Result<Bytes>>,
-    block: Bytes,
 }
 
 impl S3 {
@@ -92,14 +86,9 @@ impl Store for S3 {
         Ok(files)
     }
 
-    fn read(&self, file: &str) -> io::Result<Reader> {
+    fn open(&self, file: &str) -> io::Result<Arc<dyn Object>> {
         let (bucket, key) = self.locate(file)?;
-        let object = bucket.wait(bucket.store.get(&parse(key)?))?.map_err(failure)?;
-        Ok(Box::new(Download {
-            blocks: object.into_stream().fuse().boxed(),
-            bucket,
-            block: Bytes::new(),
-        }))
+        Ok(Arc::new(S3Object::open(bucket, parse(key)?)?))
     }
 }
 
@@ -137,7 +126,7 @@ impl Bucket {
         let builder = builder
             .with_bucket_name(name)
             .with_allow_http(is_plain)
-            // A large object takes as long as it takes; `wait` bounds each silence.
+            // A large range takes as long as it takes; `wait` bounds each silence.
             .with_config(client(ClientConfigKey::Timeout), "7days")
             .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -152,18 +141,6 @@ impl Bucket {
                 self.timeout.as_secs_f64()
             ))
         })
-    }
-}
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.block.is_empty() {
-            match self.bucket.wait(self.blocks.try_next())?.map_err(failure)? {
-                Some(block) => self.block = block,
-                None => return Ok(0),
-            }
-        }
-        (&mut self.block).reader().read(buffer)
     }
 }
 

@@ -38,7 +38,7 @@ impl Head {
             true => (vec![parquet::DELIMITER], 1),
             false => (candidates(delimiter), HEAD_LINES),
         };
-        if joins {
+        if joins && !is_parquet {
             reader = Box::new(Joined::new(reader, delimiters.clone()));
         }
         let (mut reader, mut lines, mut held_bytes) = (Lines::new(&path, reader), Vec::new(), 0);

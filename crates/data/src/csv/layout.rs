@@ -76,6 +76,9 @@ impl Layout {
         layout.label_cells = columns.find_all(label_names)?;
         layout.feature_cells = columns.find_all(feature_names())?;
         layout.named_cells = columns.find_all(named)?;
+        let used = [&layout.label_cells, &layout.feature_cells, &layout.named_cells];
+        let used: HashSet<_> = used.into_iter().flatten().collect();
+        files.sources[file].use_cells(|cell| used.contains(&cell));
         if file == 0 {
             layout.note_whole_numbers(&head, schema, &files.sources[file]);
         }

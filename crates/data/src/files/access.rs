@@ -1,5 +1,6 @@
 //! How files are reached, wherever they are.
 
+use std::fmt::Debug;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::hdfs::Hdfs;
-use super::patterns;
+use super::{Stored, patterns};
 use crate::DataError;
 
-pub type Reader = Box<dyn Read + Send>;
+pub(crate) type Reader = Box<dyn Read + Send>;
 
 #[derive(Clone)]
 pub struct Access {
@@ -35,7 +36,14 @@ pub struct Access {
 pub trait Store: Send + Sync {
     /// The files that a file, a folder or a glob names, without those that are hidden.
     fn list(&self, pattern: &str) -> io::Result<Vec<String>>;
-    fn read(&self, file: &str) -> io::Result<Reader>;
+    fn open(&self, file: &str) -> io::Result<Arc<dyn Object>>;
+}
+
+/// A file of a [`Store`], as it was when it was opened. Several threads read it at once.
+pub trait Object: Debug + Send + Sync {
+    fn size(&self) -> u64;
+    /// Fills `buffer`, which is not empty and ends within the file. Fails if the file has changed.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
 #[derive(Clone, Copy)]
@@ -64,10 +72,15 @@ impl Access {
     pub(crate) fn resolve(&self, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
         let mut files = Vec::new();
         for pattern in patterns {
-            let mut found = match self.with_store(pattern, |store, url| store.list(url)) {
-                Some(urls) => urls?.into_iter().map(PathBuf::from).collect(),
-                None => patterns::expand(pattern)?,
+            let urls = |urls: io::Result<Vec<String>>| {
+                urls.map(|urls| urls.into_iter().map(PathBuf::from).collect())
+                    .map_err(DataError::io(pattern))
             };
+            let mut found = match remote(pattern) {
+                Some((Scheme::Hdfs, url)) => urls(Hdfs(self).list(url)),
+                Some((Scheme::S3, url)) => urls(self.s3().and_then(|store| store.list(url))),
+                None => patterns::expand(pattern),
+            }?;
             if found.is_empty() {
                 return Err(DataError::NoFiles { pattern: pattern.clone() });
             }
@@ -77,37 +90,43 @@ impl Access {
         Ok(files)
     }
 
-    /// The file's bytes as they are stored.
-    pub(super) fn read(&self, path: &Path) -> Result<Reader, DataError> {
-        self.with_store(path, |store, url| store.read(url))
-            .unwrap_or_else(|| Ok(Box::new(File::open(path).map_err(DataError::io(path))?)))
+    /// The file's bytes in order and, unless it is a pipe, at any offset.
+    pub(super) fn read(&self, path: &Path) -> Result<(Reader, Option<Stored>), DataError> {
+        let failed = DataError::io(path);
+        Ok(match remote(path) {
+            Some((Scheme::Hdfs, url)) => (Hdfs(self).read(url).map_err(failed)?, None),
+            Some((Scheme::S3, url)) => {
+                let object = self.s3().and_then(|store| store.open(url)).map_err(failed)?;
+                let stored = Stored::remote(path, object);
+                (Box::new(stored.clone().reader(0)), Some(stored))
+            }
+            None => {
+                let file = File::open(path).map_err(failed)?;
+                (Box::new(file), path.is_file().then(|| Stored::local(path)).transpose()?)
+            }
+        })
     }
 
-    /// `None` for a path on this machine.
-    fn with_store<T>(
-        &self,
-        path: &Path,
-        call: impl FnOnce(&dyn Store, &str) -> io::Result<T>,
-    ) -> Option<Result<T, DataError>> {
-        let url = path.to_str()?;
-        let result = match (scheme(url)?, &self.s3) {
-            (Scheme::Hdfs, _) => call(&Hdfs(self), url),
-            (Scheme::S3, Some(store)) => call(store.as_ref(), url),
-            (Scheme::S3, None) => Err(io::Error::other("this reader has no S3 client")),
-        };
-        Some(result.map_err(DataError::io(path)))
+    /// Whether looking into the file is a matter of requests, with no command to run.
+    pub(super) fn is_requested(&self, path: &Path) -> bool {
+        self.pipe_command.is_none() && matches!(remote(path), Some((Scheme::S3, _)))
+    }
+
+    fn s3(&self) -> io::Result<&dyn Store> {
+        self.s3.as_deref().ok_or_else(|| io::Error::other("this reader has no S3 client"))
     }
 }
 
 /// Whether `path` names something that is not on this machine.
 pub fn is_remote(path: &Path) -> bool {
-    path.to_str().and_then(scheme).is_some()
+    remote(path).is_some()
 }
 
-fn scheme(path: &str) -> Option<Scheme> {
-    match path.split_once(':')? {
-        ("hdfs" | "afs" | "viewfs", _) => Some(Scheme::Hdfs),
-        ("s3" | "s3a", rest) if rest.starts_with("//") => Some(Scheme::S3),
+fn remote(path: &Path) -> Option<(Scheme, &str)> {
+    let url = path.to_str()?;
+    match url.split_once(':')? {
+        ("hdfs" | "afs" | "viewfs", _) => Some((Scheme::Hdfs, url)),
+        ("s3" | "s3a", rest) if rest.starts_with("//") => Some((Scheme::S3, url)),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::access::{Access, Reader, Store, is_remote};
+use super::access::{Access, Reader, is_remote};
 use super::command::{CommandOutput, Given};
 use super::patterns::is_hidden;
 
@@ -21,21 +21,19 @@ enum Entry<'a> {
     Folder(&'a str),
 }
 
-impl Store for Hdfs<'_> {
+impl Hdfs<'_> {
     /// The client expands globs.
-    fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
+    pub fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
         let mut files = BTreeSet::new();
         self.add_files(pattern, 0, &mut files)?;
         Ok(files.into_iter().collect())
     }
 
-    fn read(&self, file: &str) -> io::Result<Reader> {
+    pub fn read(&self, file: &str) -> io::Result<Reader> {
         let cat = &self.0.hdfs_cat;
         Ok(Box::new(CommandOutput::start("hdfs.cat", cat, Given::Argument(file), self.0)?))
     }
-}
 
-impl Hdfs<'_> {
     fn add_files(&self, url: &str, depth: usize, files: &mut BTreeSet<String>) -> io::Result<()> {
         if depth > MAX_DEPTH {
             return Err(io::Error::other(format!("{url} is over {MAX_DEPTH} folders deep")));

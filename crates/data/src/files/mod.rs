@@ -2,10 +2,12 @@
 
 mod access;
 mod command;
+mod fetched;
 mod hdfs;
 mod patterns;
 mod source;
 mod spool;
+mod stored;
 mod stream;
 
 use std::io::Read;
@@ -15,10 +17,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use self::access::{Access, Reader, Store, is_remote};
+pub use self::access::{Access, Object, Store, is_remote};
+pub(crate) use self::fetched::Fetched;
 pub use self::patterns::is_hidden;
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
+pub(crate) use self::stored::{Stored, gather};
 use self::stream::TextStream;
 use crate::DataError;
 
@@ -47,13 +51,42 @@ impl Files {
 
     /// Resolves files, folders and globs, sorting each pattern's matches.
     ///
-    /// Whatever is not plain text on this machine cannot be read at an offset, so it is turned into
-    /// text now, in an unlinked temporary file.
+    /// Whatever is not plain text or Parquet, on this machine or S3, cannot be read at an offset, so
+    /// it is turned into text now, in an unlinked temporary file.
     pub fn open_with(patterns: &[PathBuf], access: &Access) -> Result<Files, DataError> {
         let mut spool = Spool::new(access);
-        let paths = access.resolve(patterns)?.into_iter();
-        let sources = paths.map(|path| Source::new(path, access, &mut spool));
+        let paths = access.resolve(patterns)?;
+        let is_remote = paths.iter().any(|path| access.is_requested(path));
+        let in_place = gather(paths.len(), is_remote, |index| match &paths[index] {
+            _ if (access.is_interrupted)() => Err(DataError::Interrupted),
+            path if access.is_requested(path) => Source::in_place(path, access),
+            _ => Ok(None),
+        })?;
+        let sources = (paths.iter().zip(in_place))
+            .map(|(path, source)| source.map_or_else(|| Source::new(path, access, &mut spool), Ok));
         Ok(Files { sources: sources.collect::<Result<_, _>>()?, spool: Arc::new(spool.into()) })
+    }
+
+    /// Whether any Parquet file is read in place, which gives the rows an order of their own.
+    pub fn has_tables(&self) -> bool {
+        self.sources.iter().any(|source| source.table.is_some())
+    }
+
+    /// The same files with all Parquet in the cache, so that their rows have the order of text.
+    pub fn spooled(mut self) -> Result<Files, DataError> {
+        for source in &mut self.sources {
+            if let Some(table) = &source.table {
+                *source =
+                    Source::spooled(&source.path, table.text()?, true, &mut self.spool.lock())?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// If all the files are tables, which say.
+    pub(crate) fn stated_rows(&self) -> Option<u64> {
+        let sources = self.sources.iter().filter(|source| source.len > 0);
+        sources.map(|source| Some(source.table.as_ref()?.rows())).sum()
     }
 
     pub(crate) fn texts(&self) -> Texts<'_> {
@@ -61,7 +94,7 @@ impl Files {
     }
 
     pub(crate) fn total_bytes(&self) -> u64 {
-        self.sources.iter().map(|source| source.len).sum()
+        self.sources.iter().map(|source| source.len).fold(0, u64::saturating_add)
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {

@@ -1,26 +1,22 @@
 //! One file's text, read at any offset.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use memchr::memchr2_iter;
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::spool::Spool;
-use super::stream::TextStream;
-use super::{Access, Text};
+use super::stream::{InPlace, TextStream};
+use super::{Access, Stored, Text};
 use crate::DataError;
 use crate::csv::LINE_BREAK;
+use crate::parquet::Table;
 
-/// How much of each end of a file goes into its digest.
-const DIGEST_BYTES: u64 = 4 << 10;
-
-/// Offsets count bytes of unpacked text, after any byte-order mark.
+/// Offsets count bytes of unpacked text, after any byte-order mark. A [`Table`]'s length is
+/// nominal, and its offsets count rows.
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub path: PathBuf,
@@ -31,8 +27,9 @@ pub(crate) struct Source {
     pub form: Form,
     /// This source with each quoted cell on one line, once it is known whether that differs.
     pub joined: Arc<OnceLock<Option<Source>>>,
-    /// Holds the text, if the file at `path` cannot be read in place.
-    spool: Option<Arc<File>>,
+    pub table: Option<Table>,
+    /// The file at `path`, or the spool if that cannot be read in place.
+    stored: Stored,
     /// Where the text begins in the file that holds it.
     base: u64,
     /// Newlines before each multiple of a stride. Grown only when a message needs a line number,
@@ -48,7 +45,7 @@ pub(crate) enum Form {
     Lines,
     /// Some stand for several lines of the file.
     JoinedLines,
-    /// A header, and then the rows of a Parquet file.
+    /// A header, and then the rows of a Parquet file, in place or spooled.
     Parquet,
 }
 
@@ -58,41 +55,68 @@ pub(crate) enum Remark {
     WholeNumbers,
 }
 
-struct SourceReader<'a> {
-    file: OpenSource<'a>,
-    offset: u64,
-}
-
 pub(crate) struct OpenSource<'a> {
     pub source: &'a Source,
-    file: Arc<File>,
+    stored: Stored,
 }
 
 impl Source {
     pub(super) fn new(
-        path: PathBuf,
+        path: &Path,
         access: &Access,
         spool: &mut Spool,
     ) -> Result<Source, DataError> {
-        let TextStream { reader, in_place, is_parquet } = TextStream::open(&path, access)?;
-        let (spool, bytes) = match in_place {
-            Some(start) => (None, start..fs::metadata(&path).map_err(DataError::io(&path))?.len()),
-            None => spool.append(&path, reader).map(|(file, bytes)| (Some(file), bytes))?,
-        };
-        let mut source = Source {
-            path,
-            len: bytes.end.saturating_sub(bytes.start),
+        let TextStream { reader, in_place, is_parquet } = TextStream::open(path, access)?;
+        match in_place {
+            Some(in_place) => Source::at(in_place, is_parquet),
+            None => Source::spooled(path, reader, is_parquet, spool),
+        }
+    }
+
+    /// `None` if the file needs the spool.
+    pub(super) fn in_place(path: &Path, access: &Access) -> Result<Option<Source>, DataError> {
+        let TextStream { in_place, is_parquet, .. } = TextStream::open(path, access)?;
+        in_place.map(|in_place| Source::at(in_place, is_parquet)).transpose()
+    }
+
+    pub(super) fn spooled(
+        path: &Path,
+        text: impl Read,
+        is_parquet: bool,
+        spool: &mut Spool,
+    ) -> Result<Source, DataError> {
+        let (stored, base) = spool.append(path, text)?;
+        Source::at(InPlace { stored, base, table: None }, is_parquet)
+    }
+
+    fn at(InPlace { stored, base, table }: InPlace, is_parquet: bool) -> Result<Source, DataError> {
+        // The file may have been emptied since its first bytes were seen.
+        let base = base.min(stored.len);
+        Ok(Source {
+            path: stored.path.to_path_buf(),
+            len: table.as_ref().map_or(stored.len - base, Table::nominal_bytes),
             rows_start: 0,
-            digest: 0,
+            digest: stored.open()?.digest(base)?,
             form: if is_parquet { Form::Parquet } else { Form::Lines },
             joined: Arc::default(),
-            spool,
-            base: bytes.start,
+            table,
+            stored,
+            base,
             newlines_before: Arc::new(Mutex::new(vec![0])),
             is_mentioned: Arc::default(),
-        };
-        source.digest = source.open()?.digest()?;
-        Ok(source)
+        })
+    }
+
+    /// Lets a table leave the other cells of its rows empty.
+    pub fn use_cells(&mut self, is_used: impl Fn(usize) -> bool) {
+        if let Some(table) = &mut self.table {
+            table.use_columns(is_used);
+            self.len = table.nominal_bytes();
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.stored.is_remote()
     }
 
     /// This source with `text`, of the same length, in the place of its own.
@@ -101,30 +125,28 @@ impl Source {
         text: impl Read,
         spool: &mut Spool,
     ) -> Result<Source, DataError> {
-        let (file, bytes) = spool.append(&self.path, text)?;
+        let (stored, base) = spool.append(&self.path, text)?;
         Ok(Source {
             form: Form::JoinedLines,
             joined: Arc::new(None.into()),
-            spool: Some(file),
-            base: bytes.start,
+            stored,
+            base,
             newlines_before: Arc::new(Mutex::new(vec![0])),
             ..self.clone()
         })
     }
 
     pub fn text(&self) -> Result<Text<'_>, DataError> {
-        let reader = Box::new(SourceReader { file: self.open()?, offset: 0 });
+        let reader: Box<dyn Read> = match &self.table {
+            Some(table) => Box::new(table.text()?),
+            None => Box::new(self.stored.open()?.reader(self.base)),
+        };
         Ok(Text { path: self.path.clone(), reader, is_parquet: self.form == Form::Parquet })
     }
 
-    /// Files are opened only while they are read, so a data set may have any number of them.
+    /// Not for a table.
     pub fn open(&self) -> Result<OpenSource<'_>, DataError> {
-        let file = match &self.spool {
-            Some(spool) => spool.clone(),
-            None => Arc::new(File::open(&self.path).map_err(DataError::io(&self.path))?),
-        };
-        let open = OpenSource { source: self, file };
-        open.check_size().map(|()| open)
+        Ok(OpenSource { source: self, stored: self.stored.open()? })
     }
 
     /// True once, so that a file which several data sets share is logged once.
@@ -134,6 +156,9 @@ impl Source {
 
     /// The line that holds `offset`, counting from 1. In a Parquet file, the row.
     pub fn line_number(&self, offset: u64) -> Result<u64, DataError> {
+        if self.table.is_some() {
+            return Ok(offset + 1);
+        }
         let file = self.open()?;
         let mut buffer = Vec::new();
         let stand_in = if self.form == Form::JoinedLines { LINE_BREAK } else { b'\n' };
@@ -142,7 +167,8 @@ impl Source {
             file.read_at(start, &mut buffer)
                 .map(|()| memchr2_iter(b'\n', stand_in, &buffer).count() as u64)
         };
-        let stride = (self.len / 1024).clamp(4 << 10, 1 << 20);
+        let stride =
+            (self.len / 1024).clamp(if self.is_remote() { 1 << 20 } else { 4 << 10 }, 1 << 20);
         let mark = (offset / stride) as usize;
         let mut before = self.newlines_before.lock();
         for known in before.len() - 1..mark {
@@ -155,35 +181,9 @@ impl Source {
     }
 }
 
-impl Read for SourceReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (self.file.source.len - self.offset).min(buffer.len() as u64);
-        self.file.read_at(self.offset, &mut buffer[..count as usize]).map_err(io::Error::other)?;
-        self.offset += count;
-        Ok(count as usize)
-    }
-}
-
 impl OpenSource<'_> {
     /// Fills `buffer`, which must not reach past the end of the text.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), DataError> {
-        self.file.read_exact_at(buffer, self.source.base + offset).or_else(|cause| {
-            self.check_size()?;
-            Err(DataError::io(&self.source.path)(cause))
-        })
-    }
-
-    fn check_size(&self) -> Result<(), DataError> {
-        let Source { path, base, len, spool: None, .. } = self.source else { return Ok(()) };
-        let (was, now) = (base + len, self.file.metadata().map_err(DataError::io(path))?.len());
-        if was == now { Ok(()) } else { Err(DataError::Changed { path: path.clone(), was, now }) }
-    }
-
-    fn digest(&self) -> Result<u64, DataError> {
-        let len = self.source.len;
-        let mut end = vec![0; len.min(DIGEST_BYTES) as usize];
-        [0, len.saturating_sub(DIGEST_BYTES)].into_iter().try_fold(len, |digest, offset| {
-            self.read_at(offset, &mut end).map(|()| xxh3_64_with_seed(&end, digest))
-        })
+        self.stored.read_at(self.source.base + offset, buffer)
     }
 }

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Stored;
 use crate::{Access, DataError};
 
 /// One unlinked file for all the inputs: it takes one descriptor, and no kill can leave it behind.
@@ -33,17 +33,16 @@ impl Spool {
         path: &Path,
         reader: impl Read,
         access: &Access,
-    ) -> Result<File, DataError> {
-        let (file, _) = Spool::new(access).append(path, reader)?;
-        file.try_clone().map_err(cannot_write(path))
+    ) -> Result<Stored, DataError> {
+        Ok(Spool::new(access).append(path, reader)?.0)
     }
 
-    /// Copies `reader` in, and says where it lies.
+    /// Copies `reader` in, and says where it begins.
     pub(super) fn append(
         &mut self,
         path: &Path,
         mut reader: impl Read,
-    ) -> Result<(Arc<File>, Range<u64>), DataError> {
+    ) -> Result<(Stored, u64), DataError> {
         let file = match &mut self.file {
             Some(file) => file,
             empty => empty.insert(Arc::new(tempfile::tempfile().map_err(cannot_write(path))?)),
@@ -55,7 +54,7 @@ impl Spool {
                 return Err(DataError::Interrupted);
             }
             let count = match reader.read(&mut buffer) {
-                Ok(0) => return Ok((file.clone(), start..self.len)),
+                Ok(0) => return Ok((Stored::spooled(path, file.clone(), self.len), start)),
                 Ok(count) => count,
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
                 Err(cause) => return Err(DataError::io(path)(cause)),

@@ -1,6 +1,5 @@
 //! Gets UTF-8 lines out of a file, whatever its first bytes say that it is.
 
-use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
@@ -8,11 +7,12 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::access::{Access, Reader, is_remote};
+use super::Stored;
+use super::access::{Access, Reader};
 use super::command::{CommandOutput, Given};
 use super::spool::Spool;
 use crate::DataError;
-use crate::parquet::ParquetText;
+use crate::parquet::Table;
 
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 const SNIFFED_BYTES: u64 = 1024;
@@ -24,16 +24,23 @@ const ZSTD_WINDOW_LOG_MAX: u32 = 30;
 /// A file's text from its start. Errors of `reader` hold a [`DataError`].
 pub(crate) struct TextStream {
     pub reader: Reader,
-    /// If the text lies as it is in a file on this machine, the offset where it begins.
-    pub in_place: Option<u64>,
-    /// Then the text is a csv that [`ParquetText`] wrote.
+    /// Absent if the text can only be read in order.
+    pub in_place: Option<InPlace>,
+    /// Then the text is the csv that holds the same table.
     pub is_parquet: bool,
+}
+
+pub(crate) struct InPlace {
+    pub stored: Stored,
+    /// Where the text begins.
+    pub base: u64,
+    pub table: Option<Table>,
 }
 
 impl TextStream {
     pub fn open(path: &Path, access: &Access) -> Result<TextStream, DataError> {
-        let reader = access.read(path)?;
-        let in_place = (!is_remote(path) && path.is_file()).then_some(0);
+        let (reader, stored) = access.read(path)?;
+        let in_place = stored.map(|stored| InPlace { stored, base: 0, table: None });
         let mut stream = TextStream { reader, in_place, is_parquet: false };
         stream.reader = explained(stream.reader, path, io_error);
         stream = stream.unpacked(path)?;
@@ -74,12 +81,13 @@ impl TextStream {
     fn decoded(mut self, path: &Path, access: &Access) -> Result<TextStream, DataError> {
         let mut start = self.peek(path, SNIFFED_BYTES)?;
         if let [b'P', b'A', b'R', b'1', ..0x20, ..] | b"PAR1" = &start[..] {
-            let file = match self.in_place {
-                Some(_) => File::open(path).map_err(DataError::io(path))?,
+            let table = Table::open(match &self.in_place {
+                Some(in_place) => in_place.stored.clone(),
                 None => Spool::whole_file(path, self.reader, access)?,
-            };
-            let reader = Box::new(ParquetText::new(path, file)?);
-            return Ok(TextStream { is_parquet: true, ..TextStream::converted(reader) });
+            })?;
+            let reader = Box::new(table.text()?);
+            let in_place = self.in_place.map(|file| InPlace { table: Some(table), ..file });
+            return Ok(TextStream { reader, in_place, is_parquet: true });
         }
         if let Some(problem) = why_not_text(&start) {
             return Err(DataError::unreadable(path, problem));
@@ -91,7 +99,8 @@ impl TextStream {
             start = self.peek(path, SNIFFED_BYTES)?;
         } else if start.starts_with(UTF8_BOM) {
             self.reader.read_exact(&mut [0; UTF8_BOM.len()]).map_err(DataError::io(path))?;
-            self.in_place = self.in_place.map(|_| UTF8_BOM.len() as u64);
+            self.in_place =
+                self.in_place.map(|file| InPlace { base: UTF8_BOM.len() as u64, ..file });
         }
         if !start.contains(&b'\n') {
             start = self.peek(path, SNIFFED_LINE_BYTES)?;

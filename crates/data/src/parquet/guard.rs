@@ -1,11 +1,15 @@
 //! Keeps a damaged file from making the `parquet` crate panic or allocate without bound.
 
 use std::cell::Cell;
+use std::io;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 use std::sync::Once;
 
-use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::column::page::Page;
 use parquet::errors::{ParquetError, Result};
+
+use crate::DataError;
 
 /// One row of a list may hold all of a page's values, and a few bytes can claim billions.
 const MAX_LIST_VALUES_PER_PAGE: u32 = 1 << 26;
@@ -36,37 +40,21 @@ pub(super) fn inconsistent(problem: &str) -> ParquetError {
 }
 
 /// Refuses a page that claims more values than it could hold.
-pub(super) struct CheckedPages {
-    pub pages: Box<dyn PageReader>,
-    pub is_list: bool,
+pub(super) fn checked(page: Option<Page>, is_list: bool) -> Result<Option<Page>> {
+    let is_plausible = match &page {
+        Some(Page::DictionaryPage { buf, num_values, .. }) => *num_values as usize <= buf.len() + 2,
+        Some(page) => !is_list || page.num_values() <= MAX_LIST_VALUES_PER_PAGE,
+        None => true,
+    };
+    if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
 }
 
-impl PageReader for CheckedPages {
-    fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let page = self.pages.get_next_page()?;
-        let is_plausible = match &page {
-            Some(Page::DictionaryPage { buf, num_values, .. }) => {
-                *num_values as usize <= buf.len() + 2
-            }
-            Some(page) => !self.is_list || page.num_values() <= MAX_LIST_VALUES_PER_PAGE,
-            None => true,
-        };
-        if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.pages.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> Result<()> {
-        self.pages.skip_next_page()
-    }
-}
-
-impl Iterator for CheckedPages {
-    type Item = Result<Page>;
-
-    fn next(&mut self) -> Option<Result<Page>> {
-        self.get_next_page().transpose()
+/// Blames the file, unless it could not be read at all.
+pub(super) fn damaged(path: &Path) -> impl Fn(ParquetError) -> DataError {
+    |error| {
+        let damage = DataError::Parquet { path: path.to_owned(), cause: error.to_string() };
+        let ParquetError::External(cause) = error else { return damage };
+        let cause = cause.downcast().map_or_else(io::Error::other, |cause| *cause);
+        cause.downcast().unwrap_or(damage)
     }
 }

@@ -1,24 +1,32 @@
-//! Parquet, streamed as the csv that holds the same table.
+//! Parquet, read as the csv that holds the same table.
 //!
-//! Going through text gives a value the same key in either format. It also lets lanes cut and mix
-//! rows far more finely than row groups would, and one group may be a whole file.
+//! Going through text gives a value the same key in either format. A [`Table`] gives any run of
+//! rows, and a [`ParquetText`] the whole file in order.
 
+mod blocks;
 mod column;
+mod footer;
 mod guard;
+mod levels;
+mod pages;
+mod table;
 mod value;
 
-use std::fs::File;
 use std::io::{self, Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use parquet::errors::{ParquetError, Result};
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::SchemaDescriptor;
 
 use self::column::ColumnText;
-use self::guard::without_panic;
+use self::footer::Footer;
+use self::guard::{damaged, without_panic};
+use self::pages::ColumnChunk;
+pub(crate) use self::table::Table;
 use crate::DataError;
 use crate::csv::quote_from;
+use crate::files::Stored;
 use crate::window::MAX_LINE_BYTES;
 
 pub(crate) const DELIMITER: u8 = b',';
@@ -28,8 +36,8 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 /// Holds one page of each column at a time. Its errors hold a [`DataError`].
 pub(crate) struct ParquetText {
-    path: PathBuf,
-    file: SerializedFileReader<File>,
+    stored: Stored,
+    footer: Arc<Footer>,
     next_group: usize,
     columns: Vec<Box<dyn ColumnText>>,
     rows_left_in_group: u64,
@@ -38,23 +46,22 @@ pub(crate) struct ParquetText {
 }
 
 impl ParquetText {
-    pub fn new(path: &Path, file: File) -> Result<ParquetText, DataError> {
-        let file = without_panic(|| SerializedFileReader::new(file)).map_err(damaged(path))?;
-        let (schema, mut header) = (file.metadata().file_metadata().schema_descr(), Vec::new());
+    fn new(stored: Stored, footer: Arc<Footer>) -> ParquetText {
+        let (schema, mut header) = (footer.metadata.file_metadata().schema_descr(), Vec::new());
         for index in 0..schema.num_columns() {
             let start = header.len();
             header.extend(column_name(schema, index).bytes());
             end_cell(&mut header, start, index + 1 == schema.num_columns());
         }
-        Ok(ParquetText {
-            path: path.to_owned(),
-            file,
+        ParquetText {
+            stored,
+            footer,
             next_group: 0,
             columns: Vec::new(),
             rows_left_in_group: 0,
             rows_written: 0,
             block: Cursor::new(header),
-        })
+        }
     }
 
     /// Leaves `text` empty at the end of the file.
@@ -63,10 +70,10 @@ impl ParquetText {
             let (row_start, last) = (text.len(), self.columns.len() - 1);
             for (index, column) in self.columns.iter_mut().enumerate() {
                 let start = text.len();
-                column.write_next(text)?;
+                column.write_next(self.rows_left_in_group, text)?;
                 end_cell(text, start, index == last);
                 if text.len() - row_start > MAX_LINE_BYTES {
-                    let (path, line) = (self.path.clone(), self.rows_written + 1);
+                    let (path, line) = (self.stored.path.to_path_buf(), self.rows_written + 1);
                     return Ok(Err(DataError::LongLine { path, line }));
                 }
             }
@@ -79,18 +86,16 @@ impl ParquetText {
     fn has_row(&mut self) -> Result<bool> {
         while self.rows_left_in_group == 0 {
             self.columns.iter_mut().try_for_each(|column| column.expect_end())?;
-            if self.next_group == self.file.num_row_groups() {
+            if self.next_group == self.footer.metadata.num_row_groups() {
                 return Ok(false);
             }
-            let group = self.file.get_row_group(self.next_group)?;
-            let open = |index| {
-                let described = group.metadata().column(index).column_descr_ptr();
-                Ok(column::open(described, group.get_column_page_reader(index)?))
+            let open = |described: &ColumnChunkMetaData| {
+                let pages = ColumnChunk { stored: &self.stored, described }.pages()?;
+                Ok(column::open(described.column_descr_ptr(), pages))
             };
-            self.columns = (0..group.num_columns()).map(open).collect::<Result<_>>()?;
-            if !self.columns.is_empty() {
-                self.rows_left_in_group = group.metadata().num_rows().try_into()?;
-            }
+            let group = self.footer.metadata.row_group(self.next_group);
+            self.columns = group.columns().iter().map(open).collect::<Result<_>>()?;
+            self.rows_left_in_group = self.footer.rows_in(self.next_group);
             self.next_group += 1;
         }
         Ok(true)
@@ -103,7 +108,7 @@ impl Read for ParquetText {
             let mut text = std::mem::take(&mut self.block).into_inner();
             text.clear();
             let written = without_panic(|| self.write_rows(&mut text));
-            written.map_err(damaged(&self.path)).flatten().map_err(io::Error::other)?;
+            written.map_err(damaged(&self.stored.path)).flatten().map_err(io::Error::other)?;
             self.block = Cursor::new(text);
         }
         self.block.read(buffer)
@@ -134,8 +139,4 @@ fn column_name(schema: &SchemaDescriptor, index: usize) -> String {
             .collect::<Vec<_>>()
             .join("."),
     }
-}
-
-fn damaged(path: &Path) -> impl Fn(ParquetError) -> DataError {
-    |cause| DataError::Parquet { path: path.to_owned(), cause: cause.to_string() }
 }

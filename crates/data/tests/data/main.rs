@@ -11,6 +11,7 @@ mod libsvm;
 mod multislot;
 mod parquet_files;
 mod parquet_writer;
+mod remote;
 mod robustness;
 mod sample;
 mod slot_tokens;

@@ -1,9 +1,12 @@
 use std::fs;
+use std::sync::Arc;
 
 use oarlock_data::*;
 use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use proptest::prelude::*;
 
-use crate::parquet_writer::write;
+use crate::parquet_writer::{write, write_with};
 use crate::support::*;
 
 /// Written by pyarrow: the first with dictionaries, Snappy and two row groups, and the second with
@@ -68,6 +71,82 @@ fn one_sorted_row_group_is_cut_into_lanes_and_mixed() {
 }
 
 #[test]
+fn every_window_of_a_sorted_file_has_its_share_of_each_label() {
+    let rows = (0..64_000).map(|id| (if id < 48_000 { "0" } else { "1" }, id));
+    let data = Data::new(&[labelled(rows, Compression::SNAPPY)]);
+    let files = Files::open(&[data.path("")], 0).unwrap();
+    let features = Features::fit(&Format::Parquet(table()), &files, 1).unwrap();
+    let dataset = Dataset::new(files, &features, Labels::Required).unwrap();
+    // Windows of 16 chunks, as in large data, with 100 rows of the least nominal size in each.
+    let dataset = Arc::new(dataset.with_chunk_size(3200, 16));
+    for lane in 0..4 {
+        let plan = LanePlan { lane, lanes: 4, batch_size: 1600, shuffle: true, ..IN_ORDER };
+        let batches = rest_of_epoch(&dataset, plan, Cursor::default());
+        let clicks = batches.iter().map(|(_, batch)| floats(batch, 0).iter().sum::<f32>());
+        assert_eq!(Vec::from_iter(clicks), [[400.0; 10].as_slice(), &[0.0]].concat());
+    }
+}
+
+#[test]
+fn a_column_that_is_not_used_is_not_read() {
+    let row = |id: usize| {
+        vec![vec![(id % 2).to_string()], vec![format!("note {id}")], vec![id.to_string()]]
+    };
+    let fields = "optional int64 y; optional binary note (STRING); optional int64 id;";
+    let mut file = write(fields, &Vec::from_iter((0..50).map(row)), 50, Compression::UNCOMPRESSED);
+    let sound = file.clone();
+    let length = memchr::memmem::find(&file, b"note 7").unwrap() - 4;
+    file[length..length + 4].fill(0x7f);
+    let data = Data::new(&[file]);
+    assert_bad_data(data.read(&Format::Parquet(table())), "truncated or damaged");
+    let format = Format::Parquet(CsvOptions { ignore: names(&["note"]), ..table() });
+    assert_eq!(data.read(&format).unwrap(), Data::new(&[sound]).read(&format).unwrap());
+}
+
+proptest! {
+    #![proptest_config(seeded(64))]
+
+    #[test]
+    fn lanes_read_each_row_once_whatever_the_pages(
+        (group_rows, page_rows) in (1..900usize, 1..40usize), dictionary_bytes in 1..2000usize,
+        is_indexed: bool, is_version_2: bool,
+        (chunk_bytes, per_window, lanes) in (1..3000u64, 1..9u64, 1..6u32), shuffle: bool,
+    ) {
+        let row = |id: usize| {
+            let tags = (0..id * id % 5).map(|tag| format!("t{}", (id + tag) % 90));
+            let maybe = Vec::from_iter((!id.is_multiple_of(7)).then(|| format!("a,{}", id % 13)));
+            vec![vec![id.to_string()], tags.collect(), maybe]
+        };
+        let properties = WriterProperties::builder()
+            .set_writer_version([WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][is_version_2 as usize])
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(!is_indexed)
+            .set_dictionary_page_size_limit(dictionary_bytes)
+            .set_write_batch_size(page_rows)
+            .set_data_page_row_count_limit(page_rows);
+        let fields = "optional int64 y; repeated binary tags (STRING); optional binary a (STRING);";
+        let rows = Vec::from_iter((0..600).map(row));
+        let data = Data::new(&[write_with(fields, &rows, group_rows, properties.build())]);
+        let mut recipe = Recipe::from(Format::Parquet(table()));
+        recipe.extras.task = Task::Regression;
+        let files = data.files().unwrap();
+        let features = recipe.fit(&files, 1).unwrap();
+        let open = |files| Dataset::new(files, &features, Labels::Required).unwrap();
+        let each_row = |dataset: Dataset, lanes| {
+            let dataset = Arc::new(dataset);
+            let plan = |lane| LanePlan { lane, lanes, batch_size: 1, shuffle, ..IN_ORDER };
+            let batches = (0..lanes).flat_map(|lane| rest_of_epoch(&dataset, plan(lane), Cursor::default()));
+            let mut rows: Vec<_> = batches.map(|(_, batch)| batch).filter(|batch| batch.rows > 0).collect();
+            rows.sort_by_key(|batch| floats(batch, 0)[0] as u32);
+            rows
+        };
+        let in_place = each_row(open(files.clone()).with_chunk_size(chunk_bytes, per_window), lanes);
+        prop_assert_eq!(in_place.len(), rows.len());
+        prop_assert_eq!(in_place, each_row(open(files.spooled().unwrap()), 1));
+    }
+}
+
+#[test]
 fn mistakes_are_explained() {
     let data = Data::new(&[labelled([("1", 1), ("two\nlines", 2)], Compression::SNAPPY)]);
     assert_bad_data(data.read(&Format::Parquet(table())), "part-0:2: column `y`: expected 0/1");
@@ -86,7 +165,12 @@ fn damage_to_any_byte_gives_rows_or_an_error() {
         for (at, byte) in (0..file.len()).zip([0xff, 0x00, 0x7f, 0x19, 0x03].into_iter().cycle()) {
             fs::write(data.path("part-0"), [&file[..at], &[byte], &file[at + 1..]].concat())
                 .unwrap();
-            refused += usize::from(data.files().is_err());
+            let read = data.open(&Format::Parquet(table())).and_then(|dataset| {
+                // The second lane has to find its way into each row group.
+                let dataset = Arc::into_inner(dataset).unwrap().with_chunk_size(100, 100);
+                first_batch(dataset.into(), LanePlan { lane: 1, lanes: 2, ..SKIPPING })
+            });
+            refused += usize::from(read.is_err());
         }
         let cut = Data::new(&[&file[..file.len() - 1]]);
         assert_bad_data(cut.files(), "part-0: the Parquet file is truncated or damaged");

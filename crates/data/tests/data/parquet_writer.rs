@@ -17,8 +17,16 @@ pub fn write(
     group_rows: usize,
     codec: Compression,
 ) -> Vec<u8> {
+    write_with(fields, rows, group_rows, WriterProperties::builder().set_compression(codec).build())
+}
+
+pub fn write_with(
+    fields: &str,
+    rows: &[Vec<Vec<String>>],
+    group_rows: usize,
+    properties: WriterProperties,
+) -> Vec<u8> {
     let schema = Arc::new(parse_message_type(&format!("message rows {{ {fields} }}")).unwrap());
-    let properties = WriterProperties::builder().set_compression(codec).build();
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties.into()).unwrap();
     for rows in rows.chunks(group_rows) {
         let mut group = file.next_row_group().unwrap();
