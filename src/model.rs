@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub struct Model {
     predictor: Predictor,
     features: Features,
-    /// The outputs that have a label.
+    outputs: usize,
+    /// The outputs that have a label, and the named losses.
     tasks: Vec<(String, TaskKind)>,
 }
 
@@ -50,8 +51,8 @@ impl Model {
         }
         let Attachment { program, features } = Attachment::deserialize(attachment)
             .map_err(|error| SavedError::damaged(folder, error))?;
-        let tasks = oarlock_trainer::tasks(&program);
-        Ok(Self { predictor: Predictor::load(folder, &saved, program)?, features, tasks })
+        let (outputs, tasks) = (program.outputs.len(), oarlock_trainer::tasks(&program));
+        Ok(Self { predictor: Predictor::load(folder, &saved, program)?, features, outputs, tasks })
     }
 
     /// Calls `visit` for each row of the files, in order, with the values of all of its outputs.
@@ -95,7 +96,7 @@ impl Model {
             Ok::<(), Error>(())
         })?;
         let names = self.tasks.iter().map(|(name, _)| name.clone());
-        let report = names.zip(scorers.iter_mut().map(Scorer::score)).collect();
+        let report = oarlock_metrics::test_report(names, &mut scorers);
         warn_of_one_class(&report, "given");
         Ok(report)
     }
@@ -109,7 +110,7 @@ impl Model {
         self.predictor.predict(dataset, |batch, outputs| {
             (0..batch.rows).try_for_each(|at| {
                 row.clear();
-                for output in outputs {
+                for output in &outputs[..self.outputs] {
                     let width = output.predictions.len() / batch.rows;
                     row.extend(&output.predictions[at * width..][..width]);
                 }

@@ -185,6 +185,7 @@ impl Fleet {
                 TaskKind::Binary => task::Kind::Binary,
                 TaskKind::Regression => task::Kind::Regression,
                 TaskKind::Multiclass => task::Kind::Multiclass,
+                TaskKind::Loss => task::Kind::Loss,
             };
             Task { name, kind: kind.into() }
         };

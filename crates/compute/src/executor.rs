@@ -3,13 +3,15 @@ use std::sync::Arc;
 use oarlock_graph::{GraphError, Loss, OpKind, Rule, VarKind};
 
 use crate::Plan;
-use crate::kernels::{self, Operand, RowIndex, all_finite};
+use crate::kernels::sequence::{self, Sequences};
+use crate::kernels::{self, Operand, RowIndex, Setting, all_finite};
 use crate::plan::{Action, Instruction, Place, Value};
 
 /// Runs one program again and again. Buffers grow to the largest batch and are then reused.
 pub struct Executor {
     plan: Arc<Plan>,
     memory: Memory,
+    scratch: Vec<f32>,
 }
 
 struct Memory {
@@ -24,6 +26,10 @@ pub trait Feed {
     fn floats(&self, input: usize) -> &[f32];
     fn distinct_keys(&self, table: usize) -> usize;
     fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_>;
+    /// Stands for the batch's place in the job, from which training's random ops draw.
+    fn batch_hash(&self) -> u64 {
+        0
+    }
 }
 
 /// Carries out the ops that reach beyond the batch. Gradients passed to it are finite.
@@ -72,7 +78,7 @@ impl Executor {
     pub fn new(plan: Arc<Plan>) -> Self {
         let buffers = vec![Vec::new(); plan.buffers];
         let memory = Memory { weights: vec![0.0; plan.weights_len()], buffers };
-        Self { plan, memory }
+        Self { plan, memory, scratch: Vec::new() }
     }
 
     /// Runs a program that is not split on one batch of at least one row.
@@ -170,7 +176,7 @@ impl Executor {
         communicator: &mut impl Communicator,
         out: &mut Vec<f32>,
     ) -> Result<(), ComputeError> {
-        let Self { plan, memory } = self;
+        let Self { plan, memory, scratch } = self;
         let (Instruction { inputs, action }, op) =
             (&plan.instructions[index], &plan.program.ops()[index]);
         let rows = feed.rows();
@@ -204,6 +210,34 @@ impl Executor {
                     kernels::scatter(&slots, input, out);
                 }
             }
+            (
+                Action::Lookup { table, lookups },
+                OpKind::Sequence { places }
+                | OpKind::SequenceMask { places }
+                | OpKind::SequenceGrad { places },
+            ) => {
+                let (dim, input) = (plan.tables[*table].dim, memory.read(feed, &inputs[0]));
+                let (max_len, index) = (places.max_len, feed.row_index(*table, lookups[0]));
+                let sequences = Sequences { dim, max_len, index };
+                match op.kind {
+                    OpKind::Sequence { .. } => {
+                        resize(rows * max_len * dim)?;
+                        sequence::lay_out(&sequences, input, out);
+                    }
+                    OpKind::SequenceMask { .. } => {
+                        resize(rows * max_len)?;
+                        sequence::mask(&sequences, out);
+                    }
+                    _ => {
+                        resize(feed.distinct_keys(*table) * dim)?;
+                        sequence::gather_gradient(&sequences, input, out);
+                    }
+                }
+            }
+            (Action::Compute(shape), OpKind::BatchHash) => {
+                resize(shape.width())?;
+                kernels::write_batch_hash(feed.batch_hash(), out);
+            }
             (Action::Compute(shape), kind) => {
                 let is_rows =
                     matches!(plan.program.vars[&op.outputs[0]].kind, VarKind::Rows { .. });
@@ -215,12 +249,11 @@ impl Executor {
                 let operands = inputs
                     .iter()
                     .map(|value| Operand { values: memory.read(feed, value), shape: &value.shape });
-                kernels::run(kind, operands, rows, plan.is_scoring, shape, out).map_err(
-                    |class| {
-                        let classes = inputs[0].shape.last().unwrap_or(1);
-                        ComputeError::BadClass { op: plan.program.describe(op), class, classes }
-                    },
-                )?;
+                let setting = Setting { rows, is_scoring: plan.is_scoring, shape, scratch };
+                kernels::run(kind, operands, setting, out).map_err(|class| {
+                    let classes = inputs[0].shape.last().unwrap_or(1);
+                    ComputeError::BadClass { op: plan.program.describe(op), class, classes }
+                })?;
             }
             _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
         }
@@ -255,6 +288,10 @@ impl Executor {
             advice: match source.map(|op| &op.kind) {
                 Some(OpKind::Loss { loss: Loss::Log }) => {
                     "log_loss takes a probability, so apply a sigmoid first"
+                }
+                Some(OpKind::Unary { .. }) => "keep its input in range with `clip`",
+                Some(OpKind::Grad { of, .. }) if matches!(**of, OpKind::Unary { .. }) => {
+                    "keep the function's input away from 0 with `clip`"
                 }
                 _ => "lower the learning rate, or scale down large dense inputs",
             },

@@ -52,7 +52,7 @@ pub(crate) enum Action {
     Nothing,
     /// Fills the buffer with the instruction's own number.
     Compute(Shape),
-    /// Pools rows, or scatters their gradient, through these lookups of the table.
+    /// Pools or lays out rows, or scatters their gradient, through these lookups of the table.
     Lookup {
         table: usize,
         lookups: Vec<usize>,
@@ -99,7 +99,8 @@ impl Plan {
             instructions: Vec::new(),
             values: HashMap::new(),
             buffers: program.ops().len(),
-            is_scoring: program.loss.is_none() && !program.outputs.is_empty(),
+            is_scoring: program.loss.is_none()
+                && !(program.outputs.is_empty() && program.losses.is_empty()),
         };
         for index in 0..program.ops().len() {
             let instruction = plan.resolve(&program, index)?;
@@ -133,7 +134,10 @@ impl Plan {
                 });
                 Action::Nothing
             }
-            OpKind::Reshape { .. } | OpKind::Cast { dtype: DType::F32 } => {
+            OpKind::Reshape { .. }
+            | OpKind::Cast { dtype: DType::F32 }
+            | OpKind::StopGradient
+            | OpKind::Running { .. } => {
                 place = Some(self.values.get(&op.inputs[0]).ok_or_else(unsupported)?.place.clone());
                 Action::Nothing
             }
@@ -153,13 +157,14 @@ impl Plan {
                 self.tables[table].lookups = ids.into_iter().zip(padding.iter().copied()).collect();
                 Action::Pull { table }
             }
-            OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots } => {
-                let is_forward = matches!(op.kind, OpKind::Embedding { .. });
+            kind if let Some(paddings) = kind.paddings() => {
+                let is_backward =
+                    matches!(kind, OpKind::EmbeddingGrad { .. } | OpKind::SequenceGrad { .. });
                 reads =
-                    if is_forward { &op.inputs[..1] } else { &op.inputs[op.inputs.len() - 1..] };
+                    if is_backward { &op.inputs[op.inputs.len() - 1..] } else { &op.inputs[..1] };
                 let table = self.table(program, &op.inputs[0]).ok_or_else(unsupported)?;
-                let lookups = op.inputs[1..].iter().zip(slots).map(|(ids, slot)| {
-                    let wanted = (self.input(ids)?, slot.padding_id);
+                let lookups = op.inputs[1..].iter().zip(paddings).map(|(ids, padding)| {
+                    let wanted = (self.input(ids)?, padding);
                     self.tables[table].lookups.iter().position(|lookup| *lookup == wanted)
                 });
                 Action::Lookup {

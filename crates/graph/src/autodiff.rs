@@ -13,7 +13,7 @@ pub(crate) fn append_backward(
     let forward = program.ops().to_vec();
     let mut varying: BTreeSet<String> = trainable.iter().cloned().collect();
     for op in &forward {
-        if op.inputs.iter().any(|name| varying.contains(name))
+        if varying_inputs(op, &varying).next().is_some()
             && program.var(&op.outputs[0])?.dtype == DType::F32
         {
             varying.insert(op.outputs[0].clone());
@@ -38,6 +38,21 @@ pub(crate) fn append_backward(
         .iter()
         .map(|name| tape.gradients.remove(name).ok_or_else(|| untrained(name)))
         .collect()
+}
+
+/// The inputs of `op` that change with a parameter and take a gradient from it.
+fn varying_inputs(op: &Op, varying: &BTreeSet<String>) -> impl Iterator<Item = usize> {
+    let differentiable = match op.kind {
+        OpKind::StopGradient
+        | OpKind::SequenceMask { .. }
+        | OpKind::Binary { function: Binary::Greater | Binary::Equal }
+        | OpKind::Moments
+        | OpKind::DataSummary { .. } => 0..0,
+        OpKind::MaskedSoftmax => 0..1,
+        OpKind::Where => 1..3,
+        _ => 0..op.inputs.len(),
+    };
+    differentiable.filter(|&at| varying.contains(&op.inputs[at]))
 }
 
 /// Gives each variable's gradient the name that later passes look for.
@@ -74,8 +89,7 @@ type Emitted = Result<String, GraphError>;
 
 impl Tape<'_> {
     fn differentiate(&mut self, op: &Op, gradient: &str) -> Result<(), GraphError> {
-        let wanted: Vec<usize> =
-            (0..op.inputs.len()).filter(|&at| self.varying.contains(&op.inputs[at])).collect();
+        let wanted: Vec<usize> = varying_inputs(op, &self.varying).collect();
         let gradient = match op.kind {
             OpKind::Fc { activation } | OpKind::Activate { activation }
                 if activation != Activation::Identity && !wanted.is_empty() =>
@@ -103,13 +117,25 @@ impl Tape<'_> {
             (OpKind::Embedding { slots }, 0) => {
                 self.emit(OpKind::EmbeddingGrad { slots: slots.clone() }, &[&x[..], &[dy]].concat())
             }
+            (&OpKind::Sequence { places }, 0) => {
+                self.emit(OpKind::SequenceGrad { places }, &[x[0], x[1], dy])
+            }
+            (&OpKind::BatchMatmul { transpose_a, transpose_b }, _) => {
+                let (inputs, transpose_a, transpose_b) = match at {
+                    0 if transpose_a => ([x[1], dy], transpose_b, true),
+                    0 => ([dy, x[1]], false, !transpose_b),
+                    _ if transpose_b => ([dy, x[0]], true, transpose_a),
+                    _ => ([x[0], dy], !transpose_a, false),
+                };
+                self.emit(OpKind::BatchMatmul { transpose_a, transpose_b }, &inputs)
+            }
             (OpKind::Fc { .. } | OpKind::Matmul { .. }, 0) => {
                 self.emit(OpKind::Matmul { transpose_a: false, transpose_b: true }, &[dy, x[1]])
             }
             (OpKind::Fc { .. } | OpKind::Matmul { .. }, 1) => {
                 self.emit(OpKind::Matmul { transpose_a: true, transpose_b: false }, &[x[0], dy])
             }
-            (OpKind::Fc { .. }, _) => {
+            (OpKind::Fc { .. } | OpKind::Affine, 2) => {
                 let axes = 0..self.program.var(y)?.shape.rank() - 1;
                 self.emit(OpKind::Reduce { axes, mean: false }, &[dy])
             }
@@ -144,7 +170,31 @@ impl Tape<'_> {
             (OpKind::Expand { axes, mean, .. }, _) => {
                 self.emit(OpKind::Reduce { axes: axes.clone(), mean: *mean }, &[dy])
             }
-            (OpKind::Softmax, _) => self.emit(OpKind::SoftmaxGrad, &[y, dy]),
+            // These two are their own adjoints.
+            (OpKind::Transpose { .. } | OpKind::Dropout { .. }, 0) => {
+                self.emit(op.kind.clone(), &[&[dy], &x[1..]].concat())
+            }
+            (
+                OpKind::Unary { .. }
+                | OpKind::Where
+                | OpKind::Gather { .. }
+                | OpKind::Prelu
+                | OpKind::Affine
+                | OpKind::LayerNorm { .. },
+                _,
+            )
+            | (
+                OpKind::Normalize { .. }
+                | OpKind::BatchNorm { .. }
+                | OpKind::SampleNegatives { .. },
+                0,
+            ) => {
+                let kind = OpKind::Grad { of: Box::new(op.kind.clone()), input: at };
+                self.emit(kind, &[&x[..], &[y, dy]].concat())
+            }
+            (OpKind::Softmax | OpKind::MaskedSoftmax, _) => {
+                self.emit(OpKind::SoftmaxGrad, &[y, dy])
+            }
             (&OpKind::Loss { loss }, 0) => self.emit(OpKind::LossGrad { loss }, &[x[0], x[1], dy]),
             (&OpKind::Loss { loss: loss @ Loss::SquaredError }, _) => {
                 let of_prediction = self.emit(OpKind::LossGrad { loss }, &[x[0], x[1], dy])?;

@@ -8,6 +8,7 @@ mod builder;
 mod clip;
 mod device;
 mod error;
+mod function;
 mod infer;
 mod initializer;
 mod minimize;
@@ -23,22 +24,24 @@ mod shape;
 mod strategy;
 mod table_options;
 mod text;
+mod training_only;
 mod verify;
 
 pub use builder::{Builder, Lookup, MAX_TABLE_DIM, Table, Var};
 pub use clip::GradientClip;
 pub use device::{Device, Place};
 pub use error::GraphError;
+pub use function::{Activation, Binary, Loss, Places, Pooling, Slot, Unary};
 pub use initializer::{Distribution, Initializer};
 pub use minimize::{Programs, Training, grad_name};
-pub use op::{Activation, Binary, Loss, Op, OpKind, Pooling, Slot};
+pub use op::{Op, OpKind};
 pub use optimizer::Optimizer;
 pub use passes::{
     Layout, PassChange, Rewritten, heter_programs, inference_program, server_programs,
     split_trainer_programs, trainer_programs,
 };
 pub use placement::{Slice, place_dense};
-pub use program::{Block, DType, Output, OutputKind, Program, VarDef, VarKind};
+pub use program::{Block, DType, NamedLoss, Output, OutputKind, Program, VarDef, VarKind};
 pub use pslib::{Pslib, PslibKind};
 pub use rule::{Formula, Rule};
 pub use schedule::Schedule;

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use crate::autodiff::{append_backward, name_gradients};
 use crate::op::NONE;
+use crate::training_only::statistics;
 use crate::{
     Builder, Distribution, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, Program, Rule,
     Shape, TableOptions, Var, VarDef, VarKind,
@@ -132,10 +133,15 @@ impl Programs {
         }
         let weights: Vec<String> = programs.startup.vars.keys().cloned().collect();
         training.check_names(&weights)?;
-        let (trained, frozen): (Vec<_>, Vec<_>) =
-            weights.into_iter().partition(|name| training.trains(name));
+        let mut running = statistics(main);
+        running.retain(|name, _| !training.no_grad_set.contains(name));
+        let (mut trained, frozen): (Vec<_>, Vec<_>) = (weights.into_iter())
+            .filter(|name| !running.contains_key(name))
+            .partition(|name| training.trains(name));
         let mut gradients = append_backward(main, &loss, &trained)?;
         training.clip.map_or(Ok(()), |clip| clip.append(main, &mut gradients))?;
+        trained.extend(running.keys().cloned());
+        gradients.extend(running.values().map(|statistic| statistic.observation.clone()));
         name_gradients(main, &trained, &gradients)?;
         // Frozen rows are still counted, so they travel like the others.
         frozen
@@ -151,7 +157,7 @@ impl Programs {
             let rule = match def.kind {
                 _ if frozen.contains(&name) => Rule::FROZEN,
                 VarKind::Table => training.rule_of(&name),
-                _ => dense,
+                _ => running.get(&name).map_or(dense, |statistic| statistic.rule),
             };
             if def.kind != VarKind::Table
                 && matches!(rule.formula, Formula::Ftrl { .. } | Formula::Pslib(_))

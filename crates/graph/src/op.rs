@@ -2,7 +2,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Distribution, Mode, Place, Rule, Schedule, Shape, Slice};
+use crate::{
+    Activation, Binary, DType, Distribution, Loss, Mode, Place, Places, Rule, Schedule, Shape,
+    Slice, Slot, Unary,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Op {
@@ -43,6 +46,14 @@ pub enum OpKind {
     Embedding {
         slots: Vec<Slot>,
     },
+    /// Table (or its pulled rows), ids. Gives `[batch, max_len, dim]`, zero where there is no id.
+    Sequence {
+        places: Places,
+    },
+    /// The inputs of `Sequence`. Gives `[batch, max_len]`: 1 where there is an id, else 0.
+    SequenceMask {
+        places: Places,
+    },
     /// x, weight, bias.
     Fc {
         activation: Activation,
@@ -52,9 +63,33 @@ pub enum OpKind {
         transpose_a: bool,
         transpose_b: bool,
     },
+    /// a, b, with the same leading axes. Multiplies the matrices in their last two.
+    BatchMatmul {
+        transpose_a: bool,
+        transpose_b: bool,
+    },
     /// a, b, of one shape.
     Binary {
         function: Binary,
+    },
+    Unary {
+        function: Unary,
+    },
+    /// Gives a scalar.
+    Constant {
+        value: f32,
+    },
+    /// condition, a, b, of one shape. Gives a where the condition is not 0, else b.
+    Where,
+    /// Swaps two axes, of which `first` is the lower.
+    Transpose {
+        first: usize,
+        second: usize,
+    },
+    /// Takes these entries along an axis.
+    Gather {
+        axis: usize,
+        indices: Vec<usize>,
     },
     Scale {
         scale: f32,
@@ -95,9 +130,64 @@ pub enum OpKind {
     },
     /// Over the last axis.
     Softmax,
+    /// x, mask, of one shape. Over the last axis where the mask is not 0; the rest gives 0.
+    MaskedSoftmax,
+    /// x, and one slope for each entry of its last axis.
+    Prelu,
+    /// `(x - mean) / sqrt(variance + epsilon)`, with the mean and variance of each run of the last axis.
+    LayerNorm {
+        epsilon: f32,
+    },
+    /// x, mean, variance. The same formula, with one mean and variance for each entry of the last axis.
+    Normalize {
+        epsilon: f32,
+    },
+    /// x, gain, bias. `x * gain + bias`, with one gain and bias for each entry of the last axis.
+    Affine,
     /// prediction, label.
     Loss {
         loss: Loss,
+    },
+
+    // Inference replaces or drops the ops of this group: see `training_only`.
+    /// Gives x, and passes no gradient back.
+    #[serde(skip)]
+    StopGradient,
+    /// A hash of the batch's lane, epoch and cursor, as four whole numbers below 2^16. It is a
+    /// tensor so that it can travel to heter workers.
+    #[serde(skip)]
+    BatchHash,
+    /// x, the batch's hash. Zeroes this share of the values, and scales the rest to keep the mean.
+    #[serde(skip)]
+    Dropout {
+        rate: f32,
+        stream: u64,
+    },
+    /// x, the batch's hash. Gives each example `count` other examples' values.
+    #[serde(skip)]
+    SampleNegatives {
+        count: usize,
+        stream: u64,
+    },
+    /// x. Three rows over its last axis: the batch's mean, variance and unbiased variance.
+    #[serde(skip)]
+    Moments,
+    /// x, its moments, running mean, running variance. `Normalize` by the moments.
+    #[serde(skip)]
+    BatchNorm {
+        epsilon: f32,
+    },
+    /// x, mean. Three rows over its last axis: the count, the sum and the sum of
+    /// `(x - mean)² + epsilon`.
+    #[serde(skip)]
+    DataSummary {
+        epsilon: f32,
+    },
+    /// statistic, observation. Gives the statistic, a parameter that `rule` moves by the observation
+    /// in place of a gradient.
+    #[serde(skip)]
+    Running {
+        rule: Rule,
     },
 
     /// x. Becomes a `Scale` once the mean and spread of the input `target` are known.
@@ -127,6 +217,17 @@ pub enum OpKind {
     #[serde(skip)]
     EmbeddingGrad {
         slots: Vec<Slot>,
+    },
+    /// The inputs of `Sequence`, then its gradient.
+    #[serde(skip)]
+    SequenceGrad {
+        places: Places,
+    },
+    /// The inputs of the op `of`, its output and that output's gradient. Gives one input's gradient.
+    #[serde(skip)]
+    Grad {
+        of: Box<OpKind>,
+        input: usize,
     },
 
     /// A parameter or table that is not trained. Gives zeros for its gradient.
@@ -229,53 +330,17 @@ pub enum OpKind {
     },
 }
 
-/// How one ids variable is looked up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Slot {
-    pub pooling: Pooling,
-    pub padding_id: Option<u64>,
-}
-
-/// How the rows of an example's ids become one row. With no ids it is zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Pooling {
-    /// Their sum; repeats count.
-    Sum,
-    /// Their mean; padding does not count.
-    Mean,
-}
-
-/// An element-wise function.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Activation {
-    /// `x`
-    Identity,
-    /// `max(x, 0)`
-    Relu,
-    /// `1 / (1 + exp(-x))`
-    Sigmoid,
-    /// `tanh(x)`
-    Tanh,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Loss {
-    Log,
-    Logit,
-    SoftmaxCrossEntropy,
-    SquaredError,
+impl OpKind {
+    /// For an op that reads a table, the padding id of each of its ids variables.
+    pub fn paddings(&self) -> Option<Vec<Option<u64>>> {
+        match self {
+            Self::Embedding { slots } | Self::EmbeddingGrad { slots } => {
+                Some(slots.iter().map(|slot| slot.padding_id).collect())
+            }
+            Self::Sequence { places }
+            | Self::SequenceMask { places }
+            | Self::SequenceGrad { places } => Some(vec![places.padding_id]),
+            _ => None,
+        }
+    }
 }

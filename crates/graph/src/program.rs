@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::infer::infer;
-use crate::{GraphError, Op, OpKind, Shape, TableOptions};
+use crate::{GraphError, Op, OpKind, Rule, Shape, TableOptions};
 
 /// Named variables and blocks of ops over them. Block 0 is the entry; others belong to an op.
 ///
@@ -15,6 +15,9 @@ pub struct Program {
     pub outputs: Vec<Output>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<String>,
+    /// Parts of the loss that tests report by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<NamedLoss>,
     /// The input that is added to the rows' click counters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub click: Option<String>,
@@ -91,6 +94,13 @@ pub struct Output {
     pub kind: OutputKind,
 }
 
+/// One number for each example, whose mean is reported.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NamedLoss {
+    pub name: String,
+    pub var: String,
+}
+
 /// What an output says of its label.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -115,6 +125,7 @@ impl Default for Program {
             blocks,
             outputs: Vec::new(),
             loss: None,
+            losses: Vec::new(),
             click: None,
             weight: None,
             group: None,
@@ -145,6 +156,14 @@ impl Program {
     /// Each table's name and row width, in the order in which messages and files number them.
     pub fn tables(&self) -> Vec<(String, usize)> {
         self.vars_of(VarKind::Table).map(|(name, def)| (name.clone(), def.shape.width())).collect()
+    }
+
+    /// The rule of the op that updates this parameter or table, if the program has one.
+    pub fn rule_of(&self, name: &str) -> Option<Rule> {
+        self.ops().iter().find_map(|op| match op.kind {
+            OpKind::Update { rule } if op.outputs[0] == name => Some(rule),
+            _ => None,
+        })
     }
 
     /// Gives each `standardize` op its label's mean and standard deviation, which only processes
@@ -233,6 +252,7 @@ impl Program {
         self.outputs
             .iter()
             .flat_map(|out| [out.var.clone()].into_iter().chain(out.label.clone()))
+            .chain(self.losses.iter().map(|loss| loss.var.clone()))
             .chain(self.weight.clone())
             .chain(self.group.clone())
             .collect()

@@ -12,12 +12,37 @@ pub struct Rule {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Formula {
     Sgd,
-    Momentum { momentum: f32, nesterov: bool },
-    Adagrad { epsilon: f32, initial: f32, per_row: bool },
-    Adam { beta1: f32, beta2: f32, epsilon: f32 },
-    RmsProp { rho: f32, epsilon: f32, momentum: f32, centered: bool },
-    Ftrl { l1: f32, l2: f32, beta: f32 },
+    Momentum {
+        momentum: f32,
+        nesterov: bool,
+    },
+    Adagrad {
+        epsilon: f32,
+        initial: f32,
+        per_row: bool,
+    },
+    Adam {
+        beta1: f32,
+        beta2: f32,
+        epsilon: f32,
+    },
+    RmsProp {
+        rho: f32,
+        epsilon: f32,
+        momentum: f32,
+        centered: bool,
+    },
+    Ftrl {
+        l1: f32,
+        l2: f32,
+        beta: f32,
+    },
     Pslib(Pslib),
+    /// For a running statistic, whose gradient is an observation: `w = keep * w + share * g`.
+    Running {
+        keep: f32,
+        share: f32,
+    },
 }
 
 pub(crate) enum Field<'a> {
@@ -37,6 +62,15 @@ impl Rule {
     /// Leaves weights as they are.
     pub const FROZEN: Self = Self { formula: Formula::Sgd, rate: 0.0, weight_decay: 0.0 };
 
+    /// It has no learning rate, so schedules leave it alone.
+    pub(crate) const fn running(keep: f32, share: f32) -> Self {
+        Self { formula: Formula::Running { keep, share }, ..Self::FROZEN }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.formula, Formula::Running { .. })
+    }
+
     /// With the learning rate multiplied by a schedule's factor.
     pub fn scaled(self, factor: f32) -> Self {
         Self { rate: self.rate * factor, ..self }
@@ -52,6 +86,7 @@ impl Rule {
             Formula::RmsProp { .. } => "rmsprop",
             Formula::Ftrl { .. } => "ftrl",
             Formula::Pslib(pslib) => pslib.name(),
+            Formula::Running { .. } => "running_update",
         }
     }
 
@@ -68,7 +103,7 @@ impl Rule {
     #[inline]
     pub fn state_len(&self, weights: usize) -> usize {
         match self.formula {
-            Formula::Sgd => 0,
+            Formula::Sgd | Formula::Running { .. } => 0,
             Formula::Adagrad { per_row: true, .. } => 1,
             Formula::Momentum { .. } | Formula::Adagrad { .. } => weights,
             Formula::Adam { .. } => 2 * weights + 2,
@@ -120,6 +155,9 @@ impl Rule {
         let decays = !matches!(self.formula, Formula::Pslib(_));
         let own = match &mut self.formula {
             Formula::Pslib(pslib) => pslib.fields(),
+            Formula::Running { keep, share } => {
+                return vec![("keep", Number(keep, Fraction)), ("share", Number(share, Positive))];
+            }
             Formula::Sgd => vec![],
             Formula::Momentum { momentum, nesterov } => {
                 vec![("momentum", Number(momentum, Fraction)), ("use_nesterov", Flag(nesterov))]

@@ -8,4 +8,4 @@ mod report;
 mod scorer;
 
 pub use report::{Metric, Score, Summary, TestReport, TrainReport};
-pub use scorer::{Scored, Scorer, TaskKind};
+pub use scorer::{Scored, Scorer, TaskKind, test_report};

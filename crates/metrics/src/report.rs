@@ -53,6 +53,9 @@ pub struct TestReport {
     pub skipped_rows: u64,
     /// Of every output that has a label.
     pub tasks: BTreeMap<String, Score>,
+    /// The mean of each loss that the model names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub losses: BTreeMap<String, f64>,
 }
 
 /// How well one output predicts its label. What does not apply to its kind is `None`, and means
@@ -159,7 +162,7 @@ impl FromIterator<(String, Score)> for TestReport {
     fn from_iter<I: IntoIterator<Item = (String, Score)>>(tasks: I) -> Self {
         let mut tasks = tasks.into_iter().peekable();
         let score = tasks.peek().map(|(_, score)| *score).unwrap_or_default();
-        Self { score, skipped_rows: 0, tasks: tasks.collect() }
+        Self { score, tasks: tasks.collect(), ..Self::default() }
     }
 }
 

@@ -1,7 +1,7 @@
-use crate::Score;
 use crate::exact_sum::ExactSum;
 use crate::groups::Groups;
 use crate::ranking::{Bucket, Ranking};
+use crate::{Score, TestReport};
 
 /// A prediction counts as at least this far from being certainly wrong.
 const LEAST_LIKELIHOOD: f64 = 1e-7;
@@ -15,6 +15,8 @@ pub enum TaskKind {
     Regression,
     /// A probability for each class.
     Multiclass,
+    /// A named loss, given as both prediction and label.
+    Loss,
 }
 
 /// One output's rows. `weights` and `groups` may be empty.
@@ -36,6 +38,19 @@ pub struct Scorer {
     most_rows: usize,
     /// These are weighted: 1, the two errors that the kind has, the prediction and the label.
     sums: [ExactSum; 5],
+}
+
+/// The scores of a test, by the names of its outputs and losses.
+pub fn test_report(names: impl IntoIterator<Item = String>, scorers: &mut [Scorer]) -> TestReport {
+    let (losses, tasks): (Vec<_>, Vec<_>) =
+        names.into_iter().zip(scorers).partition(|(_, scorer)| scorer.kind == TaskKind::Loss);
+    let mut report: TestReport =
+        tasks.into_iter().map(|(name, scorer)| (name, scorer.score())).collect();
+    for (name, scorer) in losses {
+        report.score.examples = scorer.examples;
+        report.losses.insert(name, scorer.score().predicted_mean.unwrap_or_default());
+    }
+    report
 }
 
 impl Scorer {
@@ -75,6 +90,7 @@ impl Scorer {
                     predicted,
                     actual,
                 ],
+                TaskKind::Loss => [1.0, 0.0, 0.0, predicted, actual],
                 TaskKind::Multiclass => {
                     let chosen = (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b]));
                     let likelihood =
@@ -106,6 +122,7 @@ impl Scorer {
             }
             TaskKind::Regression => (score.rmse, score.mae) = (first.map(f64::sqrt), second),
             TaskKind::Multiclass => return Score { log_loss: first, accuracy: second, ..score },
+            TaskKind::Loss => {}
         }
         Score { predicted_mean: predicted, actual_mean: actual, ..score }
     }

@@ -99,6 +99,9 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
                 *w -= *u;
             }
         }
+        Formula::Running { keep, share } => {
+            pairs.for_each(|(g, w)| *w = flush(keep * *w + share * g))
+        }
         Formula::Pslib(pslib) => crate::pslib::step(pslib, rate, weights, state, gradient),
         Formula::Ftrl { .. } => {
             // z is kept multiplied by the rate, so that a rate of 0 divides nothing.

@@ -8,6 +8,7 @@ use oarlock_data::{Batch, Column, Cursor, LaneReader};
 use oarlock_table::{Counts, KeyIndex, server_of};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::to_bytes;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::work::{Exchange, Work, data_failure};
 
@@ -15,6 +16,7 @@ use crate::work::{Exchange, Work, data_failure};
 #[derive(Default)]
 pub(crate) struct Prepared {
     pub batch: Batch,
+    pub lane: u32,
     pub epoch: u32,
     /// Where the lane goes on after this batch.
     pub next: Cursor,
@@ -171,6 +173,13 @@ impl Feed for Fed<'_> {
 
     fn distinct_keys(&self, table: usize) -> usize {
         self.1.keys(self.0, table).keys.len() / 8
+    }
+
+    /// A lane's cursors are the same whoever reads it, and however often it is dealt anew.
+    fn batch_hash(&self) -> u64 {
+        let Prepared { lane, epoch, next, .. } = *self.1;
+        let place = [lane.into(), epoch.into(), next.window, next.row];
+        xxh3_64(place.map(u64::to_le_bytes).as_flattened())
     }
 
     fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_> {

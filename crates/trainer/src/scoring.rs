@@ -7,7 +7,7 @@ use oarlock_metrics::{Scored, TaskKind};
 
 use crate::prepared::Fed;
 
-/// The name and kind of each output that has a label.
+/// The name and kind of each output that has a label, and then of each named loss.
 pub fn tasks(program: &Program) -> Vec<(String, TaskKind)> {
     let kind = |kind| match kind {
         OutputKind::Probability => TaskKind::Binary,
@@ -15,7 +15,8 @@ pub fn tasks(program: &Program) -> Vec<(String, TaskKind)> {
         OutputKind::Classes => TaskKind::Multiclass,
     };
     let scored = program.outputs.iter().filter(|output| output.label.is_some());
-    scored.map(|output| (output.name.clone(), kind(output.kind))).collect()
+    let losses = program.losses.iter().map(|loss| (loss.name.clone(), TaskKind::Loss));
+    scored.map(|output| (output.name.clone(), kind(output.kind))).chain(losses).collect()
 }
 
 /// Each row's first key in the program's group input, if it has one. Rows with none share a group.
@@ -32,7 +33,7 @@ pub(crate) fn groups(Fed(work, prepared): &Fed) -> Vec<u64> {
         .collect()
 }
 
-/// One for each output, after a run on `feed`. An output without a label has no `labels`.
+/// One for each output and then each named loss, after a run on `feed`. An output without a label has no `labels`.
 pub(crate) fn outputs<'a>(
     executor: &'a Executor,
     feed: &'a Fed,
@@ -42,9 +43,11 @@ pub(crate) fn outputs<'a>(
     let fetch = |name: Option<&String>| {
         name.and_then(|name| executor.fetch(feed, name)).unwrap_or_default()
     };
-    program.outputs.iter().map(move |output| Scored {
-        predictions: fetch(Some(&output.var)),
-        labels: fetch(output.label.as_ref()),
+    let outputs = program.outputs.iter().map(|output| (&output.var, output.label.as_ref()));
+    let losses = program.losses.iter().map(|loss| (&loss.var, Some(&loss.var)));
+    outputs.chain(losses).map(move |(values, labels)| Scored {
+        predictions: fetch(Some(values)),
+        labels: fetch(labels),
         weights: fetch(program.weight.as_ref()),
         groups,
     })

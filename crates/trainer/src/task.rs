@@ -69,6 +69,7 @@ impl Worker {
     }
 
     pub fn run(&mut self, Task { deal, lane, work, mut prepared, job }: Task) -> Finished {
+        prepared.lane = lane;
         let result = match job {
             Job::Prepare(mut reader) => prepared
                 .read(&work, &mut reader, &mut self.index)

@@ -152,22 +152,17 @@ impl Work {
 impl Exchange {
     fn of(plan: &Plan) -> Self {
         let ops = plan.program.ops();
-        let rule_of = |table: &String| {
-            ops.iter().find_map(|op| {
-                if let OpKind::Update { rule } = op.kind {
-                    (op.outputs[0] == *table).then_some(rule)
-                } else {
-                    None
-                }
-            })
-        };
         let exchange = ops.iter().rev().find_map(|op| match op.kind {
             OpKind::SendBarrier => Some(Self::Gradients { max_staleness: 0 }),
             OpKind::Send { max_staleness } => Some(Self::Gradients { max_staleness }),
             OpKind::SendDelta { k_steps, max_staleness } => Some(Self::Deltas {
                 k_steps,
                 max_staleness,
-                rules: plan.tables.iter().filter_map(|table| rule_of(&table.name)).collect(),
+                rules: plan
+                    .tables
+                    .iter()
+                    .filter_map(|table| plan.program.rule_of(&table.name))
+                    .collect(),
             }),
             _ => None,
         });

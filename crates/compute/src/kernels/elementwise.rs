@@ -15,6 +15,8 @@ pub(super) fn binary(function: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
         Binary::Sub => zip_with(a, b, out, |a, b| a - b),
         Binary::Mul => zip_with(a, b, out, |a, b| a * b),
         Binary::Div => zip_with(a, b, out, |a, b| a / b),
+        Binary::Greater => zip_with(a, b, out, |a, b| f32::from(a > b)),
+        Binary::Equal => zip_with(a, b, out, |a, b| f32::from(a == b)),
     }
 }
 

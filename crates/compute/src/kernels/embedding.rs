@@ -37,6 +37,7 @@ macro_rules! with_constant_dim {
         }
     };
 }
+pub(super) use with_constant_dim;
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn pool(slots: &Slots, rows: &[f32], out: &mut [f32]) {
@@ -147,6 +148,6 @@ fn weighted(bag: &[u32], weights: &[f32], pooling: Pooling) -> impl Iterator<Ite
 }
 
 #[inline(always)]
-fn add_scaled(from: &[f32], weight: f32, to: &mut [f32]) {
+pub(super) fn add_scaled(from: &[f32], weight: f32, to: &mut [f32]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to += weight * from);
 }

@@ -47,3 +47,54 @@ pub(super) fn expand(x: &[f32], count: usize, inner: usize, mean: bool, out: &mu
         }
     }
 }
+
+/// Swaps the second and fourth axes of `x`, seen as `[_, first, between, second, inner]`.
+pub(super) fn transpose(x: &[f32], [first, between, second, inner]: [usize; 4], out: &mut [f32]) {
+    let block = first * between * second * inner;
+    for (x, out) in x.chunks_exact(block).zip(out.chunks_exact_mut(block)) {
+        for (run, out) in out.chunks_exact_mut(first * inner).enumerate() {
+            let start = (run % between * second + run / between) * inner;
+            let from = x[start..].chunks(between * second * inner);
+            if inner == 1 {
+                out.iter_mut().zip(from).for_each(|(out, from)| *out = from[0]);
+            } else {
+                out.chunks_exact_mut(inner)
+                    .zip(from)
+                    .for_each(|(out, from)| out.copy_from_slice(&from[..inner]));
+            }
+        }
+    }
+}
+
+/// From each row of `x`, copies the runs of `inner` values with these numbers.
+pub(super) fn gather(x: &[f32], width: usize, indices: &[usize], inner: usize, out: &mut [f32]) {
+    for (row, out) in x.chunks_exact(width).zip(out.chunks_exact_mut(indices.len() * inner)) {
+        if inner == 1 {
+            out.iter_mut().zip(indices).for_each(|(out, &index)| *out = row[index]);
+            continue;
+        }
+        for (out, index) in out.chunks_exact_mut(inner).zip(indices) {
+            out.copy_from_slice(&row[index * inner..][..inner]);
+        }
+    }
+}
+
+/// Undoes `gather`, adding up the runs that it took more than once.
+pub(super) fn scatter_add(
+    x: &[f32],
+    indices: &[usize],
+    inner: usize,
+    out: &mut [f32],
+    out_width: usize,
+) {
+    out.fill(0.0);
+    for (row, out) in x.chunks_exact(indices.len() * inner).zip(out.chunks_exact_mut(out_width)) {
+        if inner == 1 {
+            row.iter().zip(indices).for_each(|(x, &index)| out[index] += x);
+            continue;
+        }
+        for (run, index) in row.chunks_exact(inner).zip(indices) {
+            super::embedding::add_scaled(run, 1.0, &mut out[index * inner..][..inner]);
+        }
+    }
+}

@@ -1,19 +1,29 @@
 //! CPU kernels. Every sum runs in one fixed order, so results never depend on the threads.
 
+mod backward;
+mod batch_product;
 mod clip;
 mod elementwise;
 mod embedding;
 mod layout;
 mod loss;
+mod math;
+mod norm;
 mod product;
+mod random;
+pub(crate) mod sequence;
 #[cfg(target_arch = "x86_64")]
 mod sparse_product;
 
 use ndarray::{ArrayView2, ArrayViewMut2};
 use oarlock_graph::{OpKind, Shape};
 
+use self::batch_product::Product;
+use self::random::Draws;
+
 pub(crate) use elementwise::all_finite;
 pub(crate) use embedding::{Slots, pool, scatter};
+pub(crate) use random::write_batch_hash;
 
 pub use embedding::{PADDING, RowIndex};
 pub use product::multiply;
@@ -34,15 +44,28 @@ impl<'a> Operand<'a> {
     }
 }
 
+/// What a kernel needs beside its operands.
+pub(crate) struct Setting<'a> {
+    pub rows: usize,
+    pub is_scoring: bool,
+    /// Of the result.
+    pub shape: &'a Shape,
+    /// Holds nothing between ops.
+    pub scratch: &'a mut Vec<f32>,
+}
+
 /// Runs a dense op whose shapes `Program::verify` has accepted. Fails only with a bad class label.
 pub(crate) fn run<'a>(
     kind: &OpKind,
-    mut operands: impl Iterator<Item = Operand<'a>>,
-    rows: usize,
-    is_scoring: bool,
-    shape: &Shape,
+    mut operands: impl Iterator<Item = Operand<'a>> + Clone,
+    setting: Setting,
     out: &mut [f32],
 ) -> Result<(), f32> {
+    if let OpKind::Grad { of, input } = kind {
+        backward::run(of, *input, operands, setting, out);
+        return Ok(());
+    }
+    let Setting { rows, is_scoring, shape, scratch } = setting;
     // Values from this axis on, in one entry of the axes before it.
     let from = |shape: &Shape, axis: usize| shape.span(axis..shape.rank(), rows);
     if let OpKind::Concat { axis } = *kind {
@@ -63,6 +86,7 @@ pub(crate) fn run<'a>(
     let multiply = if is_scoring { product::multiply_rows_alike } else { multiply };
     match kind {
         OpKind::One => out.fill(1.0),
+        &OpKind::Constant { value } => out.fill(value),
         OpKind::NoGrad => out.fill(0.0),
         &OpKind::ClipByNorm { limit } => clip::by_norm(next().values, next().values[0], limit, out),
         &OpKind::ClipByValue { limit } => clip::by_value(next().values, limit, out),
@@ -77,6 +101,51 @@ pub(crate) fn run<'a>(
                 next().matrix(transpose_b),
                 matrix_mut(out, columns),
             );
+        }
+        &OpKind::BatchMatmul { transpose_a, transpose_b } => {
+            let (a, b, n) = (next(), next(), columns);
+            let m = from(shape, shape.rank() - 2) / n;
+            let k = from(a.shape, shape.rank() - 2) / m;
+            let product = Product { m, k, n, transpose_a, transpose_b };
+            batch_product::multiply(product, a.values, b.values, scratch, out);
+        }
+        &OpKind::Unary { function } => math::unary(function, next().values, out),
+        OpKind::Where => math::select(next().values, next().values, next().values, out),
+        OpKind::Prelu => {
+            let x = next().values;
+            math::leak(x, next().values, x, out);
+        }
+        &OpKind::Transpose { first, second } => {
+            let x = next();
+            let spans =
+                [first..first + 1, first + 1..second, second..second + 1, second + 1..shape.rank()];
+            layout::transpose(x.values, spans.map(|axes| x.shape.span(axes, rows)), out);
+        }
+        OpKind::Gather { axis, indices } => {
+            let x = next();
+            layout::gather(x.values, from(x.shape, *axis), indices, from(shape, axis + 1), out);
+        }
+        &OpKind::LayerNorm { epsilon } => norm::layer_norm(next().values, columns, epsilon, out),
+        &OpKind::Normalize { epsilon } => norm::normalize(
+            next().values,
+            next().values,
+            norm::scales(next().values, epsilon, scratch),
+            out,
+        ),
+        &OpKind::BatchNorm { epsilon } => {
+            let (x, (means, rest)) = (next().values, next().values.split_at(columns));
+            norm::normalize(x, means, norm::scales(&rest[..columns], epsilon, scratch), out);
+        }
+        OpKind::Affine => norm::affine(next().values, next().values, next().values, out),
+        OpKind::Moments => norm::moments(next().values, out),
+        &OpKind::DataSummary { epsilon } => {
+            norm::data_summary(next().values, next().values, epsilon, out)
+        }
+        &OpKind::Dropout { rate, stream } => {
+            random::dropout(next().values, rate, Draws::new(stream, next().values), out)
+        }
+        &OpKind::SampleNegatives { stream, .. } => {
+            random::sample_negatives(next().values, rows, Draws::new(stream, next().values), out)
         }
         &OpKind::Binary { function } => {
             elementwise::binary(function, next().values, next().values, out)
@@ -128,6 +197,7 @@ pub(crate) fn run<'a>(
             );
         }
         OpKind::Softmax => loss::softmax(next().values, columns, out),
+        OpKind::MaskedSoftmax => loss::masked_softmax(next().values, next().values, columns, out),
         OpKind::SoftmaxGrad => loss::softmax_grad(next().values, next().values, columns, out),
         &OpKind::Loss { loss } => return loss::forward(loss, next().values, next().values, out),
         &OpKind::LossGrad { loss } => {

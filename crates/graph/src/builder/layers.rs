@@ -1,11 +1,7 @@
-//! The builder's computing ops. Axis 0 of a batched variable is the batch.
+//! Lookups, matrix products, activations and losses. Axis 0 of a batched variable is the batch.
 
-use std::ops::Range;
-
-use super::{Builder, Lookup, Table, Var};
-use crate::{Activation, Binary, DType, GraphError, Initializer, Loss, OpKind, Shape};
-
-type Built = Result<Var, GraphError>;
+use super::{Builder, Built, Lookup, Table, Var};
+use crate::{Activation, GraphError, Initializer, Loss, OpKind, Places, Pooling};
 
 impl Builder {
     /// Looks each slot up in `table` and pools it, giving `[batch, slots * dim]`.
@@ -21,6 +17,26 @@ impl Builder {
             OpKind::Embedding { slots: lookups.iter().map(|lookup| lookup.slot).collect() },
             &inputs,
         )
+    }
+
+    /// Looks a slot up in order, with no pooling. Gives its rows, `[batch, max_len, dim]`, and a
+    /// mask, `[batch, max_len]`. Both are zero at the padding id and beyond an example's last id.
+    ///
+    /// An example with more than `max_len` ids loses the padding at its end, and then its earliest.
+    pub fn sequence(
+        &mut self,
+        table: Table,
+        slot: impl Into<Lookup>,
+        max_len: usize,
+    ) -> Result<(Var, Var), GraphError> {
+        let Lookup { ids, slot } = slot.into();
+        if slot.pooling != Pooling::Sum {
+            let problem = "is looked up as a sequence, which is not pooled; leave `pooling` out";
+            return Err(GraphError::variable(self.name(ids)?, problem));
+        }
+        let (places, inputs) = (Places { max_len, padding_id: slot.padding_id }, [table.0, ids]);
+        let rows = self.emit(OpKind::Sequence { places }, &inputs)?;
+        Ok((rows, self.emit(OpKind::SequenceMask { places }, &inputs)?))
     }
 
     /// `activation(x W + b)` over the last axis, with new parameters `NAME.w` (uniform in
@@ -39,90 +55,26 @@ impl Builder {
         self.emit(OpKind::Fc { activation }, &[x, weight, bias])
     }
 
-    /// The product of `a`, over its last axis, with the matrix `b`.
+    /// The product of `a`, over its last axis, with the matrix `b`. If `b` has more axes, both hold
+    /// a matrix for each example: `[batch, m, k]` and `[batch, k, n]` give `[batch, m, n]`.
     pub fn matmul(&mut self, a: Var, b: Var) -> Built {
-        self.emit(OpKind::Matmul { transpose_a: false, transpose_b: false }, &[a, b])
-    }
-
-    /// `a + b`. Like `sub`, `mul` and `div`, it broadcasts as NumPy does.
-    pub fn add(&mut self, a: Var, b: Var) -> Built {
-        self.binary(Binary::Add, a, b)
-    }
-
-    /// `a - b`
-    pub fn sub(&mut self, a: Var, b: Var) -> Built {
-        self.binary(Binary::Sub, a, b)
-    }
-
-    /// `a * b`
-    pub fn mul(&mut self, a: Var, b: Var) -> Built {
-        self.binary(Binary::Mul, a, b)
-    }
-
-    /// `a / b`
-    pub fn div(&mut self, a: Var, b: Var) -> Built {
-        self.binary(Binary::Div, a, b)
-    }
-
-    /// `x * scale + bias`
-    pub fn scale(&mut self, x: Var, scale: f32, bias: f32) -> Built {
-        if !(scale.is_finite() && bias.is_finite()) {
-            return Err(GraphError::variable(
-                self.name(x)?,
-                "is scaled or shifted by a number that is not finite",
-            ));
+        if self.def(b)?.shape.rank() <= 2 {
+            return self.emit(OpKind::Matmul { transpose_a: false, transpose_b: false }, &[a, b]);
         }
-        self.emit(OpKind::Scale { scale, bias }, &[x])
-    }
-
-    /// Joins `parts` along `axis`.
-    pub fn concat(&mut self, parts: &[Var], axis: usize) -> Built {
-        match parts {
-            [only] if axis < self.def(*only)?.shape.rank() => Ok(*only),
-            _ => self.emit(OpKind::Concat { axis }, parts),
-        }
-    }
-
-    /// The part of `x` at `range` along `axis`.
-    pub fn slice(&mut self, x: Var, axis: usize, range: Range<usize>) -> Built {
-        self.emit(OpKind::Slice { axis, range }, &[x])
-    }
-
-    /// The same values with other axes. `dims` leaves out the batch, which stays as it is.
-    pub fn reshape(&mut self, x: Var, dims: &[usize]) -> Built {
-        let shape =
-            if self.def(x)?.shape.is_batched() { Shape::batched(dims) } else { Shape::fixed(dims) };
-        self.emit(OpKind::Reshape { shape }, &[x])
-    }
-
-    /// Converts between floats and whole numbers, rounding towards zero.
-    pub fn cast(&mut self, x: Var, dtype: DType) -> Built {
-        self.emit(OpKind::Cast { dtype }, &[x])
-    }
-
-    /// Sums over `axis` and drops it.
-    pub fn reduce_sum(&mut self, x: Var, axis: usize) -> Built {
-        self.emit(OpKind::Reduce { axes: axis..axis.saturating_add(1), mean: false }, &[x])
-    }
-
-    /// Averages over `axis` and drops it.
-    pub fn reduce_mean(&mut self, x: Var, axis: usize) -> Built {
-        self.emit(OpKind::Reduce { axes: axis..axis.saturating_add(1), mean: true }, &[x])
-    }
-
-    /// The sum of all values in the batch.
-    pub fn sum(&mut self, x: Var) -> Built {
-        self.emit(OpKind::Reduce { axes: 0..self.def(x)?.shape.rank(), mean: false }, &[x])
-    }
-
-    /// The mean of all values in the batch.
-    pub fn mean(&mut self, x: Var) -> Built {
-        self.emit(OpKind::Reduce { axes: 0..self.def(x)?.shape.rank(), mean: true }, &[x])
+        let ((a, transpose_a), (b, transpose_b)) = (self.untransposed(a)?, self.untransposed(b)?);
+        self.emit(OpKind::BatchMatmul { transpose_a, transpose_b }, &[a, b])
     }
 
     /// `max(x, 0)`
     pub fn relu(&mut self, x: Var) -> Built {
         self.emit(OpKind::Activate { activation: Activation::Relu }, &[x])
+    }
+
+    /// `x` where it is above 0, else `slope * x`. The new parameter `NAME.slope` (0.25) has one
+    /// value for each entry of the last axis.
+    pub fn prelu(&mut self, name: &str, x: Var) -> Built {
+        let slope = self.vector_for(x, &format!("{name}.slope"), 0.25)?;
+        self.emit(OpKind::Prelu, &[x, slope])
     }
 
     /// `1 / (1 + exp(-x))`
@@ -138,6 +90,12 @@ impl Builder {
     /// Softmax over the last axis.
     pub fn softmax(&mut self, x: Var) -> Built {
         self.emit(OpKind::Softmax, &[x])
+    }
+
+    /// Softmax over the entries of the last axis where `mask`, which broadcasts, is not 0. The
+    /// others give 0, also if there is no other kind.
+    pub fn masked_softmax(&mut self, x: Var, mask: Var) -> Built {
+        self.emit_broadcast(OpKind::MaskedSoftmax, [x, mask])
     }
 
     /// Paddle's `-y ln(p + 1e-4) - (1 - y) ln(1 - p + 1e-4)` for each value.
@@ -160,47 +118,20 @@ impl Builder {
         self.emit(OpKind::Loss { loss: Loss::SquaredError }, &[prediction, target])
     }
 
-    fn binary(&mut self, function: Binary, a: Var, b: Var) -> Built {
-        let (mut a, mut b) = (a, b);
-        // Shapes that do not broadcast go to the op as they are, and its error shows both.
-        if let Some(shape) = broadcast(&self.def(a)?.shape, &self.def(b)?.shape) {
-            (a, b) = (self.expand(a, &shape)?, self.expand(b, &shape)?);
-        }
-        self.emit(OpKind::Binary { function }, &[a, b])
+    /// A new parameter with one `value` for each entry of the last axis of `x`.
+    pub(super) fn vector_for(&mut self, x: Var, name: &str, value: f32) -> Built {
+        let len = self.def(x)?.shape.last().unwrap_or(1);
+        self.parameter(name, &[len], Initializer::constant(value))
     }
 
-    /// Repeats `x` to `target` by explicit ops, so that no kernel needs to know of broadcasting.
-    fn expand(&mut self, mut x: Var, target: &Shape) -> Built {
-        let own = self.def(x)?.shape.clone();
-        if own == *target {
-            return Ok(x);
+    /// What `x` was before its last two axes were swapped, if they were: the product's kernel
+    /// reads either form.
+    fn untransposed(&mut self, x: Var) -> Result<(Var, bool), GraphError> {
+        let (name, rank) = (self.name(x)?, self.def(x)?.shape.rank());
+        let swap = OpKind::Transpose { first: rank.wrapping_sub(2), second: rank.wrapping_sub(1) };
+        match self.main().ops().iter().find(|op| op.outputs == [name] && op.kind == swap) {
+            Some(op) => Ok((self.handle(op.inputs[0].clone()), true)),
+            None => Ok((x, false)),
         }
-        let missing = target.rank() - own.rank();
-        let is_new =
-            |axis: usize| axis < missing || own.axes()[axis - missing] != target.axes()[axis];
-        let kept = (0..target.rank()).filter(|&axis| !is_new(axis)).map(|axis| target.axes()[axis]);
-        let mut shape = Shape::from_axes(kept.collect());
-        if shape != own {
-            x = self.emit(OpKind::Reshape { shape: shape.clone() }, &[x])?;
-        }
-        for axis in (0..target.rank()).filter(|&axis| is_new(axis)) {
-            shape = shape.splice(axis..axis, &[target.axes()[axis]]);
-            x = self.emit(
-                OpKind::Expand { axes: axis..axis + 1, mean: false, shape: shape.clone() },
-                &[x],
-            )?;
-        }
-        Ok(x)
     }
-}
-
-fn broadcast(a: &Shape, b: &Shape) -> Option<Shape> {
-    let rank = a.rank().max(b.rank());
-    let padded =
-        |shape: &Shape| [vec![Some(1); rank - shape.rank()], shape.axes().to_vec()].concat();
-    let axes = padded(a).into_iter().zip(padded(b)).map(|pair| match pair {
-        (Some(1), other) | (other, Some(1)) => Some(other),
-        (a, b) => (a == b).then_some(a),
-    });
-    Some(Shape::from_axes(axes.collect::<Option<_>>()?)).filter(|shape| shape.check().is_ok())
 }

@@ -1,7 +1,11 @@
-//! Declares a model's inputs and parameters. `layers` adds the ops, and `outputs` the results.
+//! Declares a model's inputs and parameters. `outputs` adds the results, and the other modules the ops.
 
+mod axes;
 mod layers;
+mod math;
+mod norms;
 mod outputs;
+mod random;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -38,6 +42,8 @@ pub struct Builder {
     /// Matrix products so far.
     products: usize,
 }
+
+type Built = Result<Var, GraphError>;
 
 /// A variable of the builder that made it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -235,7 +241,8 @@ impl Builder {
         let output = format!("{}@{}", kind.name(), self.main().ops().len());
         self.products += usize::from(matches!(kind, OpKind::Fc { .. } | OpKind::Matmul { .. }));
         let place = match (&kind, self.guard) {
-            (OpKind::Embedding { .. } | OpKind::Standardize { .. }, _) => Place::Bound,
+            (OpKind::Standardize { .. } | OpKind::BatchHash, _) => Place::Bound,
+            _ if kind.paddings().is_some() => Place::Bound,
             (_, Some(device)) => Place::Guarded(device),
             (_, None) => Place::Layer(self.products.max(1)),
         };

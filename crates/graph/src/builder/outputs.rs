@@ -1,7 +1,8 @@
 //! What a model gives back, and how it is scored.
 
 use super::{Builder, Var, check_name};
-use crate::{DType, GraphError, OpKind, Output, OutputKind};
+use crate::training_only::check_inferable;
+use crate::{DType, GraphError, NamedLoss, OpKind, Output, OutputKind};
 
 type Done = Result<(), GraphError>;
 
@@ -20,6 +21,25 @@ impl Builder {
     /// An output of one probability for each class. Its accuracy and log loss are reported.
     pub fn output_classes(&mut self, name: &str, probabilities: Var, class: Var) -> Done {
         self.add_output(name, probabilities, Some(class), OutputKind::Classes)
+    }
+
+    /// Names one part of the loss, whose mean is then reported under `losses` by tests and `eval`.
+    /// `values` holds one number for each example. Gives their mean in the batch, to be weighed and
+    /// added to the other parts.
+    pub fn loss(&mut self, name: &str, values: Var) -> Result<Var, GraphError> {
+        check_name(name)?;
+        let (var, shape) = (self.name(values)?.to_owned(), &self.def(values)?.shape);
+        if !shape.is_batched() || shape.width() != 1 {
+            let problem = format!("has shape {shape}; a named loss is one number for each example");
+            return Err(GraphError::variable(&var, problem));
+        }
+        if self.main().losses.iter().any(|loss| loss.name == name) {
+            return Err(GraphError::variable(name, "names two losses; give one another name"));
+        }
+        check_inferable(self.main(), name, &var)?;
+        let mean = self.mean(values)?;
+        self.programs.main.losses.push(NamedLoss { name: name.to_owned(), var });
+        Ok(mean)
     }
 
     /// Weighs each row in the reported scores by this input of one number. The loss is not changed.
@@ -77,6 +97,7 @@ impl Builder {
         if self.programs.main.outputs.iter().any(|output| output.name == name) {
             return Err(GraphError::variable(name, "names two outputs; give one another name"));
         }
+        check_inferable(self.main(), name, &var)?;
         let label = label.map(|label| self.single_input(label)).transpose()?;
         self.programs.main.outputs.push(Output { name: name.to_owned(), var, label, kind });
         Ok(())

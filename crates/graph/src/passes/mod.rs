@@ -4,6 +4,7 @@ mod heter;
 mod server;
 mod trainer;
 
+use crate::training_only::to_inference_forms;
 use crate::{GraphError, Mode, Place, Program, Programs, Slice, place_dense};
 
 /// The cluster that a program is rewritten for.
@@ -138,6 +139,7 @@ pub fn inference_program(origin: &Programs, servers: usize) -> Result<Program, G
     let mut main = origin.main.clone();
     main.ops_mut().retain(|op| !trainer::is_update(op));
     (main.loss, main.click) = (None, None);
+    to_inference_forms(&mut main);
     main.prune(main.output_vars());
     main.ops_mut().iter_mut().for_each(|op| op.place = Place::Bound);
     trainer::pull_tables(&mut main)?;

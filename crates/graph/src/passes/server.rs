@@ -64,10 +64,17 @@ pub(super) fn add_geo_optimizer_pass(programs: &mut Programs, context: &Context)
     let main = &mut programs.main;
     add_learning_rate_block(main, context);
     for (name, def, rule) in owned(context)? {
+        // Stale deltas could take a variance below zero, so a statistic travels whole, and replaces
+        // the server's.
+        let update = if rule.is_running() {
+            OpKind::Update { rule: Rule::running(0.0, 1.0) }
+        } else {
+            OpKind::AddDelta { rule }
+        };
         let delta = format!("{name}@delta");
         main.declare(&delta, VarDef::new(VarKind::Received, def.shape.clone()))?;
         main.declare(&name, def)?;
-        add_block(main, vec![Op::new(OpKind::AddDelta { rule }, [&name, &delta], [&name])]);
+        add_block(main, vec![Op::new(update, [&name, &delta], [&name])]);
     }
     Ok(())
 }
@@ -131,11 +138,7 @@ pub(super) fn delete_unused_in_startup_pass(programs: &mut Programs, _: &Context
 fn owned(context: &Context) -> Result<Vec<(String, VarDef, Rule)>, GraphError> {
     let main = &context.origin.main;
     let rule_of = |name: &String| {
-        let rule = main.ops().iter().find_map(|op| match op.kind {
-            OpKind::Update { rule } if op.outputs[0] == *name => Some(rule),
-            _ => None,
-        });
-        rule.ok_or_else(|| GraphError::variable(name, "has no update op"))
+        main.rule_of(name).ok_or_else(|| GraphError::variable(name, "has no update op"))
     };
     let mut owned = Vec::new();
     for slice in context.slices.iter().filter(|slice| slice.server == context.index) {

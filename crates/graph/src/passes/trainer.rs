@@ -101,17 +101,17 @@ pub(super) fn pull_tables(program: &mut Program) -> Done {
         let rows = format!("{table}@rows");
         let mut lookups: Vec<(String, Option<u64>)> = Vec::new();
         for op in &mut body {
-            let slots = match &op.kind {
-                OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots } => &slots[..],
-                OpKind::NoGrad => &[],
-                _ => continue,
+            let paddings = match op.kind.paddings() {
+                Some(paddings) => paddings,
+                None if op.kind == OpKind::NoGrad => Vec::new(),
+                None => continue,
             };
             if op.inputs[0] != table {
                 continue;
             }
             op.inputs[0].clone_from(&rows);
-            for (ids, slot) in op.inputs[1..].iter().zip(slots) {
-                let lookup = (ids.clone(), slot.padding_id);
+            for (ids, padding) in op.inputs[1..].iter().zip(paddings) {
+                let lookup = (ids.clone(), padding);
                 if !lookups.contains(&lookup) {
                     lookups.push(lookup);
                 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oarlock_metrics::{Scored, Scorer, TaskKind, TestReport, TrainReport};
+use oarlock_metrics::{Scored, Scorer, TaskKind, TrainReport, test_report};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::task::Kind;
 use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
@@ -45,6 +45,7 @@ impl Tally {
                 Kind::Binary => TaskKind::Binary,
                 Kind::Regression => TaskKind::Regression,
                 Kind::Multiclass => TaskKind::Multiclass,
+                Kind::Loss => TaskKind::Loss,
             });
             kinds.map(Scorer::exact).collect()
         };
@@ -170,13 +171,8 @@ impl Tally {
         if self.pass.trains {
             return CallResult::Trained([self.position.totals].into_iter().sum());
         }
-        let mut report: TestReport = self
-            .pass
-            .tasks
-            .iter()
-            .map(|task| task.name.clone())
-            .zip(self.scorers.iter_mut().map(Scorer::score))
-            .collect();
+        let mut report =
+            test_report(self.pass.tasks.iter().map(|task| task.name.clone()), &mut self.scorers);
         report.skipped_rows = self.position.totals.skipped_rows;
         if self.pass.validates { CallResult::Validated(report) } else { CallResult::Tested(report) }
     }

@@ -2,6 +2,8 @@
 //! trade. After a trade the rows are forgotten, so each comes back with the others' changes when
 //! it is next needed, and rows that are not needed again cost nothing.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
@@ -21,6 +23,8 @@ const MAX_SHOWS: u64 = 1 << 30;
 
 pub(crate) struct LocalCopy {
     dense: Mutex<Dense>,
+    /// The runs of the dense weights that are running statistics, which travel whole.
+    statistics: Vec<Range<usize>>,
     /// By table, then by server.
     tables: Vec<Vec<Mutex<Cache>>>,
     /// The schedules' factors at the last trade: dense, then sparse.
@@ -68,8 +72,12 @@ impl LocalCopy {
         let caches = |(table, &rule): (&oarlock_compute::TablePlan, &Rule)| {
             (0..work.servers()).map(|_| Mutex::new(cache(table.dim, rule))).collect()
         };
+        let is_statistic =
+            |name| work.plan.program.rule_of(name).is_some_and(|rule| rule.is_running());
+        let statistics = work.plan.parameters.iter().filter(|(name, _)| is_statistic(name));
         Self {
             dense: Mutex::new(dense),
+            statistics: statistics.map(|(_, range)| range.clone()).collect(),
             rate_factors: Mutex::new([1.0; 2]),
             tables: work.plan.tables.iter().zip(rules).map(caches).collect(),
         }
@@ -150,12 +158,13 @@ impl LocalCopy {
         let delta = |server: usize| {
             let mut moved = Vec::with_capacity(work.dense_len(server));
             for slice in &work.slices[server] {
-                moved.extend(
-                    dense.weights[slice.clone()]
-                        .iter()
-                        .zip(&dense.base[slice.clone()])
-                        .map(|(now, base)| (now - base) * share),
-                );
+                let now = &dense.weights[slice.clone()];
+                if self.statistics.iter().any(|statistic| statistic.contains(&slice.start)) {
+                    moved.extend_from_slice(now);
+                } else {
+                    let base = &dense.base[slice.clone()];
+                    moved.extend(now.iter().zip(base).map(|(now, base)| (now - base) * share));
+                }
             }
             Update {
                 tables: self
@@ -214,7 +223,7 @@ impl GeoCommunicator<'_> {
     fn for_each_cache(
         &self,
         table: usize,
-        mut visit: impl FnMut(&mut Cache, &[u32], std::ops::Range<usize>),
+        mut visit: impl FnMut(&mut Cache, &[u32], Range<usize>),
     ) {
         let (keys, dim) = (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
         for (server, cache) in self.copy.tables[table].iter().enumerate() {

@@ -1,96 +1,10 @@
-//! Every op's gradient against central differences, through the same programs that trainers run.
+//! Every op's gradient against central differences.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use oarlock_compute::{Communicator, Executor, Feed, PADDING, Plan, RowIndex, Target};
-use oarlock_graph::{
-    Activation, Builder, DType, GraphError, Initializer, Layout, Lookup, Mode, Optimizer, Pooling,
-    Programs, Rule, Var, trainer_programs,
-};
+use oarlock_graph::{Activation, Builder, DType, Initializer, Lookup, Pooling, Var};
 
-const ROWS: usize = 3;
-const DIM: usize = 4;
-const KEYS: usize = 5;
-const PADDING_ID: u64 = 0;
-
-type Built = Result<Var, GraphError>;
-
-/// Values in ±[0.3, 1], clear of the ReLU's corner and of division by zero.
-fn values(len: usize, salt: usize) -> Vec<f32> {
-    let value = |at: usize| {
-        (0.3 + 0.7 * ((at * 37 + salt * 11) % 41) as f32 / 41.0)
-            * if (at * 7 + salt) % 5 < 2 { -1.0 } else { 1.0 }
-    };
-    (0..len).map(value).collect()
-}
-
-struct Batch(Vec<Vec<f32>>, Arc<Plan>);
-
-impl Feed for Batch {
-    fn rows(&self) -> usize {
-        ROWS
-    }
-    fn floats(&self, input: usize) -> &[f32] {
-        &self.0[input]
-    }
-    fn distinct_keys(&self, _: usize) -> usize {
-        KEYS
-    }
-    fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_> {
-        match self.1.tables[table].lookups[lookup].1 {
-            Some(_) => RowIndex {
-                offsets: &[0, 3, 4, 6],
-                rows: &[1, PADDING, 2, PADDING, 4, 4],
-                weights: &[0.5, 9.0, -2.0, 9.0, 1.5, 0.25],
-            },
-            None => RowIndex { offsets: &[0, 3, 3, 4], rows: &[0, 3, 3, 1], weights: &[] },
-        }
-    }
-}
-
-/// Dense weights followed by the table's rows, and their gradients.
-struct Store {
-    plan: Arc<Plan>,
-    weights: Vec<f32>,
-    gradients: Vec<f32>,
-}
-
-impl Communicator for Store {
-    fn recv(&mut self, weights: &mut [f32]) {
-        weights.copy_from_slice(&self.weights[..weights.len()]);
-    }
-    fn pull_sparse(&mut self, _: usize, rows: &mut [f32]) {
-        rows.copy_from_slice(&self.weights[self.plan.weights_len()..]);
-    }
-    fn send(&mut self, target: Target, gradient: &[f32]) {
-        let start = match target {
-            Target::Parameter(parameter) => self.plan.parameters[parameter].1.start,
-            Target::Table(_) => self.plan.weights_len(),
-        };
-        self.gradients[start..start + gradient.len()].copy_from_slice(gradient);
-    }
-    fn update(&mut self, _: Target, _: Rule, _: &[f32]) {
-        unreachable!("sync trainers have no update ops");
-    }
-}
-
-fn prepare(net: Builder, loss: Var) -> (Executor, Batch, Store) {
-    let origin = Programs::minimize(net, loss, Optimizer::sgd(0.1), Optimizer::sgd(0.1)).unwrap();
-    let layout = Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 };
-    let plan = Arc::new(
-        Plan::new(trainer_programs(&origin, layout).unwrap().programs.main, &origin.main.tables())
-            .unwrap(),
-    );
-    let inputs = plan.inputs.iter().map(|input| match input.dtype {
-        DType::Int => vec![1.0, 0.0, 1.0],
-        _ => values(ROWS * input.width, 3),
-    });
-    let len = plan.weights_len() + plan.tables.len() * KEYS * DIM;
-    let store =
-        Store { plan: plan.clone(), weights: values(len, 1), gradients: vec![f32::NAN; len] };
-    (Executor::new(plan.clone()), Batch(inputs.collect(), plan), store)
-}
+use crate::support::{Built, DIM, PADDING_ID, Store, for_training, minimize, parameter};
 
 /// Checks the gradient of the mean square of what `model` gives, and returns the ops that ran.
 fn check(name: &str, model: impl Fn(&mut Builder, Var) -> Built) -> Vec<&'static str> {
@@ -101,17 +15,18 @@ fn check(name: &str, model: impl Fn(&mut Builder, Var) -> Built) -> Vec<&'static
     let squares = net.mul(result, result).unwrap();
     let loss = net.mean(squares).unwrap();
 
-    let (mut executor, batch, mut store) = prepare(net, loss);
+    let (mut executor, batch, mut store) = for_training(&minimize(net, loss));
     let plan = store.plan.clone();
     let mut loss_at = |store: &mut Store| {
         executor.run(&batch, store).unwrap();
         executor.fetch(&batch, plan.program.loss.as_ref().unwrap()).unwrap()[0]
     };
     loss_at(&mut store);
-    let gradients = store.gradients.clone();
-    let largest = gradients.iter().fold(0.0, |largest, gradient| gradient.abs().max(largest));
+    let mut gradients = Vec::from_iter(store.gradients.iter().copied().enumerate());
+    gradients.retain(|(at, _)| !store.statistics.iter().any(|range| range.contains(at)));
+    let largest = gradients.iter().fold(0.0, |largest, (_, gradient)| gradient.abs().max(largest));
     assert!(largest > 0.0, "{name}: nothing to compare");
-    for (at, gradient) in gradients.into_iter().enumerate() {
+    for (at, gradient) in gradients {
         let (weight, step) = (store.weights[at], 2e-3);
         store.weights[at] = weight + step;
         let above = loss_at(&mut store);
@@ -124,10 +39,6 @@ fn check(name: &str, model: impl Fn(&mut Builder, Var) -> Built) -> Vec<&'static
         );
     }
     plan.program.ops().iter().map(|op| op.kind.name()).collect()
-}
-
-fn parameter(net: &mut Builder, name: &str, dims: &[usize]) -> Built {
-    net.parameter(name, dims, Initializer::constant(0.0))
 }
 
 fn against_label(
@@ -227,12 +138,101 @@ fn every_gradient_matches_finite_differences() {
     assert_eq!(ran, expected.split_whitespace().collect());
 }
 
+/// Checks `model` on `[batch, 2, 3]`, with a weight for each of its results: the mean square of a
+/// normalised tensor alone would be constant.
+fn check_weighted(name: &str, model: impl Fn(&mut Builder, Var) -> Built) -> Vec<&'static str> {
+    check(name, |net, x| {
+        let x = net.reshape(x, &[2, 3])?;
+        let result = model(net, x)?;
+        let weights = parameter(net, "weights", &net.dims(result)?)?;
+        let shifted = net.scale(result, 1.0, 0.3)?;
+        net.mul(shifted, weights)
+    })
+}
+
+#[test]
+fn the_gradients_of_functions_match_finite_differences() {
+    let positive = |net: &mut Builder, x| net.mul(x, x).and_then(|x| net.scale(x, 1.0, 0.5));
+    for function in [Builder::exp, Builder::log, Builder::sqrt] {
+        check_weighted("function", |net, x| positive(net, x).and_then(|x| function(net, x)));
+    }
+    for exponent in [-2.0, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.7, 2.0, 3.0] {
+        check_weighted("pow", |net, x| positive(net, x).and_then(|x| net.pow(x, exponent)));
+    }
+    check_weighted("clip", |net, x| net.clip(x, -0.33, 0.42));
+    check_weighted("prelu", |net, x| net.prelu("prelu", x));
+    check_weighted("where, by a comparison", |net, x| {
+        let (zero, other) = (net.constant(0.0)?, parameter(net, "other", &[3])?);
+        let is_positive = net.greater(x, zero)?;
+        net.select(is_positive, x, other)
+    });
+    check("where, by a label", |net, x| {
+        let (label, other) = (net.label("y")?, net.exp(x)?);
+        net.select(label, other, x)
+    });
+}
+
+#[test]
+fn the_gradients_of_layouts_and_products_match_finite_differences() {
+    check_weighted("transpose", |net, x| net.transpose(x, 2, 1));
+    check_weighted("split and stack", |net, x| {
+        let parts = net.split(x, 2, &[1, 1, 1])?;
+        net.stack(&[parts[2], parts[0]], 1)
+    });
+    for axis in 1..3 {
+        check_weighted("gather", |net, x| net.gather(x, axis, &[1, 0, 1]));
+    }
+    for (turns_a, turns_b) in [(false, false), (false, true), (true, false), (true, true)] {
+        let ran = check_weighted("batched matmul", |net, a| {
+            let b = net.tanh(a).and_then(|b| net.gather(b, 1, &[0, 1, 1, 0, 1]))?;
+            let (a, b) = (net.reshape(a, &[3, 2])?, net.reshape(b, &[5, 3])?);
+            let a = if turns_a { net.transpose(a, 1, 2) } else { net.reshape(a, &[2, 3]) }?;
+            let b = if turns_b { net.transpose(b, 1, 2) } else { net.reshape(b, &[3, 5]) }?;
+            net.matmul(a, b)
+        });
+        assert!(ran.contains(&"batch_matmul") && !ran.contains(&"transpose"), "{ran:?}");
+    }
+}
+
+#[test]
+fn the_gradients_of_norms_and_draws_match_finite_differences() {
+    for norm in [Builder::layer_norm, Builder::batch_norm, Builder::data_norm] {
+        check_weighted("norm", |net, x| norm(net, "norm", x));
+        check_weighted("wide norm", |net, x| {
+            let x = net.fc("wide", x, 11, Activation::Identity)?;
+            norm(net, "norm", x)
+        });
+    }
+    check_weighted("dropout", |net, x| net.dropout(x, 0.4));
+    check_weighted("sampled negatives", |net, x| net.sample_negatives(x, 4));
+}
+
+#[test]
+fn the_gradients_of_attention_over_sequences_match_finite_differences() {
+    for max_len in [2, 4] {
+        check("attention", |net, x| {
+            let table = net.table("table", DIM, Initializer::constant(0.0))?;
+            let (plain, padded) = (net.ids("plain")?, net.ids("padded")?);
+            let mut parts = vec![net.embedding(table, [plain])?];
+            for slot in [plain.into(), Lookup::from(padded).padding_id(PADDING_ID)] {
+                let (rows, mask) = net.sequence(table, slot, max_len)?;
+                let query = net.slice(x, 1, 0..DIM).and_then(|x| net.reshape(x, &[DIM, 1]))?;
+                let scores = net.matmul(rows, query).and_then(|x| net.reshape(x, &[max_len]))?;
+                let shares = net.masked_softmax(scores, mask)?;
+                let shares = net.reshape(shares, &[1, max_len])?;
+                parts.push(net.matmul(shares, rows).and_then(|x| net.reshape(x, &[DIM]))?);
+            }
+            net.concat(&parts, 1)
+        });
+    }
+}
+
 fn failure(size: usize, loss: fn(&mut Builder, Var, Var) -> Built) -> String {
     let mut net = Builder::new(1);
     let x = net.dense("x", 6).unwrap();
     let losses = against_label(&mut net, x, size, Activation::Identity, loss).unwrap();
     let loss = net.mean(losses).unwrap();
-    let (mut executor, batch, mut store) = prepare(net, loss);
+    let (mut executor, batch, mut store) = for_training(&minimize(net, loss));
     store.weights.iter_mut().for_each(|weight| *weight *= 50.0);
     let error = executor.run(&batch, &mut store).unwrap_err();
     assert!(store.gradients.iter().all(|gradient| gradient.is_nan()), "a gradient was sent");
@@ -243,6 +243,12 @@ fn failure(size: usize, loss: fn(&mut Builder, Var, Var) -> Built) -> String {
 fn a_value_that_is_not_finite_is_traced_to_its_op_and_never_sent() {
     let message = failure(1, Builder::log_loss);
     assert!(message.contains("= log_loss(fc@") && message.contains("apply a sigmoid"), "{message}");
+}
+
+#[test]
+fn a_function_outside_its_range_is_named() {
+    let message = failure(1, |net, x, _| net.scale(x, 0.0, -1.0).and_then(|x| net.log(x)));
+    assert!(message.contains("= log(scale@") && message.contains("`clip`"), "{message}");
 }
 
 #[test]

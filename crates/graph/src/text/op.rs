@@ -1,76 +1,33 @@
-//! The one text form of the IR, used by `explain`, by errors and to compare programs.
+//! Each op's name and settings.
 
-use std::fmt::{self, Display, Formatter};
-
-use crate::{
-    Activation, Binary, DType, Distribution, Loss, Mode, Op, OpKind, Program, Programs, Rule,
-    Shape, Slot, VarKind,
-};
-
-impl Display for Programs {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "start-up program\n{}main program\n{}", self.startup, self.main)
-    }
-}
-
-impl Display for Program {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (name, def) in &self.vars {
-            let kind = match def.kind {
-                VarKind::Tensor | VarKind::Rows { .. } | VarKind::Received => continue,
-                VarKind::Parameter => "parameter",
-                VarKind::Table => "table",
-                VarKind::State => "state",
-                VarKind::Slice { .. } => "slice",
-                VarKind::HashTable { .. } => "hash_table",
-            };
-            writeln!(f, "  {kind} {name}: {}{}", def.dtype, def.shape)?;
-            self.policies.get(name).iter().try_for_each(|policy| writeln!(f, "    {policy}"))?;
-        }
-        for (index, block) in self.blocks.iter().enumerate() {
-            writeln!(f, "  block {index}")?;
-            block.ops.iter().try_for_each(|op| writeln!(f, "    {}", self.describe(op)))?;
-        }
-        for output in &self.outputs {
-            let label =
-                output.label.as_ref().map(|label| format!(", against {label}")).unwrap_or_default();
-            writeln!(f, "  output {}: {}{label}", output.name, output.var)?;
-        }
-        self.loss.iter().try_for_each(|loss| writeln!(f, "  loss: {loss}"))?;
-        self.weight.iter().try_for_each(|weight| writeln!(f, "  scores weighed by: {weight}"))?;
-        self.group.iter().try_for_each(|group| writeln!(f, "  scores grouped by: {group}"))?;
-        self.click.iter().try_for_each(|click| writeln!(f, "  click counter: {click}"))
-    }
-}
-
-impl Program {
-    /// One op as a line: `results = name(inputs) {settings}`.
-    pub fn describe(&self, op: &Op) -> String {
-        let results = op.outputs.iter().map(|name| match self.vars.get(name) {
-            Some(def) if def.kind == VarKind::Tensor => {
-                format!("{name}: {}{}", def.dtype, def.shape)
-            }
-            _ => name.clone(),
-        });
-        let results =
-            if op.outputs.is_empty() { String::new() } else { format!("{} = ", join(results)) };
-        let settings = op.kind.settings();
-        let settings = if settings.is_empty() { settings } else { format!(" {{{settings}}}") };
-        format!("{results}{}({}){settings}", op.kind.name(), join(&op.inputs))
-    }
-}
+use super::join;
+use crate::{Activation, Binary, Loss, OpKind, Rule, Slot, Unary};
 
 impl OpKind {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Data => "data",
             Self::Embedding { .. } => "embedding",
+            Self::Sequence { .. } => "sequence",
+            Self::SequenceMask { .. } => "sequence_mask",
+            Self::BatchMatmul { .. } => "batch_matmul",
             Self::Fc { .. } => "fc",
             Self::Matmul { .. } => "matmul",
             Self::Binary { function: Binary::Add } => "add",
             Self::Binary { function: Binary::Sub } => "sub",
             Self::Binary { function: Binary::Mul } => "mul",
             Self::Binary { function: Binary::Div } => "div",
+            Self::Binary { function: Binary::Greater } => "greater",
+            Self::Binary { function: Binary::Equal } => "equal",
+            Self::Unary { function: Unary::Exp } => "exp",
+            Self::Unary { function: Unary::Log } => "log",
+            Self::Unary { function: Unary::Sqrt } => "sqrt",
+            Self::Unary { function: Unary::Pow { .. } } => "pow",
+            Self::Unary { function: Unary::Clip { .. } } => "clip",
+            Self::Constant { .. } => "constant",
+            Self::Where => "where",
+            Self::Transpose { .. } => "transpose",
+            Self::Gather { .. } => "gather",
             Self::Scale { .. } => "scale",
             Self::Concat { .. } => "concat",
             Self::Slice { .. } => "slice",
@@ -82,6 +39,19 @@ impl OpKind {
             Self::Expand { .. } => "expand",
             Self::Activate { activation } => activation_name(*activation),
             Self::Softmax => "softmax",
+            Self::MaskedSoftmax => "masked_softmax",
+            Self::Prelu => "prelu",
+            Self::LayerNorm { .. } => "layer_norm",
+            Self::Normalize { .. } => "normalize",
+            Self::Affine => "affine",
+            Self::StopGradient => "stop_gradient",
+            Self::BatchHash => "batch_hash",
+            Self::Dropout { .. } => "dropout",
+            Self::SampleNegatives { .. } => "sample_negatives",
+            Self::Moments => "moments",
+            Self::BatchNorm { .. } => "batch_norm",
+            Self::DataSummary { .. } => "data_summary",
+            Self::Running { .. } => "running",
             Self::Loss { loss } => loss_name(*loss),
             Self::Standardize { undo: false, .. } => "standardize",
             Self::Standardize { undo: true, .. } => "unstandardize",
@@ -90,6 +60,8 @@ impl OpKind {
             Self::SoftmaxGrad => "softmax_grad",
             Self::LossGrad { .. } => "loss_grad",
             Self::EmbeddingGrad { .. } => "embedding_grad",
+            Self::SequenceGrad { .. } => "sequence_grad",
+            Self::Grad { .. } => "grad",
             Self::NoGrad => "no_grad",
             Self::Norm => "norm",
             Self::ClipByNorm { .. } => "clip_by_norm",
@@ -113,7 +85,7 @@ impl OpKind {
         }
     }
 
-    fn settings(&self) -> String {
+    pub(super) fn settings(&self) -> String {
         match self {
             Self::Embedding { slots } => {
                 join(slots.chunk_by(Slot::eq).map(|run| format!("{} x {}", run.len(), run[0])))
@@ -121,8 +93,28 @@ impl OpKind {
             Self::Fc { activation } | Self::ActivateGrad { activation } => {
                 activation_name(*activation).into()
             }
-            Self::Matmul { transpose_a: true, .. } => "transpose a".into(),
-            Self::Matmul { transpose_b: true, .. } => "transpose b".into(),
+            Self::Sequence { places } | Self::SequenceMask { places } => {
+                let padding = places.padding_id.map(|id| format!(" without id {id}"));
+                format!("{} places{}", places.max_len, padding.unwrap_or_default())
+            }
+            &(Self::Matmul { transpose_a, transpose_b }
+            | Self::BatchMatmul { transpose_a, transpose_b }) => {
+                let sides =
+                    [transpose_a.then_some("transpose a"), transpose_b.then_some("transpose b")];
+                join(sides.into_iter().flatten())
+            }
+            Self::Unary { function: Unary::Pow { exponent } } => format!("exponent {exponent}"),
+            Self::Unary { function: Unary::Clip { min, max } } => format!("from {min} to {max}"),
+            Self::Constant { value } => value.to_string(),
+            Self::Transpose { first, second } => format!("axes {first} and {second}"),
+            Self::Gather { axis, indices } => format!("axis {axis}, {indices:?}"),
+            Self::LayerNorm { epsilon }
+            | Self::Normalize { epsilon }
+            | Self::BatchNorm { epsilon }
+            | Self::DataSummary { epsilon } => format!("epsilon {epsilon}"),
+            Self::Dropout { rate, stream } => format!("rate {rate}, stream {stream:016x}"),
+            Self::SampleNegatives { stream, .. } => format!("stream {stream:016x}"),
+            Self::Grad { of, input } => format!("of {} for input {input}", of.name()),
             Self::Scale { scale, bias } => format!("scale {scale}, bias {bias}"),
             Self::Standardize { target, .. } => format!("as {target}"),
             Self::Concat { axis } => format!("axis {axis}"),
@@ -140,7 +132,7 @@ impl OpKind {
             Self::HeterSend { stage: 0 } | Self::HeterRecv { stage: 0 } => "trainer".into(),
             Self::HeterSend { stage } | Self::HeterRecv { stage } => format!("stage {stage}"),
             Self::Init { distribution, seed } => format!("{distribution}, seed {seed}"),
-            Self::Update { rule } => rule_settings(*rule),
+            Self::Update { rule } | Self::Running { rule } => rule_settings(*rule),
             Self::Recv { slices } => format!("{} slices", slices.len()),
             Self::Send { max_staleness } => format!("max_staleness {max_staleness}"),
             Self::SendDelta { k_steps, max_staleness } => {
@@ -178,64 +170,4 @@ fn loss_name(loss: Loss) -> &'static str {
 
 fn rule_settings(rule: Rule) -> String {
     join(rule.settings().into_iter().map(|(name, value)| format!("{name} {value}")))
-}
-
-fn join(items: impl IntoIterator<Item = impl Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-impl Display for Mode {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "mode {}", self.name())?;
-        match self {
-            Self::Sync | Self::HalfAsync => Ok(()),
-            Self::Async { max_staleness } => write!(f, ", max_staleness {max_staleness}"),
-            Self::Geo { k_steps, max_staleness } => {
-                write!(f, ", k_steps {k_steps}, max_staleness {max_staleness}")
-            }
-        }
-    }
-}
-
-impl Display for Shape {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let axes =
-            self.axes().iter().map(|axis| axis.map_or("batch".into(), |len| len.to_string()));
-        write!(f, "[{}]", join(axes))
-    }
-}
-
-impl Display for DType {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::Int => "int",
-            Self::Ids => "ids",
-        })
-    }
-}
-
-impl Display for Slot {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.pooling == crate::Pooling::Sum { "sum" } else { "mean" })?;
-        self.padding_id.iter().try_for_each(|id| write!(f, " without id {id}"))
-    }
-}
-
-impl Display for Distribution {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Constant(value) => write!(f, "constant {value}"),
-            Self::Uniform(limit) => write!(f, "uniform within {limit}"),
-            Self::Values(values) => {
-                let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-                write!(
-                    f,
-                    "{} values with hash {:016x}",
-                    values.len(),
-                    xxhash_rust::xxh3::xxh3_64(&bytes)
-                )
-            }
-        }
-    }
 }
