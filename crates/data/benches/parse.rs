@@ -59,6 +59,7 @@ fn formats(criterion: &mut Criterion) {
     gzip.write_all(&csv).unwrap();
     measure_caching(criterion, "csv.gz", gzip.finish().unwrap());
     measure_caching(criterion, "csv.zst", zstd::encode_all(&csv[..], 0).unwrap());
+    measure_caching(criterion, "parquet", parquet);
 }
 
 fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
@@ -67,7 +68,8 @@ fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
     let mut group = criterion.benchmark_group("cache");
     group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(10);
     group.bench_function(name, |bencher| {
-        bencher.iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap());
+        bencher
+            .iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap().spooled().unwrap());
     });
 }
 

@@ -145,7 +145,9 @@ impl WriteText for ByteArray {
                     put(text, format_args!("{byte:02x}"));
                 }
             }
-            (Meaning::Plain, bytes) if str::from_utf8(bytes).is_ok() => text.extend(bytes),
+            (Meaning::Plain, bytes) if bytes.is_ascii() || str::from_utf8(bytes).is_ok() => {
+                text.extend(bytes)
+            }
             (_, bytes) => bytes.iter().for_each(|byte| put(text, format_args!("{byte:02x}"))),
         }
     }

@@ -161,7 +161,12 @@ fn mistakes_are_explained() {
 fn damage_to_any_byte_gives_rows_or_an_error() {
     let data = Data::new(&[""]);
     let mut refused = 0;
-    for file in TYPES {
+    let row = |id: usize| vec![vec![(id % 2).to_string()], vec![id.to_string(); id % 3]];
+    let paged =
+        WriterProperties::builder().set_write_batch_size(4).set_data_page_row_count_limit(4);
+    let rows = Vec::from_iter((0..16).map(row));
+    let indexed = write_with("optional int64 y; repeated int64 ids;", &rows, 16, paged.build());
+    for file in [TYPES[0], TYPES[1], &indexed] {
         for (at, byte) in (0..file.len()).zip([0xff, 0x00, 0x7f, 0x19, 0x03].into_iter().cycle()) {
             fs::write(data.path("part-0"), [&file[..at], &[byte], &file[at + 1..]].concat())
                 .unwrap();
