@@ -1,5 +1,6 @@
 //! Describes and opens data files. `docs/data.md` gives each format's rules.
 
+mod earlier;
 mod format;
 mod spooled;
 
@@ -37,6 +38,10 @@ pub struct DataOptions {
     pub hdfs_cat: String,
     /// How long a command or an S3 server may be silent. Default 10 minutes.
     pub timeout: Duration,
+    /// A model or checkpoint whose scaling and buckets are kept, for the columns that it has.
+    pub init_from: Option<PathBuf>,
+    /// The job's, if it may hold a run to resume.
+    pub(crate) output: Option<PathBuf>,
     /// Where commands run, if not in the working directory.
     pub(crate) command_folder: Option<PathBuf>,
 }
@@ -61,6 +66,8 @@ impl Default for DataOptions {
         Self {
             seed: 1,
             max_bad_rows: 0.0,
+            init_from: None,
+            output: None,
             cache_limit,
             pipe_command,
             hdfs_list,
@@ -72,6 +79,16 @@ impl Default for DataOptions {
 }
 
 impl DataOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        if !(self.max_bad_rows.is_finite() && self.max_bad_rows >= 0.0) {
+            return Err(Error::usage(format!(
+                "`max_bad_rows` is {}; it must be 0 or more",
+                self.max_bad_rows
+            )));
+        }
+        Ok(())
+    }
+
     pub(crate) fn access(&self) -> Access {
         let Self {
             cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
@@ -99,23 +116,40 @@ impl Dataset {
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
         options: DataOptions,
     ) -> Result<Self> {
-        if !(options.max_bad_rows.is_finite() && options.max_bad_rows >= 0.0) {
-            return Err(Error::usage(format!(
-                "`max_bad_rows` is {}; it must be 0 or more",
-                options.max_bad_rows
-            )));
-        }
+        options.check()?;
         let start = Instant::now();
         Self::fitted(format, open_files(files, &options)?, options, start)
     }
 
     fn fitted(format: &Format, files: Files, options: DataOptions, start: Instant) -> Result<Self> {
-        let features = format.0.fit(&files, options.seed)?;
+        let mut features = format.0.fit(&files, options.seed)?;
+        options.keep_earlier_fit(&mut features)?;
         let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
         let rows = part(Part::Training)?;
         let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
         let spooled = Origin::Fitted(format.clone().into(), files).spooled();
         Ok(Self { rows, held_out, features, options, opening: start.elapsed(), spooled })
+    }
+
+    /// All of these files' rows, read as other data has been.
+    pub(crate) fn with_features(
+        files: &[PathBuf],
+        features: &Features,
+        options: &DataOptions,
+    ) -> Result<Self> {
+        let start = Instant::now();
+        let rows =
+            oarlock_data::Dataset::new(open_files(files, options)?, features, Labels::Required)?
+                .into();
+        let (features, options) = (features.clone(), options.clone());
+        Ok(Self {
+            rows,
+            held_out: None,
+            features,
+            options,
+            opening: start.elapsed(),
+            spooled: None,
+        })
     }
 
     /// The rows that the format's [`Holdout`] left out of this data.

@@ -19,7 +19,7 @@ mod zoo;
 pub mod graph {
     pub use oarlock_graph::{
         Activation, Builder, DType, Device, GradientClip, GraphError, Initializer, Lookup,
-        Optimizer, Pooling, Schedule, Table, Var,
+        Optimizer, Pooling, Schedule, Table, TableOptions, Var,
     };
 }
 

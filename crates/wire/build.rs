@@ -4,6 +4,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
+        .boxed(".oarlock.Message.body.call")
         .codec_path("crate::grpc::FrameCodec")
         .build_transport(false)
         .compile_fds(schema)?;

@@ -26,6 +26,13 @@ pub enum Command {
     },
     /// Start a cluster, or this machine's share of one; Paddle's spellings of the flags work too
     Launch(Box<LaunchArgs>),
+    /// Take a stopped online job back to the start of a day; what came later is set aside
+    GoBack {
+        /// The job's `output`
+        output: PathBuf,
+        /// The first day to train again, as YYYYMMDD
+        day: String,
+    },
     /// Make a small click log, train on it and print the test AUC
     Demo,
     /// Print the programs that a cluster would run, with placement and memory

@@ -2,9 +2,9 @@ use std::io::Write;
 use std::path::Path;
 
 use oarlock::{Error, ErrorKind, Result};
-use oarlock_table::saved::{Row, Saved};
+use oarlock_table::saved::{Saved, Stage};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Number, json};
 
 use super::stdout;
 
@@ -12,9 +12,14 @@ use super::stdout;
 struct RowLine<'a> {
     /// As a string, because JSON readers round integers above 2^53.
     key: String,
-    show: u64,
-    click: u64,
+    show: Number,
+    click: Number,
     weights: &'a [f32],
+    /// The rest are for a managed table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unseen_days: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    is_narrow: Option<bool>,
 }
 
 pub fn run(folder: &Path, table: Option<&str>) -> Result<()> {
@@ -31,7 +36,11 @@ pub fn run(folder: &Path, table: Option<&str>) -> Result<()> {
         return print_rows(&saved, table);
     }
     let tables = manifest.tables.iter().zip(&contents.tables).map(|(info, totals)| {
-        json!({ "name": info.name, "rows": totals.rows, "dim": info.dim, "shows": totals.shows, "clicks": totals.clicks })
+        let mut table = json!({ "name": info.name, "rows": totals.rows, "dim": info.dim, "shows": totals.shows, "clicks": totals.clicks });
+        if info.managed.is_some() {
+            (table["narrow_rows"], table["candidates"]) = (totals.narrow_rows.into(), totals.candidates.into());
+        }
+        table
     });
     stdout::json(&json!({
         "digest": format!("{:032x}", contents.digest),
@@ -50,14 +59,18 @@ fn print_rows(saved: &Saved, name: &str) -> Result<()> {
         ));
     };
     stdout::stream(|out| {
-        let mut written = Ok(());
-        saved.for_each_row(index, |Row { key, show, click, floats }| {
-            if written.is_ok() {
+        let (mut written, mut weights) = (Ok(()), vec![0.0; tables[index].dim]);
+        saved.for_each_row(index, |row| {
+            if written.is_ok() && row.stage != Stage::Bare {
+                row.fill(&mut weights);
+                let is_managed = tables[index].managed.is_some();
                 let line = RowLine {
-                    key: key.to_string(),
-                    show,
-                    click,
-                    weights: &floats[..tables[index].dim],
+                    key: row.head.key.to_string(),
+                    show: count(row.head.show),
+                    click: count(row.head.click),
+                    weights: &weights,
+                    unseen_days: is_managed.then_some(row.head.unseen_days),
+                    is_narrow: is_managed.then_some(row.stage == Stage::Narrow),
                 };
                 written = serde_json::to_writer(&mut *out, &line)
                     .map_err(Into::into)
@@ -66,4 +79,9 @@ fn print_rows(saved: &Saved, name: &str) -> Result<()> {
         })?;
         Ok(written?)
     })
+}
+
+/// A whole number, unless it has decayed.
+fn count(value: f64) -> Number {
+    Number::from_f64(value).filter(|_| value.fract() != 0.0).unwrap_or((value as u64).into())
 }

@@ -22,6 +22,7 @@ pub fn main() -> ExitCode {
         Command::Train { job, fresh, maker } => run_main(|| train(&job, fresh, maker)),
         Command::Launch(args) => launch::run(*args),
         Command::Init(args) => run_main(|| init::run(args)),
+        Command::GoBack { output, day } => run_main(|| go_back(&output, &day)),
         Command::Demo => run_main(demo::run),
         Command::Explain { job, server_num, trainer_num, heter_stages, passes } => {
             let mut options = oarlock::ExplainOptions::default();
@@ -55,6 +56,15 @@ fn train(job: &JobArgs, fresh: bool, maker: Option<Maker>) -> Result<()> {
         Some(Maker::General) => RoleMaker::general(&GeneralOptions::default())?,
     })?;
     summary.map_or(Ok(()), |summary| stdout::json(&summary))
+}
+
+fn go_back(output: &Path, day: &str) -> Result<()> {
+    let aside = oarlock_pserver::go_back(output, &day.replace('-', ""))?;
+    tracing::info!(
+        "the job will go on from the start of {day}, and publish a new base; what came later is in {}. List bad folders in online.skip before you run it",
+        aside.display()
+    );
+    Ok(())
 }
 
 fn role(maker: Option<Maker>) -> Result<()> {

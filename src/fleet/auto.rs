@@ -41,10 +41,10 @@ impl Fleet {
 impl Distributed {
     /// With the reason.
     pub fn suits_geo(&self) -> (bool, String) {
-        let (dense, sparse) = self.training.rules();
-        let uses = |kind| self.origin.main.vars_of(kind).next().is_some();
-        let rules = [(dense, VarKind::Parameter), (sparse, VarKind::Table)];
-        if rules.into_iter().any(|(rule, kind)| rule.formula != Formula::Sgd && uses(kind)) {
+        let has_dense = self.origin.main.vars_of(VarKind::Parameter).next().is_some();
+        let dense = has_dense.then(|| self.training.rules().0);
+        let mut rules = self.table_specs().map(|(_, spec)| spec.rule).chain(dense);
+        if rules.any(|rule| rule.formula != Formula::Sgd) || self.check_geo().is_err() {
             return (false, "geo is chosen only with plain SGD".into());
         }
         if self.half_precision {

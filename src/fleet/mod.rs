@@ -7,6 +7,7 @@
 //! |---|---|
 //! | Server | `init_server`, `run_server` |
 //! | Worker | `init_worker`; any of `train_from_dataset`, `evaluate` and `save`; `stop_worker` |
+//! | Worker of an online job | `init_worker`, `train_online` |
 //!
 //! All workers make the same calls in the same order, and each call returns the whole job's result.
 //! A worker that was restarted just makes them again: those that are done return at once. With no
@@ -17,6 +18,7 @@ mod heter;
 pub mod metrics;
 mod monitor;
 mod network;
+mod online;
 mod optimizer;
 mod options;
 mod program;
@@ -24,6 +26,7 @@ mod resume;
 mod role;
 mod server;
 pub(crate) mod signals;
+mod tables;
 mod tuning;
 mod util;
 mod validation;
@@ -36,11 +39,14 @@ use oarlock_pserver::Server;
 pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefinedRole};
 use oarlock_rolemaker::{Role, RoleKind, Roster};
 use oarlock_trainer::Trainer;
+pub(crate) use online::Stream;
+pub use online::{Late, OnlineOptions};
 pub use optimizer::DistributedOptimizer;
 pub use options::{FleetOptions, TlsFiles, TrainOptions};
 pub(crate) use program::Distributed;
 pub(crate) use resume::{Settings, fingerprint};
 pub use role::RoleMaker;
+pub use tables::WhenFull;
 pub use validation::Validation;
 pub(crate) use worker::Course;
 

@@ -1,7 +1,8 @@
 //! `distributed_optimizer` and `minimize`.
 
 use oarlock_graph::{
-    Builder, DistributedStrategy, GradientClip, Layout, Mode, Optimizer, Training, Var,
+    Builder, DistributedStrategy, GradientClip, Layout, Mode, Optimizer, TableOptions, Training,
+    Var,
 };
 
 use super::{Distributed, Fleet};
@@ -47,6 +48,18 @@ impl DistributedOptimizer<'_> {
         self
     }
 
+    /// For every table that has no options of its own.
+    pub fn tables(mut self, options: TableOptions) -> Self {
+        self.training.table = options;
+        self
+    }
+
+    /// For the table of this name.
+    pub fn table(mut self, name: &str, options: TableOptions) -> Self {
+        self.training.tables.insert(name.into(), options);
+        self
+    }
+
     /// Clips each batch's gradients, dense and sparse.
     pub fn grad_clip(mut self, clip: GradientClip) -> Self {
         self.training.clip = Some(clip);
@@ -80,7 +93,7 @@ impl DistributedOptimizer<'_> {
             training,
             fleet.tuned(strategy),
             layout,
-            fleet.options.half_precision,
+            &fleet.options,
         )?);
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
+use super::{OnlineOptions, WhenFull};
 use crate::{Error, Result};
 
 /// Where a job keeps its results, and how its processes behave. `docs/job.md` has the same
@@ -36,6 +37,17 @@ pub struct FleetOptions {
     pub tls: Option<TlsFiles>,
     /// Sends sparse rows and their gradients as 16-bit floats, in sync and async.
     pub half_precision: bool,
+    /// The most bytes of memory that a server uses.
+    pub memory_limit: Option<u64>,
+    /// What it does at that limit. Default: moves rows to disk.
+    pub when_full: WhenFull,
+    /// A folder for those rows, best on a local SSD. Default: `<output>/.disk`.
+    pub disk: Option<PathBuf>,
+    /// A model or checkpoint to start from, matched by name. Open the training data with the same
+    /// [`DataOptions::init_from`](crate::data::DataOptions::init_from).
+    pub init_from: Option<PathBuf>,
+    /// Makes the job one for [`Fleet::train_online`](super::Fleet::train_online).
+    pub online: Option<OnlineOptions>,
 }
 
 /// The PEM files for mutual TLS.
@@ -81,6 +93,11 @@ impl FleetOptions {
             bind: None,
             tls: None,
             half_precision: false,
+            memory_limit: None,
+            when_full: WhenFull::Disk,
+            disk: None,
+            init_from: None,
+            online: None,
         }
     }
 
@@ -88,6 +105,16 @@ impl FleetOptions {
         if self.output.as_os_str().is_empty() {
             return Err(Error::usage("`output` is empty; name a folder"));
         }
+        let resolved = |path: &PathBuf| path.canonicalize().ok();
+        if let Some((start, output)) =
+            self.init_from.as_ref().and_then(resolved).zip(resolved(&self.output))
+            && start.starts_with(output)
+        {
+            return Err(Error::usage(
+                "`init_from` lies in `output`, which the new run would change; choose another `output`",
+            ));
+        }
+        self.online.iter().try_for_each(OnlineOptions::check)?;
         check("threads", self.threads, Self::THREADS)?;
         check("server_threads", self.server_threads, Self::THREADS)?;
         check("checkpoint_every_steps", self.checkpoint_every_steps, 1..=u64::MAX)?;
@@ -139,7 +166,7 @@ impl TrainOptions {
     }
 }
 
-fn check<T: PartialOrd + Debug>(
+pub(super) fn check<T: PartialOrd + Debug>(
     name: &str,
     value: Option<T>,
     range: RangeInclusive<T>,

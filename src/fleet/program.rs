@@ -4,6 +4,7 @@ use oarlock_graph::{
 use oarlock_table::saved::ParameterInfo;
 use oarlock_wire::MAX_MESSAGE_BYTES;
 
+use super::FleetOptions;
 use crate::{Error, Result};
 
 /// Leaves half of a message for the rows that travel with the dense weights.
@@ -23,11 +24,13 @@ impl Distributed {
     pub fn new(
         model: Builder,
         loss: Var,
-        training: Training,
+        mut training: Training,
         strategy: DistributedStrategy,
         layout: Layout,
-        half_precision: bool,
+        options: &FleetOptions,
     ) -> Result<Self> {
+        let half_precision = options.half_precision;
+        training.is_online = options.online.is_some();
         if half_precision && layout.mode.is_geo() {
             return Err(Error::usage(
                 "`half_precision` is for sync and async: geo trades the differences of weights, which rounding would spoil; turn it off",
@@ -35,8 +38,13 @@ impl Distributed {
         }
         let origin = Programs::minimize_with(model, loss, &training)?;
         let program = Self { origin, layout, training, strategy, half_precision };
-        match program.dense_weights().into_iter().max().map(|weights| 4 * weights) {
-            Some(bytes) if bytes > MAX_DENSE_BYTES => Err(Error::usage(format!(
+        if layout.mode.is_geo() {
+            program.check_geo()?;
+        }
+        let most_weights = program.dense_weights().into_iter().max().unwrap_or(0);
+        options.memory().iter().try_for_each(|limit| limit.check(most_weights))?;
+        match 4 * most_weights {
+            bytes if bytes > MAX_DENSE_BYTES => Err(Error::usage(format!(
                 "a server would hold {bytes} bytes of dense weights, and the most is {MAX_DENSE_BYTES}; use smaller layers or more servers"
             ))),
             _ => Ok(program),

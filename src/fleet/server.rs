@@ -1,10 +1,10 @@
 //! The server's calls.
 
 use oarlock_graph::{Mode, server_programs};
-use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
+use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle, WarmStart};
 
 use super::network::{Network, warn_of};
-use super::{Fleet, cores};
+use super::{Fleet, OnlineOptions, cores};
 use crate::{Error, Result};
 
 impl Fleet {
@@ -43,6 +43,8 @@ impl Fleet {
     pub(super) fn start_server(&mut self, index: usize) -> Result<ServerHandle> {
         let (program, options) = (self.program()?, &self.options);
         let launch = std::env::var("OARLOCK_RUN_ID").ok().and_then(|id| id.parse().ok());
+        let publishing =
+            options.online.as_ref().filter(|_| index == 0).map(OnlineOptions::publishing);
         let config = ServerConfig {
             programs: server_programs(&program.origin, program.layout, index)?.programs,
             parameters: program.parameters(),
@@ -56,7 +58,14 @@ impl Fleet {
                 every_steps: options.checkpoint_every_steps,
                 every: options.checkpoint_every,
                 keep: options.keep_checkpoints,
+                keep_days: options.online.as_ref().map_or(0, |online| online.keep_days),
             },
+            publishing: publishing.transpose()?.unwrap_or_default(),
+            memory: options.memory(),
+            warm_start: options.init_from.clone().map(|folder| WarmStart {
+                folder,
+                dense_rule: program.training.rules().0.name().into(),
+            }),
         };
         let server = Server::start(&config, self.network.as_deref().map(Network::dialer))?;
         let handle = self.server.insert(server).handle();

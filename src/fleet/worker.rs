@@ -1,9 +1,12 @@
 //! The worker's calls.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use oarlock_data::Features;
 use oarlock_graph::{Program, inference_program, split_trainer_programs};
 use oarlock_metrics::{Summary, TaskKind, TestReport, TrainReport};
+use oarlock_pserver::Overflow;
 use oarlock_trainer::{Reading, Trainer, TrainerConfig, Work, tasks};
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{Pass, Save, Stop, Task, task};
@@ -19,7 +22,7 @@ use crate::{Error, Result};
 /// Scores do not depend on it.
 const TEST_BATCH_SIZE: usize = 512;
 
-type Call = (Request, Option<Work>);
+pub(super) type Call = (Request, Option<Work>);
 
 /// What a training pass is part of.
 #[derive(Clone, Default)]
@@ -88,88 +91,128 @@ impl Fleet {
     }
 
     pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
-        let report = self.call(|fleet| {
-            let dataset = &fleet.as_fitted(dataset)?;
-            let program = inference_program(&fleet.program()?.origin, fleet.server_num())?;
-            if tasks(&program).is_empty() {
-                return Err(Error::usage(
-                    "`evaluate` needs an output with a label; see `Builder::output`",
-                ));
-            }
-            let reading = reading(dataset, TEST_BATCH_SIZE, false);
-            fleet.pass(
-                program,
-                dataset,
-                reading,
-                Settings::default(),
-                Pass { epochs: 1, validates, ..Pass::default() },
-            )
-        })?;
+        let report =
+            self.call(|fleet| fleet.scoring_call(&fleet.as_fitted(dataset)?, validates))?;
         warn_of_one_class(&report, if validates { "validation" } else { "test" });
         Ok(report)
+    }
+
+    pub(super) fn scoring_call(&self, dataset: &Dataset, validates: bool) -> Result<Call> {
+        let program = inference_program(&self.program()?.origin, self.server_num())?;
+        if tasks(&program).is_empty() {
+            return Err(Error::usage(
+                "`evaluate` needs an output with a label; see `Builder::output`",
+            ));
+        }
+        let reading = reading(dataset, TEST_BATCH_SIZE, false);
+        self.pass(
+            program,
+            dataset,
+            reading,
+            Settings::default(),
+            Pass { epochs: 1, validates, ..Pass::default() },
+        )
     }
 
     /// Writes `<output>/model`. Prediction will read its files as `dataset` does.
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
-            let dataset = &fleet.as_fitted(dataset)?;
-            let program = fitted(inference_program(&fleet.program()?.origin, 1)?, dataset)?;
-            let attachment =
-                serde_json::to_string(&Attachment { program, features: dataset.features.clone() });
-            Ok((Request::Save(Save { attachment: attachment.map_err(Error::other)? }), None))
+            let attachment = fleet.attachment(&fleet.as_fitted(dataset)?.features)?;
+            Ok((Request::Save(Save { attachment }), None))
         })
+    }
+
+    /// For a model's manifest.
+    pub(super) fn attachment(&self, features: &Features) -> Result<String> {
+        let program = fitted(inference_program(&self.program()?.origin, 1)?, features)?;
+        serde_json::to_string(&Attachment { program, features: features.clone() })
+            .map_err(Error::other)
     }
 
     /// Finishes the job: `summary.json` is written, and the servers end.
     pub fn stop_worker(&mut self) -> Result<Summary> {
         let summary = self.call(|_| Ok((Request::Stop(Stop {}), None)))?;
+        self.finish().map(|()| summary)
+    }
+
+    pub(super) fn finish(&mut self) -> Result<()> {
         self.monitor.finished();
         self.trainer = None;
-        self.server.take().map_or(Ok(()), |server| server.wait())?;
-        Ok(summary)
+        Ok(self.server.take().map_or(Ok(()), |server| server.wait())?)
     }
 
     pub(crate) fn train(
         &mut self,
         dataset: &Dataset,
         options: &TrainOptions,
-        Course { mut settings, job_file, only_epoch }: Course,
+        mut course: Course,
     ) -> Result<TrainReport> {
         self.call(|fleet| {
             options.check()?;
-            let dataset = &fleet.as_resumed(dataset)?;
-            let program = fleet.program()?;
-            let reading = reading(
-                dataset,
-                options.batch_size_for(dataset.rows.estimated_rows()),
-                options.shuffle,
-            );
-            settings.add_program(program);
-            settings.fix("train.batch_size", reading.batch_size);
-            settings.fix("train.shuffle", reading.shuffle);
-            let pass = Pass {
-                trains: true,
-                first_epoch: only_epoch.unwrap_or(0),
-                epochs: only_epoch.map_or(options.epochs, |epoch| epoch + 1),
-                planned_epochs: options.epochs,
-                lanes: options.lanes.unwrap_or(0),
-                job_file,
-                ..Pass::default()
-            };
-            fleet.pass(
-                split_trainer_programs(
-                    &program.origin,
-                    program.layout,
-                    fleet.role.heter_stages().len(),
-                )?
-                .programs
-                .main,
-                dataset,
-                reading,
-                settings,
-                pass,
-            )
+            if dataset.features.is_fitted() && dataset.options.init_from != fleet.options.init_from {
+                return Err(Error::usage("give `DataOptions` the `init_from` of `FleetOptions`, so that the data keeps the scaling that the weights were trained with"));
+            }
+            fleet.add_settings(&mut course.settings)?;
+            fleet.training_call(&fleet.as_resumed(dataset)?, options, course)
         })
+    }
+
+    /// Those that do not depend on the data.
+    pub(super) fn add_settings(&self, settings: &mut Settings) -> Result<()> {
+        settings.add_program(self.program()?);
+        settings.add_tables(self.program()?);
+        if let Some(folder) = &self.options.init_from {
+            // Only its end, so that a job can be moved with all that is beside it.
+            let end: PathBuf =
+                folder.iter().skip(folder.iter().count().saturating_sub(2)).collect();
+            settings.fix("train.init_from", end.display());
+        }
+        if self.options.memory().is_some_and(|limit| limit.overflow == Overflow::Evict) {
+            settings.note(
+                "the limit that rows are evicted at",
+                self.options.memory_limit.unwrap_or_default(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn training_call(
+        &self,
+        dataset: &Dataset,
+        options: &TrainOptions,
+        Course { mut settings, job_file, only_epoch }: Course,
+    ) -> Result<Call> {
+        let program = self.program()?;
+        let reading = reading(
+            dataset,
+            options.batch_size_for(dataset.rows.estimated_rows()),
+            options.shuffle,
+        );
+        settings.fix("train.batch_size", reading.batch_size);
+        settings.fix("train.shuffle", reading.shuffle);
+        let pass = Pass {
+            trains: true,
+            first_epoch: only_epoch.unwrap_or(0),
+            epochs: only_epoch.map_or(options.epochs, |epoch| epoch + 1),
+            planned_epochs: options.epochs,
+            lanes: options.lanes.unwrap_or(0),
+            job_file,
+            features: serde_json::to_string(&dataset.features).map_err(Error::other)?,
+            ..Pass::default()
+        };
+        self.pass(
+            split_trainer_programs(
+                &program.origin,
+                program.layout,
+                self.role.heter_stages().len(),
+            )?
+            .programs
+            .main,
+            dataset,
+            reading,
+            settings,
+            pass,
+        )
     }
 
     fn pass(
@@ -191,7 +234,7 @@ impl Fleet {
         };
         let (program, tasks) = (self.program()?, tasks(&main).into_iter().map(task).collect());
         let work = Work::new(
-            fitted(main, dataset)?,
+            fitted(main, &dataset.features)?,
             &program.origin.main.tables(),
             self.server_num(),
             dataset.rows.clone(),
@@ -216,27 +259,33 @@ impl Fleet {
         Ok((Request::Pass(pass), Some(work)))
     }
 
+    pub(super) fn trainer(&mut self) -> Result<&mut Trainer> {
+        self.trainer
+            .as_mut()
+            .ok_or_else(|| Error::usage("no worker is running; call `init_worker` first"))
+    }
+
     /// Any error ends the job, since the other workers would wait for this call.
     fn call<T: DeserializeOwned>(
         &mut self,
         prepare: impl FnOnce(&Self) -> Result<Call>,
     ) -> Result<T> {
-        let call = prepare(self);
-        let trainer = self
-            .trainer
-            .as_mut()
-            .ok_or_else(|| Error::usage("no worker is running; call `init_worker` first"))?;
+        self.trainer()?;
+        let call = match self.options.online {
+            Some(_) => Err(Error::usage("an online job's only call is `train_online`")),
+            None => prepare(self),
+        };
         let result = call.and_then(|(request, work)| {
-            serde_json::from_str(&trainer.call(request, work)?).map_err(Error::other)
+            serde_json::from_str(&self.trainer()?.call(request, work)?).map_err(Error::other)
         });
         result.map_err(|error| self.fail(error))
     }
 }
 
-fn fitted(mut program: Program, dataset: &Dataset) -> Result<Program> {
-    let inputs = dataset.features.inputs();
+fn fitted(mut program: Program, features: &Features) -> Result<Program> {
+    let inputs = features.inputs();
     let scales =
-        || inputs.iter().filter(|input| input.kind.is_label()).zip(dataset.features.label_scales());
+        || inputs.iter().filter(|input| input.kind.is_label()).zip(features.label_scales());
     program.fit_scales(|name| {
         scales().find(|(input, _)| input.name == name).map(|(_, scale)| (scale.mean, scale.spread))
     })?;

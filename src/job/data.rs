@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use oarlock_data::{Input, MAX_CLASSES};
 use toml::Value;
 
@@ -52,7 +51,7 @@ pub(super) struct DataSpec {
     pub train: Vec<PathBuf>,
     /// Empty if validation rows are held out of `train`, or if there are none.
     validation: Vec<PathBuf>,
-    test: Vec<PathBuf>,
+    pub test: Vec<PathBuf>,
     pub options: DataOptions,
     /// The label that the rows' click counters use, if not the first.
     pub click: Option<String>,
@@ -121,13 +120,7 @@ impl DataSpec {
 fn options(section: &mut Section, seed: u64) -> Result<DataOptions> {
     let defaults = DataOptions::default();
     let max_bad_rows = section.number("max_bad_rows", 0.0..=1e18)?;
-    let bytes = |value: &Value| {
-        value.as_str().map_or_else(
-            || value.as_integer()?.try_into().ok(),
-            |text| Some(text.parse::<ByteSize>().ok()?.0),
-        )
-    };
-    let cache_limit = section.take("cache_limit", "a size, such as \"20GiB\"", bytes)?;
+    let cache_limit = section.size("cache_limit")?;
     let mut options = DataOptions {
         seed,
         max_bad_rows: section.default("max_bad_rows", max_bad_rows, defaults.max_bad_rows),

@@ -5,7 +5,6 @@ use oarlock_graph::{
     Layout, Mode, Rewritten, VarKind, heter_programs, place_dense, server_programs,
     split_trainer_programs,
 };
-use oarlock_table::SparseTable;
 use similar::{ChangeTag, TextDiff};
 
 use super::Job;
@@ -55,8 +54,7 @@ impl Job {
         let server_threads = self.fleet.server_threads.unwrap_or(0);
         let layout = Layout { mode: Mode::of(&self.strategy)?, servers, trainers, server_threads };
         let (training, strategy) = (self.training.clone(), self.strategy.clone());
-        let mut program =
-            Distributed::new(net, loss, training, strategy, layout, self.fleet.half_precision)?;
+        let mut program = Distributed::new(net, loss, training, strategy, layout, &self.fleet)?;
         let mut chosen = String::new();
         if self.strategy.k_steps < 0 {
             let (is_geo, why) = program.suits_geo();
@@ -136,8 +134,8 @@ fn memory(program: &Distributed) -> String {
             size(4 * with_state(weights))
         );
     }
-    for (name, dim) in main.tables() {
-        let row = SparseTable::bytes_per_row(dim, program.training.rules().1);
+    for (name, spec) in program.table_specs() {
+        let row = spec.bytes_per_row();
         let each = size(row * 100_000_000 / layout.servers);
         text += &format!(
             "  table {name}: about {row} bytes a row, so 100 million keys take {each} on each server\n"

@@ -14,6 +14,9 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "strategy",
             "checkpoint",
             "cluster",
+            "table",
+            "tables",
+            "online",
         ],
     ),
     ("data", super::data::KEYS),
@@ -30,6 +33,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "lanes",
             "threads",
             "shuffle",
+            "init_from",
             "early_stopping",
             "early_stopping_metric",
         ],
@@ -38,6 +42,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("checkpoint", &["every_steps", "every_seconds", "keep"]),
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
+    ("table", super::tables::KEYS),
+    ("online", super::online::KEYS),
     ("data.validation", &["fraction", "time"]),
     ("data.hdfs", &["list", "cat"]),
     ("data.slots", super::data::SLOT_KEYS),
@@ -46,6 +52,9 @@ const SECTIONS: &[(&str, &[&str])] = &[
 
 /// `None` for a section that checks its own keys.
 pub(super) fn of(section: &str) -> Option<&'static [&'static str]> {
+    let is_one_table =
+        section.strip_prefix("tables.").is_some_and(|name| !name.ends_with("optimizer"));
+    let section = if is_one_table { "table" } else { section };
     SECTIONS.iter().find(|(name, _)| *name == section).map(|(_, keys)| *keys)
 }
 
@@ -92,6 +101,8 @@ mod tests {
             include_str!("../../docs/job.md"),
             include_str!("../../docs/data.md"),
             include_str!("../../docs/training.md"),
+            include_str!("../../docs/tables.md"),
+            include_str!("../../docs/online.md"),
         ]
         .concat();
         for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {

@@ -6,11 +6,13 @@ mod explain;
 mod formats;
 mod keys;
 mod model;
+mod online;
 mod optimizer;
 mod schedule;
 mod section;
 mod settings;
 mod source;
+mod tables;
 
 use std::path::Path;
 
@@ -25,14 +27,16 @@ use self::section::Section;
 use self::source::Source;
 use crate::data::Dataset;
 use crate::fleet::{
-    self, Course, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, TrainOptions,
-    Validation,
+    self, Course, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, Stream,
+    TrainOptions, Validation,
 };
 use crate::{Error, Result};
 
 /// A checked job file. `docs/job.md` lists its keys.
 pub struct Job {
     data: DataSpec,
+    /// Those that an online job cannot change.
+    data_settings: Settings,
     model: ModelSpec,
     training: Training,
     strategy: DistributedStrategy,
@@ -52,14 +56,21 @@ impl Job {
             data.get("validation")
                 .is_some_and(|files| files.as_array().is_none_or(|files| !files.is_empty()))
         });
+        let data_settings = online::data_settings(&table);
         let mut root = Section::root(&source, table)?;
         let output = root.path("output")?;
         let mut fleet = FleetOptions::new(root.required("output", output)?);
         let seed = root.within("seed", 0..=i64::MAX as u64)?;
         let seed = root.default("seed", seed, 1);
-        let data = root.section("data", |data| DataSpec::read(data, seed))?;
+        let mut data = root.section("data", |data| DataSpec::read(data, seed))?;
         let model = root.section("model", ModelSpec::read)?;
-        let training = root.section("optimizer", optimizer::read)?;
+        if root.peek("online").is_some() {
+            fleet.online = Some(root.section("online", online::read)?);
+        }
+        let names_rule =
+            root.peek("optimizer").is_some_and(|section| section.get("sparse").is_some());
+        let mut training = root.section("optimizer", optimizer::read)?;
+        tables::read(&mut root, names_rule, &mut training, &mut fleet)?;
         let strategy =
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
@@ -67,7 +78,14 @@ impl Job {
         let (train, stopping) = root.section("train", |train| {
             Ok((settings::train(train, &mut fleet)?, settings::stopping(train, validates)?))
         })?;
+        if fleet.online.is_some() && (validates || data.train.len() != 1) {
+            let problem = "needs `data.train` to be the one folder that holds YYYYMMDD/HHMM, and no `data.validation`: each pass is scored before it is trained on";
+            return Err(root.error("online", problem));
+        }
+        data.options.init_from.clone_from(&fleet.init_from);
+        data.options.output = Some(fleet.output.clone());
         Ok(Self {
+            data_settings,
             data,
             model,
             training,
@@ -82,6 +100,7 @@ impl Job {
     /// Makes [`train`](Self::train) set an earlier run in `output` aside, as `--fresh` does.
     pub fn fresh(mut self, fresh: bool) -> Self {
         self.fleet.fresh = fresh;
+        self.data.options.output = (!fresh).then(|| self.fleet.output.clone());
         self
     }
 
@@ -105,6 +124,9 @@ impl Job {
     }
 
     fn work(&self, fleet: &mut Fleet) -> Result<Summary> {
+        if self.fleet.online.is_some() {
+            return self.work_online(fleet);
+        }
         // The test files are opened now, so that a wrong path does not wait for the end to show.
         let data::Opened { train, validation, test } = self.data.open(fleet)?;
         let mut settings = Settings::default();
@@ -112,7 +134,7 @@ impl Job {
         self.data.describe(validation.as_ref(), test.as_ref(), &mut settings);
         let course = Course {
             settings,
-            job_file: self.resolved_text(&train, fleet.threads())?,
+            job_file: self.resolved_text(Some(&train), fleet.threads())?,
             only_epoch: None,
         };
         if let Some(data) = validation {
@@ -135,12 +157,25 @@ impl Job {
         Ok(summary)
     }
 
+    fn work_online(&self, fleet: &mut Fleet) -> Result<Summary> {
+        let mut settings = self.data_settings.clone();
+        self.model.describe(&mut settings);
+        let course = Course {
+            settings,
+            job_file: self.resolved_text(None, fleet.threads())?,
+            only_epoch: None,
+        };
+        let DataSpec { format, train, options, test, .. } = &self.data;
+        fleet.online_course(Stream { format, root: &train[0], options, test }, &self.train, course)
+    }
+
     /// Ends in the `[train]` table, to which the coordinator adds `lanes`.
-    fn resolved_text(&self, dataset: &Dataset, threads: usize) -> Result<String> {
+    fn resolved_text(&self, dataset: Option<&Dataset>, threads: usize) -> Result<String> {
         let mut resolved = self.resolved.clone();
         if let Some(Value::Table(train)) = resolved.get_mut("train") {
-            let batch_size = self.train.batch_size_for(dataset.rows.estimated_rows());
-            train.insert("batch_size".into(), (batch_size as i64).into());
+            let batch_size =
+                dataset.map(|dataset| self.train.batch_size_for(dataset.rows.estimated_rows()));
+            train.extend(batch_size.map(|rows| ("batch_size".into(), (rows as i64).into())));
             train.insert("threads".into(), (threads as i64).into());
             train.remove("lanes");
         }

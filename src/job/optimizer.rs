@@ -17,13 +17,19 @@ const MOMENTUM: (&str, Kind) = ("momentum", (Optimizer::momentum, 0.01));
 const RMSPROP: (&str, Kind) = ("rmsprop", (Optimizer::rmsprop, 0.001));
 const STD_ADAGRAD: (&str, Kind) = ("std_adagrad", (Optimizer::std_adagrad, 0.05));
 const FTRL: (&str, Kind) = ("ftrl", (Optimizer::ftrl, 0.05));
+const PSLIB: [(&str, Kind); 6] = [
+    ("pslib_naive", (Optimizer::pslib_naive, 0.05)),
+    ("pslib_adagrad", (Optimizer::pslib_adagrad, 0.05)),
+    ("pslib_std_adagrad", (Optimizer::pslib_std_adagrad, 0.05)),
+    ("pslib_adagrad_v2", (Optimizer::pslib_adagrad_v2, 0.05)),
+    ("pslib_adam", (Optimizer::pslib_adam, 0.001)),
+    ("pslib_shared_adam", (Optimizer::pslib_shared_adam, 0.001)),
+];
 
 pub(super) fn read(section: &mut Section) -> Result<Training> {
     let dense =
         section.section("dense", |dense| one(dense, &[ADAM, SGD, MOMENTUM, ADAGRAD, RMSPROP]))?;
-    let sparse = section.section("sparse", |sparse| {
-        one(sparse, &[ADAGRAD, SGD, MOMENTUM, ADAM, RMSPROP, FTRL, STD_ADAGRAD])
-    })?;
+    let sparse = section.section("sparse", sparse)?;
     let has_clip = section.unread_keys().iter().any(|key| key == "clip");
     Ok(Training {
         clip: has_clip.then(|| section.section("clip", clip)).transpose()?.flatten(),
@@ -31,6 +37,13 @@ pub(super) fn read(section: &mut Section) -> Result<Training> {
         no_grad_set: section.texts("no_grad_set")?.unwrap_or_default(),
         ..Training::new(dense, sparse)
     })
+}
+
+pub(super) fn sparse(section: &mut Section) -> Result<Optimizer> {
+    one(
+        section,
+        &[[ADAGRAD, SGD, MOMENTUM, ADAM, RMSPROP, FTRL, STD_ADAGRAD].as_slice(), &PSLIB].concat(),
+    )
 }
 
 fn clip(section: &mut Section) -> Result<Option<GradientClip>> {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use toml::{Table, Value};
 
 use super::keys;
@@ -106,6 +107,14 @@ impl<'a> Section<'a> {
     pub fn number(&mut self, key: &str, range: RangeInclusive<f64>) -> Result<Option<f64>> {
         let wanted = format!("a number from {} to {}", range.start(), range.end());
         self.take(key, &wanted, |value| number_of(value).filter(|number| range.contains(number)))
+    }
+
+    /// In bytes.
+    pub fn size(&mut self, key: &str) -> Result<Option<u64>> {
+        self.take(key, "a size, such as \"20GiB\"", |value| match value {
+            Value::String(text) => Some(text.parse::<ByteSize>().ok()?.0),
+            number => number.as_integer()?.try_into().ok(),
+        })
     }
 
     pub fn flag(&mut self, key: &str) -> Result<Option<bool>> {

@@ -12,6 +12,7 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
     let defaults = TrainOptions::default();
     let (epochs, shuffle) =
         (section.within("epochs", TrainOptions::EPOCHS)?, section.flag("shuffle")?);
+    fleet.init_from = section.path("init_from")?;
     fleet.threads = section.within("threads", FleetOptions::THREADS)?;
     Ok(TrainOptions {
         epochs: section.default("epochs", epochs, defaults.epochs),
@@ -101,7 +102,7 @@ pub(super) fn cluster(section: &mut Section, fleet: &mut FleetOptions) -> Result
     Ok(())
 }
 
-fn seconds(section: &mut Section, key: &str, time: &mut Duration) -> Result<()> {
+pub(super) fn seconds(section: &mut Section, key: &str, time: &mut Duration) -> Result<()> {
     let given = section.number(key, FleetOptions::SECONDS)?;
     *time = Duration::from_secs_f64(section.default(key, given, time.as_secs_f64()));
     Ok(())

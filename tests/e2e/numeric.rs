@@ -7,8 +7,8 @@ use oarlock::fleet::{self, DistributedStrategy, FleetOptions, RoleMaker, TrainOp
 use oarlock::graph::{Activation, Builder, DType, Initializer, Lookup, Optimizer, Var};
 use oarlock::{Model, Result};
 use oarlock_graph::Distribution;
-use oarlock_table::saved::Saved;
-use oarlock_table::{DenseSlice, Init, SparseTable, Workers};
+use oarlock_table::saved::{Held, Saved};
+use oarlock_table::{DenseSlice, Init, SparseTable, Spec, Workers};
 use serde_json::Value;
 
 use crate::support::{Sandbox, Vars, cluster};
@@ -140,12 +140,24 @@ fn saved_weights(folder: &Path, vocabulary: u64) -> Vec<(String, Vec<f32>)> {
     let mut tables: Vec<_> = manifest
         .tables
         .iter()
-        .map(|info| SparseTable::new(info.dim, Optimizer::sgd(0.0).into(), info.init.clone()))
+        .map(|info| {
+            SparseTable::new(Spec::new(
+                info.dim,
+                Optimizer::sgd(0.0).into(),
+                info.init.clone(),
+                None,
+            ))
+        })
         .collect();
-    saved.restore(0, 1, &mut dense, &mut tables).unwrap();
+    saved.restore(Held::whole(&mut dense, &mut tables)).unwrap();
     let rows = tables.iter().map(|table| {
-        let mut rows = vec![0.0; vocabulary as usize * table.dim()];
-        table.pull(&Workers::default(), &Vec::from_iter(0..vocabulary), table.dim(), &mut rows);
+        let mut rows = vec![0.0; vocabulary as usize * table.spec().dim];
+        table.pull(
+            &Workers::default(),
+            &Vec::from_iter(0..vocabulary),
+            table.spec().dim,
+            &mut rows,
+        );
         ("emb".to_owned(), rows)
     });
     manifest

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use oarlock_data::{Dataset, Features, Files, Format, Labels, Slot, SlotKind};
 use oarlock_graph::{
-    Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, VarKind,
-    inference_program, server_programs, trainer_programs,
+    Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, Training,
+    VarKind, inference_program, server_programs, trainer_programs,
 };
-use oarlock_pserver::{CheckpointPolicy, ServerConfig};
+use oarlock_pserver::{CheckpointPolicy, Publishing, ServerConfig};
 use oarlock_table::saved::{ParameterInfo, TableTotals};
 use oarlock_trainer::{Reading, TrainerConfig, Work};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Pass, Save, Stop, Task};
+use oarlock_wire::proto::{EndDay, Pass, Publish, Save, Stop, Task};
 use tempfile::TempDir;
 
 use crate::world::Outcome;
@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 
 pub struct Job {
     mode: Mode,
+    pub is_online: bool,
     origin: Programs,
     dataset: Arc<Dataset>,
     expected: TableTotals,
@@ -32,7 +33,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(mode: Mode) -> Self {
+    pub fn new(mode: Mode, is_online: bool) -> Self {
         let (mut text, mut keys, mut expected) =
             (String::new(), Vec::new(), TableTotals::default());
         for row in 0..ROWS {
@@ -54,7 +55,14 @@ impl Job {
         let files = Files::open(&[folder.path().join("rows")], 0).unwrap();
         let features = Features::fit(&format, &files, 1).unwrap();
         let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
-        Self { mode, origin: model().unwrap(), dataset, expected, _folder: folder }
+        Self {
+            mode,
+            is_online,
+            origin: model(is_online).unwrap(),
+            dataset,
+            expected,
+            _folder: folder,
+        }
     }
 
     pub fn server(
@@ -76,7 +84,15 @@ impl Job {
             run: 1,
             incarnation,
             recovery_timeout: PATIENCE,
-            checkpoints: CheckpointPolicy { every_steps: Some(3), every: PATIENCE, keep: 2 },
+            checkpoints: CheckpointPolicy {
+                every_steps: Some(3),
+                every: PATIENCE,
+                keep: 2,
+                keep_days: 1,
+            },
+            publishing: Publishing::default(),
+            memory: None,
+            warm_start: None,
         }
     }
 
@@ -97,7 +113,7 @@ impl Job {
         }
     }
 
-    /// Train, save, test and stop.
+    /// Train, save, test and stop. Online, each epoch is a pass, with a day's end between the two.
     pub fn call(&self, number: usize, servers: usize) -> Option<(Request, Option<Arc<Work>>)> {
         let pass = |program, trains| {
             let reading = Reading {
@@ -114,7 +130,7 @@ impl Job {
                 reading,
                 false,
             );
-            let epochs = if trains { EPOCHS } else { 1 };
+            let epochs = if trains && !self.is_online { EPOCHS } else { 1 };
             let pass = Pass {
                 trains,
                 epochs,
@@ -123,6 +139,17 @@ impl Job {
                 ..Pass::default()
             };
             Some((Request::Pass(pass), Some(Arc::new(work.unwrap()))))
+        };
+        let number = match number {
+            _ if !self.is_online => number,
+            0 | 4 => 0,
+            1 | 3 | 5 => {
+                let publish =
+                    Publish { label: number.to_string(), is_base: false, attachment: "{}".into() };
+                return Some((Request::Publish(publish), None));
+            }
+            2 => return Some((Request::EndDay(EndDay { next_day: "2".into() }), None)),
+            later => later - 5,
         };
         match number {
             0 => pass(
@@ -140,6 +167,12 @@ impl Job {
         assert_eq!(outcome.contents.tables, std::slice::from_ref(&self.expected));
         assert_eq!(outcome.summary.train.examples, ROWS * u64::from(EPOCHS));
         assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, ROWS);
+        if self.is_online {
+            let (names, mut contents): (Vec<&str>, Vec<_>) =
+                outcome.published.iter().map(|(name, contents)| (name.as_str(), contents)).unzip();
+            assert_eq!(names, ["00000001-1-base", "00000002-3-delta", "00000003-5-delta"]);
+            assert_eq!(contents.pop(), Some(&outcome.contents));
+        }
     }
 
     fn layout(&self, servers: usize) -> Layout {
@@ -147,7 +180,7 @@ impl Job {
     }
 }
 
-fn model() -> Result<Programs, GraphError> {
+fn model(is_online: bool) -> Result<Programs, GraphError> {
     let mut net = Builder::new(1);
     let (click, ids) = (net.label("click")?, net.ids("ids")?);
     let table = net.table("embedding", 4, Initializer::uniform(0.1))?;
@@ -157,5 +190,9 @@ fn model() -> Result<Programs, GraphError> {
     net.output("click", probability, Some(click))?;
     let losses = net.log_loss(probability, click)?;
     let loss = net.mean(losses)?;
-    Programs::minimize(net, loss, Optimizer::adam(0.01), Optimizer::adagrad(0.05))
+    Programs::minimize_with(
+        net,
+        loss,
+        &Training { is_online, ..Training::new(Optimizer::adam(0.01), Optimizer::adagrad(0.05)) },
+    )
 }

@@ -23,8 +23,8 @@ fn seeds() -> Range<u64> {
 }
 
 /// Runs every fourth seed.
-fn survives(mode: Mode, first: u64) {
-    let job = Job::new(mode);
+fn survives(mode: Mode, is_online: bool, first: u64) {
+    let job = Job::new(mode, is_online);
     let undisturbed = World::new(&job, 0, 0).run();
     job.check_counts(&undisturbed);
     let (mut faults, mut runs) = (BTreeSet::new(), 0);
@@ -44,30 +44,41 @@ fn survives(mode: Mode, first: u64) {
 
 #[test]
 fn sync_ends_with_the_digest_of_an_undisturbed_run() {
-    survives(Mode::Sync, 0);
+    survives(Mode::Sync, false, 0);
 }
 
 #[test]
 fn async_counts_every_example_once() {
-    survives(Mode::Async { max_staleness: 2 }, 1);
+    survives(Mode::Async { max_staleness: 2 }, false, 1);
 }
 
 #[test]
 fn geo_counts_every_example_once() {
-    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, 2);
+    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, false, 2);
 }
 
 #[test]
 fn half_async_counts_every_example_once() {
-    survives(Mode::HalfAsync, 3);
+    survives(Mode::HalfAsync, false, 3);
+}
+
+#[test]
+fn an_online_job_publishes_each_version_once() {
+    survives(Mode::Sync, true, 1);
+    survives(Mode::Async { max_staleness: 2 }, true, 2);
 }
 
 #[test]
 fn garbled_messages_are_refused_and_make_no_process_panic() {
-    let jobs = [Mode::Sync, Mode::Geo { k_steps: 4, max_staleness: 2 }].map(Job::new);
+    let jobs = [
+        (Mode::Sync, false),
+        (Mode::Geo { k_steps: 4, max_staleness: 2 }, false),
+        (Mode::Sync, true),
+    ]
+    .map(|(mode, is_online)| Job::new(mode, is_online));
     let run = |&seed: &u64| {
         println!("seed {seed}");
-        World::new(&jobs[seed as usize % 2], seed, 0).run_garbled()
+        World::new(&jobs[seed as usize % 3], seed, 0).run_garbled()
     };
     assert!(seeds().filter(run).count() > 0);
 }

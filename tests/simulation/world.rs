@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use oarlock_metrics::Summary;
 use oarlock_pserver::{Disk, DiskJob, Effect, Event, LinkId, Node};
-use oarlock_table::saved::{Contents, Saved};
+use oarlock_table::saved::{Contents, Saved, Versions};
 use oarlock_trainer::{Effect as TrainerEffect, Session, Task, Worker};
 use oarlock_wire::Message;
+use oarlock_wire::proto::Turn;
 use oarlock_wire::proto::failure::Kind;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -74,6 +75,7 @@ enum Role {
 
 pub struct Outcome {
     pub contents: Contents,
+    pub published: Vec<(String, Contents)>,
     pub summary: Summary,
     pub faults: Vec<Fault>,
 }
@@ -110,8 +112,13 @@ impl<'a> World<'a> {
             &std::fs::read(self.output.path().join("summary.json")).unwrap(),
         )
         .unwrap();
-        let contents = Saved::open(&self.output.path().join("model")).unwrap().contents().unwrap();
-        Outcome { contents, summary, faults: self.faults }
+        let (output, folder) = (self.output.path(), self.output.path().join("published"));
+        let read = |folder: std::path::PathBuf| Saved::open(&folder).unwrap().contents().unwrap();
+        let versions = Versions::read(&folder).unwrap().versions.into_iter();
+        let published = versions
+            .map(|version| (version.name.clone(), read(folder.join(version.name))))
+            .collect();
+        Outcome { contents: read(output.join("model")), published, summary, faults: self.faults }
     }
 
     /// Changes a byte in one message in thirty. Returns whether a process refused one.
@@ -311,7 +318,22 @@ impl<'a> World<'a> {
                     task.take().into_iter().for_each(|task| session.finish_task(worker.run(task)));
                     *task = session.next_task();
                 }
-                if (*calls == 0 && session.is_connected()) || session.result().is_some() {
+                if self.job.is_online && *calls == 0 {
+                    session.propose(Turn::default(), None, None);
+                    *calls = 1;
+                } else if self.job.is_online && session.result().is_some() {
+                    let turn = session.standing().map(|standing| standing.turn);
+                    let call =
+                        turn.and_then(|turn| self.job.call(turn as usize, self.addresses.len()));
+                    let (Some(number), Some((request, work))) = (turn, call) else {
+                        return drop(self.end(pid));
+                    };
+                    session.propose(
+                        Turn { number, note: number.to_string(), ..Turn::default() },
+                        Some(request),
+                        work,
+                    );
+                } else if (*calls == 0 && session.is_connected()) || session.result().is_some() {
                     let Some((request, work)) = self.job.call(*calls, self.addresses.len()) else {
                         return drop(self.end(pid));
                     };

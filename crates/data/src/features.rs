@@ -66,6 +66,29 @@ impl Features {
         &self.saved.label_scales
     }
 
+    /// Whether any scaling or buckets were fitted to the data.
+    pub fn is_fitted(&self) -> bool {
+        matches!(&self.saved.schema, Schema::Csv(schema) if schema.needs_fit())
+            || !self.saved.label_scales.is_empty()
+    }
+
+    /// Takes over the scaling and buckets of the columns and labels that `earlier` has too.
+    pub fn adopt(&mut self, earlier: &Features) {
+        if let (Schema::Csv(schema), Schema::Csv(earlier)) =
+            (&mut self.saved.schema, &earlier.saved.schema)
+        {
+            schema.adopt(earlier);
+        }
+        let labels = |features: &Features| {
+            features.inputs().into_iter().filter(|input| input.kind.is_label())
+        };
+        for (label, scale) in labels(self).zip(&mut self.saved.label_scales) {
+            let same =
+                labels(earlier).zip(earlier.label_scales()).find(|(other, _)| *other == label);
+            *scale = same.map_or(*scale, |(_, earlier)| *earlier);
+        }
+    }
+
     /// Whether [`Part::Validation`] has rows of its own.
     pub fn has_split(&self) -> bool {
         self.saved.split.is_some()

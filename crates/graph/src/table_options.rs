@@ -80,7 +80,8 @@ impl TableOptions {
         storage == Self::default() && !matches!(rule.formula, Formula::Pslib(_))
     }
 
-    pub(crate) fn check(&self) -> Result<(), GraphError> {
+    /// Names the first setting that is out of range. `minimize` does this too.
+    pub fn check(&self) -> Result<(), GraphError> {
         let ranges = [
             ("admit_after", Some(self.admit_after as f32), 1.0, f32::MAX),
             ("admit_probability", Some(self.admit_probability), 0.0, 1.0),

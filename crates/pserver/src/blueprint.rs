@@ -1,8 +1,8 @@
 //! Reads a server's tables, slices, rules and schedules from its rewritten programs.
 
-use oarlock_graph::{Mode, OpKind, Programs, Rule, Schedule, VarKind};
-use oarlock_table::Init;
+use oarlock_graph::{Mode, OpKind, Programs, Rule, Schedule, TableOptions, VarKind};
 use oarlock_table::saved::{ParameterInfo, TableInfo};
+use oarlock_table::{Init, Spec};
 
 /// What a server's programs ask for.
 #[derive(Debug, Clone)]
@@ -27,6 +27,14 @@ pub(crate) struct Optimized {
     pub init: Init,
     pub rule: Rule,
     pub adds_deltas: bool,
+    policy: Option<TableOptions>,
+}
+
+impl Optimized {
+    /// Of a table.
+    pub fn spec(&self) -> Spec {
+        Spec::new(self.len, self.rule, self.init.clone(), self.policy.clone())
+    }
 }
 
 impl Blueprint {
@@ -82,6 +90,7 @@ impl Blueprint {
                 init,
                 rule,
                 adds_deltas,
+                policy: main.policies.get(&update.outputs[0]).cloned(),
             });
         }
         Some(blueprint)
@@ -95,12 +104,10 @@ impl Blueprint {
     }
 
     pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
-        let info = |table: &Optimized| TableInfo {
-            name: table.name.clone(),
-            dim: table.len,
-            state: if with_state { table.rule.state_len(table.len) } else { 0 },
-            init: table.init.clone(),
-        };
-        self.tables.iter().map(info).collect()
+        self.tables.iter().map(|table| table.spec().info(&table.name, with_state)).collect()
+    }
+
+    pub fn dense_len(&self) -> usize {
+        self.slices.iter().map(|slice| slice.len).sum()
     }
 }

@@ -7,18 +7,23 @@ mod blueprint;
 mod coordinator;
 mod disk;
 mod host;
+mod memory;
 mod node;
 mod server;
 mod store;
+mod warm_start;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use disk::{Disk, DiskEvent, DiskJob, saved_setting};
+pub use disk::{Disk, DiskEvent, DiskJob, Mirror, go_back, saved_features, saved_setting};
+pub use memory::{MemoryLimit, Overflow};
 pub use node::{Effect, Event, LinkId, Node};
 use oarlock_graph::Programs;
 use oarlock_table::saved::ParameterInfo;
 pub use server::{Server, ServerHandle};
+pub use warm_start::WarmStart;
 
 #[derive(Debug, Clone)]
 pub struct ServerConfig {
@@ -37,6 +42,17 @@ pub struct ServerConfig {
     pub incarnation: u64,
     pub recovery_timeout: Duration,
     pub checkpoints: CheckpointPolicy,
+    pub publishing: Publishing,
+    pub memory: Option<MemoryLimit>,
+    /// What a run starts from until it has a checkpoint.
+    pub warm_start: Option<WarmStart>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Publishing {
+    /// Each with its deltas; at least one.
+    pub keep_bases: usize,
+    pub mirror: Option<Arc<dyn Mirror>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,4 +60,6 @@ pub struct CheckpointPolicy {
     pub every_steps: Option<u64>,
     pub every: Duration,
     pub keep: usize,
+    /// Daily checkpoints, beside those.
+    pub keep_days: usize,
 }

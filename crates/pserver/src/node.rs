@@ -111,7 +111,7 @@ impl Node {
             hello,
             mode: blueprint.mode,
             recovery_timeout: config.recovery_timeout,
-            host: Host::new(blueprint, config.output.clone()),
+            host: Host::new(blueprint, config.clone()),
             coordinator,
             peers: BTreeMap::new(),
             alone_since: None,
@@ -199,7 +199,7 @@ impl Node {
             Event::Terminate if self.alone_since.is_some() => self.leave(false, now),
             Event::Terminate => {
                 self.is_leaving = true;
-                self.out.report(Message::Leaving(Leaving {}));
+                self.out.report(Message::Leaving(Leaving::default()));
             }
             Event::Tick => {
                 self.host.take_staged().into_iter().for_each(|staged| self.out.report(staged));
@@ -248,36 +248,37 @@ impl Node {
     }
 
     fn on_request(&mut self, link: LinkId, message: Message, now: Duration) -> Result<(), Failure> {
-        let refusal =
-            match (self.peers.get(&link), message) {
-                (None, Message::Hello(hello)) => {
-                    self.greet(link, &hello, now).err().map(Failure::usage)
-                }
-                (None, Message::AskMode(_)) => {
-                    let welcome = Welcome { mode: self.mode.name().into(), ..Welcome::default() };
-                    self.out.send(link, Message::Welcome(welcome));
-                    None
-                }
-                (None, _) => Some(Failure::other("a link must begin with a hello")),
-                (Some(_), Message::Hello(_)) => None,
-                // Any other trainer would send the same batch, so these two refusals end the job.
-                (Some(Kind::Trainer), Message::Pull(pull)) => {
-                    return self.host.pull(link, pull, &mut self.out).map_err(|why| {
-                        self.here(Failure::other(format!("refused a pull: {why}")))
-                    });
-                }
-                (Some(Kind::Trainer), Message::Push(push)) => {
-                    return self.host.push(link, push).map_err(|why| {
-                        self.here(Failure::other(format!("refused a push: {why}")))
-                    });
-                }
-                (Some(_), message) if self.coordinator.is_some() => {
-                    return self.coordinate(|coordinator, out| {
-                        coordinator.on_message(link, message, now, out)
-                    });
-                }
-                (Some(_), _) => Some(Failure::other("that message is for server 0")),
-            };
+        let refusal = match (self.peers.get(&link), message) {
+            (None, Message::Hello(hello)) => {
+                self.greet(link, &hello, now).err().map(Failure::usage)
+            }
+            (None, Message::AskMode(_)) => {
+                let welcome = Welcome { mode: self.mode.name().into(), ..Welcome::default() };
+                self.out.send(link, Message::Welcome(welcome));
+                None
+            }
+            (None, _) => Some(Failure::other("a link must begin with a hello")),
+            (Some(_), Message::Hello(_)) => None,
+            // Any other trainer would send the same batch, so these two refusals end the job.
+            (Some(Kind::Trainer), Message::Pull(pull)) => {
+                return self
+                    .host
+                    .pull(link, pull, &mut self.out)
+                    .map_err(|failure| self.here(failure));
+            }
+            (Some(Kind::Trainer), Message::Push(push)) => {
+                return self
+                    .host
+                    .push(link, push)
+                    .map_err(|why| self.here(Failure::other(format!("refused a push: {why}"))));
+            }
+            (Some(_), message) if self.coordinator.is_some() => {
+                return self.coordinate(|coordinator, out| {
+                    coordinator.on_message(link, message, now, out)
+                });
+            }
+            (Some(_), _) => Some(Failure::other("that message is for server 0")),
+        };
         if let Some(refusal) = refusal {
             let refusal = self.here(refusal);
             tracing::warn!("{refusal}");

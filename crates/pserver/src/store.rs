@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use oarlock_table::saved::{Held, SavedError};
 use oarlock_table::{
     Change, Counts, DenseSlice, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
 };
@@ -10,7 +11,9 @@ use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_KEYS, MAX_MESSAGE_BYTES};
 
+use crate::MemoryLimit;
 use crate::blueprint::{Blueprint, Optimized};
+use crate::memory::Budget;
 
 pub(crate) struct Store {
     blueprint: Blueprint,
@@ -19,6 +22,7 @@ pub(crate) struct Store {
     /// The dense weights as a message, until they next change.
     encoded_dense: Option<Bytes>,
     merged: Merged,
+    pub budget: Option<Budget>,
 }
 
 /// A sync step's gradients for one table, summed by key.
@@ -35,7 +39,11 @@ const OVERFLOW_ADVICE: &str =
 
 impl Store {
     /// Starts from the seed.
-    pub fn new(blueprint: Blueprint) -> Self {
+    pub fn new(
+        blueprint: Blueprint,
+        limit: Option<&MemoryLimit>,
+        generation: u64,
+    ) -> Result<Self, SavedError> {
         let slice = |slice: &Optimized| {
             DenseSlice::new(
                 slice.place.0,
@@ -46,12 +54,34 @@ impl Store {
             )
         };
         let dense = blueprint.slices.iter().map(slice).collect();
-        let tables = blueprint
-            .tables
-            .iter()
-            .map(|table| SparseTable::new(table.len, table.rule, table.init.clone()))
-            .collect();
-        Self { blueprint, dense, tables, encoded_dense: None, merged: Merged::default() }
+        let tier = limit.map(|limit| limit.open_tier(blueprint.server, generation)).transpose()?;
+        let table = |table: &Optimized| match &tier {
+            Some(tier) => SparseTable::limited(table.spec(), tier.as_ref()),
+            None => Ok(SparseTable::new(table.spec())),
+        };
+        let tables = blueprint.tables.iter().map(table).collect::<Result<_, _>>()?;
+        let budget = limit.map(|limit| Budget::new(limit.clone(), blueprint.dense_len()));
+        Ok(Self {
+            blueprint,
+            dense,
+            tables,
+            encoded_dense: None,
+            merged: Merged::default(),
+            budget,
+        })
+    }
+
+    /// Lets `load` fill it, within the memory limit.
+    pub fn fill(
+        &mut self,
+        load: impl FnOnce(Held) -> Result<(), SavedError>,
+    ) -> Result<(), SavedError> {
+        let Self { blueprint: Blueprint { server, servers, .. }, dense, tables, budget, .. } = self;
+        let make_room = &|tables: &mut [SparseTable]| match &*budget {
+            Some(budget) if !budget.enforce(tables)? => Err(SavedError::NoRoom(budget.why_full())),
+            _ => Ok(()),
+        };
+        load(Held { server: *server, servers: *servers, dense, tables, make_room })
     }
 
     pub fn check_pull(&self, pull: &Pull) -> Result<(), String> {
@@ -62,9 +92,9 @@ impl Store {
                 self.tables.len()
             ));
         }
-        let mut reply_bytes = 4 * self.dense_len();
+        let mut reply_bytes = 4 * self.blueprint.dense_len();
         for (keys, table) in pull.keys.iter().zip(&self.tables) {
-            reply_bytes += 4 * key_count(keys)? * table.shared_width();
+            reply_bytes += 4 * key_count(keys)? * table.spec().shared_width();
         }
         if reply_bytes > MAX_MESSAGE_BYTES {
             return Err(format!(
@@ -75,15 +105,17 @@ impl Store {
     }
 
     /// The rows of a checked pull.
-    pub fn pull(&self, workers: &Workers, pull: &Pull) -> Vec<Tensor> {
-        let rows = |(keys, table): (&Bytes, &SparseTable)| {
+    pub fn pull(&mut self, workers: &Workers, pull: &Pull) -> Result<Vec<Tensor>, Failure> {
+        let rows = |(keys, table): (&Bytes, &mut SparseTable)| {
             let keys = from_bytes::<u64>(keys).unwrap_or_default();
-            let width = if pull.with_state { table.shared_width() } else { table.dim() };
+            let width =
+                if pull.with_state { table.spec().shared_width() } else { table.spec().dim };
             let mut rows = vec![0.0; keys.len() * width];
+            table.fetch(workers, &keys).map_err(Failure::other)?;
             table.pull(workers, &keys, width, &mut rows);
-            Tensor::encode(rows, pull.encoding())
+            Ok(Tensor::encode(rows, pull.encoding()))
         };
-        pull.keys.iter().zip(&self.tables).map(rows).collect()
+        pull.keys.iter().zip(&mut self.tables).map(rows).collect()
     }
 
     pub fn dense_bytes(&mut self) -> Bytes {
@@ -95,7 +127,9 @@ impl Store {
 
     /// Checks an update's sizes and values, and puts it in the form that `apply` reads in place.
     pub fn admit(&self, update: &mut Update) -> Result<(), String> {
-        if update.tables.len() != self.tables.len() || update.dense.len() != 4 * self.dense_len() {
+        if update.tables.len() != self.tables.len()
+            || update.dense.len() != 4 * self.blueprint.dense_len()
+        {
             return Err("its tables or dense weights are not this model's".into());
         }
         admit_floats(&mut update.dense, "the dense parameters")?;
@@ -103,7 +137,8 @@ impl Store {
             update.tables.iter_mut().zip(&self.tables).zip(&self.blueprint.tables)
         {
             let keys = key_count(&update.keys)?;
-            let width = if spec.adds_deltas { table.shared_width() } else { table.dim() };
+            let width =
+                if spec.adds_deltas { table.spec().shared_width() } else { table.spec().dim };
             let values = update.values.get_or_insert_default();
             if update.counts.len() != keys * size_of::<Counts>()
                 || values.floats() != Some(keys * width)
@@ -137,31 +172,25 @@ impl Store {
         self.apply_dense(workers, &updates, dense_factor)?;
         for (index, (table, spec)) in self.tables.iter_mut().zip(&self.blueprint.tables).enumerate()
         {
-            let is_delta = spec.adds_deltas;
-            table.set_rate(spec.rule.rate * sparse_factor);
-            let applied = if let [(update, _)] = updates[..] {
-                let (keys, counts, values) = parts(&update.tables[index]);
-                table.apply(
-                    workers,
-                    Change { keys: &keys, counts: &counts, values: &values, is_delta },
-                )
+            let (keys, counts, values) = if let [(update, _)] = updates[..] {
+                parts(&update.tables[index])
             } else {
-                let merged = &mut self.merged;
-                merged.sum(
-                    table.dim(),
-                    updates.iter().map(|(update, weight)| (&update.tables[index], *weight)),
-                )?;
-                table.apply(
-                    workers,
-                    Change {
-                        keys: merged.index.keys(),
-                        counts: &merged.counts,
-                        values: &merged.values,
-                        is_delta,
-                    },
-                )
+                let lanes = updates.iter().map(|(update, weight)| (&update.tables[index], *weight));
+                self.merged.sum(table.spec().dim, lanes)?;
+                let Merged { index, counts, values, .. } = &self.merged;
+                (index.keys().into(), counts.into(), values.into())
             };
-            applied.map_err(|NotFinite(key)| {
+            table.set_rate_factor(sparse_factor);
+            table.fetch(workers, &keys).map_err(Failure::other)?;
+            let change = Change {
+                keys: &keys,
+                counts: &counts,
+                values: &values,
+                is_delta: spec.adds_deltas,
+                examples: examples as f32,
+                step: steps,
+            };
+            table.apply(workers, change).map_err(|NotFinite(key)| {
                 Failure::other(format!(
                     "the {} update of key {key} in table `{}` is not finite; {OVERFLOW_ADVICE}",
                     spec.rule.name(),
@@ -182,7 +211,7 @@ impl Store {
             .iter()
             .map(|(update, weight)| (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight))
             .collect();
-        let is_large = self.dense_len() * lanes.len() > 1 << 18;
+        let is_large = self.blueprint.dense_len() * lanes.len() > 1 << 18;
         let mut end = 0;
         let slices = self.dense.iter_mut().zip(&self.blueprint.slices).map(|(slice, spec)| {
             end += spec.len;
@@ -209,10 +238,6 @@ impl Store {
             };
             if is_finite { Ok(()) } else { Err(Failure::other(overflow())) }
         })
-    }
-
-    fn dense_len(&self) -> usize {
-        self.blueprint.slices.iter().map(|slice| slice.len).sum()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod object;
 mod select;
+mod write;
 
 use std::collections::HashMap;
 use std::io;

@@ -68,8 +68,9 @@ fn measure(
 /// A server answers nothing while it begins a snapshot, or copies one block of it.
 fn longest_snapshot_step(table: &mut SparseTable) -> Duration {
     let tables = std::slice::from_mut(table);
-    let (mut longest, mut snapshot) = timed(|| Snapshot::begin(SnapshotKind::Full, &[], tables));
-    while let (time, Some(_)) = timed(|| snapshot.next_block(tables)) {
+    let (mut longest, mut snapshot) =
+        timed(|| Snapshot::begin(SnapshotKind::Full, &[], tables).unwrap());
+    while let (time, Some(_)) = timed(|| snapshot.next_block(tables).unwrap()) {
         longest = longest.max(time);
     }
     longest

@@ -23,6 +23,13 @@ pub(crate) fn below_shard(hash: u64) -> u64 {
     hash << SHARD_BITS
 }
 
+/// What the records of a model, and the rows on a disk tier, are in order of. Within one server it
+/// is spread evenly over all of u64.
+#[inline]
+pub fn sort_key(key: u64) -> u64 {
+    mix(key).rotate_left(SHARD_BITS)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

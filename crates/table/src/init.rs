@@ -19,6 +19,16 @@ impl Init {
         Self { distribution, stream: xxh3_64_with_seed(name.as_bytes(), seed) }
     }
 
+    pub fn zeros() -> Self {
+        Self { distribution: Distribution::Constant(0.0), stream: 0 }
+    }
+
+    /// Uniform in [0, 1), by this variable's seed, the key and the step.
+    pub(crate) fn chance(&self, key: u64, step: u64) -> f64 {
+        (mix(mix(key ^ !self.stream).wrapping_add(step.wrapping_mul(GOLDEN))) >> 11) as f64
+            / (1_u64 << 53) as f64
+    }
+
     /// The starting row of `key`.
     #[inline(always)]
     pub fn row(&self, key: u64, out: &mut [f32]) {

@@ -8,7 +8,6 @@ mod dense;
 mod hash;
 mod init;
 mod key_index;
-#[allow(dead_code)]
 mod pslib;
 mod rule;
 pub mod saved;
@@ -16,9 +15,9 @@ mod sparse;
 mod workers;
 
 pub use dense::DenseSlice;
-pub use hash::server_of;
+pub use hash::{server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;
 pub use rule::{all_finite, initial_state, update, update_rows};
-pub use sparse::{Change, Counts, NotFinite, SparseTable};
+pub use sparse::{Change, Counts, DiskTier, NotFinite, Publication, SparseTable, Spec, make_room};
 pub use workers::Workers;

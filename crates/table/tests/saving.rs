@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use oarlock_graph::{Distribution, Optimizer};
-use oarlock_table::saved::{
-    Manifest, PartWriter, Saved, SavedError, Snapshot, SnapshotKind, TableInfo,
-};
-use oarlock_table::{Change, Counts, Init, NotFinite, SparseTable, Workers, server_of};
+use oarlock_table::saved::{Held, Manifest, PartWriter, Saved, SavedError, Snapshot, SnapshotKind};
+use oarlock_table::{Change, Counts, Init, NotFinite, SparseTable, Spec, Workers, server_of};
 
 /// Each key's shows, and its one weight.
 type Rows = BTreeMap<u64, (u64, f32)>;
@@ -17,7 +15,7 @@ fn init() -> Init {
 }
 
 fn table() -> SparseTable {
-    SparseTable::new(1, Optimizer::sgd(1.0).into(), init())
+    SparseTable::new(Spec::new(1, Optimizer::sgd(1.0).into(), init(), None))
 }
 
 fn push(table: &mut SparseTable, rows: &mut Rows, keys: impl Iterator<Item = u64>, show: u32) {
@@ -27,7 +25,7 @@ fn push(table: &mut SparseTable, rows: &mut Rows, keys: impl Iterator<Item = u64
     table
         .apply(
             &Workers::new(3),
-            Change { keys: &keys, counts: &counts, values: &values, is_delta: false },
+            Change { keys: &keys, counts: &counts, values: &values, ..Change::default() },
         )
         .unwrap();
     for (key, gradient) in keys.into_iter().zip(values) {
@@ -48,24 +46,33 @@ fn save(
         std::slice::from_mut(table),
     );
     let (mut snapshot, mut writer) =
-        (Snapshot::begin(kind, &[], tables), PartWriter::create(folder, 0).unwrap());
+        (Snapshot::begin(kind, &[], tables).unwrap(), PartWriter::create(folder, 0).unwrap());
     meanwhile(&mut tables[0]);
-    while let Some(block) = snapshot.next_block(tables) {
+    while let Some(block) = snapshot.next_block(tables).unwrap() {
         writer.write(&block).unwrap();
         meanwhile(&mut tables[0]);
     }
-    let tables = vec![TableInfo { name: "t".into(), dim: 1, state: 0, init: init() }];
+    let tables = vec![tables[0].spec().info("t", true)];
     let (parent, parts) = (parent.map(Into::into), vec![writer.finish().unwrap()]);
-    Manifest { parent, tables, parameters: Vec::new(), parts, attachment: Default::default() }
-        .write(folder)
-        .unwrap();
+    Manifest {
+        parent,
+        tables,
+        parameters: Vec::new(),
+        parts,
+        is_sorted: false,
+        attachment: Default::default(),
+    }
+    .write(folder)
+    .unwrap();
 }
 
 fn read(folder: &Path) -> Rows {
     let mut rows = Rows::new();
     Saved::open(folder)
         .unwrap()
-        .for_each_row(0, |row| assert!(rows.insert(row.key, (row.show, row.floats[0])).is_none()))
+        .for_each_row(0, |row| {
+            assert!(rows.insert(row.head.key, (row.head.show as u64, row.floats[0])).is_none())
+        })
         .unwrap();
     rows
 }
@@ -101,7 +108,7 @@ fn a_snapshot_holds_its_moment_while_updates_go_on_and_an_increment_holds_the_re
 
     for server in 0..3 {
         let mut tables = [self::table()];
-        saved.restore(server, 3, &mut [], &mut tables).unwrap();
+        saved.restore(Held { server, servers: 3, ..Held::whole(&mut [], &mut tables) }).unwrap();
         save(&mut tables[0], &folder.path().join("shard"), None, |_| {});
         assert!(
             read(&folder.path().join("shard"))
@@ -117,7 +124,7 @@ fn counters_stay_exact_past_32_bits_and_through_a_file() {
     (0..3).for_each(|_| push(&mut first, &mut rows, 0..2, u32::MAX));
     save(&mut first, folder.path(), None, |_| {});
     let mut second = [table()];
-    Saved::open(folder.path()).unwrap().restore(0, 1, &mut [], &mut second).unwrap();
+    Saved::open(folder.path()).unwrap().restore(Held::whole(&mut [], &mut second)).unwrap();
     push(&mut second[0], &mut rows, 1..3, 5);
     save(&mut second[0], folder.path(), None, |_| {});
     assert_eq!(read(folder.path()), rows);
@@ -129,7 +136,7 @@ fn an_overflow_names_its_key() {
         keys: &[9, 9],
         counts: &[Counts::default(); 2],
         values: &[f32::MAX; 2],
-        is_delta: false,
+        ..Change::default()
     };
     assert_eq!(table().apply(&Workers::default(), change), Err(NotFinite(9)));
 }

@@ -7,8 +7,8 @@ use oarlock_compute::{Communicator, Executor, Target};
 use oarlock_data::{Batch, Cursor, Dataset, LanePlan, LaneReader};
 use oarlock_graph::{Distribution, Optimizer, Program, Rule, VarKind};
 use oarlock_metrics::Scored;
-use oarlock_table::saved::{Saved, SavedError};
-use oarlock_table::{DenseSlice, Init, KeyIndex, SparseTable, Workers};
+use oarlock_table::saved::{Held, Saved, SavedError};
+use oarlock_table::{DenseSlice, Init, KeyIndex, SparseTable, Spec, Workers};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
 
@@ -46,9 +46,9 @@ impl Predictor {
         let mut tables: Vec<_> = manifest
             .tables
             .iter()
-            .map(|info| SparseTable::new(info.dim, stateless, info.init.clone()))
+            .map(|info| SparseTable::new(Spec::new(info.dim, stateless, info.init.clone(), None)))
             .collect();
-        saved.restore(0, 1, &mut dense, &mut tables)?;
+        saved.restore(Held::whole(&mut dense, &mut tables))?;
         let table_shapes =
             manifest.tables.iter().map(|info| (info.name.clone(), info.dim)).collect();
         Ok(Self { program, table_shapes, dense, tables })
@@ -117,7 +117,12 @@ impl Communicator for InMemory<'_> {
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
         let (keys, table) =
             (self.feed.1.keys(self.feed.0, table).keys(0), &self.predictor.tables[table]);
-        table.pull(&Workers::default(), &from_bytes(&keys).unwrap_or_default(), table.dim(), rows);
+        table.pull(
+            &Workers::default(),
+            &from_bytes(&keys).unwrap_or_default(),
+            table.spec().dim,
+            rows,
+        );
     }
 
     // A saved program cannot hold the ops that would call these.

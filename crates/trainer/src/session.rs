@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress};
+use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress, Standing, Turn};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::schedule::Schedule;
@@ -42,7 +42,9 @@ pub struct Session {
     waiting_since: Option<Duration>,
     is_started: bool,
     /// Earlier passes are kept because a rollback can return to one.
-    calls: Vec<(Request, Option<Arc<Work>>)>,
+    calls: Vec<(Option<Request>, Option<Arc<Work>>)>,
+    /// In an online job only the newest call is kept, and this many came before it.
+    turn: Option<(Turn, u32)>,
     sent_calls: usize,
     /// The result of the newest call.
     result: Option<Done>,
@@ -75,6 +77,7 @@ impl Session {
             waiting_since: None,
             is_started: false,
             calls: Vec::new(),
+            turn: None,
             sent_calls: 0,
             result: None,
             schedule: None,
@@ -90,9 +93,21 @@ impl Session {
 
     /// Makes the next call. A pass comes with its work.
     pub fn call(&mut self, request: Request, work: Option<Arc<Work>>) {
-        self.calls.push((request, work));
+        self.calls.push((Some(request), work));
         self.result = None;
         self.send_calls();
+    }
+
+    /// Proposes a turn of an online job. With no request, it only asks where the job stands.
+    pub fn propose(&mut self, turn: Turn, request: Option<Request>, work: Option<Arc<Work>>) {
+        self.turn = Some((turn, self.turn.as_ref().map_or(0, |(_, before)| before + 1)));
+        (self.calls, self.sent_calls, self.result) = (vec![(request, work)], 0, None);
+        self.send_calls();
+    }
+
+    /// Comes with the result of a proposal, unless the job has finished.
+    pub fn standing(&self) -> Option<&Standing> {
+        self.result.as_ref()?.standing.as_ref()
     }
 
     pub fn result(&self) -> Option<&str> {
@@ -187,7 +202,7 @@ impl Session {
             Message::Grant(grant) => self.on_grant(&grant),
             Message::Done(done) => {
                 self.is_started = true;
-                if done.index as usize + 1 == self.calls.len() {
+                if done.index as usize + 1 == self.first_index() as usize + self.calls.len() {
                     (self.result, self.schedule) = (Some(done), None);
                 }
             }
@@ -226,7 +241,7 @@ impl Session {
     fn on_grant(&mut self, grant: &Grant) {
         let order = |deal: Deal| (deal.generation, deal.lease);
         let is_new = grant.deal.map(order) > self.newest_deal.map(order);
-        if let (Some(deal), Some((Request::Pass(pass), Some(work)))) =
+        if let (Some(deal), Some((Some(Request::Pass(pass)), Some(work)))) =
             (grant.deal.filter(|_| is_new), self.calls.get(grant.call as usize))
         {
             self.schedule = Some(Schedule::new(grant, deal, work.clone(), pass.epochs));
@@ -251,11 +266,17 @@ impl Session {
     fn send_calls(&mut self) {
         if self.is_connected() {
             self.waiting_since = None;
-            let unsent = (0..)
+            let turn = self.turn.as_ref().map(|(turn, _)| turn);
+            let unsent = (self.first_index()..)
                 .zip(&self.calls)
                 .skip(std::mem::replace(&mut self.sent_calls, self.calls.len()));
             self.effects.extend(unsent.map(|(index, (request, _))| {
-                Effect::Send(0, Message::Call(Call { index, request: Some(request.clone()) }))
+                Effect::Send(
+                    0,
+                    Message::Call(
+                        Call { index, request: request.clone(), turn: turn.cloned() }.into(),
+                    ),
+                )
             }));
         }
     }
@@ -266,6 +287,12 @@ impl Session {
     }
 
     fn is_over(&self) -> bool {
-        self.result.is_some() && matches!(self.calls.last(), Some((Request::Stop(_), _)))
+        let is_last =
+            self.turn.is_some() || matches!(self.calls.last(), Some((Some(Request::Stop(_)), _)));
+        is_last && self.result.is_some() && self.standing().is_none()
+    }
+
+    fn first_index(&self) -> u32 {
+        self.turn.as_ref().map_or(0, |(_, before)| *before)
     }
 }

@@ -1,12 +1,13 @@
 //! Runs a [`Session`] for real: compute threads take its tasks, and links feed it messages.
 
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oarlock_wire::proto::Progress;
 use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Progress, Standing, Turn};
 use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -98,6 +99,27 @@ impl Trainer {
     pub fn call(&mut self, request: Request, work: Option<Work>) -> Result<String, Failure> {
         self.shared.act(|session| session.call(request, work.map(Arc::new)));
         self.wait(|session| session.result().map(str::to_owned))
+    }
+
+    /// Proposes a turn of an online job, and blocks until it is done or another stands. Gives where
+    /// the job is then, or if it has finished, its summary as JSON.
+    pub fn propose(
+        &mut self,
+        turn: Turn,
+        request: Option<Request>,
+        work: Option<Work>,
+    ) -> Result<ControlFlow<String, Standing>, Failure> {
+        self.shared.act(|session| session.propose(turn, request, work.map(Arc::new)));
+        self.wait(|session| match session.standing() {
+            Some(standing) => Some(ControlFlow::Continue(standing.clone())),
+            None => session.result().map(|summary| ControlFlow::Break(summary.into())),
+        })
+    }
+
+    /// Lets time pass, but not once the job has failed.
+    pub fn idle(&mut self, time: Duration) -> Result<(), Failure> {
+        let start = Instant::now();
+        self.wait(|_| (start.elapsed() >= time).then_some(()))
     }
 
     /// Ends the job with this failure, unless it has already ended.

@@ -81,6 +81,16 @@ impl CsvSchema {
         Ok(schema)
     }
 
+    pub fn adopt(&mut self, earlier: &CsvSchema) {
+        for feature in self.features.iter_mut().filter(|feature| feature.is_number()) {
+            let same = earlier
+                .features
+                .iter()
+                .find(|other| other.is_number() && other.name == feature.name);
+            same.into_iter().for_each(|same| feature.kind.clone_from(&same.kind));
+        }
+    }
+
     pub fn inputs(&self, task: &Task) -> Vec<Input> {
         let width = self.features.iter().filter(|feature| feature.is_number()).count();
         let labels = self.labels.iter().map(|name| Input::new(name, task.input_kind()));

@@ -69,7 +69,7 @@ impl Default for Access {
 
 impl Access {
     /// The files that `patterns` name, with each one's sorted. Every pattern must name a file.
-    pub(crate) fn resolve(&self, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
+    pub fn resolve(&self, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
         let mut files = Vec::new();
         for pattern in patterns {
             let urls = |urls: io::Result<Vec<String>>| {
@@ -88,6 +88,20 @@ impl Access {
             files.append(&mut found);
         }
         Ok(files)
+    }
+
+    /// Like [`resolve`](Self::resolve), for a path that may well not be there yet.
+    pub fn list(&self, path: &Path) -> Result<Vec<PathBuf>, DataError> {
+        match self.resolve(&[path.into()]) {
+            Err(DataError::NoFiles { .. }) => Ok(Vec::new()),
+            // Hadoop's client tells this from other failures only in words.
+            Err(DataError::Io { cause, .. })
+                if cause.to_string().contains("No such file") && is_remote(path) =>
+            {
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
     }
 
     /// The file's bytes in order and, unless it is a pipe, at any offset.

@@ -8,12 +8,16 @@ use oarlock_wire::proto::call::Request;
 use oarlock_wire::{Failure, Message};
 
 use super::cut::{CallResult, other_course, other_settings, summarize};
+use super::turns::Journal;
 use super::{Coordinator, Stage};
 use crate::disk::{DiskJob, Job};
 use crate::node::{Effect, Effects, LinkId};
 
 impl Coordinator {
     pub(super) fn answer_calls(&mut self, out: &mut Effects) -> Result<(), Failure> {
+        if self.journal.is_some() {
+            return Ok(());
+        }
         let calls = &self.members.calls;
         let training =
             |call: &Request| if let Request::Pass(pass) = call { pass.trains } else { false };
@@ -34,6 +38,7 @@ impl Coordinator {
                         index: trainer.answered as u32,
                         result,
                         training_follows,
+                        standing: None,
                     }),
                 );
                 trainer.answered += 1;
@@ -63,7 +68,8 @@ impl Coordinator {
     }
 
     pub(super) fn summary(&self) -> Summary {
-        let mut summary = summarize(&self.results);
+        let mut summary =
+            self.journal.as_ref().map_or_else(|| summarize(&self.results), Journal::summary);
         summary.mode = self.mode.name().into();
         summary.restarts = self.restarts + self.members.new_restarts;
         summary
@@ -71,7 +77,11 @@ impl Coordinator {
 
     /// A trainer that joins a running job and fails before its first call must not end that job.
     pub(super) fn is_bystander(&self, link: LinkId) -> bool {
-        let has_called = self.members.trainers.get(&link).is_some_and(|trainer| trainer.calls > 0);
+        let has_called = self
+            .members
+            .trainers
+            .get(&link)
+            .is_some_and(|trainer| trainer.calls > 0 || trainer.last_index.is_some());
         self.is_ending()
             || (!has_called && self.generation > 0 && self.members.callers(0).next().is_some())
     }

@@ -9,18 +9,25 @@ use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{self, Pass};
 use serde::{Deserialize, Serialize};
 
+use super::turns::Journal;
+
 pub(crate) const START_ANEW: &str =
     "choose another `output`, or pass --fresh to set the earlier run aside";
 
 /// A checkpoint's attachment. Part of the saved format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cut {
     /// The training pass's place among the trainers' calls, and the results of those before it.
     pub call: u32,
     pub results: Vec<CallResult>,
     pub fixed: BTreeMap<String, String>,
     pub adjustable: BTreeMap<String, String>,
+    /// Has no cursors between two turns of an online job.
     pub position: Position,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub features: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journal: Option<Journal>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -113,6 +120,25 @@ impl Position {
 }
 
 impl Cut {
+    /// `fixed` is given if the job is now an online one.
+    pub fn check_online(
+        &self,
+        fixed: Option<&BTreeMap<String, String>>,
+        was_finished: bool,
+        output: &Path,
+    ) -> Result<(), Failure> {
+        let why = match (&self.journal, fixed) {
+            (Some(journal), Some(fixed)) => difference(&journal.fixed, fixed)
+                .map(|change| format!("{change}, which a run cannot change")),
+            (Some(_), None) => Some("it has [online]".into()),
+            (None, Some(_)) => {
+                Some("it has no [online] (train.init_from can carry its weights over)".into())
+            }
+            (None, None) => None,
+        };
+        why.map_or(Ok(()), |why| Err(other_settings(output, was_finished, &why)))
+    }
+
     /// Gives a setting that has changed, and will apply from here on.
     pub fn check_resume(
         &self,

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use oarlock_table::saved::is_plain;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Call, Hello, Pass, Release};
+use oarlock_wire::proto::{Call, EndDay, Hello, Pass, Publish, Release, Turn};
 use oarlock_wire::{MAX_LANES, Message};
 
 use super::cut::difference;
@@ -35,6 +36,9 @@ pub(super) struct Trainer {
     /// How many calls it has made, and how many of those it has been told are done.
     pub calls: usize,
     pub answered: usize,
+    /// In an online job, its call that has no answer yet, and the index of its newest.
+    pub proposal: Option<Call>,
+    pub last_index: Option<u32>,
 }
 
 impl Members {
@@ -66,8 +70,17 @@ impl Members {
             self.heters.insert(link, (hello.index, false));
         } else if place.0 == Kind::Trainer {
             let threads = hello.threads.clamp(1, MAX_LANES);
-            self.trainers
-                .insert(link, Trainer { index: hello.index, threads, calls: 0, answered: 0 });
+            self.trainers.insert(
+                link,
+                Trainer {
+                    index: hello.index,
+                    threads,
+                    calls: 0,
+                    answered: 0,
+                    proposal: None,
+                    last_index: None,
+                },
+            );
         } else if let Some(old) = self.servers[hello.index as usize].replace(link) {
             out.push(Effect::Close(old));
         }
@@ -78,6 +91,12 @@ impl Members {
     pub fn call(&mut self, link: LinkId, call: Call, now: Duration) -> Result<(), String> {
         let Some(trainer) = self.trainers.get_mut(&link) else { return Ok(()) };
         let (index, refused) = (call.index as usize, format!("refused trainer {}", trainer.index));
+        if call.turn.is_some() {
+            if Some(call.index) > trainer.last_index {
+                (trainer.last_index, trainer.proposal) = (Some(call.index), Some(call));
+            }
+            return Ok(());
+        }
         if index < trainer.calls {
             return Ok(());
         }
@@ -94,6 +113,32 @@ impl Members {
         }
         trainer.calls += 1;
         Ok(())
+    }
+
+    /// Whether it is known what the trainers want. An online job's calls are only its proposers'.
+    pub fn has_call(&self, is_online: bool) -> bool {
+        self.proposed_turn().is_some() || (!is_online && !self.calls.is_empty())
+    }
+
+    /// The trainers of an online job whose proposals wait to be judged, or `also_taken`.
+    pub fn proposers(&self, also_taken: bool) -> impl Iterator<Item = LinkId> {
+        self.trainers
+            .iter()
+            .filter(move |(_, trainer)| {
+                trainer.proposal.is_some() && (trainer.calls == 0 || also_taken)
+            })
+            .map(|(link, _)| *link)
+    }
+
+    /// An online job's settings, by any trainer's proposal.
+    pub fn proposed_turn(&self) -> Option<&Turn> {
+        self.trainers.values().find_map(|trainer| trainer.proposal.as_ref()?.turn.as_ref())
+    }
+
+    /// Leaves only the proposals, to be judged again.
+    pub fn forget_calls(&mut self) {
+        self.calls.clear();
+        self.trainers.values_mut().for_each(|trainer| trainer.calls = 0);
     }
 
     pub fn server_of(&self, link: LinkId) -> Option<usize> {
@@ -141,13 +186,18 @@ impl Members {
 }
 
 fn is_possible(request: &Request) -> bool {
+    let is_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).is_ok();
     match request {
         Request::Pass(pass) => {
             pass.lanes <= MAX_LANES
                 && pass.first_epoch < pass.epochs
                 && pass.opening_seconds.is_finite()
         }
-        Request::Save(save) => serde_json::from_str::<serde_json::Value>(&save.attachment).is_ok(),
+        Request::Save(save) => is_json(&save.attachment),
+        Request::Publish(Publish { label, attachment, .. }) => {
+            is_plain(label) && is_json(attachment)
+        }
+        Request::EndDay(EndDay { next_day }) => is_plain(next_day),
         Request::Stop(_) => true,
     }
 }

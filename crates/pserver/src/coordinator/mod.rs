@@ -12,6 +12,7 @@ mod members;
 mod passes;
 mod saver;
 mod tally;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -19,9 +20,10 @@ use std::time::Duration;
 
 pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
+use oarlock_table::saved::Version;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Hello, Progress, Release, Welcome};
+use oarlock_wire::proto::{Call, Hello, Progress, Release, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
 
@@ -29,6 +31,7 @@ use self::cut::{CallResult, other_course};
 use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
+use self::turns::Journal;
 use crate::ServerConfig;
 use crate::blueprint::Blueprint;
 use crate::disk::{DiskJob, Job, Outcome};
@@ -52,12 +55,19 @@ pub(crate) struct Coordinator {
     results: Vec<CallResult>,
     /// The pass that the loaded checkpoint was in, until it is taken up.
     resume: Option<Cut>,
+    /// In an online job, in place of `results`.
+    journal: Option<Journal>,
+    newest_version: Option<Version>,
+    /// Those of the latest training pass.
+    features: Option<serde_json::Value>,
     was_finished: bool,
     /// A setting that differs from the checkpoint's.
     unapplied: Option<String>,
     damaged: Vec<(String, String)>,
     /// Servers that wait for a checkpoint before they terminate.
     leaving: BTreeSet<LinkId>,
+    /// What the job then fails with, if one of them is leaving because it is full.
+    halt: Option<Failure>,
     tickets: u64,
     run: u64,
     generation: u64,
@@ -77,6 +87,8 @@ enum Stage {
     Idle,
     Pass(Box<RunningPass>),
     SavingModel,
+    /// Between two turns of an online job.
+    Checkpointing,
     Finishing {
         summary: String,
     },
@@ -99,6 +111,10 @@ impl Coordinator {
             is_gathered: false,
             results: Vec::new(),
             resume: None,
+            journal: None,
+            newest_version: None,
+            features: None,
+            halt: None,
             was_finished: false,
             unapplied: None,
             damaged: Vec::new(),
@@ -180,12 +196,7 @@ impl Coordinator {
     ) -> Result<(), Failure> {
         let (server, is_bystander) = (self.members.server_of(link), self.is_bystander(link));
         match (server, message, &mut self.stage) {
-            (None, Message::Call(call), _) => {
-                if let Err(why) = self.members.call(link, call, now) {
-                    tracing::warn!("{why}");
-                    out.refuse(link, Failure::usage(why));
-                }
-            }
+            (None, Message::Call(call), _) => self.take_call(link, *call, now, out),
             (None, Message::Failure(failure), _) if is_bystander => {
                 tracing::warn!("a trainer failed before it could take part: {failure}");
                 out.push(Effect::Close(link));
@@ -207,14 +218,21 @@ impl Coordinator {
             (Some(server), Message::Staged(staged), Stage::Pass(pass)) => {
                 pass.on_staged(server, staged)
             }
-            (Some(server), Message::PartWritten(part), Stage::Pass(_) | Stage::SavingModel) => {
+            (
+                Some(server),
+                Message::PartWritten(part),
+                Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
+            ) => {
                 self.restarts += std::mem::take(&mut self.members.new_restarts);
                 self.saver
                     .part_written(server, &part, self.restarts)
                     .into_iter()
                     .for_each(|job| out.push(Effect::Disk(job)));
             }
-            (Some(_), Message::Leaving(_), _) => drop(self.leaving.insert(link)),
+            (Some(_), Message::Leaving(leaving), _) => {
+                self.leaving.insert(link);
+                self.halt = self.halt.take().or(leaving.failure);
+            }
             // From before the last rollback.
             (
                 Some(_),
@@ -240,12 +258,10 @@ impl Coordinator {
             (Outcome::Opened(opened), Stage::Opening) if opened.ticket == self.tickets => {
                 self.load(*opened, now, out)
             }
-            (Outcome::Published { name, is_whole }, Stage::Pass(_) | Stage::SavingModel) => {
-                let is_model = self.saver.published(&name, is_whole);
-                if is_model {
-                    self.complete(CallResult::Saved, now);
-                }
-            }
+            (
+                Outcome::Completed { name, is_whole, version },
+                Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
+            ) => self.on_saved(&name, is_whole, version, now, out),
             (Outcome::Finished, Stage::Finishing { summary }) => {
                 let summary = std::mem::take(summary);
                 self.enter(Stage::Finished { summary }, now);
@@ -259,6 +275,7 @@ impl Coordinator {
     pub fn advance(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
         loop {
             let before = (std::mem::discriminant(&self.stage), self.results.len());
+            self.take_proposals(now, out);
             self.advance_stage(now, out)?;
             if before == (std::mem::discriminant(&self.stage), self.results.len()) {
                 break;
@@ -269,6 +286,7 @@ impl Coordinator {
         }
         self.answer_calls(out)?;
         if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
+            self.halt.take().map_or(Ok(()), Err)?;
             // Server 0 last: once it has gone, nobody could tell the others.
             self.leaving
                 .iter()
@@ -283,7 +301,7 @@ impl Coordinator {
             Stage::Gathering
                 if self.is_gathered
                     && self.members.missing_servers().next().is_none()
-                    && !self.members.calls.is_empty()
+                    && self.members.has_call(self.journal.is_some())
                     && self.leaving.is_empty() =>
             {
                 self.open(now, out);
@@ -314,10 +332,17 @@ impl Coordinator {
                     self.members.to_servers(&order, out);
                     self.enter(Stage::SavingModel, now);
                 }
+                Some(Request::EndDay(end)) if self.leaving.is_empty() => {
+                    self.end_day(&end.next_day.clone(), now, out)?
+                }
+                Some(Request::Publish(request)) if self.leaving.is_empty() => {
+                    self.publish(request.clone(), now, out)?
+                }
                 Some(Request::Stop(_)) => self.finish(now, out)?,
                 _ => {}
             },
             Stage::Pass(_) => self.advance_pass(now, out)?,
+            Stage::Checkpointing => self.checkpoint_between_turns(now, out)?,
             Stage::Finished { .. }
                 if (self.members.trainers.is_empty() && self.members.heters.is_empty())
                     || now - self.moved_at > FAREWELL =>
@@ -340,7 +365,7 @@ impl Coordinator {
     }
 
     fn saver_has_work(&self) -> bool {
-        matches!(self.stage, Stage::Pass(_) | Stage::SavingModel)
+        matches!(self.stage, Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing)
             && (self.saver.is_busy() || self.saver.is_dirty)
     }
 
@@ -349,8 +374,36 @@ impl Coordinator {
     }
 
     fn complete(&mut self, result: CallResult, now: Duration) {
+        if self.journal.is_some() {
+            return self.end_turn(result, now);
+        }
         self.results.push(result);
         self.enter(Stage::Idle, now);
+    }
+
+    fn on_saved(
+        &mut self,
+        name: &str,
+        is_whole: bool,
+        version: Option<Version>,
+        now: Duration,
+        out: &mut Effects,
+    ) {
+        if !self.saver.completed(name, is_whole) {
+            return;
+        }
+        if version.is_some() || !is_whole {
+            self.on_published(version, out);
+        }
+        // A delta without its parent is asked for again, and is then a base.
+        if is_whole { self.complete(CallResult::Saved, now) } else { self.enter(Stage::Idle, now) }
+    }
+
+    fn take_call(&mut self, link: LinkId, call: Call, now: Duration, out: &mut Effects) {
+        if let Err(why) = self.members.call(link, call, now) {
+            tracing::warn!("{why}");
+            out.refuse(link, Failure::usage(why));
+        }
     }
 
     fn enter(&mut self, stage: Stage, now: Duration) {

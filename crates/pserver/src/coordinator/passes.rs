@@ -113,8 +113,10 @@ impl Coordinator {
         }
         let trainers = threads.len() as u32;
         let threads = threads.into_iter().fold(0, u32::saturating_add);
-        let (mut position, is_opening) =
-            (Position::default(), pass.first_epoch == 0 || self.resume.is_some());
+        let (mut position, is_opening) = (
+            Position::default(),
+            self.journal.is_none() && (pass.first_epoch == 0 || self.resume.is_some()),
+        );
         if let Some(cut) = self.resume.take() {
             self.unapplied = cut.check_resume(&pass, self.was_finished, &self.output)?;
             position = cut.position;
@@ -134,6 +136,9 @@ impl Coordinator {
             ];
         }
 
+        if pass.trains {
+            self.features = serde_json::from_str(&pass.features).ok();
+        }
         let tally = Tally::new(pass, position, self.summary().train, now);
         let pass = &tally.pass;
         if pass.trains && tally.open_lanes().any(|is_open| is_open) {
@@ -203,7 +208,10 @@ impl Coordinator {
             if is_over {
                 pass.tally.check_bad_rows()?;
             }
-            if saver.is_dirty && !saver.is_busy() && (is_due || is_over || is_stopping) {
+            if saver.is_dirty
+                && !saver.is_busy()
+                && (is_due || is_stopping || (is_over && self.journal.is_none()))
+            {
                 let Tally { pass: spec, position, .. } = &pass.tally;
                 let cut = Cut {
                     call: pass.call,
@@ -211,6 +219,8 @@ impl Coordinator {
                     fixed: spec.fixed.clone(),
                     adjustable: spec.adjustable.clone(),
                     position: position.clone(),
+                    features: self.features.clone(),
+                    journal: self.journal.clone(),
                 };
                 self.members.to_servers(
                     &saver.begin_checkpoint(
@@ -241,7 +251,11 @@ impl Coordinator {
                     .iter()
                     .filter(|result| matches!(result, CallResult::Validated(_)))
                     .count();
-                let line = serde_json::json!({ "generation": self.generation, "epoch": epoch, "steps": pass.tally.steps(), "validation": report });
+                let (key, place) = match pass.tally.pass.label.as_str() {
+                    "" => ("epoch", serde_json::json!(epoch)),
+                    label => ("pass", label.into()),
+                };
+                let line = serde_json::json!({ "generation": self.generation, key: place, "steps": pass.tally.steps(), "validation": report });
                 out.push(Effect::Disk(DiskJob(Job::RecordMetrics(line))));
             }
             self.complete(result, now);

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use oarlock_table::saved::{Manifest, ParameterInfo, PartInfo};
+use oarlock_table::saved::{Manifest, ParameterInfo, PartInfo, TableInfo};
 use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
 use oarlock_wire::proto::{PartWritten, WritePart};
 
 use crate::blueprint::Blueprint;
-use crate::disk::{DiskJob, Job};
-use crate::{CheckpointPolicy, ServerConfig};
+use crate::disk::{DAY, DiskJob, Draft, Job, Target};
+use crate::{CheckpointPolicy, Overflow, ServerConfig};
 
 /// A full checkpoint follows this many, or once the increments outweigh their base.
 const LONGEST_CHAIN: usize = 8;
@@ -24,6 +24,8 @@ pub(crate) struct Chain {
 
 pub(super) struct Saver {
     policy: CheckpointPolicy,
+    /// Neither an increment nor a delta can say that a row was evicted.
+    pub takes_increments: bool,
     blueprint: Blueprint,
     parameters: Vec<ParameterInfo>,
     generation: u64,
@@ -39,15 +41,20 @@ pub(super) struct Saver {
 struct Save {
     name: String,
     kind: Kind,
+    parent: Option<String>,
     parts: Vec<Option<PartInfo>>,
     /// Taken when the parts are complete.
-    attachment: Option<serde_json::Value>,
+    contents: Option<(Target, serde_json::Value)>,
 }
 
 impl Saver {
     pub fn new(config: &ServerConfig, blueprint: &Blueprint) -> Self {
         Self {
             policy: config.checkpoints,
+            takes_increments: config
+                .memory
+                .as_ref()
+                .is_none_or(|limit| limit.overflow != Overflow::Evict),
             blueprint: blueprint.clone(),
             parameters: config.parameters.clone(),
             generation: 0,
@@ -78,6 +85,14 @@ impl Saver {
             || self.policy.every_steps.is_some_and(|every| steps / every > steps_then / every)
     }
 
+    pub fn tables(&self) -> Vec<TableInfo> {
+        self.blueprint.table_infos(true)
+    }
+
+    pub fn newest_checkpoint(&self) -> Option<&str> {
+        self.chain.as_ref().map(|chain| chain.newest.as_str())
+    }
+
     /// The order that makes every server take its part of a checkpoint.
     pub fn begin_checkpoint(
         &mut self,
@@ -85,29 +100,49 @@ impl Saver {
         steps: u64,
         cut: serde_json::Value,
     ) -> Message {
-        let has_room = |chain: &Chain| {
-            chain.sizes.len() < LONGEST_CHAIN
+        let has_room = |chain: &&Chain| {
+            self.takes_increments
+                && chain.sizes.len() < LONGEST_CHAIN
                 && chain.sizes.iter().skip(1).sum::<u64>() < chain.sizes[0]
         };
-        let kind =
-            if self.chain.as_ref().is_some_and(has_room) { Kind::Incremental } else { Kind::Full };
+        let parent = self.chain.as_ref().filter(has_room).map(|chain| chain.newest.clone());
+        let kind = if parent.is_some() { Kind::Incremental } else { Kind::Full };
         (self.last_cut, self.is_dirty) = ((now, steps), false);
-        self.begin(&format!("step-{steps}"), kind, cut)
+        self.begin(&format!("step-{steps}"), kind, parent, (Target::Checkpoint, cut))
+    }
+
+    /// The shrink at a day's end, and the checkpoint that `day` starts from.
+    pub fn begin_day(&mut self, day: &str, cut: serde_json::Value) -> Message {
+        self.is_dirty = false;
+        self.begin(&format!("{DAY}{day}"), Kind::Shrunk, None, (Target::Checkpoint, cut))
     }
 
     pub fn begin_model(&mut self, attachment: serde_json::Value) -> Message {
-        self.begin("model", Kind::Model, attachment)
+        self.begin("model", Kind::Model, None, (Target::Model, attachment))
     }
 
-    fn begin(&mut self, label: &str, kind: Kind, attachment: serde_json::Value) -> Message {
+    pub fn begin_version(
+        &mut self,
+        draft: Draft,
+        parent: Option<String>,
+        attachment: serde_json::Value,
+    ) -> Message {
+        let kind = if parent.is_some() { Kind::Delta } else { Kind::Base };
+        self.begin("version", kind, parent, (Target::Version(draft), attachment))
+    }
+
+    fn begin(
+        &mut self,
+        label: &str,
+        kind: Kind,
+        parent: Option<String>,
+        contents: (Target, serde_json::Value),
+    ) -> Message {
         self.saves += 1;
         let name = format!("{:06}-{:08}-{label}", self.generation, self.saves);
-        self.current = Some(Save {
-            name: name.clone(),
-            kind,
-            parts: vec![None; self.blueprint.servers],
-            attachment: Some(attachment),
-        });
+        let parts = vec![None; self.blueprint.servers];
+        self.current =
+            Some(Save { name: name.clone(), kind, parent, parts, contents: Some(contents) });
         Message::WritePart(WritePart { name, kind: kind.into() })
     }
 
@@ -120,27 +155,31 @@ impl Saver {
     ) -> Option<DiskJob> {
         let save = self.current.as_mut().filter(|save| save.name == part.name)?;
         save.parts[server] = Some(PartInfo { bytes: part.bytes, checksum: part.checksum });
-        let is_model = save.kind == Kind::Model;
+        let parts = save.parts.iter().copied().collect::<Option<_>>()?;
+        let (target, attachment) = save.contents.take()?;
+        let is_checkpoint = matches!(target, Target::Checkpoint);
         let manifest = Manifest {
-            parts: save.parts.iter().copied().collect::<Option<_>>()?,
-            parent: self
-                .chain
-                .as_ref()
-                .filter(|_| save.kind == Kind::Incremental)
-                .map(|chain| chain.newest.clone()),
-            tables: self.blueprint.table_infos(!is_model),
+            parts,
+            parent: save.parent.clone(),
+            tables: self.blueprint.table_infos(is_checkpoint),
             parameters: self.parameters.clone(),
-            attachment: save.attachment.take()?,
+            is_sorted: !is_checkpoint,
+            attachment,
         };
-        Some(DiskJob(Job::Publish { name: save.name.clone(), is_model, manifest, restarts }))
+        Some(DiskJob(Job::Complete {
+            name: save.name.clone(),
+            target,
+            manifest: manifest.into(),
+            restarts,
+        }))
     }
 
-    /// Returns whether it was the model that was awaited.
-    pub fn published(&mut self, name: &str, is_whole: bool) -> bool {
+    /// Returns whether it was a model that was awaited.
+    pub fn completed(&mut self, name: &str, is_whole: bool) -> bool {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return false };
         let mut sizes = match save.kind {
-            Kind::Model => return true,
-            Kind::Full => Vec::new(),
+            Kind::Model | Kind::Base | Kind::Delta => return true,
+            Kind::Full | Kind::Shrunk => Vec::new(),
             Kind::Incremental => self.chain.take().map_or_else(Vec::new, |chain| chain.sizes),
         };
         sizes.push(save.parts.iter().flatten().fold(0, |sum, part| part.bytes.saturating_add(sum)));

@@ -1,15 +1,19 @@
 //! Finds the newest whole checkpoint, and removes those that are no longer kept.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use oarlock_table::saved::{Saved, SavedError};
+use oarlock_table::saved::{Saved, SavedError, is_plain, sync_folder, write_atomically};
 use oarlock_wire::Failure;
 
-use super::folders::{cannot, discard, is_plain, move_to};
+use super::folders::{cannot, discard, move_to};
 use super::{Folders, failure};
+use crate::CheckpointPolicy;
 use crate::coordinator::{Chain, Cut, START_ANEW};
+
+/// Before the date, in the name of the checkpoint that a day starts from.
+pub(crate) const DAY: &str = "day-";
 
 /// Newest first.
 fn list(folders: &Folders) -> Result<Vec<String>, Failure> {
@@ -67,20 +71,94 @@ pub(super) fn newest_whole(
 
 /// A setting that the newest readable checkpoint in `output` fixed for its run.
 pub fn saved_setting(output: &Path, key: &str) -> Option<String> {
+    readable_cuts(output).find_map(|mut cut| cut.fixed.remove(key))
+}
+
+/// Its fitted features.
+pub fn saved_features(output: &Path) -> Option<serde_json::Value> {
+    readable_cuts(output).find_map(|cut| cut.features)
+}
+
+fn readable_cuts(output: &Path) -> impl Iterator<Item = Cut> {
     let folders = Folders::new(output.into());
-    list(&folders).ok()?.iter().find_map(|name| {
-        let saved = Saved::open(&folders.checkpoint(name).ok()?).ok()?;
-        serde_json::from_value::<Cut>(saved.manifest().attachment.clone()).ok()?.fixed.remove(key)
+    list(&folders).unwrap_or_default().into_iter().filter_map(move |name| {
+        let saved = Saved::open(&folders.checkpoint(&name).ok()?).ok()?;
+        serde_json::from_value(saved.manifest().attachment.clone()).ok()
     })
 }
 
-/// Keeps the newest `keep` checkpoints and all that they build on.
-pub(super) fn prune(folders: &Folders, keep: usize) -> Result<(), Failure> {
-    let (mut needed, mut kept) = (BTreeSet::new(), 0);
+fn day_of(name: &str) -> Option<&str> {
+    name.splitn(3, '-').nth(2)?.strip_prefix(DAY)
+}
+
+/// Makes the checkpoint that `day` started from a stopped job's newest. Returns where the later
+/// ones went.
+pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
+    let folders = Folders::new(output.into());
+    let _lock = list(&folders)?.first().map(|_| folders.lock()).transpose()?;
+    let names = list(&folders)?;
+    let Some(at) = names.iter().position(|name| day_of(name) == Some(day)) else {
+        let days: Vec<&str> = names.iter().rev().filter_map(|name| day_of(name)).collect();
+        let kept = if days.is_empty() {
+            "it has none; give an online job's `output`".into()
+        } else {
+            format!("it has {}", days.join(", "))
+        };
+        return Err(Failure::usage(format!(
+            "{} has no daily checkpoint for {day:.40}; {kept}",
+            output.display()
+        )));
+    };
+    Saved::open(&folders.checkpoint(&names[at])?)
+        .and_then(|saved| saved.contents())
+        .map_err(failure)?;
+    let aside = folders.unused_earlier();
+    // Newest first, so that what is left is whole at every moment.
+    ["summary.json", "model"]
+        .into_iter()
+        .try_for_each(|name| move_to(&folders.entry(name), &aside.join(name)))?;
+    for name in &names[..at] {
+        move_to(&folders.checkpoint(name)?, &aside.join("checkpoints").join(name))?;
+    }
+    sync_folder(&folders.entry("checkpoints")).map_err(failure)?;
+    write_donefile(&folders)?;
+    Ok(aside)
+}
+
+/// Paddle's `donefile.txt`, for the daily checkpoints: day, key, path, pass and 0.
+pub(super) fn write_donefile(folders: &Folders) -> Result<(), Failure> {
+    let mut lines = String::new();
+    for name in list(folders)?.iter().rev() {
+        let (Some(day), folder) = (day_of(name), folders.checkpoint(name)?) else { continue };
+        let written = folder
+            .metadata()
+            .and_then(|entry| entry.modified())
+            .map_err(cannot("read", &folder))?;
+        let key = written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let path = std::path::absolute(&folder).map_err(cannot("resolve", &folder))?;
+        lines += &format!(
+            "{day}\t{key}\t{}\t-1\t0\n",
+            path.to_string_lossy().replace(['\t', '\n'], " ")
+        );
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    write_atomically(&folders.entry("donefile.txt"), lines.as_bytes()).map_err(failure)
+}
+
+/// Keeps the newest checkpoints, the newest daily ones, and all that those build on.
+pub(super) fn prune(
+    folders: &Folders,
+    CheckpointPolicy { keep, keep_days, .. }: CheckpointPolicy,
+) -> Result<(), Failure> {
+    let (mut needed, mut kept, mut days) = (BTreeSet::new(), 0, 0);
     // Newest first, so that what is left is whole at every moment.
     for name in list(folders)? {
         let folder = folders.checkpoint(&name)?;
-        if kept < keep {
+        let is_daily = day_of(&name).is_some();
+        days += usize::from(is_daily);
+        if kept < keep || (is_daily && days <= keep_days) {
             // One that does not open is left for the user to see, and does not count as kept.
             if let Ok(saved) = Saved::open(&folder) {
                 needed.extend(saved.manifests().filter_map(|manifest| manifest.parent.clone()));

@@ -1,9 +1,10 @@
 //! Where things lie in `output`. Names that came over the network become paths only here.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use oarlock_table::saved::SavedError;
+use oarlock_table::saved::{SavedError, is_plain};
 use oarlock_wire::Failure;
 
 #[derive(Debug, Clone)]
@@ -29,12 +30,35 @@ impl Folders {
         self.entry(".partial")
     }
 
+    /// A new place for what is set aside.
+    pub fn unused_earlier(&self) -> PathBuf {
+        let mut places = (1..).map(|number: u64| self.entry("earlier").join(number.to_string()));
+        places.find(|place| !place.exists()).unwrap_or_default()
+    }
+
     pub fn partial(&self, name: &str) -> Result<PathBuf, Failure> {
         Ok(self.scratch().join(plain(name)?))
     }
 
     pub fn checkpoint(&self, name: &str) -> Result<PathBuf, Failure> {
         Ok(self.entry("checkpoints").join(plain(name)?))
+    }
+
+    /// Held by the one process that may change what is in `output`, until it ends, however it ends.
+    pub fn lock(&self) -> Result<File, Failure> {
+        let (output, path) = (self.output(), self.entry(".lock"));
+        let unusable =
+            |error| Failure::usage(format!("cannot use {} as `output`: {error}", output.display()));
+        fs::create_dir_all(output).map_err(unusable)?;
+        let file = File::options().create(true).append(true).open(&path).map_err(unusable)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(Failure::usage(format!(
+                "another running job is using {}; stop it, or choose another `output`",
+                output.display()
+            ))),
+            Err(TryLockError::Error(error)) => Err(cannot("lock", &path)(error)),
+        }
     }
 
     pub fn probe(&self, probe: u64) -> PathBuf {
@@ -50,11 +74,6 @@ impl Folders {
             self.output.display()
         )))
     }
-}
-
-pub(super) fn is_plain(name: &str) -> bool {
-    (1..=100).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 fn plain(name: &str) -> Result<&str, Failure> {
@@ -82,7 +101,7 @@ pub(super) fn move_to(from: &Path, to: &Path) -> Result<(), Failure> {
 }
 
 /// Leftovers cost only space, and the next generation tries again, so failing to remove them is no error.
-pub(super) fn discard(folder: &Path) {
+pub(crate) fn discard(folder: &Path) {
     if let Err(error) = fs::remove_dir_all(folder)
         && error.kind() != io::ErrorKind::NotFound
     {

@@ -2,15 +2,19 @@
 
 mod checkpoints;
 mod folders;
+mod published;
 mod run;
 
 use std::path::PathBuf;
 
-pub use checkpoints::saved_setting;
-pub(crate) use folders::Folders;
-use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError};
+pub(crate) use checkpoints::DAY;
+pub use checkpoints::{go_back, saved_features, saved_setting};
+pub(crate) use folders::{Folders, discard};
+use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError, Version};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::PartWritten;
+pub(crate) use published::Draft;
+pub use published::Mirror;
 pub(crate) use run::{OpenRequest, Opened};
 
 use self::run::Run;
@@ -39,8 +43,16 @@ pub(crate) enum Job {
     SetAsideDamaged(Vec<String>),
     BeginTraining { job_file: String },
     RecordMetrics(serde_json::Value),
-    Publish { name: String, is_model: bool, manifest: Manifest, restarts: u64 },
+    Complete { name: String, target: Target, manifest: Box<Manifest>, restarts: u64 },
     Finish { summary: String, has_model: bool },
+}
+
+/// What a folder of finished parts becomes.
+#[derive(Debug)]
+pub(crate) enum Target {
+    Checkpoint,
+    Model,
+    Version(Draft),
 }
 
 #[derive(Debug)]
@@ -48,10 +60,11 @@ pub(crate) enum Outcome {
     BlockWritten(String),
     PartWritten(String, Result<PartWritten, Failure>),
     Opened(Box<Opened>),
-    /// A checkpoint is not whole if one that it builds on has gone.
-    Published {
+    /// An increment or a delta is not whole if what it builds on has gone.
+    Completed {
         name: String,
         is_whole: bool,
+        version: Option<Version>,
     },
     Finished,
     Failed(Failure),
@@ -73,7 +86,7 @@ impl DiskJob {
 
 impl Disk {
     pub fn new(config: &ServerConfig) -> Self {
-        Self { run: Run::new(config), part: None }
+        Self { run: Run::new(config.clone()), part: None }
     }
 
     pub fn run(&mut self, DiskJob(job): DiskJob) -> Option<DiskEvent> {
@@ -113,10 +126,9 @@ impl Disk {
             Job::SetAsideDamaged(names) => self.run.set_aside_damaged(&names).map(|()| None),
             Job::BeginTraining { job_file } => self.run.begin_training(&job_file).map(|()| None),
             Job::RecordMetrics(line) => self.run.record_metrics(&line).map(|()| None),
-            Job::Publish { name, is_model, manifest, restarts } => self
-                .run
-                .publish(&name, is_model, &manifest, restarts)
-                .map(|is_whole| Some(Outcome::Published { name, is_whole })),
+            Job::Complete { name, target, manifest, restarts } => {
+                self.run.complete(name, target, &manifest, restarts).map(Some)
+            }
             Job::Finish { summary, has_model } => {
                 self.run.finish(&summary, has_model).map(|()| Some(Outcome::Finished))
             }

@@ -1,30 +1,36 @@
 //! The coordinator's hold on `output`: its lock, its generation number, and what it publishes.
 
-use std::fs::{self, File, TryLockError};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Write};
 
-use oarlock_table::saved::{Manifest, Saved, sync_folder, write_atomically};
+use oarlock_table::saved::{Manifest, Saved, TableInfo, Version, sync_folder, write_atomically};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::Pass;
 use serde::{Deserialize, Serialize};
 
 use super::folders::{cannot, discard, move_to};
-use super::{Folders, checkpoints, failure};
-use crate::ServerConfig;
+use super::{Folders, Outcome, Target, checkpoints, failure, published};
 use crate::coordinator::{Chain, Cut, START_ANEW};
+use crate::{ServerConfig, WarmStart};
 
 const SUMMARY: &str = "summary.json";
-/// What `--fresh` sets aside. Other files in `output` are the user's.
-const RESULTS: [&str; 6] =
-    [SUMMARY, "model", "job.toml", "metrics.jsonl", "damaged", "checkpoints"];
+const WARM_START: &str = "init_from.json";
+/// What `--fresh` sets aside. `published` may be being served, and other files are the user's.
+const RESULTS: [&str; 8] = [
+    SUMMARY,
+    WARM_START,
+    "donefile.txt",
+    "model",
+    "job.toml",
+    "metrics.jsonl",
+    "damaged",
+    "checkpoints",
+];
 
 pub(super) struct Run {
     folders: Folders,
-    keep: usize,
-    fresh: bool,
-    own_run: u64,
-    incarnation: u64,
-    /// Released by the operating system when this process ends, however it ends.
+    config: ServerConfig,
     lock: Option<File>,
     record: Record,
 }
@@ -42,6 +48,10 @@ pub(crate) struct OpenRequest {
     pub ticket: u64,
     /// The passes that trainers have asked for so far, by call.
     pub passes: Vec<Option<Pass>>,
+    /// The fixed settings of an online job.
+    pub online: Option<BTreeMap<String, String>>,
+    /// As its checkpoints describe them.
+    pub tables: Vec<TableInfo>,
     /// Runs that the other processes have worked on.
     pub peer_runs: Vec<u64>,
     /// Checkpoints known to be damaged, each with its fault.
@@ -60,18 +70,16 @@ pub(crate) struct Opened {
     pub was_finished: bool,
     pub checkpoint: Option<(Chain, Cut)>,
     pub damaged: Vec<(String, String)>,
+    pub newest_version: Option<Version>,
+    /// What a run without a checkpoint takes from another.
+    pub warm_start: Option<String>,
 }
 
 impl Run {
-    pub fn new(config: &ServerConfig) -> Self {
-        let &ServerConfig { fresh, run, incarnation, checkpoints, .. } = config;
-        let folders = Folders::new(config.output.clone());
+    pub fn new(config: ServerConfig) -> Self {
         Self {
-            folders,
-            keep: checkpoints.keep,
-            fresh,
-            own_run: run,
-            incarnation,
+            folders: Folders::new(config.output.clone()),
+            config,
             lock: None,
             record: Record::default(),
         }
@@ -81,11 +89,11 @@ impl Run {
     pub fn open(&mut self, request: &OpenRequest) -> Result<Opened, Failure> {
         let is_first = self.lock.is_none();
         if is_first {
-            self.lock = Some(self.take_lock()?);
+            self.lock = Some(self.folders.lock()?);
             self.record = self.read_record()?;
             let is_own =
-                self.record.run == self.own_run || request.peer_runs.contains(&self.record.run);
-            if self.fresh && !is_own {
+                self.record.run == self.config.run || request.peer_runs.contains(&self.record.run);
+            if self.config.fresh && !is_own {
                 self.set_earlier_run_aside()?;
             }
         } else {
@@ -102,6 +110,7 @@ impl Run {
         let output = self.folders.output().display();
         match &checkpoint {
             Some((_, cut)) => {
+                cut.check_online(request.online.as_ref(), was_finished, self.folders.output())?;
                 let pass = request.passes.get(cut.call as usize).into_iter().flatten();
                 pass.into_iter().try_for_each(|pass| {
                     cut.check_resume(pass, was_finished, self.folders.output()).map(drop)
@@ -115,6 +124,12 @@ impl Run {
             None => {}
         }
 
+        let start = self.config.warm_start.as_ref().filter(|_| checkpoint.is_none());
+        let warm_start =
+            start.map(|start| self.report_warm_start(start, &request.tables)).transpose()?;
+        let newest_version =
+            if request.online.is_some() { published::newest(&self.folders)? } else { None };
+
         let is_resumed =
             is_first && !was_finished && (checkpoint.is_some() || !request.peer_runs.is_empty());
         let restarts = self.record.restarts + request.new_restarts + u64::from(is_resumed);
@@ -122,7 +137,7 @@ impl Run {
         let run = if request.peer_runs.contains(&self.record.run) {
             self.record.run
         } else {
-            self.own_run
+            self.config.run
         };
         let last_name = checkpoint
             .iter()
@@ -133,7 +148,7 @@ impl Run {
         self.write_record(Record { run, generation, restarts })?;
         discard(&self.folders.scratch());
 
-        let probe = self.incarnation;
+        let probe = self.config.incarnation;
         let path = self.folders.probe(probe);
         if is_first {
             path.parent()
@@ -150,7 +165,21 @@ impl Run {
             was_finished,
             checkpoint,
             damaged,
+            newest_version,
+            warm_start,
         })
+    }
+
+    fn report_warm_start(
+        &self,
+        start: &WarmStart,
+        tables: &[TableInfo],
+    ) -> Result<String, Failure> {
+        let saved = WarmStart::open(&start.folder)?;
+        let (_, report) = start.select(saved.manifest(), tables, &self.config.parameters)?;
+        let json = serde_json::to_vec_pretty(&report).map_err(Failure::other)?;
+        write_atomically(&self.folders.entry(WARM_START), &json).map_err(failure)?;
+        Ok(report.line())
     }
 
     pub fn set_aside_damaged(&self, names: &[String]) -> Result<(), Failure> {
@@ -176,15 +205,41 @@ impl Run {
     }
 
     /// Adds the manifest to a folder of finished parts, and only then gives it its real name.
-    /// Returns whether it is whole.
-    pub fn publish(
+    pub fn complete(
         &mut self,
+        name: String,
+        target: Target,
+        manifest: &Manifest,
+        restarts: u64,
+    ) -> Result<Outcome, Failure> {
+        self.check_still_ours()?;
+        if restarts != self.record.restarts {
+            self.write_record(Record { restarts, ..self.record })?;
+        }
+        let (is_whole, version) = match target {
+            Target::Version(draft) => {
+                let partial = self.folders.partial(&name)?;
+                let version = published::publish(
+                    &self.folders,
+                    &self.config.publishing,
+                    &partial,
+                    manifest,
+                    draft,
+                )?;
+                (version.is_some(), version)
+            }
+            _ => (self.put_in_place(&name, matches!(target, Target::Model), manifest)?, None),
+        };
+        Ok(Outcome::Completed { name, is_whole, version })
+    }
+
+    /// Returns whether it is whole.
+    fn put_in_place(
+        &self,
         name: &str,
         is_model: bool,
         manifest: &Manifest,
-        restarts: u64,
     ) -> Result<bool, Failure> {
-        self.check_still_ours()?;
         let partial = self.folders.partial(name)?;
         if let Some(parent) = &manifest.parent
             && let Err(damage) = Saved::open(&self.folders.checkpoint(parent)?)
@@ -206,10 +261,8 @@ impl Run {
             .try_for_each(sync_folder)
             .map_err(failure)?;
         discard(&old);
-        if restarts != self.record.restarts {
-            self.write_record(Record { restarts, ..self.record })?;
-        }
-        checkpoints::prune(&self.folders, self.keep)?;
+        checkpoints::prune(&self.folders, self.config.checkpoints)?;
+        checkpoints::write_donefile(&self.folders)?;
         Ok(true)
     }
 
@@ -226,22 +279,6 @@ impl Run {
         discard(&self.folders.entry(".probe"));
         write_atomically(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
             .map_err(failure)
-    }
-
-    fn take_lock(&self) -> Result<File, Failure> {
-        let (output, path) = (self.folders.output(), self.folders.entry(".lock"));
-        let unusable =
-            |error| Failure::usage(format!("cannot use {} as `output`: {error}", output.display()));
-        fs::create_dir_all(output).map_err(unusable)?;
-        let file = File::options().create(true).append(true).open(&path).map_err(unusable)?;
-        match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => Err(Failure::usage(format!(
-                "another running job is using {}; stop it, or choose another `output`",
-                output.display()
-            ))),
-            Err(TryLockError::Error(error)) => Err(cannot("lock", &path)(error)),
-        }
     }
 
     /// A lock on a network file system can expire under a frozen process; the generation cannot.
@@ -282,9 +319,7 @@ impl Run {
         if RESULTS.iter().all(|name| !self.folders.entry(name).exists()) {
             return Ok(());
         }
-        let mut places =
-            (1..).map(|number: u64| self.folders.entry("earlier").join(number.to_string()));
-        let aside = places.find(|place| !place.exists()).unwrap_or_default();
+        let aside = self.folders.unused_earlier();
         tracing::info!("moving the earlier run to {}", aside.display());
         RESULTS.iter().try_for_each(|name| move_to(&self.folders.entry(name), &aside.join(name)))
     }

@@ -1,18 +1,19 @@
 //! What the table's benchmarks share.
 
 use oarlock_graph::{Distribution, Optimizer};
-use oarlock_table::{Change, Counts, Init, SparseTable, Workers};
+use oarlock_table::{Change, Counts, Init, SparseTable, Spec, Workers};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub const DIM: usize = 8;
 
 /// With the default sparse optimizer.
 pub fn table() -> SparseTable {
-    SparseTable::new(
+    SparseTable::new(Spec::new(
         DIM,
         Optimizer::adagrad(0.05).into(),
         Init::new(Distribution::Uniform(0.01), 1, "embedding"),
-    )
+        None,
+    ))
 }
 
 /// Draw number `at` from the keys below `keys`, where key k comes up in proportion to about 1/k.
@@ -32,7 +33,7 @@ impl Pusher {
 
     pub fn push(&self, table: &mut SparseTable, keys: &[u64]) {
         let change =
-            Change { keys, counts: &self.counts, values: &self.gradients, is_delta: false };
+            Change { keys, counts: &self.counts, values: &self.gradients, ..Change::default() };
         table.apply(&Workers::default(), change).unwrap();
     }
 }

@@ -1,16 +1,16 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// Key, show and click, before a record's floats.
-pub(super) const RECORD_HEADER: usize = 24;
+use super::Stage;
+
 /// The plane of a dense block that holds the state shared by a whole parameter.
 pub(super) const SCALARS: u32 = u32::MAX - 1;
-/// The plane of a block of table records.
-pub(super) const RECORDS: u32 = u32::MAX;
+/// The planes of blocks of table records, by stage.
+pub(super) const RECORDS: [u32; 3] = [u32::MAX, u32::MAX - 2, u32::MAX - 3];
 /// Writers stay within this, so a reader need never allocate more on a file's word.
 pub(super) const MAX_BLOCK: usize = 4 << 20;
 
 /// A run of one table's records, or of one plane of one dense parameter.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Block {
     /// The table's or the parameter's number in the manifest.
     pub(super) index: u32,
@@ -33,6 +33,11 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// `None` for a block of dense floats.
+    pub fn stage(&self) -> Option<Stage> {
+        Stage::ALL.into_iter().find(|&stage| RECORDS[stage as usize] == self.plane)
+    }
+
     /// Covers the other fields as well as the block's bytes.
     pub fn checksum_of(&self, bytes: &[u8]) -> u64 {
         xxh3_64_with_seed(bytes, xxh3_64(&bytemuck::bytes_of(self)[..24]))

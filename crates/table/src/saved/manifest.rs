@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{SavedError, write_atomically};
+use super::{SavedError, is_plain, write_atomically};
 use crate::Init;
 
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 2;
 const FILE: &str = "manifest.json";
 /// Far above any row that the builder allows.
 const MAX_ROW_FLOATS: usize = 1 << 16;
@@ -15,12 +15,15 @@ const MAX_ROW_FLOATS: usize = 1 << 16;
 /// What a saved folder holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// For an incremental checkpoint, the folder beside this one that holds the unchanged rows.
+    /// For an incremental checkpoint or a delta, the folder beside this one that holds the unchanged rows.
     pub parent: Option<String>,
     pub tables: Vec<TableInfo>,
     pub parameters: Vec<ParameterInfo>,
     /// One for each server that wrote.
     pub parts: Vec<PartInfo>,
+    /// Whether each part's records of one table and stage are in order of [`sort_key`](crate::sort_key).
+    #[serde(default)]
+    pub is_sorted: bool,
     /// A model's program and features, or a checkpoint's progress.
     pub attachment: serde_json::Value,
 }
@@ -32,6 +35,25 @@ pub struct TableInfo {
     /// Floats of optimizer state in each record.
     pub state: usize,
     pub init: Init,
+    /// The rule that the state is for; before it, any that the first weight has to itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// If its records start with a [`Head`](super::Head), and may be of any stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Managed>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Managed {
+    /// Floats of the state that belong to the first weight, and come first.
+    pub narrow_state: usize,
+}
+
+impl TableInfo {
+    /// What a folder must share with the one that it builds on.
+    pub(super) fn layout(&self) -> impl PartialEq {
+        (&self.name, self.dim, self.state, &self.init, self.managed)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,21 +122,17 @@ impl Manifest {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let is_plain = |name: &String| {
-            !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        };
         let dense_bytes = self
             .parameters
             .iter()
             .fold(0_u64, |sum, info| sum.saturating_add((info.len as u64).saturating_mul(4)));
-        if !self.parent.iter().all(is_plain) {
+        if !self.parent.iter().all(|parent| is_plain(parent)) {
             Err("its parent is not the name of a checkpoint")
-        } else if self
-            .tables
-            .iter()
-            .any(|table| table.dim == 0 || table.dim.saturating_add(table.state) > MAX_ROW_FLOATS)
-        {
+        } else if self.tables.iter().any(|table| {
+            table.dim == 0
+                || table.dim.saturating_add(table.state) > MAX_ROW_FLOATS
+                || table.managed.is_some_and(|managed| managed.narrow_state > table.state)
+        }) {
             Err("a table's rows have an impossible width")
         } else if self.parts.is_empty() || dense_bytes > self.bytes() {
             Err("its parts are too small for its parameters")

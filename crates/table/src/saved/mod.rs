@@ -4,7 +4,10 @@
 
 mod block;
 mod manifest;
+mod published;
 mod reader;
+mod record;
+mod restore;
 mod snapshot;
 mod writer;
 
@@ -12,20 +15,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use block::Block;
-pub use manifest::{Manifest, ParameterInfo, PartInfo, TableInfo};
+pub use manifest::{Managed, Manifest, ParameterInfo, PartInfo, TableInfo};
+pub use published::{Version, Versions};
 pub use reader::{Contents, Saved, TableTotals};
+pub use record::{Head, Row, Stage};
+pub use restore::{Destination, Held, Selection};
 pub use snapshot::{Snapshot, SnapshotKind};
 pub use writer::{PartWriter, sync_folder, write_atomically};
-
-/// One key's record.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Row<'a> {
-    pub key: u64,
-    pub show: u64,
-    pub click: u64,
-    /// The weights, followed in a checkpoint by the optimizer state.
-    pub floats: &'a [f32],
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum SavedError {
@@ -35,6 +31,8 @@ pub enum SavedError {
     TooNew { path: PathBuf, found: u32 },
     #[error("{} holds another model: {difference}", path.display())]
     OtherModel { path: PathBuf, difference: String },
+    #[error("{0}")]
+    NoRoom(String),
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
 }
@@ -57,6 +55,12 @@ impl SavedError {
             _ => Self::io("read", path)(source),
         }
     }
+}
+
+/// Whether it can be the name of a checkpoint or a version, and so reaches no other folder.
+pub fn is_plain(name: &str) -> bool {
+    (1..=100).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 fn part_path(folder: &Path, server: usize) -> PathBuf {

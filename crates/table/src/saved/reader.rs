@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128_with_seed};
 
-use super::block::{Header, MAX_BLOCK, RECORD_HEADER, RECORDS, SCALARS};
-use super::{Manifest, Row, SavedError, part_path};
-use crate::{DenseSlice, SparseTable, server_of};
+use super::block::{Header, MAX_BLOCK, SCALARS};
+use super::{Manifest, Row, SavedError, Stage, TableInfo, part_path};
 
 /// A model, or a checkpoint with the earlier ones that it builds on.
 pub struct Saved {
@@ -26,17 +25,22 @@ pub struct Contents {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TableTotals {
     pub rows: u64,
+    /// Of the rows, those that have not widened.
+    pub narrow_rows: u64,
+    /// Keys that are being counted towards admission.
+    pub candidates: u64,
+    /// Rounded, if they have decayed.
     pub shows: u64,
     pub clicks: u64,
 }
 
 /// Where a block lies.
 #[derive(Clone, Copy)]
-struct Origin {
+pub(super) struct Origin {
     /// 0 is the newest folder of the chain.
-    age: usize,
-    server: usize,
-    servers: usize,
+    pub age: usize,
+    pub server: usize,
+    pub servers: usize,
 }
 
 impl Saved {
@@ -62,13 +66,17 @@ impl Saved {
                 }
             }
             let fits = |(_, child): &(PathBuf, Manifest)| {
-                child.tables == manifest.tables
+                child
+                    .tables
+                    .iter()
+                    .map(TableInfo::layout)
+                    .eq(manifest.tables.iter().map(TableInfo::layout))
                     && (manifest.parent.is_none() || manifest.parent < child.parent)
             };
             if !chain.last().is_none_or(fits) {
                 return Err(SavedError::damaged(
                     &folder,
-                    "it is not the checkpoint that a later one builds on",
+                    "it is not what a later checkpoint or delta builds on",
                 ));
             }
             let beside = |parent: &String| {
@@ -84,6 +92,10 @@ impl Saved {
         Ok(Self { chain })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.chain[0].0
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.chain[0].1
     }
@@ -93,70 +105,22 @@ impl Saved {
         self.chain.iter().map(|(_, manifest)| manifest)
     }
 
-    /// Fills what `server` of `servers` holds, however many servers wrote the files.
-    pub fn restore(
-        &self,
-        server: usize,
-        servers: usize,
-        dense: &mut [DenseSlice],
-        tables: &mut [SparseTable],
-    ) -> Result<(), SavedError> {
-        let (folder, manifest) = &self.chain[0];
-        let widths = manifest.tables.iter().map(|table| (table.dim, table.dim + table.state));
-        let other_model = |difference: &str| SavedError::OtherModel {
-            path: folder.clone(),
-            difference: difference.into(),
-        };
-        if !widths.eq(tables.iter().map(|table| (table.dim(), table.full_width()))) {
-            return Err(other_model("its tables or their optimizer differ"));
-        }
-        let held: Vec<_> = dense
-            .iter()
-            .map(|slice| {
-                (slice.parameter, slice.offset as u64, (slice.offset + slice.weights.len()) as u64)
-            })
-            .collect();
-        let wanted = |origin: Origin, header: &Header| match header.plane {
-            RECORDS => origin.servers != servers || origin.server == server,
-            plane => {
-                origin.age == 0
-                    && held.iter().any(|&(parameter, start, end)| {
-                        let overlaps = header.offset < end
-                            && start < header.offset.saturating_add(header.len / 4);
-                        parameter == header.index as usize && (overlaps || plane == SCALARS)
-                    })
-            }
-        };
-        let mut missing: usize =
-            dense.iter().map(|slice| slice.weights.len() + slice.state.len()).sum();
-        self.read_blocks((0..self.chain.len()).rev(), wanted, |_, header, floats| {
-            let index = header.index as usize;
-            if header.plane == RECORDS {
-                let own =
-                    self.records(index, floats).filter(|row| server_of(row.key, servers) == server);
-                own.for_each(|row| tables[index].restore(row));
-            } else {
-                for slice in dense.iter_mut().filter(|slice| slice.parameter == index) {
-                    missing = missing.wrapping_sub(restore_dense(slice, header, floats));
-                }
-            }
-        })?;
-        if missing == 0 {
-            Ok(())
-        } else {
-            Err(other_model("its dense parameters or their optimizer differ"))
-        }
-    }
-
     /// Visits the newest record of every key of one table, in no particular order.
     pub fn for_each_row(&self, table: usize, mut visit: impl FnMut(Row)) -> Result<(), SavedError> {
         let mut newer = HashSet::new();
-        let wanted = |_, header: &Header| header.plane == RECORDS && header.index as usize == table;
-        self.read_blocks(0..self.chain.len(), wanted, |origin, _, floats| {
+        let wanted =
+            |_, header: &Header| header.stage().is_some() && header.index as usize == table;
+        self.read_blocks(0..self.chain.len(), wanted, |origin, header, floats| {
             let is_base = origin.age + 1 == self.chain.len();
-            let is_newest =
-                |row: &Row| if is_base { !newer.contains(&row.key) } else { newer.insert(row.key) };
-            self.records(table, floats).filter(is_newest).for_each(&mut visit);
+            let is_newest = |&Row { head, .. }: &Row| {
+                if is_base { !newer.contains(&head.key) } else { newer.insert(head.key) }
+            };
+            let rows = header
+                .stage()
+                .into_iter()
+                .flat_map(|stage| self.manifest().tables[table].rows(stage, floats));
+            rows.filter(is_newest).for_each(&mut visit);
+            Ok(())
         })
     }
 
@@ -173,47 +137,46 @@ impl Saved {
         };
         self.read_blocks(
             0..self.chain.len(),
-            |_, header| header.plane != RECORDS,
+            |_, header| header.stage().is_none(),
             |origin, header, floats| {
                 if origin.age == 0 && header.plane == 0 {
                     (header.offset..)
                         .zip(floats.chunks(1))
                         .for_each(|(at, weight)| add(seeds[header.index as usize], at, weight));
                 }
+                Ok(())
             },
         )?;
         let mut tables = vec![TableTotals::default(); manifest.tables.len()];
         for (index, (info, totals)) in manifest.tables.iter().zip(&mut tables).enumerate() {
             let name_hash = xxh3_64(info.name.as_bytes());
+            // In fixed point, whose sums do not depend on their order.
+            let (mut weights, mut sums) = (vec![0.0; info.dim], [1_u128 << 31; 2]);
             self.for_each_row(index, |row| {
-                add(name_hash, row.key, &row.floats[..info.dim]);
+                if row.stage == Stage::Bare {
+                    totals.candidates += u64::from(row.head.show > 0.0);
+                    return;
+                }
+                row.fill(&mut weights);
+                add(name_hash, row.head.key, &weights);
                 totals.rows += 1;
-                totals.shows = totals.shows.saturating_add(row.show);
-                totals.clicks = totals.clicks.saturating_add(row.click);
+                totals.narrow_rows += u64::from(row.stage == Stage::Narrow);
+                for (sum, count) in sums.iter_mut().zip([row.head.show, row.head.click]) {
+                    *sum = sum.saturating_add((count * (1_u64 << 32) as f64) as u128);
+                }
             })?;
+            [totals.shows, totals.clicks] =
+                sums.map(|sum| (sum >> 32).try_into().unwrap_or(u64::MAX));
         }
         Ok(Contents { digest, tables })
     }
 
-    fn records<'a>(
-        &self,
-        table: usize,
-        floats: &'a [f32],
-    ) -> impl Iterator<Item = Row<'a>> + use<'a> {
-        floats.chunks_exact(record_bytes(self.manifest(), table) / 4).map(|record| {
-            let (header, floats) = record.split_at(RECORD_HEADER / 4);
-            let [key, show, click]: [u64; 3] =
-                bytemuck::pod_read_unaligned(bytemuck::cast_slice(header));
-            Row { key, show, click, floats }
-        })
-    }
-
     /// Visits the wanted blocks of these folders, each after its checksum has been verified.
-    fn read_blocks(
+    pub(super) fn read_blocks(
         &self,
         ages: impl Iterator<Item = usize>,
         wanted: impl Fn(Origin, &Header) -> bool,
-        mut visit: impl FnMut(Origin, &Header, &[f32]),
+        mut visit: impl FnMut(Origin, &Header, &[f32]) -> Result<(), SavedError>,
     ) -> Result<(), SavedError> {
         let mut floats: Vec<f32> = Vec::new();
         for age in ages {
@@ -245,7 +208,7 @@ impl Saved {
                         if header.checksum_of(bytemuck::cast_slice(&floats)) != header.checksum {
                             return Err(bad_block());
                         }
-                        visit(origin, &header, &floats);
+                        visit(origin, &header, &floats)?;
                     }
                     position += size_of::<Header>() as u64 + header.len;
                     file.seek(SeekFrom::Start(position)).map_err(&failed)?;
@@ -262,40 +225,18 @@ impl Saved {
     }
 }
 
-fn record_bytes(manifest: &Manifest, table: usize) -> usize {
-    RECORD_HEADER + 4 * (manifest.tables[table].dim + manifest.tables[table].state)
-}
-
 fn is_possible(manifest: &Manifest, header: &Header) -> bool {
     let index = header.index as usize;
-    let fits = match header.plane {
-        RECORDS => {
-            index < manifest.tables.len()
-                && header.len.is_multiple_of(record_bytes(manifest, index) as u64)
-        }
-        SCALARS => index < manifest.parameters.len() && header.offset == 0,
-        _ => manifest
+    let fits = match header.stage() {
+        Some(stage) => manifest.tables.get(index).is_some_and(|info| {
+            (stage == Stage::Full || info.managed.is_some())
+                && header.len.is_multiple_of(info.record_bytes(stage) as u64)
+        }),
+        None if header.plane == SCALARS => index < manifest.parameters.len() && header.offset == 0,
+        None => manifest
             .parameters
             .get(index)
             .is_some_and(|info| header.offset.saturating_add(header.len / 4) <= info.len as u64),
     };
     fits && header.len <= MAX_BLOCK as u64 && header.len.is_multiple_of(4)
-}
-
-/// Copies the part of a dense block that falls in `slice`, and returns how many floats that was.
-fn restore_dense(slice: &mut DenseSlice, header: &Header, floats: &[f32]) -> usize {
-    let (len, planes) = (slice.weights.len(), slice.state.len() - slice.scalars());
-    let (target, first) = match header.plane {
-        0 => (Some(&mut slice.weights[..]), slice.offset),
-        SCALARS => (Some(&mut slice.state[planes..]), 0),
-        plane => (slice.state[..planes].chunks_mut(len).nth(plane as usize - 1), slice.offset),
-    };
-    let offset = header.offset as usize;
-    let to = target
-        .and_then(|target| target.get_mut(offset.saturating_sub(first)..))
-        .unwrap_or_default();
-    let from = floats.get(first.saturating_sub(offset)..).unwrap_or_default();
-    let copied = to.len().min(from.len());
-    to[..copied].copy_from_slice(&from[..copied]);
-    copied
 }

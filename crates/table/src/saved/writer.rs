@@ -25,6 +25,9 @@ impl PartWriter {
 
     pub fn write(&mut self, block: &Block) -> Result<(), SavedError> {
         let Block { index, plane, offset, ref bytes } = *block;
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let mut header = Header { index, plane, offset, len: bytes.len() as u64, checksum: 0 };
         header.checksum = header.checksum_of(bytes);
         self.headers.update(bytemuck::bytes_of(&header));

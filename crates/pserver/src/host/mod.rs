@@ -2,31 +2,27 @@
 //! so every server applies the same updates in the same order, and any point in that order is a
 //! consistent cut.
 
+mod loading;
+mod saving;
+
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
 
 use oarlock_table::Workers;
-use oarlock_table::saved::{Saved, SavedError, Snapshot, SnapshotKind};
 use oarlock_wire::proto::pull::Dense;
-use oarlock_wire::proto::write_part::Kind;
 use oarlock_wire::proto::{
-    Applied, Commit, Deal, Fence, Fenced, Load, Loaded, Pull, Push, Rows, Staged, WritePart,
+    Applied, Commit, Deal, Fence, Fenced, Leaving, Pull, Push, Rows, Staged,
 };
 use oarlock_wire::{Failure, MAX_IN_FLIGHT, MAX_LANES, Message};
 
+use self::saving::Writing;
+use crate::ServerConfig;
 use crate::blueprint::Blueprint;
-use crate::disk::{self, DiskJob, Folders};
-use crate::node::{Effect, Effects, LinkId};
+use crate::node::{Effects, LinkId};
 use crate::store::Store;
-
-/// Blocks on their way to the disk at once.
-const BLOCKS_IN_FLIGHT: usize = 4;
-/// Old rows that updates may set aside for a snapshot before they wait for the disk.
-const MAX_BACKLOG_BYTES: usize = 32 << 20;
 
 pub(crate) struct Host {
     blueprint: Blueprint,
-    folders: Folders,
+    config: ServerConfig,
     workers: Workers,
     generation: u64,
     /// `None` until a generation is loaded.
@@ -37,6 +33,8 @@ pub(crate) struct Host {
     writing: Option<Writing>,
     /// Names sort by age.
     last_part: String,
+    /// Whether the coordinator has been told that the rows do not fit.
+    is_full: bool,
 }
 
 /// Everything that belongs to one deal of the lanes.
@@ -47,6 +45,7 @@ struct Round {
     applied: Vec<u64>,
     received: Vec<u64>,
     staged: BTreeMap<(u32, u64), (LinkId, Push)>,
+    staged_bytes: usize,
     unreported: Vec<Push>,
     parked: Vec<VecDeque<(LinkId, Pull)>>,
     /// The job's steps, and the updates of this deal.
@@ -56,20 +55,15 @@ struct Round {
     dense_sent: BTreeMap<LinkId, (u64, Vec<u64>)>,
 }
 
-struct Writing {
-    snapshot: Snapshot,
-    in_flight: usize,
-}
-
 impl Host {
-    pub fn new(blueprint: Blueprint, output: PathBuf) -> Self {
+    pub fn new(blueprint: Blueprint, config: ServerConfig) -> Self {
         let threads = match blueprint.threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
         };
         Self {
             blueprint,
-            folders: Folders::new(output),
+            config,
             workers: Workers::new(threads),
             generation: 0,
             store: None,
@@ -77,34 +71,42 @@ impl Host {
             orders: VecDeque::new(),
             writing: None,
             last_part: String::new(),
+            is_full: false,
         }
     }
 
+    pub fn pull(&mut self, from: LinkId, pull: Pull, out: &mut Effects) -> Result<(), Failure> {
+        let lane = pull.lane as usize;
+        let is_parked = self
+            .park(from, pull)
+            .map_err(|why| Failure::other(format!("refused a pull: {why}")))?;
+        if is_parked { self.answer_pulls(lane, out) } else { Ok(()) }
+    }
+
     /// A repeated pull is dropped, and so is a stale one: its trainer has been, or will be, dealt other lanes.
-    pub fn pull(&mut self, from: LinkId, pull: Pull, out: &mut Effects) -> Result<(), String> {
+    fn park(&mut self, from: LinkId, pull: Pull) -> Result<bool, String> {
         let (Some(store), Some(round)) =
             (&self.store, self.round.as_mut().filter(|round| pull.deal == Some(round.deal)))
         else {
-            return Ok(());
+            return Ok(false);
         };
         store.check_pull(&pull)?;
         let lane = pull.lane as usize;
         let parked = round.parked.get_mut(lane).ok_or("its lane does not exist")?;
         if pull.batch < round.pulled[lane] {
-            return Ok(());
+            return Ok(false);
         }
         round.pulled[lane] = pull.batch.saturating_add(1);
         if parked.len() >= MAX_IN_FLIGHT {
             return Err(format!("its lane already has {MAX_IN_FLIGHT} pulls waiting"));
         }
         parked.push_back((from, pull));
-        self.answer_pulls(lane, out);
-        Ok(())
+        Ok(true)
     }
 
     pub fn push(&mut self, from: LinkId, mut push: Push) -> Result<(), String> {
         let (Some(store), Some(round)) =
-            (&self.store, self.round.as_mut().filter(|round| push.deal == Some(round.deal)))
+            (&mut self.store, self.round.as_mut().filter(|round| push.deal == Some(round.deal)))
         else {
             return Ok(());
         };
@@ -138,6 +140,8 @@ impl Host {
             ..Push::default()
         };
         round.unreported.push(report);
+        round.staged_bytes += bytes_of(&push);
+        store.budget.iter_mut().for_each(|budget| budget.note_staged(round.staged_bytes));
         round.staged.insert((first.lane, first.first), (from, push));
         Ok(())
     }
@@ -162,20 +166,8 @@ impl Host {
     /// The link to the coordinator broke, so a new generation will follow.
     pub fn stand_by(&mut self) {
         (self.round, self.writing, self.store) = (None, None, None);
-        (self.generation, self.last_part) = (0, String::new());
+        (self.generation, self.last_part, self.is_full) = (0, String::new(), false);
         self.orders.clear();
-    }
-
-    pub fn is_writing(&self, name: &str) -> bool {
-        self.store.is_some() && self.last_part == name
-    }
-
-    pub fn block_written(&mut self, name: &str, out: &mut Effects) -> Result<(), Failure> {
-        if let Some(writing) = self.writing.as_mut().filter(|_| self.last_part == name) {
-            writing.in_flight -= 1;
-            self.write_blocks(out);
-        }
-        self.obey(out)
     }
 
     fn obey(&mut self, out: &mut Effects) -> Result<(), Failure> {
@@ -196,39 +188,6 @@ impl Host {
         Ok(())
     }
 
-    fn is_congested(&self) -> bool {
-        self.writing.is_some()
-            && self
-                .store
-                .as_ref()
-                .is_some_and(|store| Snapshot::backlog(&store.tables) > MAX_BACKLOG_BYTES)
-    }
-
-    fn load(&mut self, load: &Load, out: &mut Effects) -> Result<(), Failure> {
-        if load.generation <= self.generation {
-            return Ok(());
-        }
-        self.stand_by();
-        self.generation = load.generation;
-        let Blueprint { server, servers, .. } = self.blueprint;
-        self.folders.check_probe(load.probe)?;
-        let mut store = Store::new(self.blueprint.clone());
-        let restored = match load.checkpoint.as_str() {
-            "" => Ok(()),
-            name => Saved::open(&self.folders.checkpoint(name)?).and_then(|saved| {
-                saved.restore(server, servers, &mut store.dense, &mut store.tables)
-            }),
-        };
-        let damage = match restored {
-            Ok(()) => String::new(),
-            Err(damage @ SavedError::Damaged { .. }) => damage.to_string(),
-            Err(error) => return Err(disk::failure(error)),
-        };
-        self.store = damage.is_empty().then_some(store);
-        out.report(Message::Loaded(Loaded { generation: load.generation, damage }));
-        Ok(())
-    }
-
     fn fence(&mut self, Fence { deal, lanes, steps }: Fence, out: &mut Effects) {
         let is_newer = |deal: &Deal| {
             deal.generation == self.generation
@@ -242,6 +201,7 @@ impl Host {
             applied: vec![0; lanes],
             received: vec![0; lanes],
             staged: BTreeMap::new(),
+            staged_bytes: 0,
             unreported: Vec::new(),
             parked: vec![VecDeque::new(); lanes],
             job_steps: steps,
@@ -268,6 +228,7 @@ impl Host {
             {
                 push.spans.iter().for_each(|span| round.applied[span.lane as usize] = span.end);
                 lanes.extend(push.spans.iter().map(|span| span.lane as usize));
+                round.staged_bytes -= bytes_of(&push);
                 pushes.push(push);
                 if self.blueprint.mode.is_geo() {
                     out.send(
@@ -280,12 +241,11 @@ impl Host {
             store.apply(&self.workers, &pushes, round.job_steps)?;
             round.job_steps = step.steps.max(round.job_steps);
         }
-        lanes.into_iter().for_each(|lane| self.answer_pulls(lane, out));
-        Ok(())
+        lanes.into_iter().try_for_each(|lane| self.answer_pulls(lane, out))
     }
 
-    fn answer_pulls(&mut self, lane: usize, out: &mut Effects) {
-        let (Some(store), Some(round)) = (&mut self.store, &mut self.round) else { return };
+    fn answer_pulls(&mut self, lane: usize, out: &mut Effects) -> Result<(), Failure> {
+        let (Some(store), Some(round)) = (&mut self.store, &mut self.round) else { return Ok(()) };
         while round.parked[lane].front().is_some_and(|(_, pull)| pull.after <= round.applied[lane])
             && let Some((from, pull)) = round.parked[lane].pop_front()
         {
@@ -305,7 +265,7 @@ impl Host {
             let factors = (wants_dense && pull.with_state)
                 .then(|| self.blueprint.rate_factors(round.job_steps));
             let (tables, dense) =
-                (store.pull(&self.workers, &pull), wants_dense.then(|| store.dense_bytes()));
+                (store.pull(&self.workers, &pull)?, wants_dense.then(|| store.dense_bytes()));
             out.send(
                 from,
                 Message::Rows(Rows {
@@ -318,37 +278,32 @@ impl Host {
                 }),
             );
         }
+        self.keep_within_limit(out)
     }
 
-    fn write_part(&mut self, part: WritePart, out: &mut Effects) -> Result<(), Failure> {
-        let Some(store) = self.store.as_mut().filter(|_| part.name > self.last_part) else {
-            return Ok(());
-        };
-        let kind = match part.kind() {
-            Kind::Model => SnapshotKind::Model,
-            Kind::Full => SnapshotKind::Full,
-            Kind::Incremental => SnapshotKind::Incremental,
-        };
-        let folder = self.folders.partial(&part.name)?;
-        self.writing = Some(Writing {
-            snapshot: Snapshot::begin(kind, &store.dense, &mut store.tables),
-            in_flight: 0,
-        });
-        self.last_part.clone_from(&part.name);
-        out.push(Effect::Disk(DiskJob::begin_part(part.name, folder, self.blueprint.server)));
-        self.write_blocks(out);
+    fn keep_within_limit(&mut self, out: &mut Effects) -> Result<(), Failure> {
+        let is_free = !self.writing.as_ref().is_some_and(Writing::holds_memory);
+        if let Some(Store { budget: Some(budget), tables, .. }) =
+            self.store.as_mut().filter(|_| is_free && !self.is_full)
+            && !budget.enforce(tables).map_err(Failure::other)?
+        {
+            let why = format!(
+                "{}, and run the job again to resume it from its checkpoint",
+                budget.why_full()
+            );
+            let failure = Failure::other(why).at(format_args!("server {}", self.blueprint.server));
+            out.report(Message::Leaving(Leaving { failure: Some(failure) }));
+            self.is_full = true;
+        }
         Ok(())
     }
+}
 
-    fn write_blocks(&mut self, out: &mut Effects) {
-        let (Some(store), Some(writing)) = (&mut self.store, &mut self.writing) else { return };
-        while writing.in_flight < BLOCKS_IN_FLIGHT {
-            let Some(block) = writing.snapshot.next_block(&mut store.tables) else {
-                self.writing = None;
-                return out.push(Effect::Disk(DiskJob::finish_part()));
-            };
-            writing.in_flight += 1;
-            out.push(Effect::Disk(DiskJob::write_block(block)));
-        }
-    }
+fn bytes_of(push: &Push) -> usize {
+    push.update.as_ref().map_or(0, |update| {
+        let values =
+            update.tables.iter().flat_map(|table| &table.values).map(|values| values.values.len());
+        let keys = update.tables.iter().map(|table| table.keys.len() + table.counts.len());
+        update.dense.len() + values.chain(keys).sum::<usize>()
+    })
 }

@@ -1,0 +1,118 @@
+//! Adds bases and deltas to `published`, and removes those that are no longer kept.
+
+use std::fs;
+use std::path::Path;
+
+use oarlock_table::saved::{
+    Manifest, Saved, Version, Versions, is_plain, sync_folder, write_atomically,
+};
+use oarlock_wire::Failure;
+
+use super::folders::{cannot, discard, move_to};
+use super::{Folders, failure};
+use crate::Publishing;
+
+const FOLDER: &str = "published";
+
+/// Keeps a copy of `published` somewhere else.
+pub trait Mirror: std::fmt::Debug + Send + Sync {
+    /// Makes the copy hold these versions of `folder`. It must list each only once it is whole.
+    fn update(&self, folder: &Path, versions: &Versions) -> Result<(), String>;
+}
+
+/// A version whose parts are written.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    /// Ends its name.
+    pub label: String,
+    pub checkpoint: String,
+    pub turn: u64,
+}
+
+pub(super) fn newest(folders: &Folders) -> Result<Option<Version>, Failure> {
+    Ok(Versions::read(&folders.entry(FOLDER)).map_err(failure)?.versions.pop())
+}
+
+/// `None` if it is a delta whose parent is no longer whole. A draft that was published before a
+/// crash is not published again.
+pub(super) fn publish(
+    folders: &Folders,
+    policy: &Publishing,
+    partial: &Path,
+    manifest: &Manifest,
+    draft: Draft,
+) -> Result<Option<Version>, Failure> {
+    let folder = folders.entry(FOLDER);
+    let mut index = Versions::read(&folder).map_err(failure)?;
+    let newest = index.versions.last();
+    let is_repeat = newest
+        .is_some_and(|newest| (&newest.checkpoint, newest.turn) == (&draft.checkpoint, draft.turn));
+    let needed =
+        if is_repeat { newest.map(|newest| &newest.name) } else { manifest.parent.as_ref() };
+    if let Some(Err(damage)) = needed.map(|name| Saved::open(&folder.join(name))) {
+        tracing::warn!("{damage}; publishing a new base");
+        if manifest.parent.is_some() {
+            discard(partial);
+            return Ok(None);
+        }
+    } else if is_repeat {
+        discard(partial);
+        return announce(&folder, policy, index);
+    }
+
+    let number =
+        newest.and_then(|newest| newest.name.split('-').next()?.parse().ok()).unwrap_or(0_u64);
+    let kind = if manifest.parent.is_some() { "delta" } else { "base" };
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let version = Version {
+        name: format!("{:08}-{}-{kind}", number.saturating_add(1), draft.label),
+        parent: manifest.parent.clone(),
+        time: newest.map_or(now, |newest| now.max(newest.time.saturating_add(1))),
+        checkpoint: draft.checkpoint,
+        turn: draft.turn,
+    };
+    manifest.write(partial).map_err(failure)?;
+    let target = folder.join(&version.name);
+    discard(&target);
+    move_to(partial, &target)?;
+    sync_folder(&folder).and_then(|()| sync_folder(folders.output())).map_err(failure)?;
+
+    index.versions.push(version);
+    let bases = (0..index.versions.len()).filter(|&at| index.versions[at].parent.is_none());
+    let first_kept = bases.rev().nth(policy.keep_bases.saturating_sub(1)).unwrap_or(0);
+    let retired: Vec<Version> = index.versions.drain(..first_kept).collect();
+    index.write(&folder).map_err(failure)?;
+    if !retired.is_empty() {
+        remove_before(&folder, &index.versions[0].name)?;
+    }
+    announce(&folder, policy, index)
+}
+
+/// Brings all that follows from the index up to date, and gives the newest version.
+fn announce(
+    folder: &Path,
+    policy: &Publishing,
+    mut index: Versions,
+) -> Result<Option<Version>, Failure> {
+    let place = std::path::absolute(folder).map_err(cannot("resolve", folder))?;
+    for (name, lines) in index.donefiles(&place.to_string_lossy()) {
+        write_atomically(&folder.join(name), lines.as_bytes()).map_err(failure)?;
+    }
+    policy
+        .mirror
+        .iter()
+        .try_for_each(|mirror| mirror.update(folder, &index))
+        .map_err(Failure::other)?;
+    Ok(index.versions.pop())
+}
+
+fn remove_before(folder: &Path, first_kept: &str) -> Result<(), Failure> {
+    for entry in fs::read_dir(folder).map_err(cannot("list", folder))?.flatten() {
+        let is_version =
+            |name: &str| is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"));
+        if entry.file_name().to_str().is_some_and(|name| is_version(name) && name < first_kept) {
+            discard(&entry.path());
+        }
+    }
+    Ok(())
+}

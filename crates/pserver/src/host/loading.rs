@@ -1,0 +1,44 @@
+//! Begins a generation on one server: from a checkpoint, from another run's weights, or from the seed.
+
+use oarlock_table::saved::{Saved, SavedError};
+use oarlock_wire::proto::{Load, Loaded};
+use oarlock_wire::{Failure, Message};
+
+use super::Host;
+use crate::WarmStart;
+use crate::disk::{Folders, failure};
+use crate::node::Effects;
+use crate::store::Store;
+
+impl Host {
+    pub(super) fn load(&mut self, load: &Load, out: &mut Effects) -> Result<(), Failure> {
+        if load.generation <= self.generation {
+            return Ok(());
+        }
+        self.stand_by();
+        self.generation = load.generation;
+        let (config, mut damage) = (&self.config, String::new());
+        let folders = Folders::new(config.output.clone());
+        folders.check_probe(load.probe)?;
+        let mut store = Store::new(self.blueprint.clone(), config.memory.as_ref(), load.generation)
+            .map_err(failure)?;
+        if !load.checkpoint.is_empty() {
+            let saved = Saved::open(&folders.checkpoint(&load.checkpoint)?);
+            match saved.and_then(|saved| store.fill(|held| saved.restore(held))) {
+                Err(error @ SavedError::Damaged { .. }) => damage = error.to_string(),
+                restored => restored.map_err(failure)?,
+            }
+        } else if let Some(start) = &config.warm_start {
+            let saved = WarmStart::open(&start.folder)?;
+            let (selection, _) = start.select(
+                saved.manifest(),
+                &self.blueprint.table_infos(true),
+                &config.parameters,
+            )?;
+            store.fill(|held| saved.warm_start(held, &selection)).map_err(failure)?;
+        }
+        self.store = damage.is_empty().then_some(store);
+        out.report(Message::Loaded(Loaded { generation: load.generation, damage }));
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Keeps a server within its memory limit.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use bytesize::ByteSize;
+use oarlock_table::saved::SavedError;
+use oarlock_table::{DiskTier, SparseTable, make_room};
+use oarlock_wire::Failure;
+
+const MIB: u64 = 1 << 20;
+/// The program, its threads and links, and the blocks of a save on their way to the disk.
+const PROCESS_BYTES: u64 = 20 * MIB;
+/// The store's buffers for the files that it is writing and merging.
+const TIER_BYTES: u64 = 6 * MIB;
+const LEAST_FOR_ROWS: u64 = MIB;
+/// Weights, their state, a message of them, a mean of gradients, and a checkpoint's copy.
+const DENSE_COPIES: u64 = 8;
+/// Old rows that updates may set aside for a checkpoint before they wait for the disk.
+const MAX_BACKLOG_BYTES: u64 = 32 * MIB;
+
+#[derive(Debug, Clone)]
+pub struct MemoryLimit {
+    pub bytes: u64,
+    pub overflow: Overflow,
+}
+
+/// What happens when the rows do not fit.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Overflow {
+    /// The coldest go to a folder in this one, whose name begins with the prefix.
+    Disk {
+        folder: PathBuf,
+        prefix: String,
+    },
+    Evict,
+    Stop,
+}
+
+/// A limit, less all that is not rows.
+pub(crate) struct Budget {
+    limit: MemoryLimit,
+    for_rows: u64,
+    /// The most that staged pushes have held.
+    traffic: u64,
+}
+
+impl MemoryLimit {
+    /// Refuses a limit that leaves no room for rows beside this many dense weights.
+    pub fn check(&self, dense_weights: usize) -> Result<(), Failure> {
+        let fits = |bytes| Self { bytes, ..self.clone() }.for_rows(dense_weights) >= LEAST_FOR_ROWS;
+        if fits(self.bytes) {
+            return Ok(());
+        }
+        let least = (1..).map(|mib| mib * MIB).find(|&bytes| fits(bytes)).unwrap_or_default();
+        Err(Failure::usage(format!(
+            "`memory_limit` is {}, but a server of this model needs {} before it holds any rows; raise it",
+            ByteSize(self.bytes),
+            ByteSize(least)
+        )))
+    }
+
+    fn for_rows(&self, dense_weights: usize) -> u64 {
+        let tier = if matches!(self.overflow, Overflow::Disk { .. }) {
+            TIER_BYTES + self.cache_bytes()
+        } else {
+            0
+        };
+        // The allocator's gaps, and the lists that choose and sort rows.
+        let slack = self.bytes / 16;
+        let dense = DENSE_COPIES * 4 * dense_weights as u64;
+        self.bytes.saturating_sub(PROCESS_BYTES + tier + slack + dense + self.backlog_bytes())
+    }
+
+    fn cache_bytes(&self) -> u64 {
+        self.bytes / 8
+    }
+
+    fn backlog_bytes(&self) -> u64 {
+        MAX_BACKLOG_BYTES.min(self.bytes / 32)
+    }
+
+    /// Clears away what this server's earlier processes and generations left.
+    pub(crate) fn open_tier(
+        &self,
+        server: usize,
+        generation: u64,
+    ) -> Result<Option<DiskTier>, SavedError> {
+        let Overflow::Disk { folder, prefix } = &self.overflow else { return Ok(None) };
+        let prefix = format!("{prefix}-server-{server}-");
+        clear(folder, &prefix).map_err(SavedError::io("use the disk tier in", folder))?;
+        DiskTier::open(folder.join(format!("{prefix}{generation}")), self.cache_bytes()).map(Some)
+    }
+}
+
+fn clear(folder: &Path, prefix: &str) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix)) {
+            crate::disk::discard(&entry.path());
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn backlog_limit(limit: Option<&MemoryLimit>) -> usize {
+    limit.map_or(MAX_BACKLOG_BYTES, MemoryLimit::backlog_bytes) as usize
+}
+
+impl Budget {
+    pub fn new(limit: MemoryLimit, dense_weights: usize) -> Self {
+        Self { for_rows: limit.for_rows(dense_weights), limit, traffic: 0 }
+    }
+
+    pub fn note_staged(&mut self, bytes: usize) {
+        self.traffic = self.traffic.max(bytes as u64);
+    }
+
+    pub fn is_exceeded(&self, tables: &[SparseTable]) -> bool {
+        tables.iter().map(SparseTable::bytes).sum::<usize>() > self.room()
+    }
+
+    /// False if the rows do not fit, and none may or can leave.
+    pub fn enforce(&self, tables: &mut [SparseTable]) -> Result<bool, SavedError> {
+        if !self.is_exceeded(tables) {
+            return Ok(true);
+        }
+        if self.limit.overflow != Overflow::Stop {
+            // A quarter at a time, so that the disk gets few and large files.
+            make_room(tables, self.room() / 4 * 3)?;
+        }
+        Ok(!self.is_exceeded(tables))
+    }
+
+    pub fn why_full(&self) -> String {
+        let way_out = match self.limit.overflow {
+            Overflow::Stop => {
+                "raise it, add servers, or set `table.when_full` to \"disk\" or \"evict\""
+            }
+            _ => "what is left cannot leave memory, so raise it",
+        };
+        format!("its rows have reached `memory_limit` ({}); {way_out}", ByteSize(self.limit.bytes))
+    }
+
+    /// A push is also held as frames and as a sum, and its pull's answer is as large.
+    fn room(&self) -> usize {
+        self.for_rows.saturating_sub(4 * self.traffic).max(LEAST_FOR_ROWS) as usize
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps tables within a memory limit: the coldest rows leave, and come back from disk on use.
+
+use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes, partition_of};
+use super::rows::{HOTTEST, Rows};
+use super::{SparseTable, share_out};
+use crate::Workers;
+use crate::saved::SavedError;
+
+/// Takes the least used rows of all tables out of memory, until about `target` bytes are left.
+/// No snapshot may be reading their memory.
+pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedError> {
+    let mut bytes_by_heat = [0; HOTTEST as usize + 1];
+    for table in tables.iter_mut() {
+        table.all_rows_mut().for_each(|rows| rows.slabs.trim());
+        for rows in table.all_rows() {
+            for row in 0..rows.slabs.len() {
+                bytes_by_heat[rows.heat(row) as usize] += rows.slabs.row_bytes();
+            }
+        }
+    }
+    let mut excess = tables.iter().map(SparseTable::bytes).sum::<usize>().saturating_sub(target);
+    let mut limit = (u8::MAX, 0.0);
+    for (heat, bytes) in (0..).zip(bytes_by_heat) {
+        if bytes >= excess {
+            limit = (heat, excess as f64 / bytes.max(1) as f64);
+            break;
+        }
+        excess -= bytes;
+    }
+    tables.iter_mut().try_for_each(|table| table.evict(limit))
+}
+
+impl SparseTable {
+    /// In a limited table, counts a use of each key, and brings its row in if it is on disk.
+    pub fn fetch(&mut self, workers: &Workers, keys: &[u64]) -> Result<(), SavedError> {
+        if !self.is_limited {
+            return Ok(());
+        }
+        let cold = self.cold.as_ref().filter(|cold| cold.is_used());
+        share_out(workers, &mut self.partitions, keys.len(), |partitions, first| {
+            let (mut remaining, mut probes) =
+                (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+            let (mut missed, mut record) = (Vec::new(), Vec::new());
+            while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes)
+            {
+                for &Probe { at, hash, guess } in probes {
+                    let partition = &mut partitions[partition_of(hash) - first];
+                    match (partition.find(keys[at], hash, guess), cold) {
+                        (Some((stage, row)), _) => partition[stage].warm(row),
+                        (None, Some(cold)) => {
+                            cold.prefetch(hash);
+                            missed.push((keys[at], hash));
+                        }
+                        (None, None) => {}
+                    }
+                }
+                let Some(cold) = cold else { continue };
+                for (key, hash) in missed.drain(..) {
+                    let partition = &mut partitions[partition_of(hash) - first];
+                    let is_managed = partition.full.shape.is_managed;
+                    // A key may be listed twice.
+                    if let Some(saved) = cold.get(key, hash, is_managed, &mut record)?
+                        && partition.find(key, hash, None).is_none()
+                    {
+                        let rows = &mut partition[saved.stage];
+                        let row = rows.insert(key, hash);
+                        rows.put(row, saved.head, saved.floats);
+                        rows.set_on_disk(row);
+                        rows.warm(row);
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Once any row is on disk, brings the disk up to date with all of them.
+    pub(super) fn flush(&mut self) -> Result<(), SavedError> {
+        let Some(cold) = self.cold.as_mut().filter(|cold| cold.is_used()) else { return Ok(()) };
+        cold.write(|batch| {
+            for partition in &mut self.partitions {
+                for (_, (stage, row)) in partition.sorted(|rows, row| !rows.is_on_disk(row)) {
+                    batch.add(&partition[stage], row)?;
+                    partition[stage].set_on_disk(row);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes out the rows below this heat, and this share of those that have it.
+    fn evict(&mut self, (heat, share): (u8, f64)) -> Result<(), SavedError> {
+        let mut owed = 0.0;
+        let mut is_cold = |rows: &Rows, row: u32| {
+            if rows.heat(row) != heat {
+                return rows.heat(row) < heat;
+            }
+            owed += share;
+            let is_due = owed >= 1.0;
+            owed -= f64::from(is_due);
+            is_due
+        };
+        let bytes = self.bytes();
+        let Some(cold) = &mut self.cold else {
+            for partition in &mut self.partitions {
+                let leaving = partition.sorted(&mut is_cold);
+                partition.take_out(leaving);
+            }
+            return Ok(());
+        };
+        cold.begin_use(bytes);
+        cold.write(|batch| {
+            for partition in &mut self.partitions {
+                let leaving = partition.sorted(&mut is_cold);
+                for &(_, (stage, row)) in &leaving {
+                    if !partition[stage].is_on_disk(row) {
+                        batch.add(&partition[stage], row)?;
+                    }
+                }
+                partition.take_out(leaving);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Partition {
+    fn take_out(&mut self, mut leaving: Vec<(u64, Place)>) {
+        // Last first, so that the rest keep their numbers.
+        leaving.sort_unstable_by_key(|&(_, place)| std::cmp::Reverse(place));
+        leaving.into_iter().for_each(|(_, (stage, row))| self[stage].remove(row));
+        for rows in self.stages_mut() {
+            rows.slabs.trim();
+            rows.cool();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The fast path: pulls and updates of a table whose rows are all full, with exact counters.
+
+use multiversion::multiversion;
+use oarlock_graph::{Formula, Rule};
+
+use super::partition::{PROBE_BATCH, Partition, Probe, next_probes, partition_of};
+use super::{Change, NotFinite, Spec};
+use crate::rule::{is_finite, settle, step, with_constant_dim};
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn pull(
+    spec: &Spec,
+    partitions: &[Partition],
+    keys: &[u64],
+    width: usize,
+    out: &mut [f32],
+) {
+    with_constant_dim!(pull_rows(spec.dim, spec, partitions, keys, width, out));
+}
+
+#[inline(always)]
+fn pull_rows(
+    dim: usize,
+    spec: &Spec,
+    partitions: &[Partition],
+    keys: &[u64],
+    width: usize,
+    out: &mut [f32],
+) {
+    let (mut remaining, mut probes) =
+        (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+    while let probes @ [_, ..] = next_probes(partitions, 0, &mut remaining, &mut probes) {
+        for &Probe { at, hash, guess } in probes {
+            let (weights, state) = out[at * width..][..width].split_at_mut(dim);
+            let partition = &partitions[partition_of(hash)].full;
+            // Nothing is inserted meanwhile, so no guess means no row.
+            let found =
+                if guess.is_some() { partition.slabs.find(keys[at], hash, guess) } else { None };
+            match found {
+                Some(row) => {
+                    let floats = partition.floats(row);
+                    weights.copy_from_slice(&floats[..dim]);
+                    if width > dim {
+                        state.copy_from_slice(&floats[dim..width]);
+                    }
+                }
+                None => spec.start_row(keys[at], weights, state),
+            }
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn apply(
+    spec: &Spec,
+    partitions: &mut [Partition],
+    first: usize,
+    change: Change,
+) -> Result<(), NotFinite> {
+    with_constant_dim!(apply_rows(spec.dim, spec, partitions, first, change))
+}
+
+#[inline(always)]
+fn apply_rows(
+    dim: usize,
+    spec: &Spec,
+    partitions: &mut [Partition],
+    first: usize,
+    change: Change,
+) -> Result<(), NotFinite> {
+    let (mut remaining, mut probes) =
+        (change.keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+    let mut targets = [Target::default(); PROBE_BATCH];
+    while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes) {
+        for (&Probe { at, hash, guess }, target) in probes.iter().zip(&mut targets) {
+            let (key, number) = (change.keys[at], partition_of(hash) - first);
+            let partition = &mut partitions[number].full;
+            let found = partition.slabs.find(key, hash, guess);
+            let row = found.unwrap_or_else(|| partition.insert(key, hash));
+            partition.count(row, change.counts[at]);
+            if found.is_none() {
+                let (weights, state) = partition.floats_mut(row).split_at_mut(dim);
+                spec.start_row(key, weights, state);
+            }
+            *target = Target { at, partition: number, row };
+        }
+        // A short loop of its own lets several rows' roots and divisions overlap, and the default
+        // rule gets one with no choice left in it.
+        let (targets, rule) = (&targets[..probes.len()], spec.rule.scaled(spec.rate_factor));
+        match rule.formula {
+            Formula::Adagrad { per_row: true, epsilon, initial } => {
+                let formula = Formula::Adagrad { per_row: true, epsilon, initial };
+                update_targets(dim, Rule { formula, ..rule }, partitions, targets, change)
+            }
+            _ => update_targets(dim, rule, partitions, targets, change),
+        }?;
+    }
+    Ok(())
+}
+
+/// Where the row of the request's key number `at` is.
+#[derive(Clone, Copy, Default)]
+struct Target {
+    at: usize,
+    partition: usize,
+    row: u32,
+}
+
+#[inline(always)]
+fn update_targets(
+    dim: usize,
+    rule: Rule,
+    partitions: &mut [Partition],
+    targets: &[Target],
+    change: Change,
+) -> Result<(), NotFinite> {
+    for &Target { at, partition, row } in targets {
+        let floats = &mut partitions[partition].full.floats_mut(row)[..dim + rule.state_len(dim)];
+        let (weights, state) = floats.split_at_mut(dim);
+        if change.is_delta {
+            let width = dim + rule.summed_state_len(dim);
+            add_delta(rule, weights, state, &change.values[at * width..][..width]);
+        } else {
+            step(rule, weights, state, &change.values[at * dim..][..dim]);
+        }
+        if !(is_finite(weights) & is_finite(state)) {
+            return Err(NotFinite(change.keys[at]));
+        }
+    }
+    Ok(())
+}
+
+/// `delta` holds the weights' movements, and then those of any summed state.
+#[inline(always)]
+pub(super) fn add_delta(rule: Rule, weights: &mut [f32], state: &mut [f32], delta: &[f32]) {
+    let (of_weights, of_state) = delta.split_at(weights.len());
+    weights.iter_mut().zip(of_weights).for_each(|(weight, delta)| *weight += delta);
+    state.iter_mut().zip(of_state).for_each(|(state, delta)| *state += delta);
+    settle(rule, weights, state);
+}

@@ -1,0 +1,154 @@
+//! Reads a table's rows, as they were at one moment, as the records of a saved folder.
+
+use super::partition::Place;
+use super::tier::Scan;
+use super::{SparseTable, Spec};
+use crate::saved::{Head, SavedError, SnapshotKind, Stage};
+
+/// Rows that one call looks at on disk, so that it returns soon even if it takes none.
+const SCAN_STEP: usize = 16 * 1024;
+
+pub(crate) struct Reading {
+    kind: SnapshotKind,
+    source: Source,
+    /// By stage, records that do not yet fill a block.
+    records: [Vec<u8>; 3],
+}
+
+enum Source {
+    /// Updates go on, and each first copies out the row that it is about to change.
+    CopyOnWrite,
+    /// No update may come. `left` is the rest of the partition before `next`, last row first.
+    Sorted {
+        next: usize,
+        left: Vec<(u64, Place)>,
+    },
+    Disk(Box<Scan>),
+    Done,
+}
+
+impl Reading {
+    pub fn begin(kind: SnapshotKind, table: &mut SparseTable) -> Result<Self, SavedError> {
+        table.flush()?;
+        let source = match table.cold.as_mut().filter(|cold| cold.is_used()) {
+            Some(cold) => Source::Disk(cold.scan(kind.is_checkpoint()).into()),
+            None if kind.is_checkpoint() => {
+                let only_changed = kind == SnapshotKind::Incremental;
+                table.all_rows_mut().for_each(|rows| rows.begin_checkpoint(only_changed));
+                Source::CopyOnWrite
+            }
+            None => Source::Sorted { next: 0, left: Vec::new() },
+        };
+        Ok(Self { kind, source, records: Default::default() })
+    }
+
+    /// Whether the table's rows must stay in memory for now.
+    pub fn holds_memory(&self) -> bool {
+        matches!(self.source, Source::CopyOnWrite | Source::Sorted { .. })
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.source, Source::Done)
+    }
+
+    /// Bytes that updates have copied out ahead of the reader.
+    pub fn backlog(table: &SparseTable) -> usize {
+        table.all_rows().map(|rows| rows.copied.len()).sum()
+    }
+
+    /// Reads on a little, and gives each stage's records once they are `bytes` long, or the last.
+    pub fn advance(
+        &mut self,
+        table: &mut SparseTable,
+        bytes: usize,
+    ) -> Result<Vec<(Stage, Vec<u8>)>, SavedError> {
+        let Self { kind, source, records } = self;
+        let is_full = |records: &[Vec<u8>; 3]| records.iter().any(|records| records.len() >= bytes);
+        let mut is_done = true;
+        match source {
+            Source::CopyOnWrite => {
+                for rows in table.all_rows_mut() {
+                    let records = &mut records[rows.shape.stage as usize];
+                    if records.len() < bytes {
+                        records.append(&mut std::mem::take(&mut rows.copied));
+                    }
+                }
+                for rows in table.all_rows_mut() {
+                    rows.copy_owed(bytes, &mut records[rows.shape.stage as usize]);
+                }
+                is_done = !is_full(records);
+            }
+            Source::Sorted { next, left } => {
+                if left.is_empty() {
+                    let taken = |rows: &super::Rows, row| {
+                        kind.takes(&table.spec, rows.shape.stage, || rows.head(row))
+                    };
+                    *left = table.partitions[*next].sorted(taken);
+                    left.reverse();
+                    *next += 1;
+                }
+                while !is_full(records)
+                    && let Some((_, (stage, row))) = left.pop()
+                {
+                    table.partitions[*next - 1][stage].write_record(
+                        row,
+                        false,
+                        &mut records[stage as usize],
+                    );
+                }
+                is_done = left.is_empty() && *next == table.partitions.len();
+            }
+            Source::Disk(scan) => {
+                for _ in 0..SCAN_STEP {
+                    let take = |is_changed, stage, record: &[u8]| {
+                        let part = kind.part_of(&table.spec, is_changed, stage, record);
+                        records[stage as usize].extend_from_slice(part);
+                    };
+                    is_done = scan.next(take)?.is_none();
+                    if is_done || is_full(records) {
+                        break;
+                    }
+                }
+            }
+            Source::Done => {}
+        }
+        if is_done {
+            *source = Source::Done;
+        }
+        let least = if is_done { 1 } else { bytes };
+        let ready =
+            Stage::ALL.into_iter().zip(records).filter(|(_, records)| records.len() >= least);
+        Ok(ready.map(|(stage, records)| (stage, std::mem::take(records))).collect())
+    }
+}
+
+impl SnapshotKind {
+    /// For a model of any kind.
+    fn takes(self, spec: &Spec, stage: Stage, head: impl FnOnce() -> Head) -> bool {
+        match (self, &spec.policy) {
+            (Self::Published(publication), Some(policy)) => {
+                publication.takes(policy, &head(), stage)
+            }
+            _ => stage != Stage::Bare,
+        }
+    }
+
+    /// What this snapshot holds of a row on disk.
+    fn part_of<'a>(
+        self,
+        spec: &Spec,
+        is_changed: bool,
+        stage: Stage,
+        record: &'a [u8],
+    ) -> &'a [u8] {
+        let head = || bytemuck::pod_read_unaligned(&record[..size_of::<Head>()]);
+        match self {
+            Self::Full => record,
+            Self::Incremental if is_changed => record,
+            Self::Model | Self::Published(_) if self.takes(spec, stage, head) => {
+                &record[..record.len() - 4 * spec.shape(stage).state]
+            }
+            _ => &[],
+        }
+    }
+}

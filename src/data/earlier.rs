@@ -1,0 +1,41 @@
+//! The scaling and buckets of the model that a run starts from. Its weights mean nothing without them.
+
+use std::path::Path;
+
+use oarlock_data::Features;
+use oarlock_pserver::WarmStart;
+use oarlock_table::saved::{Saved, SavedError};
+use serde::Deserialize;
+
+use super::DataOptions;
+use crate::Result;
+
+impl DataOptions {
+    pub(super) fn keep_earlier_fit(&self, features: &mut Features) -> Result<()> {
+        let Some(folder) = self.init_from.as_deref().filter(|_| features.is_fitted()) else {
+            return Ok(());
+        };
+        // A run that has a checkpoint no longer needs what it started from.
+        let own = self.output.as_deref().filter(|_| !Saved::is_begun_in(folder));
+        let saved = match own.and_then(oarlock_pserver::saved_features) {
+            Some(saved) => saved,
+            None => WarmStart::open(folder)?.manifest().attachment["features"].clone(),
+        };
+        if saved.is_null() {
+            warn_of_refit(folder);
+        } else {
+            features.adopt(
+                &Features::deserialize(saved)
+                    .map_err(|error| SavedError::damaged(folder, error))?,
+            );
+        }
+        Ok(())
+    }
+}
+
+fn warn_of_refit(folder: &Path) {
+    tracing::warn!(
+        "{} does not hold its columns' scaling and buckets, so they are fitted anew; start from that run's `model` to keep them",
+        folder.display()
+    );
+}

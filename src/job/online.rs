@@ -1,0 +1,76 @@
+//! The `[online]` section.
+
+use super::section::{Section, list_of, text_of};
+use super::settings::seconds;
+use crate::Result;
+use crate::fleet::{Late, OnlineOptions, Settings};
+
+pub(super) const KEYS: &[&str] = &[
+    "start_day",
+    "end_day",
+    "split_interval",
+    "split_per_pass",
+    "data_donefile",
+    "data_sleep_second",
+    "late_after_seconds",
+    "late",
+    "skip",
+    "save_delta_frequency",
+    "base_every_days",
+    "keep_bases",
+    "keep_days",
+    "publish_to",
+    "min_auc",
+    "calibration_tolerance",
+];
+
+pub(super) fn read(section: &mut Section) -> Result<OnlineOptions> {
+    // TOML's own dates are as good as YYYYMMDD.
+    let day = |value: &toml::Value| Some(text_of(value)?.replace('-', ""));
+    let start_day = section.take("start_day", "a day, as YYYYMMDD", day)?;
+    let mut online = OnlineOptions::new(&section.required("start_day", start_day)?);
+    online.end_day = section.take("end_day", "a day, as YYYYMMDD", day)?;
+    online.skip = section
+        .take("skip", "a list of days and folders", |value| list_of(value, day))?
+        .unwrap_or_default();
+    for (key, range, setting) in [
+        ("split_interval", 1..=1440, &mut online.split_interval),
+        ("split_per_pass", 1..=1440, &mut online.split_per_pass),
+        ("save_delta_frequency", 0..=u32::MAX, &mut online.save_delta_frequency),
+        ("base_every_days", 1..=u32::MAX, &mut online.base_every_days),
+    ] {
+        let given = section.within(key, range)?;
+        *setting = section.default(key, given, *setting);
+    }
+    for (key, least, setting) in
+        [("keep_bases", 1, &mut online.keep_bases), ("keep_days", 0, &mut online.keep_days)]
+    {
+        let given = section.within(key, least..=1_000_000)?;
+        *setting = section.default(key, given, *setting);
+    }
+    let marker = section.text("data_donefile")?;
+    let marker = section.default("data_donefile", marker, online.data_donefile.unwrap_or_default());
+    online.data_donefile = Some(marker).filter(|name| !name.is_empty());
+    seconds(section, "data_sleep_second", &mut online.data_sleep)?;
+    seconds(section, "late_after_seconds", &mut online.late_after)?;
+    let policies = [("wait", Late::Wait), ("skip", Late::Skip), ("fail", Late::Fail)];
+    online.late = section.choice_or_first("late", &policies)?.1;
+    online.publish_to = section.text("publish_to")?;
+    online.min_auc = section.number("min_auc", 0.0..=1.0)?;
+    online.calibration_tolerance = section.number("calibration_tolerance", 0.0..=1e6)?;
+    online.mistake().map_or(Ok(online), |(key, problem)| Err(section.error(key, problem)))
+}
+
+/// The keys of `[data]` that say what a row means. An online job keeps its first pass's features,
+/// so it could not honour a change to them.
+pub(super) fn data_settings(job: &toml::Table) -> Settings {
+    const FREE: [&str; 7] =
+        ["train", "test", "max_bad_rows", "cache_limit", "pipe_command", "hdfs", "timeout_seconds"];
+    let (mut settings, given) =
+        (Settings::default(), job.get("data").and_then(toml::Value::as_table));
+    for (key, value) in given.into_iter().flatten().filter(|(key, _)| !FREE.contains(&key.as_str()))
+    {
+        settings.fix(format!("data.{key}"), serde_json::to_string(value).unwrap_or_default());
+    }
+    settings
+}

@@ -1,0 +1,148 @@
+//! The `[table]` and `[tables.NAME]` sections.
+
+use oarlock_graph::{GraphError, TableOptions, Training};
+
+use super::optimizer;
+use super::section::Section;
+use crate::Result;
+use crate::fleet::{FleetOptions, WhenFull};
+
+/// The last three are for the whole server, and so only in `[table]`.
+pub(super) const KEYS: &[&str] = &[
+    "accessor",
+    "optimizer",
+    "embed_optimizer",
+    "admit_after",
+    "admit_probability",
+    "half_precision",
+    "initial_range",
+    "embedx_threshold",
+    "nonclk_coeff",
+    "click_coeff",
+    "show_click_decay_rate",
+    "delete_threshold",
+    "delete_after_unseen_days",
+    "base_threshold",
+    "delta_threshold",
+    "delta_keep_days",
+    "memory_limit",
+    "when_full",
+    "disk",
+];
+const ONLINE_KEYS: [&str; 6] = [
+    "show_click_decay_rate",
+    "delete_threshold",
+    "delete_after_unseen_days",
+    "base_threshold",
+    "delta_threshold",
+    "delta_keep_days",
+];
+
+/// `names_rule`: whether the job has an `optimizer.sparse`, which an accessor must not overrule.
+pub(super) fn read(
+    root: &mut Section,
+    names_rule: bool,
+    training: &mut Training,
+    fleet: &mut FleetOptions,
+) -> Result<()> {
+    let context = Context { is_online: fleet.online.is_some(), names_rule };
+    if root.peek("table").is_some() {
+        training.table = root.section("table", |section| {
+            memory(section, fleet)?;
+            options(section, TableOptions::default(), context)
+        })?;
+    }
+    if root.peek("tables").is_none() {
+        return Ok(());
+    }
+    root.section("tables", |tables| {
+        for name in tables.unread_keys() {
+            let own = tables.section(&name, |section| {
+                let own = options(section, training.table.clone(), context)?;
+                section.refuse_rest("one table, but to all of a server's in [table]").map(|()| own)
+            })?;
+            training.tables.insert(name, own);
+        }
+        Ok(())
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Context {
+    is_online: bool,
+    names_rule: bool,
+}
+
+fn memory(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
+    let choices = [("disk", WhenFull::Disk), ("evict", WhenFull::Evict), ("stop", WhenFull::Stop)];
+    fleet.memory_limit = section.size("memory_limit")?;
+    if fleet.memory_limit.is_none() {
+        let given = ["when_full", "disk"].into_iter().find(|key| section.peek(key).is_some());
+        return given.map_or(Ok(()), |key| Err(section.error(key, "needs `table.memory_limit`")));
+    }
+    let (choice, when_full) = section.choice_or_first("when_full", &choices)?;
+    (fleet.when_full, fleet.disk) = (when_full, section.path("disk")?);
+    if when_full != WhenFull::Disk {
+        section.is_moot("disk", format_args!("when_full {choice}"), fleet.disk.take().is_some());
+    }
+    Ok(())
+}
+
+fn options(
+    section: &mut Section,
+    mut options: TableOptions,
+    context: Context,
+) -> Result<TableOptions> {
+    let given: Vec<&str> =
+        ONLINE_KEYS.into_iter().filter(|key| section.peek(key).is_some()).collect();
+    match section.choice("accessor", &[("plain", false), ("pslib", true)])? {
+        Some((_, true)) => {
+            options = TableOptions::pslib();
+            options.optimizer.take_if(|_| context.names_rule);
+        }
+        Some((_, false)) => options = TableOptions::default(),
+        None => {}
+    }
+    for (key, setting) in
+        [("optimizer", &mut options.optimizer), ("embed_optimizer", &mut options.embed_optimizer)]
+    {
+        if section.peek(key).is_some() {
+            *setting = Some(section.section(key, optimizer::sparse)?);
+        }
+    }
+    options.admit_after =
+        section.within("admit_after", 1..=u32::MAX)?.unwrap_or(options.admit_after);
+    options.half_precision = section.flag("half_precision")?.unwrap_or(options.half_precision);
+    let mut days = |key| section.within(key, 0..=u16::MAX);
+    options.delete_after_unseen_days =
+        days("delete_after_unseen_days")?.unwrap_or(options.delete_after_unseen_days);
+    options.delta_keep_days = days("delta_keep_days")?.or(options.delta_keep_days);
+
+    let mut number =
+        |key| section.number(key, 0.0..=1e30).map(|given| given.map(|given| given as f32));
+    for (key, setting) in [
+        ("admit_probability", &mut options.admit_probability),
+        ("nonclk_coeff", &mut options.nonclk_coeff),
+        ("click_coeff", &mut options.click_coeff),
+        ("show_click_decay_rate", &mut options.show_click_decay_rate),
+        ("delete_threshold", &mut options.delete_threshold),
+    ] {
+        *setting = number(key)?.unwrap_or(*setting);
+    }
+    for (key, setting) in [
+        ("initial_range", &mut options.initial_range),
+        ("embedx_threshold", &mut options.embedx_threshold),
+        ("base_threshold", &mut options.base_threshold),
+        ("delta_threshold", &mut options.delta_threshold),
+    ] {
+        *setting = number(key)?.or(*setting);
+    }
+    for key in given.into_iter().filter(|_| !context.is_online) {
+        section.is_moot(key, "no [online] section", true);
+    }
+    options.check().map_err(|error| match error {
+        GraphError::Setting { name, problem, .. } => section.error(&name, problem),
+        error => error.into(),
+    })?;
+    Ok(options)
+}
