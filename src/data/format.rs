@@ -18,6 +18,8 @@ pub struct Csv {
     pub labels: Vec<String>,
     /// The label values that mean 1. If empty, labels are 0/1, yes/no or true/false.
     pub positive: Vec<String>,
+    /// In place of `positive`, for the labels that it names.
+    pub positive_by_label: BTreeMap<String, Vec<String>>,
     /// The names of all the columns, for files with no header.
     pub columns: Option<Vec<String>>,
     /// Columns of numbers. They are scaled into the input `dense`, and each is also bucketed into
@@ -31,6 +33,9 @@ pub struct Csv {
     pub delimiter: Option<char>,
     /// For each sparse column that holds lists, the ASCII character between their items.
     pub separators: BTreeMap<String, char>,
+    /// For a sparse column that holds another's values, such as a history of items, that other
+    /// column. Equal values in the two then have one key.
+    pub shared_keys: BTreeMap<String, String>,
     /// Whether quoted cells may hold line breaks. By default, each file's beginning tells.
     pub multiline: Option<bool>,
 }
@@ -136,6 +141,8 @@ impl Csv {
         CsvOptions {
             labels: self.labels,
             positive: self.positive,
+            positive_by_label: self.positive_by_label,
+            shared_keys: self.shared_keys,
             columns: self.columns,
             dense: self.dense,
             sparse: self.sparse,

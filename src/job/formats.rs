@@ -1,10 +1,12 @@
 //! `data.format`, and the keys that belong to each format.
 
+use std::collections::BTreeMap;
+
 use oarlock_data::MAX_FIELDS;
 use toml::Value;
 
 use super::columns::{self, Embeddings};
-use super::section::Section;
+use super::section::{Section, list_of, text_of};
 use crate::Result;
 use crate::data::{Csv, Format};
 
@@ -44,20 +46,39 @@ fn csv(section: &mut Section, embeddings: &mut Embeddings) -> Result<Format> {
 
 fn table(section: &mut Section, embeddings: &mut Embeddings) -> Result<Csv> {
     let labels = section.texts("label")?;
-    let by_column = |value: &Value| {
-        let entries = value.as_table()?.iter();
-        entries.map(|(name, value)| Some((name.clone(), one_character(value)?))).collect()
-    };
+    let (mut positive, mut positive_by_label) = Default::default();
+    if section.peek("positive").is_some_and(Value::is_table) {
+        let wanted = "a table with the values of each label, such as { bought = [\"yes\"] }";
+        let lists = by_column(|values| list_of(values, text_of));
+        positive_by_label = section.take("positive", wanted, lists)?.unwrap_or_default();
+    } else {
+        positive = section.texts("positive")?.unwrap_or_default();
+    }
+    let wanted = "a table with another column for each column, such as { history = \"item\" }";
+    let shared_keys = section.take("shared_keys", wanted, by_column(text_of))?.unwrap_or_default();
     let wanted = "a table with one character for each column, such as { tags = \"|\" }";
     Ok(Csv {
         labels: section.required("label", labels)?,
-        positive: section.texts("positive")?.unwrap_or_default(),
+        positive,
+        positive_by_label,
+        shared_keys,
         dense: section.texts("dense")?.unwrap_or_default(),
         sparse: columns::sparse_columns(section, embeddings)?,
         ignore: section.texts("ignore")?.unwrap_or_default(),
-        separators: section.take("separators", wanted, by_column)?.unwrap_or_default(),
+        separators: section
+            .take("separators", wanted, by_column(one_character))?
+            .unwrap_or_default(),
         ..Csv::default()
     })
+}
+
+fn by_column<T>(
+    convert: fn(&Value) -> Option<T>,
+) -> impl Fn(&Value) -> Option<BTreeMap<String, T>> {
+    move |table| {
+        let entries = table.as_table()?.iter();
+        entries.map(|(name, value)| Some((name.clone(), convert(value)?))).collect()
+    }
 }
 
 fn one_character(value: &Value) -> Option<char> {

@@ -17,15 +17,17 @@ const LABEL_VALUES_KEPT: usize = 32;
 
 impl CsvSchema {
     pub fn needs_fit(&self) -> bool {
-        !self.positive.is_empty() || self.features.iter().any(|feature| feature.is_number())
+        self.positives().any(|values| !values.is_empty())
+            || self.features.iter().any(|feature| feature.is_number())
     }
 
     /// `training` is read with this schema as it was before the fit.
     pub fn fit(&mut self, training: &Dataset, seed: u64) -> Result<(), DataError> {
         let sample = Sample::draw(self, training, seed)?;
-        for (name, label) in self.labels.iter().zip(sample.labels) {
-            if !self.positive.is_empty() && !label.any_positive && !label.values.is_empty() {
-                let (positive, seen) = (listing(&self.positive), listing(&label.values));
+        for ((name, positive), label) in self.labels.iter().zip(self.positives()).zip(sample.labels)
+        {
+            if !positive.is_empty() && !label.any_positive && !label.values.is_empty() {
+                let (positive, seen) = (listing(positive), listing(&label.values));
                 let problem = format!(
                     "({positive}) matches none of the {} sampled rows; column `{name}` holds {seen}",
                     sample.rows
@@ -70,16 +72,16 @@ impl Sample {
         training.sample(seed, |row| {
             let is_split = parser.split(row, &mut cells).is_ok();
             if is_split {
-                sample.add(schema, &parser.label_rule, parser.layout(row.file), &cells);
+                sample.add(schema, &parser.label_rules, parser.layout(row.file), &cells);
             }
             is_split
         })?;
         Ok(sample)
     }
 
-    fn add(&mut self, schema: &CsvSchema, rule: &LabelRule, layout: &Layout, cells: &Cells) {
+    fn add(&mut self, schema: &CsvSchema, rules: &[LabelRule], layout: &Layout, cells: &Cells) {
         self.rows += 1;
-        for (label, &cell) in self.labels.iter_mut().zip(&layout.label_cells) {
+        for ((label, rule), &cell) in self.labels.iter_mut().zip(rules).zip(&layout.label_cells) {
             let text = cells.get(cell);
             if !label.any_positive && !is_missing(text) {
                 label.any_positive = rule.read(text, layout.decimal()) == Ok(1.0);

@@ -18,8 +18,8 @@ use crate::{Column, DataError, Files, Labels, Task};
 pub(crate) struct CsvParser {
     /// One per file. Neighbours that are alike share theirs.
     layouts: Vec<Arc<Layout>>,
-    label_count: usize,
-    pub(super) label_rule: LabelRule,
+    /// One per label.
+    pub(super) label_rules: Vec<LabelRule>,
     encoders: Vec<Encoder>,
 }
 
@@ -54,8 +54,10 @@ impl CsvParser {
         }
         Ok(CsvParser {
             layouts,
-            label_count: schema.labels.len(),
-            label_rule: LabelRule::new(task, &schema.positive),
+            label_rules: schema
+                .positives()
+                .map(|positive| LabelRule::new(task, positive))
+                .collect(),
             encoders: schema.features.iter().map(Encoder::new).collect(),
         })
     }
@@ -86,13 +88,11 @@ impl CsvParser {
         let refuse = |cell: usize, expected: &str| {
             unexpected(&layout.names[cell], expected, cells.get(cell))
         };
-        let (labels, rest) = columns.split_at_mut(self.label_count);
+        let (labels, rest) = columns.split_at_mut(self.label_rules.len());
         let (dense, sparse) = rest.split_at_mut(rest.len() - self.encoders.len());
 
-        for (index, column) in labels.iter_mut().enumerate() {
-            let read = |&cell| {
-                self.label_rule.read(cells.get(cell), decimal).map_err(|why| refuse(cell, why))
-            };
+        for (index, (column, rule)) in labels.iter_mut().zip(&self.label_rules).enumerate() {
+            let read = |&cell| rule.read(cells.get(cell), decimal).map_err(|why| refuse(cell, why));
             let label = layout.label_cells.get(index).map_or(Ok(0.0), read)?;
             column.floats_mut().push(label);
         }
@@ -128,7 +128,7 @@ impl CsvParser {
 
 impl Encoder {
     fn new(feature: &Feature) -> Encoder {
-        let keys = ColumnKeys::new(&feature.name);
+        let keys = ColumnKeys::new(feature.keys_of.as_ref().unwrap_or(&feature.name));
         let number = match &feature.kind {
             FeatureKind::Category => None,
             FeatureKind::Number(numeric) => {

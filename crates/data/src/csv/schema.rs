@@ -1,6 +1,6 @@
 //! Decides which columns become which inputs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,10 @@ const COLUMNS: &str = "`data.columns`";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CsvSchema {
     pub(super) labels: Vec<String>,
-    pub(super) positive: Vec<String>,
+    positive: Vec<String>,
+    /// By folded name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    positive_by_label: BTreeMap<String, Vec<String>>,
     pub(super) columns: Option<Vec<String>>,
     pub(super) delimiter: Option<char>,
     pub(super) features: Vec<Feature>,
@@ -36,6 +39,9 @@ pub(super) struct Feature {
     pub kind: FeatureKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub separator: Option<char>,
+    /// The column whose name its keys are made with, if not its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys_of: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,9 +106,16 @@ impl CsvSchema {
         labels.chain(dense).chain(sparse).collect()
     }
 
+    /// For each label, the values that mean 1.
+    pub(super) fn positives(&self) -> impl Iterator<Item = &[String]> {
+        let of =
+            |label: &String| self.positive_by_label.get(&fold(label)).unwrap_or(&self.positive);
+        self.labels.iter().map(move |label| &of(label)[..])
+    }
+
     /// Holds for a schema that was just made and for one read back from a model.
     pub fn check(&self, task: &Task) -> Result<(), DataError> {
-        if !task.is_binary() && !self.positive.is_empty() {
+        if !task.is_binary() && self.positives().flatten().next().is_some() {
             return Err(DataError::setting("positive", "applies only to a binary task; remove it"));
         }
         check_delimiter(self.delimiter)?;
@@ -110,12 +123,13 @@ impl CsvSchema {
             let problem = "and `data.dense` leave no column to learn from; name at least one";
             return Err(DataError::setting("sparse", problem));
         }
-        if let Some(value) = self.positive.iter().find(|value| is_missing(value.trim().as_bytes()))
+        if let Some(value) =
+            self.positives().flatten().find(|value| is_missing(value.trim().as_bytes()))
         {
             let problem = format!("holds `{value}`, which stands for a missing label; remove it");
             return Err(DataError::setting("positive", problem));
         }
-        for Feature { name, kind, separator } in &self.features {
+        for Feature { name, kind, separator, .. } in &self.features {
             if let Some(bad) = separator.filter(|separator| !separator.is_ascii()) {
                 let problem = format!("gives `{name}` {bad:?}; use an ASCII character");
                 return Err(DataError::setting("separators", problem));
@@ -155,12 +169,25 @@ impl CsvSchema {
         };
         let mut features: Vec<_> = names.iter().filter_map(|name| roles.feature(name)).collect();
         for (name, &separator) in &options.separators {
-            let mut categories = features.iter_mut().filter(|feature| !feature.is_number());
-            let feature = categories.find(|feature| fold(&feature.name) == fold(name));
-            let problem = || format!("names `{name}`, which is not one of the sparse columns");
-            feature.ok_or_else(|| DataError::setting("separators", problem()))?.separator =
-                Some(separator);
+            category(&mut features, "separators", name)?.separator = Some(separator);
         }
+        for (name, other) in &options.shared_keys {
+            if options.shared_keys.keys().any(|name| fold(name) == fold(other)) {
+                let problem =
+                    format!("gives `{name}` the keys of `{other}`, which has none of its own");
+                return Err(DataError::setting("shared_keys", problem));
+            }
+            let other = category(&mut features, "shared_keys", other)?.name.clone();
+            category(&mut features, "shared_keys", name)?.keys_of = Some(other);
+        }
+        let is_label = |name: &str| options.labels.iter().any(|label| fold(label) == fold(name));
+        if let Some(name) = options.positive_by_label.keys().find(|name| !is_label(name)) {
+            return Err(DataError::setting(
+                "positive",
+                format!("names `{name}`, which is not in `data.label`"),
+            ));
+        }
+        let positives = options.positive_by_label.iter();
         if let Some(columns) = &options.columns {
             let used = options.labels.iter().chain(features.iter().map(|feature| &feature.name));
             ColumnIndex::in_list(columns, COLUMNS).find_all(used)?;
@@ -168,12 +195,28 @@ impl CsvSchema {
         Ok(CsvSchema {
             labels: options.labels.iter().map(|name| name.trim_ascii().to_owned()).collect(),
             positive: options.positive.clone(),
+            positive_by_label: positives
+                .map(|(name, values)| (fold(name), values.clone()))
+                .collect(),
             columns: options.columns.clone(),
             delimiter: options.delimiter,
             features,
             multiline: options.multiline,
         })
     }
+}
+
+/// The sparse column that the setting `key` names.
+fn category<'a>(
+    features: &'a mut [Feature],
+    key: &'static str,
+    name: &str,
+) -> Result<&'a mut Feature, DataError> {
+    let mut categories = features.iter_mut().filter(|feature| !feature.is_number());
+    let problem = || format!("names `{name}`, which is not one of the sparse columns");
+    categories
+        .find(|feature| fold(&feature.name) == fold(name))
+        .ok_or_else(|| DataError::setting(key, problem()))
 }
 
 /// Which of the job's lists names each column.
@@ -224,7 +267,7 @@ impl<'a> Roles<'a> {
             }
             _ => return None,
         };
-        Some(Feature { name: name.to_owned(), kind, separator: None })
+        Some(Feature { name: name.to_owned(), kind, separator: None, keys_of: None })
     }
 }
 
