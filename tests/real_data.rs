@@ -68,6 +68,31 @@ fn bank() {
 }
 
 #[test]
+fn mmoe_learns_two_of_adults_columns_as_well_as_a_model_of_each_alone() {
+    let sandbox = with_data();
+    let job = std::fs::read_to_string(examples_folder().join("adult_mmoe.toml")).unwrap();
+    sandbox.write("job.toml", &job);
+    let together = MODES
+        .map(|mode| sandbox.train((2, 2), &format!("strategy.mode={mode} output={mode}")).json());
+    for (label, other) in [("income", "marital_status"), ("marital_status", "income")] {
+        let lines = job.lines().filter(|line| !line.starts_with(&format!("positive.{other}")));
+        sandbox.write("job.toml", lines.collect::<Vec<_>>().join("\n"));
+        let auc =
+            |summary: &serde_json::Value| summary["test"]["tasks"][label]["auc"].as_f64().unwrap();
+        let alone = ["mmoe", "dnn"].map(|kind| {
+            let data = format!("data.label={label} data.ignore=['relationship','{other}']");
+            auc(&sandbox
+                .train((0, 0), &format!("{data} model.kind={kind} output={label}-{kind}"))
+                .json())
+        });
+        let together = together.each_ref().map(auc);
+        println!("{label}: AUC {together:.4?} together in {MODES:?}, {alone:.4?} alone");
+        let best = alone.into_iter().fold(0.0, f64::max);
+        assert!(best > 0.75 && together.iter().all(|&auc| auc > best - 0.01));
+    }
+}
+
+#[test]
 fn init_then_train_needs_no_edit_on_adult() {
     let sandbox = with_data();
     let done = sandbox.run("init data/adult/adult.brotli.parquet --label income").succeeds();

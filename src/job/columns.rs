@@ -11,6 +11,7 @@ use crate::data::Slot;
 
 const MAX_SLOTS: usize = 10_000;
 const MAX_WIDTH: usize = 1 << 20;
+const MAX_LEN: usize = 1 << 16;
 
 /// How one sparse input is looked up, where the job says. Checkpoints hold a hash of its JSON.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -19,6 +20,11 @@ pub(super) struct Embedding {
     pub dim: Option<usize>,
     pub pooling: Option<Pooling>,
     pub padding_id: Option<u64>,
+    /// Set for a slot that is not pooled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_len: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub candidate: Option<String>,
 }
 
 pub(super) type Embeddings = BTreeMap<String, Embedding>;
@@ -97,18 +103,31 @@ fn embedding(entry: &mut Section, names: &[String], embeddings: &mut Embeddings)
     let id = |value: &toml::Value| {
         value.as_str().map_or_else(|| value.as_integer()?.try_into().ok(), |text| text.parse().ok())
     };
+    let poolings = [("sum", Some(Pooling::Sum)), ("mean", Some(Pooling::Mean)), ("none", None)];
+    let pooling = entry.choice("pooling", &poolings)?.map(|(_, pooling)| pooling);
     let embedding = Embedding {
         table: entry.text("table")?,
         dim: entry.within("dim", 1..=oarlock_graph::MAX_TABLE_DIM)?,
-        pooling: entry
-            .choice("pooling", &[("sum", Pooling::Sum), ("mean", Pooling::Mean)])?
-            .map(|(_, pooling)| pooling),
+        pooling: pooling.flatten(),
+        max_len: entry.within("max_len", 1..=MAX_LEN)?,
+        candidate: entry.text("candidate")?,
         padding_id: entry.take(
             "padding_id",
             "an id from 0 to 2^64 - 1, in quotes if it is 2^63 or more",
             id,
         )?,
     };
+    let is_sequence = pooling == Some(None);
+    if is_sequence && embedding.max_len.is_none() {
+        return Err(entry.error("pooling", "is \"none\", which needs a `max_len`"));
+    }
+    for (key, is_set) in
+        [("max_len", embedding.max_len.is_some()), ("candidate", embedding.candidate.is_some())]
+    {
+        if is_set && !is_sequence {
+            return Err(entry.error(key, "needs `pooling = \"none\"`"));
+        }
+    }
     if embedding != Embedding::default() {
         embeddings.extend(names.iter().map(|name| (name.clone(), embedding.clone())));
     }

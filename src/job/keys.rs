@@ -20,7 +20,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
         ],
     ),
     ("data", super::data::KEYS),
-    ("model", &["kind", "embedding_dim", "hidden"]),
+    ("model", super::model::KEYS),
     ("optimizer", &["dense", "sparse", "clip", "parameter_list", "no_grad_set"]),
     ("optimizer.clip", &["value", "norm", "global_norm"]),
     ("optimizer.dense.schedule", super::schedule::KEYS),
@@ -92,7 +92,7 @@ mod tests {
         assert_eq!(advice("train", "epoch"), "did you mean `train.epochs`?");
         assert_eq!(advice("train", "batch"), "did you mean `train.batch_size`?");
         assert_eq!(advice("", "epochs"), "did you mean `train.epochs`?");
-        assert_eq!(advice("model", "zzz"), "the keys here are kind, embedding_dim, hidden");
+        assert_eq!(advice("data.hdfs", "zzz"), "the keys here are list, cat");
     }
 
     #[test]
@@ -103,6 +103,7 @@ mod tests {
             include_str!("../../docs/training.md"),
             include_str!("../../docs/tables.md"),
             include_str!("../../docs/online.md"),
+            include_str!("../../docs/models.md"),
         ]
         .concat();
         for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {

@@ -2,7 +2,7 @@
 
 use oarlock_graph::{Builder, DType, Var};
 
-use super::{Built, Inputs};
+use super::{Built, Design, Inputs, Kind};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Head {
@@ -23,13 +23,13 @@ impl Head {
 }
 
 /// Adds one output for each label, and gives the mean of their losses, each times its row's weight.
-pub(super) fn finish(net: &mut Builder, inputs: &Inputs, logits: Var) -> Built {
+pub(super) fn finish(net: &mut Builder, inputs: &Inputs, design: &Design, logits: Var) -> Built {
     let (width, is_alone) = (inputs.head.width(), inputs.labels.len() == 1);
     let mut losses = Vec::new();
     for (at, &(ref name, label)) in inputs.labels.iter().enumerate() {
         let own =
             if is_alone { logits } else { net.slice(logits, 1, at * width..(at + 1) * width)? };
-        losses.push(match inputs.head {
+        let loss = match inputs.head {
             Head::Binary => {
                 let probability = net.sigmoid(own)?;
                 net.output(name, probability, Some(label))?;
@@ -47,7 +47,12 @@ pub(super) fn finish(net: &mut Builder, inputs: &Inputs, logits: Var) -> Built {
                 net.output_classes(name, probabilities, label)?;
                 net.softmax_cross_entropy(own, label)?
             }
-        });
+        };
+        if matches!(design.kind, Kind::Mmoe { .. } | Kind::Esmm) {
+            net.loss(name, loss)?;
+        }
+        let weight = design.loss_weights.get(name);
+        losses.push(weight.map_or(Ok(loss), |&weight| net.scale(loss, weight, 0.0))?);
     }
     let losses = net.concat(&losses, 1)?;
     let weighted = inputs.weight.map_or(Ok(losses), |weight| net.mul(losses, weight))?;

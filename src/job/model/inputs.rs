@@ -1,60 +1,15 @@
-//! The `[model]` section, and the model that it makes of the data's inputs.
+//! The model that `[model]` makes of the data's inputs.
 
 use oarlock_data::{Input, InputKind};
-use oarlock_graph::{Builder, Lookup, MAX_TABLE_DIM, Pooling, Var};
+use oarlock_graph::{Builder, Lookup, Pooling, Var};
 
-use super::columns::Embedding;
-use super::data::DataSpec;
-use super::section::{Section, integer_of, list_of};
-use crate::fleet::Settings;
-use crate::zoo::{self, Embedded, Head, Inputs, Kind};
+use super::ModelSpec;
+use crate::job::columns::Embedding;
+use crate::job::data::DataSpec;
+use crate::zoo::{self, Embedded, Head, Inputs, Kind, Sequence};
 use crate::{Error, Result};
 
-const DEFAULT_DIM: usize = 8;
-const DEFAULT_HIDDEN: [usize; 2] = [64, 32];
-const MAX_LAYER: usize = 1 << 20;
-const MAX_LAYERS: usize = 100;
-
-pub(super) struct ModelSpec {
-    name: &'static str,
-    kind: Kind,
-    embedding_dim: usize,
-    hidden: Vec<usize>,
-}
-
 impl ModelSpec {
-    pub fn read(section: &mut Section) -> Result<Self> {
-        let (name, kind) = section.choice_or_first("kind", &zoo::KINDS)?;
-        let dim = section.within("embedding_dim", 1..=MAX_TABLE_DIM)?;
-        let sizes = |value: &_| {
-            list_of(value, |size| integer_of(size, &(1..=MAX_LAYER)))
-                .filter(|sizes| sizes.len() <= MAX_LAYERS)
-        };
-        let hidden = section.take(
-            "hidden",
-            &format!("a list of up to {MAX_LAYERS} sizes from 1 to {MAX_LAYER}"),
-            sizes,
-        )?;
-        if kind == Kind::Lr {
-            section.is_moot("embedding_dim", "model kind lr", dim.is_some());
-            section.is_moot("hidden", "model kind lr", hidden.is_some());
-            return Ok(Self { name, kind, embedding_dim: 1, hidden: Vec::new() });
-        }
-        let embedding_dim = section.default("embedding_dim", dim, DEFAULT_DIM);
-        Ok(Self {
-            name,
-            kind,
-            embedding_dim,
-            hidden: section.default("hidden", hidden, DEFAULT_HIDDEN.into()),
-        })
-    }
-
-    pub fn describe(&self, settings: &mut Settings) {
-        settings.fix("model.kind", self.name);
-        settings.fix("model.embedding_dim", self.embedding_dim);
-        settings.fix("model.hidden", format!("{:?}", self.hidden));
-    }
-
     /// The model and its loss.
     pub fn build(&self, data: &DataSpec) -> Result<(Builder, Var)> {
         let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
@@ -103,24 +58,18 @@ impl ModelSpec {
                     .1,
             )?;
         }
-        if self.kind == Kind::DeepFm
-            && inputs.embedded.iter().any(|table| table.dim != inputs.embedded[0].dim)
-        {
-            return Err(Error::usage(
-                "deepfm multiplies the slots' rows together, so all need the same `dim`; use wide_deep or dnn",
-            ));
-        }
-        if self.kind == Kind::Lr
+        if self.design.kind == Kind::Lr
             && data.embeddings.values().any(|embedding| embedding.dim.is_some())
         {
             tracing::info!("note: a slot's `dim` has no effect with model kind lr");
         }
-        let loss = zoo::build(&mut net, &inputs, self.kind, &self.hidden)?;
+        self.check_fit(&inputs)?;
+        let loss = zoo::build(&mut net, inputs, &self.design)?;
         Ok((net, loss))
     }
 
     fn add_slot(&self, inputs: &mut Inputs, ids: Var, name: &str, data: &DataSpec) -> Result<()> {
-        let Embedding { table, dim, pooling, padding_id } =
+        let Embedding { table, dim, pooling, padding_id, max_len, candidate } =
             data.embeddings.get(name).cloned().unwrap_or_default();
         let lookup = Lookup::from(ids).pooling(pooling.unwrap_or(Pooling::Sum));
         let lookup = padding_id.map_or(lookup, |id| lookup.padding_id(id));
@@ -130,21 +79,34 @@ impl ModelSpec {
                 .values()
                 .find_map(|other| other.dim.filter(|_| table.is_some() && other.table == table))
         };
-        let dim =
-            dim.or_else(of_table).filter(|_| self.kind != Kind::Lr).unwrap_or(self.embedding_dim);
+        let dim = dim
+            .or_else(of_table)
+            .filter(|_| self.design.kind != Kind::Lr)
+            .unwrap_or(self.embedding_dim);
         let table = table.unwrap_or_else(|| match Embedded::SHARED_TABLE {
             shared if dim == self.embedding_dim => shared.into(),
             shared => format!("{shared}_{dim}"),
         });
-        match inputs.embedded.iter_mut().find(|embedded| embedded.table == table) {
-            Some(embedded) if embedded.dim != dim => {
-                return Err(Error::usage(format!(
-                    "`{name}` has dim {dim}, but its table `{table}` has {}; give it another `table`",
-                    embedded.dim
-                )));
-            }
-            Some(embedded) => embedded.lookups.push(lookup),
-            None => inputs.embedded.push(Embedded { table, dim, lookups: vec![lookup] }),
+        let at = inputs.embedded.iter().position(|embedded| embedded.table == table);
+        let at = at.unwrap_or_else(|| {
+            inputs.embedded.push(Embedded {
+                table,
+                dim,
+                pooled: Vec::new(),
+                sequences: Vec::new(),
+            });
+            inputs.embedded.len() - 1
+        });
+        let (embedded, name) = (&mut inputs.embedded[at], name.to_owned());
+        if embedded.dim != dim {
+            return Err(Error::usage(format!(
+                "`{name}` has dim {dim}, but its table `{}` has {}; give it another `table`",
+                embedded.table, embedded.dim
+            )));
+        }
+        match max_len {
+            Some(max_len) => embedded.sequences.push(Sequence { name, lookup, max_len, candidate }),
+            None => embedded.pooled.push((name, lookup)),
         }
         Ok(())
     }

@@ -1,0 +1,150 @@
+//! The `[model]` section.
+
+mod fit;
+mod inputs;
+#[cfg(test)]
+mod recordings;
+
+use std::collections::BTreeMap;
+
+use oarlock_graph::MAX_TABLE_DIM;
+use toml::Value;
+
+use super::section::{Section, integer_of, list_of, number_of};
+use crate::Result;
+use crate::fleet::Settings;
+use crate::zoo::{Design, Kind, Layers, Norm};
+
+const DEFAULT_DIM: usize = 8;
+const DEFAULT_HIDDEN: [usize; 2] = [64, 32];
+const MAX_LAYER: usize = 1 << 20;
+const MAX_LAYERS: usize = 100;
+const MAX_EXPERTS: usize = 64;
+
+pub(super) const KEYS: &[&str] = &[
+    "kind",
+    "embedding_dim",
+    "hidden",
+    "activation",
+    "norm",
+    "dropout",
+    "data_norm",
+    "loss_weights",
+    "cross_layers",
+    "cross_rank",
+    "bottom_hidden",
+    "attention_hidden",
+    "experts",
+    "tower_hidden",
+];
+
+/// Reads the keys that only this kind has.
+type ReadKind = fn(&mut Section) -> Result<Kind>;
+
+/// The first is the default.
+const KINDS: [(&str, ReadKind); 9] = [
+    ("deepfm", |_| Ok(Kind::DeepFm)),
+    ("lr", |_| Ok(Kind::Lr)),
+    ("dnn", |_| Ok(Kind::Dnn)),
+    ("wide_deep", |_| Ok(Kind::WideDeep)),
+    ("dcn_v2", |section| {
+        let layers = section.within("cross_layers", 1..=MAX_LAYERS)?;
+        let layers = section.default("cross_layers", layers, 2);
+        Ok(Kind::DcnV2 { layers, rank: section.within("cross_rank", 1..=MAX_LAYER)? })
+    }),
+    ("dlrm", |section| Ok(Kind::Dlrm { bottom: sizes(section, "bottom_hidden", 0, &[32])? })),
+    ("din", |section| Ok(Kind::Din { attention: sizes(section, "attention_hidden", 1, &[32])? })),
+    ("mmoe", |section| {
+        let experts = section.within("experts", 1..=MAX_EXPERTS)?;
+        let experts = section.default("experts", experts, 4);
+        Ok(Kind::Mmoe { experts, tower: sizes(section, "tower_hidden", 0, &[16])? })
+    }),
+    ("esmm", |_| Ok(Kind::Esmm)),
+];
+
+pub(super) struct ModelSpec {
+    name: &'static str,
+    embedding_dim: usize,
+    design: Design,
+}
+
+impl ModelSpec {
+    pub fn read(section: &mut Section) -> Result<Self> {
+        let (name, read_kind) = section.choice_or_first("kind", &KINDS)?;
+        let (kind, given) = (read_kind(section)?, section.unread_keys());
+        let dim = section.within("embedding_dim", 1..=MAX_TABLE_DIM)?;
+        let mut embedding_dim = section.default("embedding_dim", dim, DEFAULT_DIM);
+        let data_norm = section.flag("data_norm")?;
+        let mut design = Design {
+            kind,
+            hidden: sizes(section, "hidden", 0, &DEFAULT_HIDDEN)?,
+            layers: layers(section)?,
+            data_norm: section.default("data_norm", data_norm, false),
+            loss_weights: loss_weights(section)?,
+        };
+        // What is left belongs to other kinds.
+        let mut moot = section.unread_keys();
+        for key in &moot {
+            section.take(key, "", |_| Some(()))?;
+        }
+        if design.kind == Kind::Lr {
+            moot.extend(
+                ["embedding_dim", "hidden", "activation", "norm", "dropout"].map(String::from),
+            );
+            (embedding_dim, design.hidden, design.layers) = (1, Vec::new(), Layers::default());
+        }
+        for key in moot {
+            section.is_moot(&key, format_args!("model kind {name}"), given.contains(&key));
+        }
+        Ok(Self { name, embedding_dim, design })
+    }
+
+    /// Names no setting that has its default, so that earlier releases' checkpoints still match.
+    pub fn describe(&self, settings: &mut Settings) {
+        let Design { hidden, layers, loss_weights, .. } = &self.design;
+        settings.fix("model.kind", self.name);
+        settings.fix("model.embedding_dim", self.embedding_dim);
+        settings.fix("model.hidden", format!("{hidden:?}"));
+        if layers.dropout > 0.0 {
+            settings.note("model.dropout", layers.dropout);
+        }
+        for (label, weight) in loss_weights {
+            settings.note(format!("model.loss_weights.{label}"), weight);
+        }
+    }
+}
+
+fn sizes(section: &mut Section, key: &str, fewest: usize, default: &[usize]) -> Result<Vec<usize>> {
+    let sizes = |value: &_| {
+        list_of(value, |size| integer_of(size, &(1..=MAX_LAYER)))
+            .filter(|sizes| (fewest..=MAX_LAYERS).contains(&sizes.len()))
+    };
+    let count = if fewest == 0 { "up".into() } else { fewest.to_string() };
+    let wanted = format!("a list of {count} to {MAX_LAYERS} sizes from 1 to {MAX_LAYER}");
+    let given = section.take(key, &wanted, sizes)?;
+    Ok(section.default(key, given, default.to_vec()))
+}
+
+fn layers(section: &mut Section) -> Result<Layers> {
+    let norms = [("none", None), ("layer", Some(Norm::Layer)), ("batch", Some(Norm::Batch))];
+    let rate =
+        |value: &Value| Some(number_of(value)? as f32).filter(|rate| (0.0..1.0).contains(rate));
+    let dropout = section.take("dropout", "a number that is at least 0 and below 1", rate)?;
+    Ok(Layers {
+        prelu: section.choice_or_first("activation", &[("relu", false), ("prelu", true)])?.1,
+        norm: section.choice_or_first("norm", &norms)?.1,
+        dropout: section.default("dropout", dropout, 0.0),
+    })
+}
+
+fn loss_weights(section: &mut Section) -> Result<BTreeMap<String, f32>> {
+    let weight = |value: &Value| {
+        Some(number_of(value)? as f32).filter(|weight| (0.0..=1e6).contains(weight))
+    };
+    let weights = |value: &Value| {
+        let entries = value.as_table()?.iter();
+        entries.map(|(label, value)| Some((label.clone(), weight(value)?))).collect()
+    };
+    let wanted = "a table of labels and numbers from 0 to 1000000, such as { bought = 2 }";
+    Ok(section.take("loss_weights", wanted, weights)?.unwrap_or_default())
+}
