@@ -14,18 +14,6 @@ pub(super) fn softmax(x: &[f32], classes: usize, out: &mut [f32]) {
     }
 }
 
-pub(super) fn masked_softmax(x: &[f32], mask: &[f32], classes: usize, out: &mut [f32]) {
-    let rows = x.chunks_exact(classes).zip(mask.chunks_exact(classes));
-    for ((x, mask), out) in rows.zip(out.chunks_exact_mut(classes)) {
-        zip_with(x, mask, out, |x, mask| if mask != 0.0 { x } else { f32::NEG_INFINITY });
-        let largest = out.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        zip_with(x, mask, out, |x, mask| if mask != 0.0 { (x - largest).exp() } else { 0.0 });
-        // The largest gives 1, so only a row that is all masked sums to less.
-        let scale = 1.0 / out.iter().sum::<f32>().max(1.0);
-        out.iter_mut().for_each(|out| *out *= scale);
-    }
-}
-
 pub(super) fn softmax_grad(y: &[f32], dy: &[f32], classes: usize, out: &mut [f32]) {
     let rows = y.chunks_exact(classes).zip(dy.chunks_exact(classes));
     for ((y, dy), out) in rows.zip(out.chunks_exact_mut(classes)) {

@@ -4,12 +4,13 @@ use multiversion::multiversion;
 use oarlock_graph::Unary;
 
 use super::elementwise::zip_with;
+use super::exp_log::{exp, ln};
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn unary(function: Unary, x: &[f32], out: &mut [f32]) {
     match function {
-        Unary::Exp => map(x, out, f32::exp),
-        Unary::Log => map(x, out, f32::ln),
+        Unary::Exp => map(x, out, exp),
+        Unary::Log => map(x, out, ln),
         Unary::Sqrt => map(x, out, f32::sqrt),
         Unary::Pow { exponent } => power(x, exponent, out),
         // Not `clamp`, which panics on the bounds of a damaged program.
@@ -69,6 +70,26 @@ pub(super) fn select(condition: &[f32], a: &[f32], b: &[f32], out: &mut [f32]) {
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn select_grad(condition: &[f32], side: bool, dy: &[f32], out: &mut [f32]) {
     zip_with(condition, dy, out, |condition, dy| if (condition != 0.0) == side { dy } else { 0.0 });
+}
+
+/// Takes the exponentials in one run, since rows may be shorter than a vector.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn masked_softmax(x: &[f32], mask: &[f32], width: usize, out: &mut [f32]) {
+    zip_with(x, mask, out, |x, mask| if mask != 0.0 { x } else { f32::MIN });
+    for row in out.chunks_exact_mut(width) {
+        let largest = row.iter().copied().fold(f32::MIN, f32::max);
+        row.iter_mut().for_each(|x| *x -= largest);
+    }
+    for (out, &mask) in out.iter_mut().zip(mask) {
+        // Masked values skip the range where results are subnormal, and slow.
+        let (x, factor) = if mask != 0.0 { (*out, 1.0) } else { (0.0, 0.0) };
+        *out = exp(x) * factor;
+    }
+    for row in out.chunks_exact_mut(width) {
+        // The largest gives 1, so only a row that is all masked sums to less.
+        let scale = 1.0 / row.iter().sum::<f32>().max(1.0);
+        row.iter_mut().for_each(|x| *x *= scale);
+    }
 }
 
 /// `values`, times their column's slope where `x` is not above 0. With `x` for the values it is

@@ -5,6 +5,7 @@ mod batch_product;
 mod clip;
 mod elementwise;
 mod embedding;
+mod exp_log;
 mod layout;
 mod loss;
 mod math;
@@ -197,7 +198,7 @@ pub(crate) fn run<'a>(
             );
         }
         OpKind::Softmax => loss::softmax(next().values, columns, out),
-        OpKind::MaskedSoftmax => loss::masked_softmax(next().values, next().values, columns, out),
+        OpKind::MaskedSoftmax => math::masked_softmax(next().values, next().values, columns, out),
         OpKind::SoftmaxGrad => loss::softmax_grad(next().values, next().values, columns, out),
         &OpKind::Loss { loss } => return loss::forward(loss, next().values, next().values, out),
         &OpKind::LossGrad { loss } => {
