@@ -16,7 +16,7 @@ use crate::fleet::signals;
 use crate::{Error, Result};
 
 /// Ends the fingerprint of data that has Parquet files read in place.
-pub(crate) const IN_PLACE: &str = " in place";
+const IN_PLACE: &str = " in place";
 
 /// How files are read.
 #[derive(Debug, Clone)]

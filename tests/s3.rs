@@ -1,4 +1,4 @@
-//! `s3://` input, against MinIO on loopback. Run by name, with `minio` on the `PATH` or in `MINIO`:
+//! `s3://` input and publishing, against MinIO on loopback. Run by name, with `minio` on the `PATH` or in `MINIO`:
 //! `cargo test --test s3`.
 
 #[allow(dead_code, unused_imports)]
@@ -107,6 +107,70 @@ fn objects_train_and_predict_as_files_do() {
     let wrong = [("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")];
     let refused = run(&sandbox, &server.endpoint, &train("s3://logs/test"), &wrong);
     assert!(!refused.exits(1, "SignatureDoesNotMatch|credentials").stderr.contains("wrong-secret"));
+}
+
+#[test]
+fn an_online_job_reads_from_a_bucket_and_publishes_to_one() {
+    let sandbox = Sandbox::new(&[300]);
+    let server = Server::start(&sandbox);
+    sandbox.write("empty", "");
+    // Enough rows for an upload in parts.
+    let rows = (0..3000).map(|row| {
+        (0..40).fold(format!("1 {} 2 0 0 1 1 1 2 40", row % 2), |line, at| {
+            format!("{line} {}", 1000 + 40 * row + at)
+        }) + "\n"
+    });
+    sandbox.write("large", rows.collect::<String>());
+    for (day, file) in [(1, "part-0"), (2, "part-0"), (3, "large")] {
+        for (name, file) in [("part", file), ("_SUCCESS", "empty")] {
+            assert!(server.put(
+                &sandbox,
+                &format!("/days/2025010{day}/0000/{name}"),
+                &format!("--upload-file {file}")
+            ));
+        }
+    }
+    let job = sandbox.read("job.toml").replace("part-*", "s3://logs/days");
+    let online = "start_day = 20250101\nsplit_interval = 720\nlate = 'skip'\nlate_after_seconds = 0.001\ndata_sleep_second = 0.01\nkeep_bases = 2";
+    sandbox.write("job.toml", format!("{job}[online]\n{online}\npublish_to = 's3://logs/models'"));
+    let train = |settings: &str| {
+        run(
+            &sandbox,
+            &server.endpoint,
+            &format!("train job.toml --set online.end_day={settings}"),
+            &[],
+        )
+    };
+    assert_eq!(train("20250103").json()["examples"], 3600);
+
+    let get = |key: &str| {
+        server.put(
+            &sandbox,
+            &format!("/models/{key}"),
+            &format!("--create-dirs --output copy/{key}"),
+        )
+    };
+    assert!(
+        get("versions.json")
+            && get("base_donefile.txt")
+            && !get("00000002-20250102-base/manifest.json")
+    );
+    assert_eq!(sandbox.read("copy/versions.json"), sandbox.read("out/published/versions.json"));
+    assert!(
+        sandbox.read("copy/base_donefile.txt").contains("s3://logs/models/00000006-20250104-base")
+    );
+    for name in ["00000004-20250103-base", "00000005-20250103-0000-delta"] {
+        assert!(get(&format!("{name}/manifest.json")) && get(&format!("{name}/part-0000.bin")));
+    }
+    assert!(
+        sandbox.path("copy/00000005-20250103-0000-delta/part-0000.bin").metadata().unwrap().len()
+            > 5 << 20
+    );
+    assert_eq!(
+        sandbox.inspect("copy/00000005-20250103-0000-delta")["digest"],
+        sandbox.digest("out")
+    );
+    train("20250101 --set output=other").exits(1, "which this `output` did not publish");
 }
 
 #[test]

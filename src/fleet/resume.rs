@@ -4,16 +4,15 @@
 //! keep their spelling.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use oarlock_graph::{Mode, OpKind};
-use oarlock_table::saved::Saved;
+use oarlock_trainer::Trainer;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Distributed, Fleet, Validation};
 use crate::Result;
-use crate::data::{Dataset, IN_PLACE};
+use crate::data::Dataset;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -86,9 +85,7 @@ impl Fleet {
     /// `dataset`, read as the run in `output` has read its data. Cursors point into one order of
     /// the rows, and earlier releases ordered Parquet as text in the cache.
     pub(crate) fn as_resumed(&self, dataset: &Dataset) -> Result<Dataset> {
-        let spools = dataset.may_be_spooled()
-            && !self.options.fresh
-            && reads_in_place(&self.options.output) == Some(false);
+        let spools = self.trainer.as_ref().is_some_and(Trainer::caches_parquet);
         if spools { dataset.spooled() } else { Ok(dataset.clone()) }
     }
 
@@ -101,19 +98,6 @@ impl Fleet {
         let test = validation.test.as_ref().map(|test| self.as_resumed(test)).transpose()?;
         Ok(Validation { data: self.as_resumed(&validation.data)?, test, ..*validation })
     }
-}
-
-/// By the fingerprints in the newest checkpoint, if there is one.
-fn reads_in_place(output: &Path) -> Option<bool> {
-    let entries = output.join("checkpoints").read_dir().ok()?.flatten();
-    let is_checkpoint = |name: &[u8]| name.first().is_some_and(u8::is_ascii_digit);
-    let entries = entries.filter(|entry| is_checkpoint(entry.file_name().as_encoded_bytes()));
-    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-    folders.sort();
-    let saved = folders.iter().rev().find_map(|folder| Saved::open(folder).ok())?;
-    let recorded = |kind| saved.manifest().attachment.get(kind)?.as_object();
-    let mut settings = ["fixed", "adjustable"].into_iter().filter_map(recorded).flatten();
-    Some(settings.any(|(_, value)| value.as_str().is_some_and(|value| value.ends_with(IN_PLACE))))
 }
 
 pub(crate) fn fingerprint(value: &impl Serialize) -> String {

@@ -61,6 +61,9 @@ impl Fleet {
                 keep_days: options.online.as_ref().map_or(0, |online| online.keep_days),
             },
             publishing: publishing.transpose()?.unwrap_or_default(),
+            caches_parquet: index == 0
+                && !options.fresh
+                && oarlock_pserver::began_caching_parquet(&options.output),
             memory: options.memory(),
             warm_start: options.init_from.clone().map(|folder| WarmStart {
                 folder,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, cluster};
 
 fn copy(from: &Path, sandbox: &Sandbox, name: &str) {
     if from.is_file() {
@@ -89,4 +89,13 @@ fn a_new_run_on_parquet_needs_no_cache_and_resumes_on_any_cluster() {
     sandbox.run(anew).succeeds();
     sandbox.train((2, 2), "data.cache_limit=1").exits(0, "resuming from checkpoint");
     assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest("data.cache_limit=1"));
+}
+
+#[test]
+fn a_trainer_that_cannot_see_the_output_learns_the_order_from_server_0() {
+    let (sandbox, vars) = (fixture("v1/parquet"), cluster(1, 1));
+    let server = sandbox.start_member(&vars[0], "");
+    sandbox.start_member(&vars[1], "output=elsewhere").wait().succeeds();
+    server.wait().succeeds();
+    assert_predicts(&sandbox, "predictions-after-3-epochs.txt");
 }

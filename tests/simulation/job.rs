@@ -93,6 +93,7 @@ impl Job {
             publishing: Publishing::default(),
             memory: None,
             warm_start: None,
+            caches_parquet: false,
         }
     }
 

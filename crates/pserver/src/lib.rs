@@ -17,7 +17,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use disk::{Disk, DiskEvent, DiskJob, Mirror, go_back, saved_features, saved_setting};
+pub use disk::{
+    Disk, DiskEvent, DiskJob, Mirror, began_caching_parquet, go_back, saved_features, saved_setting,
+};
 pub use memory::{MemoryLimit, Overflow};
 pub use node::{Effect, Event, LinkId, Node};
 use oarlock_graph::Programs;
@@ -46,6 +48,8 @@ pub struct ServerConfig {
     pub memory: Option<MemoryLimit>,
     /// What a run starts from until it has a checkpoint.
     pub warm_start: Option<WarmStart>,
+    /// By [`began_caching_parquet`]. Server 0 tells the trainers.
+    pub caches_parquet: bool,
 }
 
 #[derive(Debug, Clone, Default)]

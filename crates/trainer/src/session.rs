@@ -41,6 +41,7 @@ pub struct Session {
     awaited: Vec<usize>,
     waiting_since: Option<Duration>,
     is_started: bool,
+    pub(crate) caches_parquet: bool,
     /// Earlier passes are kept because a rollback can return to one.
     calls: Vec<(Option<Request>, Option<Arc<Work>>)>,
     /// In an online job only the newest call is kept, and this many came before it.
@@ -76,6 +77,7 @@ impl Session {
             awaited: Vec::new(),
             waiting_since: None,
             is_started: false,
+            caches_parquet: false,
             calls: Vec::new(),
             turn: None,
             sent_calls: 0,
@@ -182,6 +184,7 @@ impl Session {
                 self.awaited.retain(|&other| other != server && !welcome.is_finished);
                 self.hello.is_rejoining |= server == 0;
                 self.is_started |= welcome.is_started;
+                self.caches_parquet |= welcome.caches_parquet;
                 self.send_calls();
             }
             Message::Rows(rows) => {

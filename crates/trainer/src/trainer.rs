@@ -134,6 +134,11 @@ impl Trainer {
         self.shared.state.lock().session.training_follows()
     }
 
+    /// Whether the run began in a release that read Parquet through the cache. Once connected.
+    pub fn caches_parquet(&self) -> bool {
+        self.shared.state.lock().session.caches_parquet
+    }
+
     /// Whether the job has failed, or is past its start-up barrier.
     pub fn is_past_start(&self) -> bool {
         let session = &self.shared.state.lock().session;

@@ -28,6 +28,9 @@ pub(crate) struct Cut {
     pub features: Option<serde_json::Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub journal: Option<Journal>,
+    /// False if the run began in a release that read Parquet through the cache, in another order.
+    #[serde(default)]
+    pub reads_in_place: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

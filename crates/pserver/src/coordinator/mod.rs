@@ -43,6 +43,7 @@ const FAREWELL: Duration = Duration::from_secs(30);
 pub(crate) struct Coordinator {
     mode: Mode,
     output: PathBuf,
+    caches_parquet: bool,
     recovery_timeout: Duration,
     members: Members,
     saver: Saver,
@@ -103,6 +104,7 @@ impl Coordinator {
         Self {
             mode: blueprint.mode,
             output: config.output.clone(),
+            caches_parquet: config.caches_parquet,
             recovery_timeout: config.recovery_timeout,
             members: Members::new(blueprint.servers),
             saver: Saver::new(config, blueprint),
@@ -158,6 +160,7 @@ impl Coordinator {
         Ok(Welcome {
             is_started: self.is_gathered,
             is_finished: self.is_ending(),
+            caches_parquet: self.caches_parquet,
             ..Welcome::default()
         })
     }

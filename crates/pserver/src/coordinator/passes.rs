@@ -221,6 +221,7 @@ impl Coordinator {
                     position: position.clone(),
                     features: self.features.clone(),
                     journal: self.journal.clone(),
+                    reads_in_place: !self.caches_parquet,
                 };
                 self.members.to_servers(
                     &saver.begin_checkpoint(

@@ -195,6 +195,7 @@ impl Coordinator {
             fixed,
             features: self.features.clone(),
             journal: self.journal.clone(),
+            reads_in_place: true,
             ..Cut::default()
         };
         serde_json::to_value(cut).map_err(Failure::other)

@@ -79,6 +79,10 @@ pub fn saved_features(output: &Path) -> Option<serde_json::Value> {
     readable_cuts(output).find_map(|cut| cut.features)
 }
 
+pub fn began_caching_parquet(output: &Path) -> bool {
+    readable_cuts(output).next().is_some_and(|cut| !cut.reads_in_place)
+}
+
 fn readable_cuts(output: &Path) -> impl Iterator<Item = Cut> {
     let folders = Folders::new(output.into());
     list(&folders).unwrap_or_default().into_iter().filter_map(move |name| {

@@ -8,7 +8,7 @@ mod run;
 use std::path::PathBuf;
 
 pub(crate) use checkpoints::DAY;
-pub use checkpoints::{go_back, saved_features, saved_setting};
+pub use checkpoints::{began_caching_parquet, go_back, saved_features, saved_setting};
 pub(crate) use folders::{Folders, discard};
 use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError, Version};
 use oarlock_wire::Failure;
