@@ -6,6 +6,9 @@ use super::{SparseTable, share_out};
 use crate::Workers;
 use crate::saved::SavedError;
 
+/// Uses are halved about as often as all of the memory could have been replaced twice.
+const OVERFLOWS_TO_COOL: u64 = 8;
+
 /// Takes the least used rows of all tables out of memory, until about `target` bytes are left.
 /// No snapshot may be reading their memory.
 pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedError> {
@@ -27,7 +30,14 @@ pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedE
         }
         excess -= bytes;
     }
-    tables.iter_mut().try_for_each(|table| table.evict(limit))
+    for table in tables {
+        table.evict(limit)?;
+        table.overflows += 1;
+        if table.overflows.is_multiple_of(OVERFLOWS_TO_COOL) {
+            table.all_rows_mut().for_each(Rows::cool);
+        }
+    }
+    Ok(())
 }
 
 impl SparseTable {
@@ -65,6 +75,7 @@ impl SparseTable {
                         let rows = &mut partition[saved.stage];
                         let row = rows.insert(key, hash);
                         rows.put(row, saved.head, saved.floats);
+                        rows.restored(row, saved.head.show);
                         rows.set_on_disk(row);
                         rows.warm(row);
                     }
@@ -129,9 +140,6 @@ impl Partition {
         // Last first, so that the rest keep their numbers.
         leaving.sort_unstable_by_key(|&(_, place)| std::cmp::Reverse(place));
         leaving.into_iter().for_each(|(_, (stage, row))| self[stage].remove(row));
-        for rows in self.stages_mut() {
-            rows.slabs.trim();
-            rows.cool();
-        }
+        self.stages_mut().into_iter().for_each(|rows| rows.slabs.trim());
     }
 }

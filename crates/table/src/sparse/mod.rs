@@ -34,6 +34,7 @@ pub struct SparseTable {
     partitions: Vec<Partition>,
     /// Whether rows' uses are counted, so that the coldest can be told.
     is_limited: bool,
+    overflows: u64,
     cold: Option<ColdRows>,
 }
 
@@ -92,6 +93,7 @@ impl SparseTable {
             partitions: (0..1 << PARTITION_BITS).map(partition).collect(),
             spec,
             is_limited,
+            overflows: 0,
             cold,
         }
     }

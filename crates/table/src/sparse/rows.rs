@@ -17,6 +17,8 @@ const SLAB_WORDS: usize = 16 * 1024;
 const LIMITED_SLAB_WORDS: usize = 1024;
 /// In a row's byte of `uses`: the disk tier holds it as it was before any change.
 const ON_DISK: u8 = 0x80;
+/// The most that old shows count for, so that a key that was once common can still cool.
+const RESTORED_USES: f64 = 16.0;
 pub(super) const HOTTEST: u8 = 0x7f;
 
 /// A row is a header, its weights and its optimizer state.
@@ -89,7 +91,7 @@ impl Rows {
         if row.is_multiple_of(64) {
             self.changed.push(0);
         }
-        self.uses.iter_mut().for_each(|uses| uses.push(1));
+        self.uses.iter_mut().for_each(|uses| uses.push(2));
         self.slabs.row_mut(row)[2..PLAIN_HEADER].fill(0);
         row
     }
@@ -291,9 +293,10 @@ impl Rows {
             .for_each(|uses| *uses = *uses & ON_DISK | (*uses & HOTTEST) >> 1);
     }
 
-    /// A saved row's recent uses are unknown, so its shows stand in for them.
+    /// A saved row's recent uses are unknown, so its shows stand in for them. A pull and its
+    /// update are a use each.
     pub fn restored(&mut self, row: u32, show: f64) {
-        self.edit_uses(row, |_| (show as u64).max(1).ilog2() as u8);
+        self.edit_uses(row, |_| (2.0 * show).min(RESTORED_USES) as u8);
     }
 
     pub fn is_changed(&self, row: u32) -> bool {

@@ -26,7 +26,10 @@ const STAGE_BITS: u32 = 2;
 const MOST_UNMERGED: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// The filter takes this fraction of the memory that its table had when it first overflowed.
-const FILTER_SHARE: usize = 8;
+const FILTER_SHARE: usize = 5;
+/// The store's own count. Each level that holds rows costs every read a look, so they grow steeply.
+const LEVELS: usize = 7;
+const LEVEL_RATIO: f32 = 20.0;
 
 /// One server's store, which its tables share. Its folder goes when they do.
 #[derive(Clone)]
@@ -34,6 +37,8 @@ pub struct DiskTier {
     database: Database,
     folder: Arc<Path>,
     keyspaces: Arc<AtomicU64>,
+    /// About what one overflow writes; the first level holds four.
+    file_bytes: u64,
 }
 
 /// One table's rows on disk. A row may also be in memory, and that copy is then the newer.
@@ -68,22 +73,33 @@ impl DiskTier {
         let builder = Database::builder(&folder).cache_size(cache_bytes).worker_threads(1);
         let database = builder.manual_journal_persist(true).temporary(true).open();
         let database = database.map_err(|error| failure(&folder, error))?;
-        Ok(Self { database, folder: folder.into(), keyspaces: Arc::default() })
+        Ok(Self {
+            database,
+            folder: folder.into(),
+            keyspaces: Arc::default(),
+            file_bytes: cache_bytes.clamp(1 << 20, 256 << 20),
+        })
     }
 
     fn new_keyspace(&self) -> Result<Keyspace, SavedError> {
-        // Nothing that grows with the table is pinned in memory, or has to be read whole.
+        // Nothing that grows with the table is pinned in memory, or has to be read whole. The last
+        // level's filter would not fit in the cache, and ours stands in for it.
         let options = || {
-            let filter = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(8.0));
+            let mut filters =
+                [FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0)); LEVELS];
+            filters[LEVELS - 1] = FilterPolicyEntry::None;
+            let merging = Leveled::default()
+                .with_table_target_size(self.file_bytes)
+                .with_level_ratio_policy(vec![LEVEL_RATIO]);
             KeyspaceCreateOptions::default()
                 .index_block_pinning_policy(PinningPolicy::all(false))
                 .filter_block_pinning_policy(PinningPolicy::all(false))
                 .index_block_partitioning_policy(PartitioningPolicy::all(true))
                 .filter_block_partitioning_policy(PartitioningPolicy::all(true))
-                .filter_policy(FilterPolicy::all(filter))
+                .filter_policy(FilterPolicy::new(filters))
                 .data_block_size_policy(BlockSizePolicy::all(2048))
                 .data_block_restart_interval_policy(RestartIntervalPolicy::all(4))
-                .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(4)))
+                .compaction_strategy(Arc::new(merging))
                 .max_memtable_size(1 << 18)
         };
         let name = self.keyspaces.fetch_add(1, Relaxed).to_string();
