@@ -123,8 +123,8 @@ fn train(table: &mut SparseTable, batch: &[Value]) {
                 .for_each(|(sum, g)| *sum += number(g) / batch.len() as f32);
         }
     }
-    let (keys, (counts, values)): (Vec<u64>, (Vec<Counts>, Vec<[f32; 3]>)) =
-        sums.into_iter().unzip();
+    let keys: Vec<u64> = sums.keys().copied().collect();
+    let (counts, values): (Vec<_>, Vec<_>) = sums.into_values().unzip();
     let change = Change {
         keys: &keys,
         counts: &counts,

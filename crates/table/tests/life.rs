@@ -63,7 +63,7 @@ impl Run {
             .iter()
             .map(|key| Counts {
                 show: 1 + (key % 2) as u32,
-                click: u32::from((key + step) % 5 == 0),
+                click: u32::from((key + step).is_multiple_of(5)),
             })
             .collect();
         let mut pulled = vec![0.0; keys.len() * DIM];
