@@ -1,58 +1,29 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oarlock_data::{Dataset, Features, Labels};
-use oarlock_graph::Program;
+use oarlock_data::{Dataset, Labels};
 use oarlock_metrics::{Score, Scorer, TaskKind, TestReport};
-use oarlock_table::saved::{Manifest, Saved, SavedError};
 use oarlock_trainer::Predictor;
-use serde::{Deserialize, Serialize};
 
 use crate::data::{DataOptions, open_files};
 use crate::{Error, Result};
 
-/// A saved model, held in this process's memory. It needs no cluster.
+/// A saved model, which predicts in this process. It needs no cluster.
 pub struct Model {
     predictor: Predictor,
-    features: Features,
-    outputs: usize,
     /// The outputs that have a label, and the named losses.
     tasks: Vec<(String, TaskKind)>,
 }
 
-/// What a model's manifest holds beside the weights. Part of the saved format.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Attachment {
-    pub program: Program,
-    pub features: Features,
-}
-
 impl Model {
-    /// Reads and verifies an `<output>/model` folder, which may have been moved.
+    /// Opens and verifies an `<output>/model` folder, which may have been moved; a published
+    /// version; or the newest in `<output>/published`.
+    ///
+    /// A large model's rows stay in its files. These may be renamed or deleted while it is open,
+    /// but not written to.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = folder.as_ref();
-        let not_a_model = |what: &str| {
-            Error::usage(format!(
-                "{} {what}; give the `model` folder in a job's `output`",
-                folder.display()
-            ))
-        };
-        if !Saved::is_begun_in(folder) {
-            return Err(not_a_model(if Manifest::exists_in(&folder.join("model")) {
-                "is a job's output"
-            } else {
-                "holds no model"
-            }));
-        }
-        let saved = Saved::open(folder)?;
-        let attachment = &saved.manifest().attachment;
-        if attachment.get("program").is_none() {
-            return Err(not_a_model("is a checkpoint"));
-        }
-        let Attachment { program, features } = Attachment::deserialize(attachment)
-            .map_err(|error| SavedError::damaged(folder, error))?;
-        let (outputs, tasks) = (program.outputs.len(), oarlock_trainer::tasks(&program));
-        Ok(Self { predictor: Predictor::load(folder, &saved, program)?, features, outputs, tasks })
+        let (_, predictor) = Predictor::open(folder.as_ref())?;
+        Ok(Self { tasks: oarlock_trainer::tasks(predictor.program()), predictor })
     }
 
     /// Calls `visit` for each row of the files, in order, with the values of all of its outputs.
@@ -73,7 +44,7 @@ impl Model {
     ) -> Result<()> {
         let files = open_files(files, &DataOptions::default())?;
         self.predict_rows(
-            Arc::new(Dataset::with_ids(files, &self.features, Labels::Unused, id)?),
+            Arc::new(Dataset::with_ids(files, self.predictor.features(), Labels::Unused, id)?),
             visit,
         )
     }
@@ -110,7 +81,7 @@ impl Model {
         self.predictor.predict(dataset, |batch, outputs| {
             (0..batch.rows).try_for_each(|at| {
                 row.clear();
-                for output in &outputs[..self.outputs] {
+                for output in &outputs[..self.predictor.program().outputs.len()] {
                     let width = output.predictions.len() / batch.rows;
                     row.extend(&output.predictions[at * width..][..width]);
                 }
@@ -126,7 +97,7 @@ impl Model {
     ) -> Result<Arc<Dataset>> {
         Ok(Arc::new(Dataset::new(
             open_files(files, &DataOptions::default())?,
-            &self.features,
+            self.predictor.features(),
             labels,
         )?))
     }

@@ -1,3 +1,4 @@
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
@@ -69,7 +70,7 @@ pub enum Command {
     },
     /// Print one line of outputs for each row of the files
     Predict {
-        /// An <output>/model folder
+        /// An <output>/model folder, a published version, or <output>/published for its newest
         model: PathBuf,
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
@@ -80,15 +81,30 @@ pub enum Command {
     },
     /// Print a model's scores on the files, as JSON
     Eval {
-        /// An <output>/model folder
+        /// An <output>/model folder, a published version, or <output>/published for its newest
         model: PathBuf,
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
+    /// Answer POST /predict over HTTP, and pick up new versions of the model
+    Serve {
+        /// An <output>/model folder; <output>/published, to follow it; or one version in there
+        model: PathBuf,
+        /// Where to listen; port 0 takes a free one
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
+        listen: String,
+        /// How many requests to compute at once; by default, one for each core
+        #[arg(long, value_name = "N")]
+        threads: Option<NonZero<u16>>,
+    },
+    /// Write a model as ONNX, or its tables as Paddle's text
+    Export(super::convert::ExportArgs),
+    /// Read Paddle's saved sparse tables into a folder for train.init_from
+    ImportPaddle(super::convert::ImportArgs),
     /// Verify a model or checkpoint, and print its digest and tables as JSON
     Inspect {
-        /// An <output>/model or <output>/checkpoints/<name> folder
+        /// An <output>/model folder, a checkpoint, a published version, or <output>/published
         path: PathBuf,
         /// Print this table's rows instead, as JSON lines
         #[arg(long, value_name = "TABLE")]

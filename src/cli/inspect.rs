@@ -22,15 +22,21 @@ struct RowLine<'a> {
     is_narrow: Option<bool>,
 }
 
-pub fn run(folder: &Path, table: Option<&str>) -> Result<()> {
+/// Any kind of saved folder, or the newest in a `published` one.
+pub fn open(folder: &Path) -> Result<Saved> {
+    let folder = &Saved::newest_in(folder)?;
     if !Saved::is_begun_in(folder) {
-        let advice = "give <output>/model, or a folder in <output>/checkpoints";
+        let advice = "give <output>/model, <output>/published, or a folder in <output>/checkpoints";
         return Err(Error::new(
             ErrorKind::Usage,
             format!("{} holds no model or checkpoint; {advice}", folder.display()),
         ));
     }
-    let saved = Saved::open(folder)?;
+    Ok(Saved::open(folder)?)
+}
+
+pub fn run(folder: &Path, table: Option<&str>) -> Result<()> {
+    let saved = open(folder)?;
     let (manifest, contents) = (saved.manifest(), saved.contents()?);
     if let Some(table) = table {
         return print_rows(&saved, table);

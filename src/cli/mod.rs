@@ -1,4 +1,5 @@
 mod args;
+mod convert;
 mod demo;
 mod init;
 mod inspect;
@@ -38,6 +39,11 @@ pub fn main() -> ExitCode {
         Command::Eval { model, files } => {
             run_main(|| stdout::json(&Model::open(model)?.evaluate(files)?))
         }
+        Command::Serve { model, listen, threads } => {
+            run_main(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
+        }
+        Command::Export(args) => run_main(|| convert::export(args)),
+        Command::ImportPaddle(args) => run_main(|| convert::import(args)),
         Command::Inspect { path, rows } => run_main(|| inspect::run(&path, rows.as_deref())),
     }
 }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::network::warn_of;
 use super::{Fleet, Settings, TrainOptions};
 use crate::data::Dataset;
-use crate::model::{Attachment, warn_of_one_class};
+use crate::model::warn_of_one_class;
 use crate::{Error, Result};
 
 /// Scores do not depend on it.
@@ -125,7 +125,7 @@ impl Fleet {
     /// For a model's manifest.
     pub(super) fn attachment(&self, features: &Features) -> Result<String> {
         let program = fitted(inference_program(&self.program()?.origin, 1)?, features)?;
-        serde_json::to_string(&Attachment { program, features: features.clone() })
+        serde_json::to_string(&oarlock_trainer::Attachment { program, features: features.clone() })
             .map_err(Error::other)
     }
 

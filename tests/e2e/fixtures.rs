@@ -21,7 +21,7 @@ fn each_fixture(check: impl Fn(&Sandbox)) {
     }
 }
 
-fn fixture(name: &str) -> Sandbox {
+pub fn fixture(name: &str) -> Sandbox {
     let sandbox = Sandbox::empty();
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name), &sandbox, ".");
     sandbox

@@ -16,11 +16,11 @@ use crate::support::Sandbox;
 /// Each key's unseen days, delta score, show, click, and then its floats in Paddle's order.
 type Rows = BTreeMap<u64, Vec<f32>>;
 
-fn cases() -> Value {
+pub fn cases() -> Value {
     serde_json::from_str::<Value>(include_str!("../cases/numeric-cases.json")).unwrap()["sparse_table"].take()
 }
 
-fn list(value: &Value) -> &[Value] {
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 
@@ -53,7 +53,7 @@ fn options(cases: &Value, table: &Value) -> TableOptions {
     options
 }
 
-fn recorded(save: &Value) -> Rows {
+pub fn recorded(save: &Value) -> Rows {
     let lines = save.as_object().unwrap().values().flat_map(list);
     let row = |line: &Value| {
         let (key, rest) = line.as_str().unwrap().split_once(' ').unwrap();
@@ -62,7 +62,7 @@ fn recorded(save: &Value) -> Rows {
     lines.map(row).collect()
 }
 
-fn read(folder: &Path) -> Rows {
+pub fn read(folder: &Path) -> Rows {
     let (saved, mut rows) = (Saved::open(folder).unwrap(), Rows::new());
     let info = &saved.manifest().tables[0];
     saved

@@ -7,6 +7,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod tables;
 
 use support::{Done, OARLOCK, Running, Sandbox};
 

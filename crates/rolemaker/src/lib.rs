@@ -4,6 +4,7 @@
 //! finds the rest. [`KvServer`] is the HTTP store, and [`Rendezvous`] runs barriers, all-gathers
 //! and all-reduces over that or a shared folder. Nothing here knows about models.
 
+mod bearer;
 pub mod endpoint;
 mod exchange;
 mod kv;
@@ -11,6 +12,7 @@ mod ports;
 mod rendezvous;
 mod role;
 
+pub use bearer::bears_token;
 pub use exchange::{ExchangeError, PeerExchange, Roster};
 pub use kv::{Connector, KvServer, Stream};
 pub use ports::Ports;

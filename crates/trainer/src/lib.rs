@@ -17,7 +17,7 @@ mod trainer;
 mod work;
 
 pub use heter::{HeterWorker, Pipeline, Stage};
-pub use predictor::Predictor;
+pub use predictor::{Attachment, PredictError, Predictor, Scores};
 pub use scoring::tasks;
 pub use session::{Effect, Session, TrainerConfig};
 pub use task::{Finished, Task, Worker};

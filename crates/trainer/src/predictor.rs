@@ -3,32 +3,100 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use oarlock_compute::{Communicator, Executor, Target};
-use oarlock_data::{Batch, Cursor, Dataset, LanePlan, LaneReader};
-use oarlock_graph::{Distribution, Optimizer, Program, Rule, VarKind};
+use oarlock_compute::{Communicator, ComputeError, Executor, Target};
+use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
+use oarlock_graph::{Program, Rule, VarKind};
 use oarlock_metrics::Scored;
-use oarlock_table::saved::{Held, Saved, SavedError};
-use oarlock_table::{DenseSlice, Init, KeyIndex, SparseTable, Spec, Workers};
+use oarlock_table::KeyIndex;
+use oarlock_table::saved::{Manifest, Mapped, Saved, SavedError};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::prepared::{Fed, Prepared};
 use crate::{Reading, Work, scoring};
 
 const BATCH_SIZE: usize = 512;
 
+/// What a model's manifest holds beside the weights. Part of the saved format.
+#[derive(Serialize, Deserialize)]
+pub struct Attachment {
+    pub program: Program,
+    pub features: Features,
+}
+
+/// Any number of threads may predict with one at once.
 pub struct Predictor {
-    program: Program,
-    table_shapes: Vec<(String, usize)>,
-    dense: Vec<DenseSlice>,
-    tables: Vec<SparseTable>,
+    features: Features,
+    weights: Mapped,
+    json: JsonReader,
+    work: Work,
+    /// As many as have ever been in use at once.
+    idle: Mutex<Vec<Workspace>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PredictError {
+    /// The sender's mistake.
+    #[error("{0}")]
+    Request(String),
+    #[error(transparent)]
+    Weights(#[from] SavedError),
+    #[error(transparent)]
+    Compute(#[from] ComputeError),
+}
+
+/// One output's values for all the rows of a request.
+pub struct Scores<'a> {
+    pub name: &'a str,
+    /// Values in a row.
+    pub width: usize,
+    pub values: Vec<f32>,
+}
+
+struct Workspace {
+    executor: Executor,
+    prepared: Prepared,
+    index: KeyIndex,
+    has_weights: bool,
 }
 
 impl Predictor {
-    /// Reads all of the weights into memory. `folder` is where `saved` lies.
-    pub fn load(folder: &Path, saved: &Saved, program: Program) -> Result<Self, SavedError> {
-        let manifest = saved.manifest();
-        program.verify().map_err(|error| SavedError::damaged(folder, error))?;
+    /// Opens and verifies a model, or the newest version in a `published` folder.
+    pub fn open(folder: &Path) -> Result<(Saved, Self), Failure> {
+        let folder = Saved::newest_in(folder).map_err(Failure::other)?;
+        Self::expect_model(&folder)?;
+        let saved = Saved::open(&folder).map_err(Failure::other)?;
+        let predictor = Self::load(&saved, None).map_err(Failure::other)?;
+        predictor.weights.verify().map_err(Failure::other)?;
+        Ok((saved, predictor))
+    }
+
+    /// Fails if the folder is something else than a model, whole or damaged.
+    pub fn expect_model(folder: &Path) -> Result<(), Failure> {
+        let what = match Manifest::read(folder) {
+            Ok(manifest) if manifest.attachment.get("program").is_some() => return Ok(()),
+            Ok(manifest) if manifest.attachment.is_null() => "holds only tables, for `init_from`",
+            Ok(_) => "is a checkpoint",
+            Err(_) if Saved::is_begun_in(folder) => return Ok(()),
+            Err(_) if ["model", "published"].iter().any(|name| folder.join(name).is_dir()) => {
+                "is a job's output"
+            }
+            Err(_) => "holds no model",
+        };
+        Err(Failure::usage(format!(
+            "{} {what}; give the `model` folder in a job's `output`, or its `published` folder",
+            folder.display()
+        )))
+    }
+
+    /// Leaves the rows on disk and unchecked until they are used. What `saved` shares with
+    /// `earlier` is not read again.
+    pub fn load(saved: &Saved, earlier: Option<&Self>) -> Result<Self, SavedError> {
+        let (folder, manifest) = (saved.folder(), saved.manifest());
+        let Attachment { program, features } = Attachment::deserialize(&manifest.attachment)
+            .map_err(|error| SavedError::damaged(folder, error))?;
         let declared =
             program.vars_of(VarKind::Parameter).map(|(name, def)| (name, def.shape.width()));
         if !declared.eq(manifest.parameters.iter().map(|info| (&info.name, info.len))) {
@@ -37,92 +105,130 @@ impl Predictor {
                 "its program and its weights are of different models",
             ));
         }
-        let (zeros, stateless) =
-            (Init::new(Distribution::Constant(0.0), 0, ""), Rule::from(Optimizer::sgd(0.0)));
-        let mut dense: Vec<_> = (0..)
-            .zip(&manifest.parameters)
-            .map(|(index, info)| DenseSlice::new(index, 0, info.len, &zeros, None))
-            .collect();
-        let mut tables: Vec<_> = manifest
-            .tables
-            .iter()
-            .map(|info| SparseTable::new(Spec::new(info.dim, stateless, info.init.clone(), None)))
-            .collect();
-        saved.restore(Held::whole(&mut dense, &mut tables))?;
-        let table_shapes =
-            manifest.tables.iter().map(|info| (info.name.clone(), info.dim)).collect();
-        Ok(Self { program, table_shapes, dense, tables })
+        let json =
+            JsonReader::new(&features).map_err(|error| SavedError::damaged(folder, error))?;
+        let tables =
+            Vec::from_iter(manifest.tables.iter().map(|info| (info.name.clone(), info.dim)));
+        let reading =
+            Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
+        let work = Work::new(program, &tables, 1, json.dataset().clone(), reading, false)
+            .map_err(|error| SavedError::damaged(folder, error))?;
+        let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
+        Ok(Self { features, weights, json, work, idle: Mutex::default() })
     }
 
-    /// Gives `visit` each batch with its outputs, in the order of the rows.
+    pub fn program(&self) -> &Program {
+        &self.work.plan.program
+    }
+
+    pub fn features(&self) -> &Features {
+        &self.features
+    }
+
+    pub fn weights(&self) -> &Mapped {
+        &self.weights
+    }
+
+    /// Gives `visit` each batch with its outputs, in the order of the rows. The data set must have
+    /// been opened with this model's features.
     pub fn predict<E: From<Failure>>(
         &self,
         dataset: Arc<Dataset>,
         mut visit: impl FnMut(&Batch, &[Scored]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let reading =
-            Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
-        let work = Work::new(
-            self.program.clone(),
-            &self.table_shapes,
-            1,
-            dataset.clone(),
-            reading,
-            false,
-        )?;
-        let plan = LanePlan {
-            lane: 0,
-            lanes: 1,
-            batch_size: BATCH_SIZE,
-            seed: 0,
-            shuffle: false,
-            skip_bad_rows: false,
-        };
-        let (mut reader, mut executor) =
-            (LaneReader::new(dataset, plan, Cursor::default()), Executor::new(work.plan.clone()));
-        let (mut prepared, mut index, mut has_weights) =
-            (Prepared::default(), KeyIndex::default(), false);
+        let Reading { batch_size, seed, shuffle, skip_bad_rows } = self.work.reading;
+        let plan = LanePlan { lane: 0, lanes: 1, batch_size, seed, shuffle, skip_bad_rows };
+        let mut reader = LaneReader::new(dataset, plan, Cursor::default());
+        let mut space = self.workspace();
         loop {
-            prepared.read(&work, &mut reader, &mut index)?;
-            if prepared.batch.rows == 0 {
+            space.prepared.read(&self.work, &mut reader, &mut space.index)?;
+            if space.prepared.batch.rows == 0 {
                 return Ok(());
             }
-            let feed = Fed(&work, &prepared);
-            executor
-                .run(
-                    &feed,
-                    &mut InMemory { predictor: self, feed: &feed, has_weights: &mut has_weights },
-                )
-                .map_err(Failure::other)?;
+            self.run(&mut space).map_err(Failure::other)?;
+            let feed = Fed(&self.work, &space.prepared);
             let groups = scoring::groups(&feed);
-            visit(&prepared.batch, &Vec::from_iter(scoring::outputs(&executor, &feed, &groups)))?;
+            let outputs = Vec::from_iter(scoring::outputs(&space.executor, &feed, &groups));
+            visit(&space.prepared.batch, &outputs)?;
         }
+    }
+
+    /// Scores the rows of `{"rows": [...], "context": {...}}`.
+    pub fn predict_json(&self, body: &[u8]) -> Result<Vec<Scores<'_>>, PredictError> {
+        let mut request = self.json.parse(body).map_err(PredictError::Request)?;
+        let mut scores = Vec::from_iter(self.program().outputs.iter().map(|output| Scores {
+            name: &output.name,
+            width: self.program().var(&output.var).map_or(1, |def| def.shape.width()),
+            values: Vec::new(),
+        }));
+        let idle = self.idle.lock().pop();
+        let mut space = idle.unwrap_or_else(|| self.workspace());
+        let (mut start, mut step) = (0, BATCH_SIZE);
+        while start < request.rows() {
+            let rows = start..request.rows().min(start + step);
+            (self.json.read(&mut request, rows.clone(), &mut space.prepared.batch))
+                .map_err(PredictError::Request)?;
+            space.prepared.number_keys(&self.work, &mut space.index);
+            match self.run(&mut space) {
+                Ok(()) => start = rows.end,
+                // Row by row from here, to find the one to blame.
+                Err(PredictError::Compute(ComputeError::NotFinite { .. })) if rows.len() > 1 => {
+                    step = 1;
+                    continue;
+                }
+                Err(PredictError::Compute(ComputeError::NotFinite { op, .. })) => {
+                    return Err(PredictError::Request(format!(
+                        "row {start}: its values make `{op}` give a number that is not finite; keep them in the range of the training data"
+                    )));
+                }
+                Err(other) => return Err(other),
+            }
+            let feed = Fed(&self.work, &space.prepared);
+            for (scores, run) in
+                scores.iter_mut().zip(scoring::outputs(&space.executor, &feed, &[]))
+            {
+                scores.values.extend(run.predictions);
+            }
+        }
+        self.idle.lock().push(space);
+        Ok(scores)
+    }
+
+    fn workspace(&self) -> Workspace {
+        let (executor, prepared) = (Executor::new(self.work.plan.clone()), Prepared::default());
+        Workspace { executor, prepared, index: KeyIndex::default(), has_weights: false }
+    }
+
+    fn run(&self, space: &mut Workspace) -> Result<(), PredictError> {
+        let Workspace { executor, prepared, has_weights, .. } = space;
+        let feed = &Fed(&self.work, prepared);
+        let mut source = FromFiles { weights: &self.weights, feed, has_weights, damage: None };
+        let outcome = executor.run(feed, &mut source);
+        source.damage.map_or(Ok(()), Err)?;
+        Ok(outcome?)
     }
 }
 
-struct InMemory<'a> {
-    predictor: &'a Predictor,
+struct FromFiles<'a> {
+    weights: &'a Mapped,
     feed: &'a Fed<'a>,
     has_weights: &'a mut bool,
+    damage: Option<SavedError>,
 }
 
-impl Communicator for InMemory<'_> {
+impl Communicator for FromFiles<'_> {
     fn recv(&mut self, weights: &mut [f32]) {
         if !std::mem::replace(self.has_weights, true) {
-            let saved = self.predictor.dense.iter().flat_map(|slice| &slice.weights);
-            weights.iter_mut().zip(saved).for_each(|(weight, saved)| *weight = *saved);
+            weights.iter_mut().zip(self.weights.dense()).for_each(|(out, saved)| *out = *saved);
         }
     }
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
-        let (keys, table) =
-            (self.feed.1.keys(self.feed.0, table).keys(0), &self.predictor.tables[table]);
-        table.pull(
-            &Workers::default(),
-            &from_bytes(&keys).unwrap_or_default(),
-            table.spec().dim,
-            rows,
-        );
+        let keys = self.feed.1.keys(self.feed.0, table).keys(0);
+        if let Err(damage) = self.weights.pull(table, &from_bytes(&keys).unwrap_or_default(), rows)
+        {
+            self.damage = Some(damage);
+        }
     }
 
     // A saved program cannot hold the ops that would call these.

@@ -50,13 +50,18 @@ impl Prepared {
         self.epoch = reader.cursor().epoch;
         reader.read(&mut self.batch).map_err(data_failure)?;
         self.next = reader.cursor();
+        self.number_keys(work, index);
+        Ok(())
+    }
+
+    /// Deduplicates the keys of the batch that it holds.
+    pub fn number_keys(&mut self, work: &Work, index: &mut KeyIndex) {
         self.sets.resize_with(work.key_sets.len(), KeySet::default);
         for (table, set) in
             self.sets.iter_mut().enumerate().filter(|(table, _)| work.key_sets[*table] == *table)
         {
             set.fill(work, table, &self.batch, index);
         }
-        Ok(())
     }
 
     pub fn keys(&self, work: &Work, table: usize) -> &KeySet {

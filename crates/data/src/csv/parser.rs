@@ -11,7 +11,7 @@ use crate::error::listing;
 use crate::files::Remark;
 use crate::keys::ColumnKeys;
 use crate::label::LabelRule;
-use crate::parquet::LIST_SEPARATOR;
+use crate::parquet::{DELIMITER, LIST_SEPARATOR};
 use crate::window::Row;
 use crate::{Column, DataError, Files, Labels, Task};
 
@@ -60,6 +60,14 @@ impl CsvParser {
                 .collect(),
             encoders: schema.features.iter().map(Encoder::new).collect(),
         })
+    }
+
+    /// From now on, rows hold just the features, in order, and are written as Parquet's are.
+    pub fn expect_only(&mut self, names: Vec<String>) {
+        let (delimiter, feature_cells) = (DELIMITER, (0..names.len()).collect());
+        let layout =
+            Layout { delimiter, is_parquet: true, names, feature_cells, ..Layout::default() };
+        self.layouts = vec![layout.into()];
     }
 
     pub fn split(&self, row: Row, cells: &mut Cells) -> Result<(), String> {

@@ -97,6 +97,11 @@ impl CsvSchema {
         }
     }
 
+    /// Each with whether it is a number.
+    pub fn feature_names(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.features.iter().map(|feature| (feature.name.as_str(), feature.is_number()))
+    }
+
     pub fn inputs(&self, task: &Task) -> Vec<Input> {
         let width = self.features.iter().filter(|feature| feature.is_number()).count();
         let labels = self.labels.iter().map(|name| Input::new(name, task.input_kind()));

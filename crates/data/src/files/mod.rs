@@ -67,6 +67,10 @@ impl Files {
         Ok(Files { sources: sources.collect::<Result<_, _>>()?, spool: Arc::new(spool.into()) })
     }
 
+    pub(crate) fn none() -> Files {
+        Files { sources: Vec::new(), spool: Arc::new(Spool::new(&Access::default()).into()) }
+    }
+
     /// Whether any Parquet file is read in place, which gives the rows an order of their own.
     pub fn has_tables(&self) -> bool {
         self.sources.iter().any(|source| source.table.is_some())

@@ -9,13 +9,12 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -25,8 +24,8 @@ use tokio::time::{sleep, timeout};
 use super::MAX_VALUE_BYTES;
 use super::dialect::{self, Action, Dialect, HEALTH};
 use super::store::Store;
+use crate::bears_token;
 
-const SCHEME: &[u8] = b"Bearer ";
 const MAX_CONNECTIONS: usize = 16_384;
 /// The most that one connection buffers, which bounds the headers too.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -133,7 +132,7 @@ impl KvServer {
         request: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
         let mut response = Response::default();
-        if !self.admits(&request) {
+        if self.token.as_ref().is_some_and(|token| !bears_token(request.headers(), token)) {
             *response.status_mut() = StatusCode::UNAUTHORIZED;
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return Ok(response);
@@ -144,15 +143,6 @@ impl KvServer {
             Err(status) => *response.status_mut() = status,
         }
         Ok(response)
-    }
-
-    fn admits(&self, request: &Request<Incoming>) -> bool {
-        let Some(token) = &self.token else { return true };
-        let header = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let parts = header.and_then(|header| header.split_at_checked(SCHEME.len()));
-        parts.is_some_and(|(scheme, offered)| {
-            scheme.eq_ignore_ascii_case(SCHEME) && offered.ct_eq(token.as_bytes()).into()
-        })
     }
 
     async fn carry_out(&self, request: Request<Incoming>) -> Result<Bytes, StatusCode> {

@@ -1,6 +1,8 @@
+use std::path::Path;
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Stage;
+use super::{SavedError, Stage};
 
 /// The plane of a dense block that holds the state shared by a whole parameter.
 pub(super) const SCALARS: u32 = u32::MAX - 1;
@@ -42,4 +44,9 @@ impl Header {
     pub fn checksum_of(&self, bytes: &[u8]) -> u64 {
         xxh3_64_with_seed(bytes, xxh3_64(&bytemuck::bytes_of(self)[..24]))
     }
+}
+
+#[cold]
+pub(super) fn bad_block(path: &Path, position: u64) -> SavedError {
+    SavedError::damaged(path, format!("the block at byte {position} fails its check"))
 }

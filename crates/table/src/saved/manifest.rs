@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -81,7 +81,11 @@ struct Envelope<'a> {
 
 impl Manifest {
     pub fn exists_in(folder: &Path) -> bool {
-        folder.join(FILE).exists()
+        Self::path_in(folder).exists()
+    }
+
+    pub fn path_in(folder: &Path) -> PathBuf {
+        folder.join(FILE)
     }
 
     pub fn read(folder: &Path) -> Result<Self, SavedError> {

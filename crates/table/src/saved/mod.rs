@@ -4,10 +4,12 @@
 
 mod block;
 mod manifest;
+mod mapped;
 mod published;
 mod reader;
 mod record;
 mod restore;
+mod row_writer;
 mod snapshot;
 mod writer;
 
@@ -16,10 +18,12 @@ use std::path::{Path, PathBuf};
 
 pub use block::Block;
 pub use manifest::{Managed, Manifest, ParameterInfo, PartInfo, TableInfo};
+pub use mapped::Mapped;
 pub use published::{Version, Versions};
 pub use reader::{Contents, Saved, TableTotals};
 pub use record::{Head, Row, Stage};
 pub use restore::{Destination, Held, Selection};
+pub use row_writer::RowWriter;
 pub use snapshot::{Snapshot, SnapshotKind};
 pub use writer::{PartWriter, sync_folder, write_atomically};
 
@@ -45,6 +49,17 @@ impl SavedError {
     /// For `map_err`.
     pub fn io(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { action, path: path.to_owned(), source }
+    }
+
+    /// Whether the fault lies in this folder.
+    pub fn concerns(&self, folder: &Path) -> bool {
+        match self {
+            Self::Damaged { path, .. }
+            | Self::TooNew { path, .. }
+            | Self::OtherModel { path, .. }
+            | Self::Io { path, .. } => path.starts_with(folder),
+            Self::NoRoom(_) => false,
+        }
     }
 
     /// Like `io`, for a file that a manifest promises: its absence is damage.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128_with_seed};
 
-use super::block::{Header, MAX_BLOCK, SCALARS};
-use super::{Manifest, Row, SavedError, Stage, TableInfo, part_path};
+use super::block::{Header, MAX_BLOCK, SCALARS, bad_block};
+use super::{Manifest, Row, SavedError, Stage, TableInfo, Versions, part_path};
 
 /// A model, or a checkpoint with the earlier ones that it builds on.
 pub struct Saved {
@@ -47,6 +47,13 @@ impl Saved {
     /// Whether `folder` holds any file of a model or checkpoint, whole or not.
     pub fn is_begun_in(folder: &Path) -> bool {
         Manifest::exists_in(folder) || part_path(folder, 0).exists()
+    }
+
+    /// The newest version's folder if `folder` is a `published` one, and otherwise itself.
+    pub fn newest_in(folder: &Path) -> Result<PathBuf, SavedError> {
+        let is_published = folder.join(Versions::FILE).exists();
+        let newest = if is_published { Versions::read(folder)?.versions.pop() } else { None };
+        Ok(newest.map_or_else(|| folder.to_owned(), |version| folder.join(version.name)))
     }
 
     /// Reads the manifests and checks that the parts are there. Blocks are checked as they are read.
@@ -180,46 +187,57 @@ impl Saved {
     ) -> Result<(), SavedError> {
         let mut floats: Vec<f32> = Vec::new();
         for age in ages {
-            let (folder, manifest) = &self.chain[age];
-            for (server, part) in manifest.parts.iter().enumerate() {
-                let (path, origin) = (
-                    part_path(folder, server),
-                    Origin { age, server, servers: manifest.parts.len() },
-                );
-                let failed = SavedError::reading(&path);
-                let mut file = File::open(&path).map_err(&failed)?;
-                let (mut position, mut headers) = (0, Xxh3::new());
-                while position < part.bytes {
-                    let mut header = Header::default();
-                    file.read_exact(bytemuck::bytes_of_mut(&mut header)).map_err(&failed)?;
-                    headers.update(bytemuck::bytes_of(&header));
-                    let bad_block = || {
-                        SavedError::damaged(
-                            &path,
-                            format!("the block at byte {position} fails its check"),
-                        )
-                    };
-                    if !is_possible(manifest, &header) {
-                        return Err(bad_block());
+            let (folder, manifest) = self.link(age);
+            for server in 0..manifest.parts.len() {
+                let path = part_path(folder, server);
+                let origin = Origin { age, server, servers: manifest.parts.len() };
+                self.walk_part(age, server, |header, position, file| {
+                    if !wanted(origin, header) {
+                        return Ok(());
                     }
-                    if wanted(origin, &header) {
-                        floats.resize(header.len as usize / 4, 0.0);
-                        file.read_exact(bytemuck::cast_slice_mut(&mut floats)).map_err(&failed)?;
-                        if header.checksum_of(bytemuck::cast_slice(&floats)) != header.checksum {
-                            return Err(bad_block());
-                        }
-                        visit(origin, &header, &floats)?;
+                    floats.resize(header.len as usize / 4, 0.0);
+                    let bytes = bytemuck::cast_slice_mut(&mut floats);
+                    file.read_exact(bytes).map_err(SavedError::reading(&path))?;
+                    if header.checksum_of(bytes) != header.checksum {
+                        return Err(bad_block(&path, position));
                     }
-                    position += size_of::<Header>() as u64 + header.len;
-                    file.seek(SeekFrom::Start(position)).map_err(&failed)?;
-                }
-                if headers.digest() != part.checksum {
-                    return Err(SavedError::damaged(
-                        &path,
-                        "its checksum does not match the manifest's",
-                    ));
-                }
+                    visit(origin, header, &floats)
+                })?;
             }
+        }
+        Ok(())
+    }
+
+    /// One folder of the chain, where 0 is the newest.
+    pub(super) fn link(&self, age: usize) -> &(PathBuf, Manifest) {
+        &self.chain[age]
+    }
+
+    /// Visits each block's header and position, with the file just past that header.
+    pub(super) fn walk_part(
+        &self,
+        age: usize,
+        server: usize,
+        mut visit: impl FnMut(&Header, u64, &mut File) -> Result<(), SavedError>,
+    ) -> Result<(), SavedError> {
+        let (folder, manifest) = self.link(age);
+        let (path, part) = (part_path(folder, server), manifest.parts[server]);
+        let failed = SavedError::reading(&path);
+        let mut file = File::open(&path).map_err(&failed)?;
+        let (mut position, mut headers) = (0, Xxh3::new());
+        while position < part.bytes {
+            let mut header = Header::default();
+            file.read_exact(bytemuck::bytes_of_mut(&mut header)).map_err(&failed)?;
+            headers.update(bytemuck::bytes_of(&header));
+            let end = (position + size_of::<Header>() as u64).saturating_add(header.len);
+            if !is_possible(manifest, &header) || end > part.bytes {
+                return Err(bad_block(&path, position));
+            }
+            visit(&header, position, &mut file)?;
+            position = file.seek(SeekFrom::Start(end)).map_err(&failed)?;
+        }
+        if headers.digest() != part.checksum {
+            return Err(SavedError::damaged(&path, "its checksum does not match the manifest's"));
         }
         Ok(())
     }

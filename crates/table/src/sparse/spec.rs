@@ -77,7 +77,7 @@ impl Spec {
     }
 
     /// Of a narrow or a full row.
-    pub(super) fn start_state(&self, state: &mut [f32]) {
+    pub fn start_state(&self, state: &mut [f32]) {
         let embed_len = self.embed_rule.map_or(0, |rule| rule.state_len(1));
         let (of_embed, of_rest) = state.split_at_mut(embed_len.min(state.len()));
         start(self.embed_rule.unwrap_or(self.rule), of_embed);

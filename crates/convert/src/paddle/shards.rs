@@ -1,0 +1,55 @@
+//! Which files make a table, and which of them holds a key.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use oarlock_wire::Failure;
+
+use crate::draft::cannot;
+
+pub(super) fn shard_of(key: u64, shards: usize) -> usize {
+    (key % shards as u64) as usize
+}
+
+pub(super) fn table_folder(table: usize) -> String {
+    format!("{table:03}")
+}
+
+/// Every server but the last ones has the same number of shards.
+pub(super) fn file_name(shard: usize, shards: usize, servers: usize) -> String {
+    format!("part-{:03}-{shard:05}", shard / shards.div_ceil(servers))
+}
+
+/// The sparse files in a folder with their shards' numbers, in that order. A dense table's files
+/// have one number in their names, and are not among them.
+pub(super) fn files_in(folder: &Path) -> Result<Vec<(usize, PathBuf)>, Failure> {
+    numbered(folder, |name| {
+        let numbers = name.strip_suffix(".gz").unwrap_or(name).strip_prefix("part-")?;
+        let (server, shard) = numbers.split_once('-')?;
+        server.parse::<usize>().ok().and(shard.parse().ok())
+    })
+}
+
+/// The folders of a save's sparse tables, with their ids.
+pub(super) fn tables_in(save: &Path) -> Result<Vec<(usize, PathBuf)>, Failure> {
+    let mut tables = Vec::new();
+    for (id, folder) in numbered(save, |name| name.parse().ok())? {
+        if folder.is_dir() && !files_in(&folder)?.is_empty() {
+            tables.push((id, folder));
+        }
+    }
+    Ok(tables)
+}
+
+fn numbered(
+    folder: &Path,
+    number_in: impl Fn(&str) -> Option<usize>,
+) -> Result<Vec<(usize, PathBuf)>, Failure> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).map_err(cannot("list", folder))? {
+        let entry = entry.map_err(cannot("list", folder))?;
+        found.extend(entry.file_name().to_str().and_then(&number_in).map(|n| (n, entry.path())));
+    }
+    found.sort();
+    Ok(found)
+}

@@ -1,0 +1,88 @@
+//! Rows that come as JSON objects. Each is written as a line of the model's own format and given
+//! to that format's parser, so a value means exactly what it means in a file.
+
+mod line;
+mod request;
+mod value;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::line::LineForm;
+pub use self::request::JsonRequest;
+use self::request::Names;
+use crate::features::Schema;
+use crate::parser::{FormatParser, Scratch};
+use crate::window::Row;
+use crate::{Batch, Column, DataError, Dataset, Features, Files, Labels};
+
+/// `context` and crosses multiply what a body holds, so the result has a limit of its own.
+const MAX_REQUEST_VALUES: usize = 1 << 22;
+const MAX_REQUEST_TEXT_BYTES: usize = 256 << 20;
+
+pub struct JsonReader {
+    dataset: Arc<Dataset>,
+    form: LineForm,
+    names: Names,
+}
+
+impl JsonReader {
+    pub fn new(features: &Features) -> Result<Self, DataError> {
+        let mut dataset = Dataset::new(Files::none(), features, Labels::Unused)?;
+        let schema = &features.saved.schema;
+        let form = LineForm::new(schema);
+        if let (Schema::Csv(_), FormatParser::Csv(parser)) = (schema, &mut dataset.parser.format) {
+            parser.expect_only(form.names());
+        }
+        Ok(Self { dataset: dataset.into(), names: Names::new(form.names()), form })
+    }
+
+    /// Has the inputs of this reader's batches, and no rows.
+    pub fn dataset(&self) -> &Arc<Dataset> {
+        &self.dataset
+    }
+
+    /// Finds the rows of `{"rows": [...], "context": {...}}`. Errors are for whoever sent it.
+    pub fn parse<'a>(&self, body: &'a [u8]) -> Result<JsonRequest<'a>, String> {
+        JsonRequest::parse(body, &self.names)
+    }
+
+    /// Replaces the batch's rows with these of the request.
+    pub fn read(
+        &self,
+        request: &mut JsonRequest,
+        rows: Range<usize>,
+        batch: &mut Batch,
+    ) -> Result<(), String> {
+        batch.reset(self.dataset.inputs());
+        let (mut cells, mut line, mut scratch) = (Vec::new(), Vec::new(), Scratch::default());
+        let earlier_values = request.values;
+        for row in rows {
+            line.clear();
+            let parser = &self.dataset.parser;
+            (request.cells(row, &self.names, &mut cells))
+                .and_then(|()| self.form.write(&cells, &mut line))
+                .and_then(|()| {
+                    parser.parse(Row { text: &line, file: 0, offset: 0 }, &mut scratch, batch)
+                })
+                .map_err(|problem| format!("row {row}: {problem}"))?;
+            batch.rows += 1;
+            request.values = earlier_values + batch.columns.iter().map(values_in).sum::<usize>();
+            request.text_bytes += line.len();
+            if request.values > MAX_REQUEST_VALUES || request.text_bytes > MAX_REQUEST_TEXT_BYTES {
+                return Err(format!(
+                    "row {row}: with `context` and crosses, the rows so far pass the limit of {MAX_REQUEST_VALUES} values or {} MiB; send fewer rows at a time",
+                    MAX_REQUEST_TEXT_BYTES >> 20
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn values_in(column: &Column) -> usize {
+    match column {
+        Column::Floats(values) => values.len(),
+        Column::Ids { keys, .. } => keys.len(),
+    }
+}

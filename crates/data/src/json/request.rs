@@ -1,0 +1,204 @@
+//! Finds each row's values in a request's body, without copying or converting them.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::error::excerpt;
+use crate::names::fold;
+
+const MAX_REQUEST_ROWS: usize = 10_000;
+
+/// A column's number, and its value as JSON.
+type Cell<'a> = (usize, &'a str);
+
+#[derive(Default)]
+pub struct JsonRequest<'a> {
+    context: Vec<Cell<'a>>,
+    cells: Vec<Cell<'a>>,
+    /// Where each row's cells end.
+    ends: Vec<usize>,
+    /// How much the rows that have been read came to.
+    pub(super) values: usize,
+    pub(super) text_bytes: usize,
+}
+
+/// The columns that a model reads.
+pub(super) struct Names {
+    list: Vec<String>,
+    /// As they are spelled, and folded.
+    places: HashMap<String, usize>,
+}
+
+impl Names {
+    pub fn new(list: Vec<String>) -> Self {
+        let folded = list.iter().map(|name| fold(name)).zip(0..);
+        Self { places: folded.chain(list.iter().cloned().zip(0..)).collect(), list }
+    }
+
+    /// Columns mostly come in the model's order, which spares a hash.
+    fn find(&self, name: &str, expected: usize) -> Option<usize> {
+        if self.list.get(expected).is_some_and(|next| next == name) {
+            return Some(expected);
+        }
+        self.places.get(name).or_else(|| self.places.get(&fold(name))).copied()
+    }
+}
+
+impl<'a> JsonRequest<'a> {
+    pub(super) fn parse(body: &'a [u8], names: &Names) -> Result<Self, String> {
+        let text =
+            str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
+        let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let request = json.deserialize_map(Body(names));
+        request.and_then(|request| json.end().map(|()| request)).map_err(|error| {
+            // It may quote a string of any length.
+            format!("cannot read the body: {:.400}", error.to_string())
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Sets `cells` to each column's value: the row's own, or else the context's.
+    pub(super) fn cells(
+        &self,
+        row: usize,
+        names: &Names,
+        cells: &mut Vec<Option<&'a str>>,
+    ) -> Result<(), String> {
+        cells.clear();
+        cells.resize(names.list.len(), None);
+        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
+        for &(column, value) in &self.cells[start..self.ends[row]] {
+            if cells[column].replace(value).is_some() {
+                return Err(format!("column `{}` is given twice", names.list[column]));
+            }
+        }
+        for &(column, value) in &self.context {
+            cells[column].get_or_insert(value);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Body<'n>(&'n Names);
+
+impl<'a> Visitor<'a> for Body<'_> {
+    type Value = JsonRequest<'a>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(r#"{"rows": [{column: value}, ...]}"#)
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        let (mut request, mut has_rows, mut has_context) = (JsonRequest::default(), false, false);
+        while let Some(Key(key)) = map.next_key()? {
+            match &*key {
+                "rows" if !std::mem::replace(&mut has_rows, true) => {
+                    map.next_value_seed(Rows(self.0, &mut request))?
+                }
+                "context" if !std::mem::replace(&mut has_context, true) => {
+                    let cells = &mut request.context;
+                    map.next_value_seed(Object { names: self.0, cells, row: None })?
+                }
+                _ => {
+                    return Err(de::Error::custom(format!(
+                        "expected `rows` and perhaps `context`, once each, but found {}",
+                        excerpt(key.as_bytes())
+                    )));
+                }
+            }
+        }
+        request.context.sort_by_key(|&(column, _)| column);
+        if let Some(twice) = request.context.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            let name = &self.0.list[twice[0].0];
+            return Err(de::Error::custom(format!("`context` gives column `{name}` twice")));
+        }
+        if has_rows { Ok(request) } else { Err(de::Error::missing_field("rows")) }
+    }
+}
+
+struct Rows<'r, 'a>(&'r Names, &'r mut JsonRequest<'a>);
+
+impl<'a> DeserializeSeed<'a> for Rows<'_, 'a> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_seq(self)
+    }
+}
+
+impl<'a> Visitor<'a> for Rows<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("`rows` to be a list of objects")
+    }
+
+    fn visit_seq<S: SeqAccess<'a>>(self, mut rows: S) -> Result<(), S::Error> {
+        let Self(names, JsonRequest { cells, ends, .. }) = self;
+        while rows.next_element_seed(Object { names, cells, row: Some(ends.len()) })?.is_some() {
+            if ends.len() == MAX_REQUEST_ROWS {
+                return Err(de::Error::custom(format!(
+                    "it has more than the limit of {MAX_REQUEST_ROWS} rows; send fewer at a time"
+                )));
+            }
+            ends.push(cells.len());
+        }
+        Ok(())
+    }
+}
+
+/// A row, or the context. As in a file, columns that the model does not read are passed over.
+struct Object<'r, 'a> {
+    names: &'r Names,
+    cells: &'r mut Vec<Cell<'a>>,
+    row: Option<usize>,
+}
+
+impl<'a> DeserializeSeed<'a> for Object<'_, 'a> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'a> Visitor<'a> for Object<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.row {
+            Some(row) => write!(f, "row {row} to be an object of columns"),
+            None => f.write_str("`context` to be an object of columns"),
+        }
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.row.map_or(Ok(()), |_| Err(E::invalid_type(de::Unexpected::Unit, &self)))
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
+        let mut expected = 0;
+        while let Some(Key(name)) = map.next_key()? {
+            let value: &RawValue = map.next_value().map_err(|error: M::Error| {
+                let place = self.row.map_or("`context`".into(), |row| format!("row {row}"));
+                de::Error::custom(format!("{place}: column {}: {error}", excerpt(name.as_bytes())))
+            })?;
+            if let Some(column) = self.names.find(&name, expected) {
+                self.cells.push((column, value.get()));
+                expected = column + 1;
+            }
+        }
+        Ok(())
+    }
+}

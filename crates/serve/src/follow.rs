@@ -1,0 +1,196 @@
+//! Keeps the newest whole version of a folder loaded.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use oarlock_table::saved::{Manifest, Saved, SavedError, Versions};
+use oarlock_trainer::Predictor;
+use oarlock_wire::Failure;
+use parking_lot::RwLock;
+use xxhash_rust::xxh3::xxh3_64;
+
+const POLL: Duration = Duration::from_millis(200);
+/// A version that failed may only be half copied, so it is tried again, less and less often.
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(60);
+
+/// What is being served, or why nothing is.
+pub(crate) type Current = Arc<RwLock<Result<Arc<Version>, String>>>;
+
+pub(crate) struct Version {
+    pub name: String,
+    pub predictor: Predictor,
+    source: Source,
+}
+
+/// A version's folder as it was at one moment.
+#[derive(Clone, PartialEq)]
+struct Source {
+    folder: PathBuf,
+    /// Its manifest's inode and time of change.
+    stamp: Option<(u64, i64, i64)>,
+}
+
+pub(crate) struct Follower {
+    folder: PathBuf,
+    current: Current,
+    /// The newest version when it failed, with the time of its next try and the pause before that.
+    failed: Option<(Source, Instant, Duration)>,
+    /// What has been logged since all was last well.
+    warnings: Vec<String>,
+}
+
+impl Follower {
+    /// Opens the newest version that it can, without waiting for its rows to be checked. A
+    /// `published` folder may still be empty, or absent.
+    pub fn start(folder: &Path) -> Result<Current, Failure> {
+        let is_published = folder.join(Versions::FILE).exists()
+            || (folder.ends_with("published") && !Saved::is_begun_in(folder));
+        if !is_published {
+            Predictor::expect_model(folder)?;
+        }
+        let waiting = format!("nothing has been published in {} yet", folder.display());
+        let current = Current::new(RwLock::new(Err(waiting.clone())));
+        let (folder, warnings) = (folder.to_owned(), Vec::new());
+        let mut follower = Self { folder, current: current.clone(), failed: None, warnings };
+        let folders = follower.folders().map_err(Failure::other)?;
+        if folders.is_empty() {
+            tracing::warn!("{waiting}; /readyz fails until something is");
+        }
+        match follower.load_newest(&folders, false) {
+            Err(damage) if current.read().is_err() => return Err(Failure::other(damage)),
+            Err(damage) => follower.warn(&damage),
+            Ok(()) => {}
+        }
+        let thread = thread::Builder::new().name("follower".into());
+        thread.spawn(|| follower.run()).map_err(Failure::other)?;
+        Ok(current)
+    }
+
+    fn run(mut self) {
+        if let Some(Err(damage)) = self.served().map(|first| first.predictor.weights().verify()) {
+            self.warn_with(format!("{damage}; it is no longer served"));
+            *self.current.write() = Err(damage.to_string());
+        }
+        loop {
+            // Held a little longer, so that no request is the one to free a replaced version.
+            let _served = self.served();
+            if let Err(problem) = self.refresh() {
+                self.warn(&problem);
+            }
+            thread::sleep(POLL);
+        }
+    }
+
+    fn refresh(&mut self) -> Result<(), SavedError> {
+        let folders = self.folders()?;
+        let Some(newest) = folders.first().map(|folder| Source::of(folder)) else {
+            if let Some(served) = self.served() {
+                let folder = self.folder.display();
+                self.warn_with(format!("{folder} holds no model now; serving {}", served.name));
+            }
+            return Ok(());
+        };
+        let pause = match &self.failed {
+            Some((source, due, _)) if *source == newest && Instant::now() < *due => return Ok(()),
+            Some((source, _, pause)) if *source == newest => MAX_RETRY_PAUSE.min(2 * *pause),
+            _ => POLL,
+        };
+        let outcome = self.load_newest(&folders, true);
+        self.failed = outcome.is_err().then(|| (newest, Instant::now() + pause, pause));
+        outcome.map(|()| self.warnings.clear())
+    }
+
+    /// Newest first.
+    fn folders(&self) -> Result<Vec<PathBuf>, SavedError> {
+        if Saved::is_begun_in(&self.folder) {
+            return Ok(vec![self.folder.clone()]);
+        }
+        let versions = Versions::read(&self.folder)?.versions;
+        Ok(versions.iter().rev().map(|version| self.folder.join(&version.name)).collect())
+    }
+
+    /// Goes back from the newest until a version loads, or is the one being served. The error is
+    /// the newest's.
+    fn load_newest(&self, folders: &[PathBuf], verifies: bool) -> Result<(), SavedError> {
+        let (served, mut first_damage, mut culprit) = (self.served(), None, None);
+        // However its own files fare, what is loaded is better than anything older.
+        let place = |served: &Arc<Version>| {
+            folders.iter().position(|folder| *folder == served.source.folder)
+        };
+        let newer = served.as_ref().and_then(place).map_or(folders, |at| &folders[..=at]);
+        for (at, folder) in newer.iter().enumerate() {
+            let source = Source::of(folder);
+            if served.as_ref().is_some_and(|served| served.source == source) {
+                break;
+            }
+            // All deltas after a damaged folder would fail alike.
+            if culprit.is_some_and(|culprit| at <= culprit) {
+                continue;
+            }
+            match Version::load(source, served.as_deref(), verifies) {
+                Ok(version) => {
+                    let name = version.name.clone();
+                    *self.current.write() = Ok(version.into());
+                    tracing::info!("serving {name}");
+                    break;
+                }
+                Err(damage) => {
+                    culprit = folders.iter().position(|folder| damage.concerns(folder));
+                    first_damage.get_or_insert(damage);
+                }
+            }
+        }
+        first_damage.map_or(Ok(()), Err)
+    }
+
+    fn served(&self) -> Option<Arc<Version>> {
+        self.current.read().clone().ok()
+    }
+
+    fn warn(&mut self, problem: &SavedError) {
+        let served = self.served().map_or("nothing".into(), |served| served.name.clone());
+        self.warn_with(format!("{problem}; serving {served} until there is a whole newer version"));
+    }
+
+    fn warn_with(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            tracing::warn!("{warning}");
+            self.warnings.truncate(1);
+            self.warnings.insert(0, warning);
+        }
+    }
+}
+
+impl Source {
+    fn of(folder: &Path) -> Self {
+        let manifest = Manifest::path_in(folder).metadata().ok();
+        let stamp = manifest.map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
+        Self { folder: folder.to_owned(), stamp }
+    }
+}
+
+impl Version {
+    fn load(source: Source, earlier: Option<&Self>, verifies: bool) -> Result<Self, SavedError> {
+        let saved = Saved::open(&source.folder)?;
+        let predictor = Predictor::load(&saved, earlier.map(|earlier| &earlier.predictor))?;
+        if verifies {
+            predictor.weights().verify()?;
+        }
+        Ok(Self { name: name_of(&saved), predictor, source })
+    }
+}
+
+/// A published version's own name, or else a hash of the model's files.
+fn name_of(saved: &Saved) -> String {
+    match saved.folder().file_name().and_then(|name| name.to_str()) {
+        Some(name) if name.ends_with("-base") || name.ends_with("-delta") => name.into(),
+        _ => {
+            let parts = saved.manifests().flat_map(|manifest| &manifest.parts);
+            let checksums = Vec::from_iter(parts.flat_map(|part| part.checksum.to_le_bytes()));
+            format!("{:016x}", xxh3_64(&checksums))
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! `oarlock serve`: predictions over HTTP from a model that may be replaced at any moment.
+//!
+//! A request holds one [`Version`](follow::Version) from its first row to its last, and a version
+//! never changes, so a swap is one pointer.
+
+mod connections;
+mod follow;
+mod reply;
+mod routes;
+
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use oarlock_wire::Failure;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use tokio::net::TcpListener;
+
+use self::follow::Follower;
+use self::routes::Routes;
+
+/// Serves until SIGTERM or SIGINT, and then answers the requests that it has begun.
+pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Result<(), Failure> {
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    flag::register_conditional_default(SIGINT, is_stopping.clone()).map_err(Failure::other)?;
+    for signal in [SIGINT, SIGTERM] {
+        flag::register(signal, is_stopping.clone()).map_err(Failure::other)?;
+    }
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let threads = threads.map_or(cores, |threads| threads.get().into());
+    // Network threads only move bytes; the blocking ones parse and compute.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads.div_ceil(4))
+        .max_blocking_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(Failure::other)?;
+    let listener = runtime.block_on(TcpListener::bind(listen)).map_err(|error| {
+        Failure::usage(format!(
+            "cannot listen on {listen}: {error}; give --listen a free HOST:PORT of this machine"
+        ))
+    })?;
+    let (address, token) =
+        (listener.local_addr().map_err(Failure::other)?, oarlock_rolemaker::token());
+    let current = Follower::start(model)?;
+    if token.is_none() && !address.ip().is_loopback() {
+        tracing::warn!("anyone who can reach {address} can query this model; set OARLOCK_TOKEN");
+    }
+    tracing::info!("listening on {address}");
+    let routes = Routes::new(current, token, threads);
+    runtime.block_on(connections::serve(listener, routes.into(), &is_stopping));
+    runtime.shutdown_background();
+    Ok(())
+}

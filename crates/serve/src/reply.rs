@@ -1,0 +1,67 @@
+//! The JSON of answers. Nothing from a request or a model goes into a header.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::{Response, StatusCode};
+use oarlock_trainer::Scores;
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+pub(crate) type Reply = Response<Full<Bytes>>;
+
+pub(crate) struct Refusal(Box<Reply>);
+
+#[derive(Serialize)]
+struct Prediction<'a> {
+    scores: Option<ByRow<'a>>,
+    #[serde(serialize_with = "by_name")]
+    outputs: &'a [Scores<'a>],
+    model_version: &'a str,
+}
+
+/// A number for each row, or a list where the output is wider.
+struct ByRow<'a>(&'a Scores<'a>);
+
+pub(crate) fn scores(outputs: &[Scores], model_version: &str) -> Reply {
+    ok(&Prediction { scores: outputs.first().map(ByRow), outputs, model_version })
+}
+
+pub(crate) fn ok(value: &impl Serialize) -> Reply {
+    let mut body = serde_json::to_vec(value).unwrap_or_default();
+    body.push(b'\n');
+    let mut reply = Response::new(body.into());
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    reply
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, problem: impl ToString) -> Self {
+        let mut reply = ok(&json!({ "error": problem.to_string() }));
+        *reply.status_mut() = status;
+        Self(reply.into())
+    }
+
+    pub fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
+        self.0.headers_mut().insert(name, HeaderValue::from_static(value));
+        self
+    }
+
+    pub fn into_reply(self) -> Reply {
+        *self.0
+    }
+}
+
+impl Serialize for ByRow<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self.0.width {
+            ..=1 => json.collect_seq(&self.0.values),
+            width => json.collect_seq(self.0.values.chunks(width)),
+        }
+    }
+}
+
+fn by_name<S: Serializer>(outputs: &[Scores], json: S) -> Result<S::Ok, S::Error> {
+    json.collect_map(outputs.iter().map(|output| (output.name, ByRow(output))))
+}
