@@ -26,9 +26,12 @@ crosses = [["City", "tags"], ["City", "age"]]"#;
 pub const FORMATS: [&str; 7] =
     ["multislot", "slot", "csv", "regression", "criteo", "libsvm", "libffm"];
 
+/// From its number, a row as a line and as JSON.
+type MakeRow = fn(u64) -> (String, Value);
+
 /// Writes `job.toml`, `train`, and `test`, which has keys that `train` lacks. Gives its rows.
 pub fn case(format: &str) -> (Sandbox, Vec<Value>) {
-    let (data, header, row): (String, _, fn(u64) -> (String, Value)) = match format {
+    let (data, header, row): (String, _, MakeRow) = match format {
         "multislot" => (format!("format = 'multislot'\n{SLOTS}"), "", multislot),
         "slot" => (format!("format = 'slot'\nreversed = true\n{SLOTS}"), "", slot),
         "csv" => (format!("{COLUMNS}\ngroup = 'id'"), "y,w,id,City,age,tags,member\n", csv),

@@ -71,7 +71,7 @@ fn a_parquet_model_and_a_format_1_model_serve() {
 
 #[test]
 fn a_bad_value_is_a_400_that_names_its_row_and_column() {
-    let faults: [(&str, &[(&str, &str, &str)]); 5] = [
+    let faults: [(&str, &[_]); 5] = [
         (
             "csv",
             &[

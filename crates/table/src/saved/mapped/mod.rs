@@ -6,9 +6,12 @@ mod search;
 use std::sync::Arc;
 
 use self::block::{MappedBlock, map_blocks};
-use self::search::{find, find_in_run};
-use super::{PartInfo, Row, Saved, SavedError, Stage, TableInfo};
+use self::search::{Search, run_all};
+use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
 use crate::{server_of, sort_key};
+
+/// Few enough that the rows which their searches reach are still cached when they are copied.
+const KEYS_AT_ONCE: usize = 128;
 
 /// A sorted base is searched where it lies. All that builds on it, and a base that is not sorted,
 /// shares one index, so a lookup costs the same however long the chain is.
@@ -34,6 +37,9 @@ struct Entry {
     block: u32,
     record: u32,
 }
+
+/// A key's block, and its record there.
+type Found<'a> = Option<(&'a MappedBlock, usize)>;
 
 impl Mapped {
     /// Reads the dense weights and whatever is indexed. The base's blocks are each checked before
@@ -94,10 +100,16 @@ impl Mapped {
     /// Fills one row of `rows` for each key.
     pub fn pull(&self, table: usize, keys: &[u64], rows: &mut [f32]) -> Result<(), SavedError> {
         let table = &self.tables[table];
-        for (&key, out) in keys.iter().zip(rows.chunks_exact_mut(table.info.dim)) {
-            match table.row(key)?.filter(|row| row.stage != Stage::Bare) {
-                Some(row) => row.fill(out),
-                None => table.info.init.row(key, out),
+        let dim = table.info.dim;
+        for (keys, rows) in keys.chunks(KEYS_AT_ONCE).zip(rows.chunks_mut(KEYS_AT_ONCE * dim)) {
+            let found = &mut [None; KEYS_AT_ONCE][..keys.len()];
+            table.find_in_index(keys, found);
+            Stage::ALL.into_iter().try_for_each(|stage| table.find_in_base(stage, keys, found))?;
+            for ((&key, record), out) in keys.iter().zip(found).zip(rows.chunks_exact_mut(dim)) {
+                match record.filter(|(block, _)| block.stage != Stage::Bare) {
+                    Some((block, record)) => block.row(record).fill(out),
+                    None => table.info.init.row(key, out),
+                }
             }
         }
         Ok(())
@@ -117,14 +129,51 @@ impl MappedTable {
         Ok(())
     }
 
-    fn row(&self, key: u64) -> Result<Option<Row<'_>>, SavedError> {
-        let (wanted, index) = (sort_key(key), &self.index);
-        if let Some(at) = find(wanted, index.len(), (0, u64::MAX), |at| index[at].sort_key) {
-            let Entry { block, record, .. } = index[at];
-            return Ok(Some(self.indexed[block as usize].row(record as usize)));
+    fn find_in_index<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) {
+        let Some(len) = Some(self.index.len()).filter(|&len| len > 0) else { return };
+        let search = |place| Search::new(place, sort_key(keys[place]), (), len, [0, u64::MAX]);
+        let mut searches = Vec::from_iter((0..keys.len()).map(search));
+        run_all(&mut searches, |(), at| self.index[at].sort_key);
+        for search in searches {
+            let entry = search.found().map(|at| self.index[at]);
+            found[search.place] =
+                entry.map(|entry| (&*self.indexed[entry.block as usize], entry.record as usize));
         }
-        let part = self.base.get(server_of(key, self.base.len().max(1)));
-        part.into_iter().flatten().find_map(|run| find_in_run(run, wanted).transpose()).transpose()
+    }
+
+    /// For the keys that are not found yet. Blocks are chosen by first keys that may not have been
+    /// checked, so an absence is believed only once the blocks on both sides of it have been.
+    fn find_in_base<'a>(
+        &'a self,
+        stage: Stage,
+        keys: &[u64],
+        found: &mut [Found<'a>],
+    ) -> Result<(), SavedError> {
+        if self.base.iter().all(|part| part[stage as usize].is_empty()) {
+            return Ok(());
+        }
+        let mut searches = Vec::with_capacity(keys.len());
+        for (place, &key) in keys.iter().enumerate().filter(|&(place, _)| found[place].is_none()) {
+            let (run, wanted) =
+                (&self.base[server_of(key, self.base.len())][stage as usize], sort_key(key));
+            let (before, after) = run.split_at(run.partition_point(|block| block.first <= wanted));
+            let next = after.first().map(|next| &**next);
+            let Some(block) = before.last() else {
+                next.map_or(Ok(()), MappedBlock::verify)?;
+                continue;
+            };
+            block.verify()?;
+            let bounds = [block.first, next.map_or(u64::MAX, |next| next.first)];
+            searches.push(Search::new(place, wanted, (&**block, next), block.records, bounds));
+        }
+        run_all(&mut searches, |(block, _), at| block.sort_key(at));
+        for search in searches {
+            match (search.found(), search.list) {
+                (Some(record), (block, _)) => found[search.place] = Some((block, record)),
+                (None, (_, next)) => next.map_or(Ok(()), MappedBlock::verify)?,
+            }
+        }
+        Ok(())
     }
 }
 
