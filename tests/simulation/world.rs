@@ -329,7 +329,12 @@ impl<'a> World<'a> {
                         return drop(self.end(pid));
                     };
                     session.propose(
-                        Turn { number, note: number.to_string(), ..Turn::default() },
+                        Turn {
+                            number,
+                            note: number.to_string(),
+                            after: number.checked_sub(1).map(|last| last.to_string()),
+                            ..Turn::default()
+                        },
                         Some(request),
                         work,
                     );

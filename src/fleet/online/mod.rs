@@ -54,6 +54,7 @@ impl Fleet {
         data: &DataOptions,
         options: &TrainOptions,
     ) -> Result<Summary> {
+        let data = &DataOptions { init_from: self.options.init_from.clone(), ..data.clone() };
         let stream = Stream { format, root: root.as_ref(), options: data, test: &[] };
         self.online_course(stream, options, Course::default()).map_err(|error| self.fail(error))
     }
@@ -85,7 +86,8 @@ impl Fleet {
                 Continue(standing) => standing,
                 Break(summary) => break parse(&summary)?,
             };
-            let mut turn = Turn { number: standing.turn, ..run.turn() };
+            let mut turn =
+                Turn { number: standing.turn, after: standing.last.clone(), ..run.turn() };
             let note = if let Some(current) = &standing.current {
                 turn.note.clone_from(current);
                 parse(current)?

@@ -120,14 +120,14 @@ impl Members {
         self.proposed_turn().is_some() || (!is_online && !self.calls.is_empty())
     }
 
-    /// The trainers of an online job whose proposals wait to be judged, or `also_taken`.
-    pub fn proposers(&self, also_taken: bool) -> impl Iterator<Item = LinkId> {
-        self.trainers
-            .iter()
-            .filter(move |(_, trainer)| {
-                trainer.proposal.is_some() && (trainer.calls == 0 || also_taken)
-            })
-            .map(|(link, _)| *link)
+    /// An online job's proposals that wait to be judged, or `also_taken`.
+    pub fn proposals(&self, also_taken: bool) -> Vec<(LinkId, Call)> {
+        let waiting = self.trainers.iter().filter(|(_, trainer)| trainer.calls == 0 || also_taken);
+        waiting.filter_map(|(link, trainer)| Some((*link, trainer.proposal.clone()?))).collect()
+    }
+
+    pub fn answered(&mut self, link: LinkId) {
+        self.trainers.entry(link).and_modify(|trainer| trainer.proposal = None);
     }
 
     /// An online job's settings, by any trainer's proposal.

@@ -3,6 +3,7 @@
 //!
 //! Events only record facts. `advance` then does whatever those facts allow.
 
+mod advance;
 mod answers;
 mod cut;
 mod deadlines;
@@ -21,24 +22,20 @@ use std::time::Duration;
 pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
 use oarlock_table::saved::Version;
-use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Call, Hello, Progress, Release, Welcome};
+use oarlock_wire::proto::{Call, Hello, Progress, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
 
-use self::cut::{CallResult, other_course};
+use self::cut::CallResult;
 use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
 use self::turns::Journal;
 use crate::ServerConfig;
 use crate::blueprint::Blueprint;
-use crate::disk::{DiskJob, Job, Outcome};
+use crate::disk::Outcome;
 use crate::node::{Effect, Effects, LinkId};
-
-/// How long a finished job waits for trainers that are connected but have not asked to stop.
-const FAREWELL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Coordinator {
     mode: Mode,
@@ -273,103 +270,6 @@ impl Coordinator {
             _ => {}
         }
         Ok(())
-    }
-
-    pub fn advance(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
-        loop {
-            let before = (std::mem::discriminant(&self.stage), self.results.len());
-            self.take_proposals(now, out);
-            self.advance_stage(now, out)?;
-            if before == (std::mem::discriminant(&self.stage), self.results.len()) {
-                break;
-            }
-        }
-        if matches!(self.stage, Stage::Finished { .. } | Stage::Released) {
-            self.members.release_heters(out);
-        }
-        self.answer_calls(out)?;
-        if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
-            self.halt.take().map_or(Ok(()), Err)?;
-            // Server 0 last: once it has gone, nobody could tell the others.
-            self.leaving
-                .iter()
-                .rev()
-                .for_each(|&link| out.send(link, Message::Release(Release { is_finished: false })));
-        }
-        self.check_deadlines(now)
-    }
-
-    fn advance_stage(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
-        match &self.stage {
-            Stage::Gathering
-                if self.is_gathered
-                    && self.members.missing_servers().next().is_none()
-                    && self.members.has_call(self.journal.is_some())
-                    && self.leaving.is_empty() =>
-            {
-                self.open(now, out);
-            }
-            Stage::Loading { awaited, .. } if awaited.is_empty() => {
-                let (names, faults): (Vec<String>, Vec<String>) = self.damaged.drain(..).unzip();
-                for fault in faults {
-                    self.note(format!("warning: {fault}; that checkpoint was moved to `damaged`, and an earlier one used"), out);
-                }
-                out.push(Effect::Disk(DiskJob(Job::SetAsideDamaged(names))));
-                self.enter(Stage::Idle, now);
-            }
-            Stage::Idle => match self.members.calls.get(self.results.len()) {
-                Some(Request::Pass(pass)) if self.leaving.is_empty() => {
-                    self.begin_pass(pass.clone(), now, out)?
-                }
-                Some(Request::Save(_) | Request::Stop(_)) if self.resume.is_some() => {
-                    return Err(other_course(
-                        &self.output,
-                        self.resume.as_ref(),
-                        &self.members.calls,
-                    ));
-                }
-                Some(Request::Save(save)) => {
-                    let order = self.saver.begin_model(
-                        serde_json::from_str(&save.attachment).map_err(Failure::other)?,
-                    );
-                    self.members.to_servers(&order, out);
-                    self.enter(Stage::SavingModel, now);
-                }
-                Some(Request::EndDay(end)) if self.leaving.is_empty() => {
-                    self.end_day(&end.next_day.clone(), now, out)?
-                }
-                Some(Request::Publish(request)) if self.leaving.is_empty() => {
-                    self.publish(request.clone(), now, out)?
-                }
-                Some(Request::Stop(_)) => self.finish(now, out)?,
-                _ => {}
-            },
-            Stage::Pass(_) => self.advance_pass(now, out)?,
-            Stage::Checkpointing => self.checkpoint_between_turns(now, out)?,
-            Stage::Finished { .. }
-                if (self.members.trainers.is_empty() && self.members.heters.is_empty())
-                    || now - self.moved_at > FAREWELL =>
-            {
-                self.members.servers.iter().skip(1).flatten().for_each(|&link| {
-                    out.send(link, Message::Release(Release { is_finished: true }))
-                });
-                self.enter(Stage::Released, now);
-            }
-            // Once they have hung up, the other servers are known to have heard.
-            Stage::Released
-                if self.members.servers.iter().flatten().count() == 1
-                    || now - self.moved_at > FAREWELL =>
-            {
-                self.members.to_servers(&Message::Release(Release { is_finished: true }), out);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn saver_has_work(&self) -> bool {
-        matches!(self.stage, Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing)
-            && (self.saver.is_busy() || self.saver.is_dirty)
     }
 
     fn is_ending(&self) -> bool {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use oarlock_metrics::{Summary, TestReport, TrainReport};
 use oarlock_table::saved::Version;
-use oarlock_wire::proto::{Call, Done, Publish, Standing};
+use oarlock_wire::proto::{Call, Done, Publish, Standing, Turn};
 use oarlock_wire::{Failure, Message};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,19 @@ impl Journal {
         summary
     }
 
+    /// Whether this is the turn under way, or becomes it. After a rollback, the same number may
+    /// have another history.
+    fn takes(&mut self, turn: &Turn, out: &mut Effects) -> bool {
+        if (turn.number, &turn.after) != (self.turn, &self.last) {
+            return false;
+        }
+        if self.current.is_none() {
+            let events = turn.events.iter().filter_map(|event| serde_json::from_str(event).ok());
+            events.for_each(|line| out.push(Effect::Disk(DiskJob(Job::RecordMetrics(line)))));
+        }
+        *self.current.get_or_insert_with(|| turn.note.clone()) == turn.note
+    }
+
     fn standing(&self) -> Standing {
         let validation =
             self.validation.as_ref().and_then(|report| serde_json::to_string(report).ok());
@@ -58,44 +71,39 @@ impl Journal {
 
 impl Coordinator {
     pub(super) fn take_proposals(&mut self, now: Duration, out: &mut Effects) {
-        let is_finished = matches!(self.stage, Stage::Finished { .. });
-        let proposers: Vec<_> = self.members.proposers(is_finished).collect();
-        for link in proposers {
-            let (Some(journal), Some(trainer)) =
-                (&mut self.journal, self.members.trainers.get_mut(&link))
+        let summary = match &self.stage {
+            Stage::Finished { summary } => Some(summary.clone()),
+            Stage::Idle | Stage::Pass(_) | Stage::SavingModel => None,
+            _ => return,
+        };
+        for (link, call) in self.members.proposals(summary.is_some()) {
+            let (Some(journal), Call { index, request, turn: Some(turn) }) =
+                (&mut self.journal, call)
             else {
                 continue;
             };
-            let Some(Call { index, request, turn: Some(turn) }) = trainer.proposal.clone() else {
+            let mut done = Done { index, ..Done::default() };
+            if let Some(summary) = &summary {
+                done.result.clone_from(summary);
+            } else if let Some(change) =
+                difference(&journal.fixed, &turn.fixed).filter(|_| !journal.fixed.is_empty())
+            {
+                out.refuse(link, Failure::usage(format!(
+                    "this trainer's settings differ from the job's ({change}); give every process the same job file and flags"
+                )));
+                self.members.answered(link);
                 continue;
-            };
-            let done = match &self.stage {
-                Stage::Finished { summary } => {
-                    Done { index, result: summary.clone(), ..Done::default() }
+            } else if request.is_some() && journal.takes(&turn, out) {
+                if journal.turn > 0 && self.unapplied.is_none() {
+                    self.unapplied = difference(&journal.adjustable, &turn.adjustable);
                 }
-                Stage::Idle | Stage::Pass(_) | Stage::SavingModel => {
-                    let is_next = request.is_some() && turn.number == journal.turn;
-                    if is_next && journal.current.is_none() {
-                        journal.current = Some(turn.note.clone());
-                        let events =
-                            turn.events.iter().filter_map(|event| serde_json::from_str(event).ok());
-                        events.for_each(|line| {
-                            out.push(Effect::Disk(DiskJob(Job::RecordMetrics(line))))
-                        });
-                    }
-                    if is_next && journal.current == Some(turn.note) {
-                        if journal.turn > 0 && self.unapplied.is_none() {
-                            self.unapplied = difference(&journal.adjustable, &turn.adjustable);
-                        }
-                        (journal.fixed, journal.adjustable) = (turn.fixed, turn.adjustable);
-                        self.take_call(link, Call { index: 0, request, turn: None }, now, out);
-                        continue;
-                    }
-                    Done { index, standing: Some(journal.standing()), ..Done::default() }
-                }
-                _ => continue,
-            };
-            trainer.proposal = None;
+                (journal.fixed, journal.adjustable) = (turn.fixed, turn.adjustable);
+                self.take_call(link, Call { index: 0, request, turn: None }, now, out);
+                continue;
+            } else {
+                done.standing = Some(journal.standing());
+            }
+            self.members.answered(link);
             out.send(link, Message::Done(done));
         }
     }
