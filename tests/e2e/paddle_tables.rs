@@ -151,7 +151,12 @@ fn faulty_files_are_named_and_leave_nothing_behind() {
     );
     refused(&only(line(1) + "2 0 0 1"), ADAGRAD, 1, "00000:2:|cut short");
     refused(&only(line(1).replace("0.25", "nan")), ADAGRAD, 1, "field 8|`nan`");
-    refused(&only(line(1).replace(" 0 0 ", " 0 0.5 ")), ADAGRAD, 1, "unseen_days");
+    refused(
+        &only(line(1).replace(" 0 0 ", " 0 0.5 ")),
+        ADAGRAD,
+        1,
+        "unseen_days|CtrCommonAccessor",
+    );
     refused(&only(line(-1)), ADAGRAD, 1, "a key");
     refused(&only(line(1) + &line(1)), ADAGRAD, 1, "two rows");
     refused(&[("000/part-000-00000.gz", gzip(&line(1))[..25].into())], ADAGRAD, 1, "cannot unpack");

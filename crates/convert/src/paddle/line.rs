@@ -60,11 +60,9 @@ impl Layout {
             };
             *counter = text.parse().ok().filter(fits).ok_or_else(|| {
                 let kind = if is_whole { "a whole number" } else { "a finite number" };
-                expected(
-                    &format!("{kind}{}", if is_count { ", 0 or more," } else { "" }),
-                    name,
-                    text,
-                )
+                let what = format!("{kind}{}", if is_count { ", 0 or more," } else { "" });
+                expected(&what, name, text)
+                    + "; was it saved by SparseAccessor or CtrCommonAccessor?"
             })?;
         }
         floats.clear();
