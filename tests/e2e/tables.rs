@@ -76,6 +76,8 @@ fn without_a_disk_a_full_server_evicts_or_stops_with_a_checkpoint() {
     let rows = sandbox.run("inspect evicted/model --rows embedding").succeeds().stdout;
     assert!((0..20).all(|user| rows.contains(&format!("{{\"key\":\"{user}\",\"show\":600,"))));
     assert!(sandbox.inspect("evicted/model")["tables"][0]["rows"].as_u64().unwrap() < 20_000);
+    let large = format!("{TIGHT} train.batch_size=1500 model.embedding_dim=16 output=large");
+    sandbox.train((0, 0), &large).exits(1, "a step's messages and rows take|train.batch_size");
     sandbox
         .train((0, 0), "table.memory_limit=8MiB output=tiny")
         .exits(2, "`memory_limit` is 8.0 MiB|needs 3");

@@ -43,6 +43,9 @@ pub(crate) struct Budget {
     for_rows: u64,
     /// The most that staged pushes have held.
     traffic: u64,
+    /// The rows' bytes when they were last looked at, and the most that they have grown at once.
+    last: u64,
+    surge: u64,
 }
 
 impl MemoryLimit {
@@ -110,41 +113,74 @@ pub(crate) fn backlog_limit(limit: Option<&MemoryLimit>) -> usize {
 
 impl Budget {
     pub fn new(limit: MemoryLimit, dense_weights: usize) -> Self {
-        Self { for_rows: limit.for_rows(dense_weights), limit, traffic: 0 }
+        Self {
+            for_rows: limit.for_rows(dense_weights),
+            limit,
+            traffic: 0,
+            last: u64::MAX,
+            surge: 0,
+        }
     }
 
     pub fn note_staged(&mut self, bytes: usize) {
         self.traffic = self.traffic.max(bytes as u64);
     }
 
+    pub fn note_growth(&mut self, tables: &[SparseTable]) {
+        let bytes = bytes_of(tables);
+        self.surge = self.surge.max(bytes.saturating_sub(self.last));
+        self.last = bytes;
+    }
+
     pub fn is_exceeded(&self, tables: &[SparseTable]) -> bool {
-        tables.iter().map(SparseTable::bytes).sum::<usize>() > self.room()
+        bytes_of(tables) > self.room()
     }
 
-    /// False if the rows do not fit, and none may or can leave.
-    pub fn enforce(&self, tables: &mut [SparseTable]) -> Result<bool, SavedError> {
-        if !self.is_exceeded(tables) {
-            return Ok(true);
+    /// Fails with `NoRoom` if the rows do not fit and none may leave, or if one step does not fit.
+    pub fn enforce(&self, tables: &mut [SparseTable]) -> Result<(), SavedError> {
+        let (bytes, limit) = (bytes_of(tables), ByteSize(self.limit.bytes));
+        // The estimate is generous, so it may eat into the slack.
+        if self.for_steps() > self.for_rows + self.limit.bytes / 8 {
+            return Err(SavedError::NoRoom(format!(
+                "a step's messages and rows take about {}, which `memory_limit` ({limit}) has no room for; raise it, add servers, or lower train.batch_size (in geo, k_steps)",
+                ByteSize(self.for_steps())
+            )));
         }
-        if self.limit.overflow != Overflow::Stop {
-            // A quarter at a time, so that the disk gets few and large files.
-            make_room(tables, self.room() / 4 * 3)?;
+        if bytes <= self.room() {
+            return Ok(());
         }
-        Ok(!self.is_exceeded(tables))
+        if self.limit.overflow == Overflow::Stop {
+            return Err(SavedError::NoRoom(format!(
+                "its rows have reached `memory_limit` ({limit}); raise it, add servers, or set `table.when_full` to \"disk\" or \"evict\""
+            )));
+        }
+        // A quarter at a time, so that the disk gets few and large files.
+        make_room(tables, self.room() as usize / 4 * 3)?;
+        release_freed_memory();
+        Ok(())
     }
 
-    pub fn why_full(&self) -> String {
-        let way_out = match self.limit.overflow {
-            Overflow::Stop => {
-                "raise it, add servers, or set `table.when_full` to \"disk\" or \"evict\""
-            }
-            _ => "what is left cannot leave memory, so raise it",
-        };
-        format!("its rows have reached `memory_limit` ({}); {way_out}", ByteSize(self.limit.bytes))
+    fn room(&self) -> u64 {
+        self.for_rows.saturating_sub(self.for_steps()).max(LEAST_FOR_ROWS)
     }
 
     /// A push is also held as frames and as a sum, and its pull's answer is as large.
-    fn room(&self) -> usize {
-        self.for_rows.saturating_sub(4 * self.traffic).max(LEAST_FOR_ROWS) as usize
+    fn for_steps(&self) -> u64 {
+        4 * self.traffic + self.surge
+    }
+}
+
+fn bytes_of(tables: &[SparseTable]) -> u64 {
+    tables.iter().map(|table| table.bytes() as u64).sum()
+}
+
+// glibc keeps what is freed for the thread that first took it, so rows that move between threads
+// would hold their memory twice. `scripts/bench disk` shows the peak.
+#[allow(unsafe_code)]
+pub(crate) fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and only gives pages that hold no allocation back to the system.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

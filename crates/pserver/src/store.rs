@@ -77,9 +77,8 @@ impl Store {
         load: impl FnOnce(Held) -> Result<(), SavedError>,
     ) -> Result<(), SavedError> {
         let Self { blueprint: Blueprint { server, servers, .. }, dense, tables, budget, .. } = self;
-        let make_room = &|tables: &mut [SparseTable]| match &*budget {
-            Some(budget) if !budget.enforce(tables)? => Err(SavedError::NoRoom(budget.why_full())),
-            _ => Ok(()),
+        let make_room = &|tables: &mut [SparseTable]| {
+            budget.as_ref().map_or(Ok(()), |budget| budget.enforce(tables))
         };
         load(Held { server: *server, servers: *servers, dense, tables, make_room })
     }

@@ -7,6 +7,7 @@ use oarlock_wire::{Failure, Message};
 use super::Host;
 use crate::WarmStart;
 use crate::disk::{Folders, failure};
+use crate::memory::release_freed_memory;
 use crate::node::Effects;
 use crate::store::Store;
 
@@ -16,6 +17,7 @@ impl Host {
             return Ok(());
         }
         self.stand_by();
+        release_freed_memory();
         self.generation = load.generation;
         let (config, mut damage) = (&self.config, String::new());
         let folders = Folders::new(config.output.clone());

@@ -8,6 +8,7 @@ mod saving;
 use std::collections::{BTreeMap, VecDeque};
 
 use oarlock_table::Workers;
+use oarlock_table::saved::SavedError;
 use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::{
     Applied, Commit, Deal, Fence, Fenced, Leaving, Pull, Push, Rows, Staged,
@@ -283,19 +284,26 @@ impl Host {
 
     fn keep_within_limit(&mut self, out: &mut Effects) -> Result<(), Failure> {
         let is_free = !self.writing.as_ref().is_some_and(Writing::holds_memory);
-        if let Some(Store { budget: Some(budget), tables, .. }) =
-            self.store.as_mut().filter(|_| is_free && !self.is_full)
-            && !budget.enforce(tables).map_err(Failure::other)?
-        {
-            let why = format!(
-                "{}, and run the job again to resume it from its checkpoint",
-                budget.why_full()
-            );
-            let failure = Failure::other(why).at(format_args!("server {}", self.blueprint.server));
-            out.report(Message::Leaving(Leaving { failure: Some(failure) }));
-            self.is_full = true;
+        let store = self.store.as_mut().filter(|_| !self.is_full);
+        let Some(Store { budget: Some(budget), tables, .. }) = store else { return Ok(()) };
+        budget.note_growth(tables);
+        if !is_free {
+            return Ok(());
         }
-        Ok(())
+        match budget.enforce(tables) {
+            Err(SavedError::NoRoom(why)) => {
+                let why = format!("{why}. Running the job again resumes it from its checkpoint");
+                let failure =
+                    Failure::other(why).at(format_args!("server {}", self.blueprint.server));
+                out.report(Message::Leaving(Leaving { failure: Some(failure) }));
+                self.is_full = true;
+                Ok(())
+            }
+            enforced => {
+                budget.note_growth(tables);
+                enforced.map_err(Failure::other)
+            }
+        }
     }
 }
 

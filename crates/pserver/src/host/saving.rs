@@ -8,7 +8,7 @@ use oarlock_wire::proto::write_part::Kind;
 
 use super::Host;
 use crate::disk::{DiskJob, Folders, failure};
-use crate::memory::backlog_limit;
+use crate::memory::{backlog_limit, release_freed_memory};
 use crate::node::{Effect, Effects};
 
 /// Blocks on their way to the disk at once.
@@ -60,6 +60,7 @@ impl Host {
             Kind::Incremental => SnapshotKind::Incremental,
             Kind::Shrunk => {
                 store.tables.iter_mut().try_for_each(SparseTable::shrink).map_err(failure)?;
+                release_freed_memory();
                 SnapshotKind::Full
             }
         };

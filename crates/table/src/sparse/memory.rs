@@ -12,17 +12,20 @@ const OVERFLOWS_TO_COOL: u64 = 8;
 /// Takes the least used rows of all tables out of memory, until about `target` bytes are left.
 /// No snapshot may be reading their memory.
 pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedError> {
-    let mut bytes_by_heat = [0; HOTTEST as usize + 1];
+    let total = |tables: &[SparseTable]| tables.iter().map(SparseTable::bytes).sum::<usize>();
+    let kept = target as f64 / total(tables).max(1) as f64;
     for table in tables.iter_mut() {
         table.all_rows_mut().for_each(|rows| rows.slabs.trim());
-        for rows in table.all_rows() {
-            for row in 0..rows.slabs.len() {
-                bytes_by_heat[rows.heat(row) as usize] += rows.slabs.row_bytes();
-            }
-        }
+        let share = (table.bytes() as f64 * kept) as usize;
+        table.cold.iter_mut().for_each(|cold| cold.begin_use(share));
     }
-    let mut excess = tables.iter().map(SparseTable::bytes).sum::<usize>().saturating_sub(target);
-    let mut limit = (u8::MAX, 0.0);
+
+    let mut bytes_by_heat = [0; HOTTEST as usize + 1];
+    for rows in tables.iter().flat_map(SparseTable::all_rows) {
+        (0..rows.slabs.len())
+            .for_each(|row| bytes_by_heat[rows.heat(row) as usize] += rows.slabs.row_bytes());
+    }
+    let (mut excess, mut limit) = (total(tables).saturating_sub(target), (u8::MAX, 0.0));
     for (heat, bytes) in (0..).zip(bytes_by_heat) {
         if bytes >= excess {
             limit = (heat, excess as f64 / bytes.max(1) as f64);
@@ -111,7 +114,6 @@ impl SparseTable {
             owed -= f64::from(is_due);
             is_due
         };
-        let bytes = self.bytes();
         let Some(cold) = &mut self.cold else {
             for partition in &mut self.partitions {
                 let leaving = partition.sorted(&mut is_cold);
@@ -119,7 +121,6 @@ impl SparseTable {
             }
             return Ok(());
         };
-        cold.begin_use(bytes);
         cold.write(|batch| {
             for partition in &mut self.partitions {
                 let leaving = partition.sorted(&mut is_cold);

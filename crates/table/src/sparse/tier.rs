@@ -25,8 +25,8 @@ const STAGE_BITS: u32 = 2;
 /// With this many files unmerged, writing waits for the store, though only so long.
 const MOST_UNMERGED: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// The filter takes this fraction of the memory that its table had when it first overflowed.
-const FILTER_SHARE: usize = 5;
+/// The filter takes this fraction of the memory that its table keeps at the first overflow.
+const FILTER_SHARE: usize = 4;
 /// The store's own count. Each level that holds rows costs every read a look, so they grow steeply.
 const LEVELS: usize = 7;
 const LEVEL_RATIO: f32 = 20.0;
