@@ -35,8 +35,6 @@ use crate::{Error, Result};
 /// A checked job file. `docs/job.md` lists its keys.
 pub struct Job {
     data: DataSpec,
-    /// Those that an online job cannot change.
-    data_settings: Settings,
     model: ModelSpec,
     training: Training,
     strategy: DistributedStrategy,
@@ -56,7 +54,6 @@ impl Job {
             data.get("validation")
                 .is_some_and(|files| files.as_array().is_none_or(|files| !files.is_empty()))
         });
-        let data_settings = online::data_settings(&table);
         let mut root = Section::root(&source, table)?;
         let output = root.path("output")?;
         let mut fleet = FleetOptions::new(root.required("output", output)?);
@@ -67,10 +64,10 @@ impl Job {
         if root.peek("online").is_some() {
             fleet.online = Some(root.section("online", online::read)?);
         }
-        let names_rule =
-            root.peek("optimizer").is_some_and(|section| section.get("sparse").is_some());
-        let mut training = root.section("optimizer", optimizer::read)?;
-        tables::read(&mut root, names_rule, &mut training, &mut fleet)?;
+        let is_pslib = tables::is_pslib(root.peek("table"));
+        let mut training =
+            root.section("optimizer", |section| optimizer::read(section, is_pslib))?;
+        tables::read(&mut root, &mut training, &mut fleet)?;
         let strategy =
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
@@ -85,7 +82,6 @@ impl Job {
         data.options.init_from.clone_from(&fleet.init_from);
         data.options.output = Some(fleet.output.clone());
         Ok(Self {
-            data_settings,
             data,
             model,
             training,
@@ -158,7 +154,7 @@ impl Job {
     }
 
     fn work_online(&self, fleet: &mut Fleet) -> Result<Summary> {
-        let mut settings = self.data_settings.clone();
+        let mut settings = online::data_settings(&self.resolved);
         self.model.describe(&mut settings);
         let course = Course {
             settings,

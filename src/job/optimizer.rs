@@ -18,18 +18,19 @@ const RMSPROP: (&str, Kind) = ("rmsprop", (Optimizer::rmsprop, 0.001));
 const STD_ADAGRAD: (&str, Kind) = ("std_adagrad", (Optimizer::std_adagrad, 0.05));
 const FTRL: (&str, Kind) = ("ftrl", (Optimizer::ftrl, 0.05));
 const PSLIB: [(&str, Kind); 6] = [
-    ("pslib_naive", (Optimizer::pslib_naive, 0.05)),
     ("pslib_adagrad", (Optimizer::pslib_adagrad, 0.05)),
+    ("pslib_naive", (Optimizer::pslib_naive, 0.05)),
     ("pslib_std_adagrad", (Optimizer::pslib_std_adagrad, 0.05)),
     ("pslib_adagrad_v2", (Optimizer::pslib_adagrad_v2, 0.05)),
     ("pslib_adam", (Optimizer::pslib_adam, 0.001)),
     ("pslib_shared_adam", (Optimizer::pslib_shared_adam, 0.001)),
 ];
 
-pub(super) fn read(section: &mut Section) -> Result<Training> {
+/// With `is_pslib`, the sparse rule is pslib's unless the job names one.
+pub(super) fn read(section: &mut Section, is_pslib: bool) -> Result<Training> {
     let dense =
         section.section("dense", |dense| one(dense, &[ADAM, SGD, MOMENTUM, ADAGRAD, RMSPROP]))?;
-    let sparse = section.section("sparse", sparse)?;
+    let sparse = section.section("sparse", |section| sparse(section, is_pslib))?;
     let has_clip = section.unread_keys().iter().any(|key| key == "clip");
     Ok(Training {
         clip: has_clip.then(|| section.section("clip", clip)).transpose()?.flatten(),
@@ -39,11 +40,9 @@ pub(super) fn read(section: &mut Section) -> Result<Training> {
     })
 }
 
-pub(super) fn sparse(section: &mut Section) -> Result<Optimizer> {
-    one(
-        section,
-        &[[ADAGRAD, SGD, MOMENTUM, ADAM, RMSPROP, FTRL, STD_ADAGRAD].as_slice(), &PSLIB].concat(),
-    )
+pub(super) fn sparse(section: &mut Section, is_pslib: bool) -> Result<Optimizer> {
+    let own = [ADAGRAD, SGD, MOMENTUM, ADAM, RMSPROP, FTRL, STD_ADAGRAD];
+    one(section, &if is_pslib { [&PSLIB[..], &own] } else { [&own[..], &PSLIB] }.concat())
 }
 
 fn clip(section: &mut Section) -> Result<Option<GradientClip>> {

@@ -38,14 +38,17 @@ const ONLINE_KEYS: [&str; 6] = [
     "delta_keep_days",
 ];
 
-/// `names_rule`: whether the job has an `optimizer.sparse`, which an accessor must not overrule.
+pub(super) fn is_pslib(table: Option<&toml::Value>) -> bool {
+    table.and_then(|table| table.get("accessor")?.as_str()) == Some("pslib")
+}
+
 pub(super) fn read(
     root: &mut Section,
-    names_rule: bool,
     training: &mut Training,
     fleet: &mut FleetOptions,
 ) -> Result<()> {
-    let context = Context { is_online: fleet.online.is_some(), names_rule };
+    let context =
+        Context { is_online: fleet.online.is_some(), all_are_pslib: is_pslib(root.peek("table")) };
     if root.peek("table").is_some() {
         training.table = root.section("table", |section| {
             memory(section, fleet)?;
@@ -70,7 +73,8 @@ pub(super) fn read(
 #[derive(Clone, Copy)]
 struct Context {
     is_online: bool,
-    names_rule: bool,
+    /// `optimizer.sparse` then has pslib's default.
+    all_are_pslib: bool,
 }
 
 fn memory(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
@@ -95,10 +99,12 @@ fn options(
 ) -> Result<TableOptions> {
     let given: Vec<&str> =
         ONLINE_KEYS.into_iter().filter(|key| section.peek(key).is_some()).collect();
-    match section.choice("accessor", &[("plain", false), ("pslib", true)])? {
+    let accessor = section.choice("accessor", &[("plain", false), ("pslib", true)])?;
+    let is_pslib = accessor.map_or(context.all_are_pslib, |(_, is_pslib)| is_pslib);
+    match accessor {
         Some((_, true)) => {
             options = TableOptions::pslib();
-            options.optimizer.take_if(|_| context.names_rule);
+            options.optimizer.take_if(|_| context.all_are_pslib);
         }
         Some((_, false)) => options = TableOptions::default(),
         None => {}
@@ -107,7 +113,7 @@ fn options(
         [("optimizer", &mut options.optimizer), ("embed_optimizer", &mut options.embed_optimizer)]
     {
         if section.peek(key).is_some() {
-            *setting = Some(section.section(key, optimizer::sparse)?);
+            *setting = Some(section.section(key, |section| optimizer::sparse(section, is_pslib))?);
         }
     }
     options.admit_after =

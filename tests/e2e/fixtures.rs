@@ -99,3 +99,20 @@ fn a_trainer_that_cannot_see_the_output_learns_the_order_from_server_0() {
     server.wait().succeeds();
     assert_predicts(&sandbox, "predictions-after-3-epochs.txt");
 }
+
+/// Managed tables with rows of every stage, a journal, and deltas that hold deletions.
+#[test]
+fn a_saved_online_job_opens_and_goes_on() {
+    let sandbox = fixture("v2/online");
+    let recorded = sandbox.json("inspect.json");
+    for folder in ["out/model", "out/published", sandbox.checkpoints().last().unwrap()] {
+        assert_eq!(sandbox.inspect(folder)["digest"], recorded["digest"]);
+    }
+    assert_eq!(sandbox.inspect(sandbox.checkpoints().last().unwrap()), recorded);
+    assert_predicts(&sandbox, "predictions.txt");
+    sandbox
+        .train((0, 0), "online.end_day=20250103")
+        .exits(0, "resuming from checkpoint|20250104-delta");
+    assert_predicts(&sandbox, "predictions-after-3-days.txt");
+    assert_eq!(sandbox.inspect("out/published")["digest"], sandbox.digest("out"));
+}

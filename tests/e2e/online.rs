@@ -246,3 +246,47 @@ fn mistakes_in_online_settings_name_their_place() {
         sandbox.train((0, 0), settings).exits(2, words);
     }
 }
+
+#[test]
+fn a_tiny_first_pass_waits_for_the_next_before_features_are_fitted() {
+    let sandbox = Sandbox::empty();
+    let rows = |count: u64| {
+        (0..count).fold("y,x\n".to_owned(), |text, row| {
+            format!("{text}{},{}\n", row % 50 / 25, 1000 + row % 50)
+        })
+    };
+    for (time, count) in [("0000", 0), ("0600", 1), ("1200", 1500), ("1800", 500)] {
+        sandbox.write(&format!("days/20250101/{time}/part.csv"), rows(count));
+        sandbox.write(&format!("days/20250101/{time}/_SUCCESS"), "");
+    }
+    let data = "train = 'days'\nformat = 'csv'\nlabel = 'y'\ndense = ['x']";
+    sandbox.write("job.toml", format!("output = 'out'\n[data]\n{data}\n[online]\nstart_day = 20250101\nend_day = 20250101\nsplit_interval = 360"));
+    let summary = sandbox.train((0, 0), "").json();
+    assert!(
+        summary["examples"] == 2001 && summary["validation"]["auc"].as_f64().unwrap() > 0.95,
+        "{summary}"
+    );
+    assert_eq!(events(&sandbox, "pass"), ["20250101-0000", "20250101-1800"]);
+}
+
+#[test]
+fn data_that_is_passed_over_and_settings_that_come_too_late_are_pointed_out() {
+    let sandbox = online_job();
+    deliver_days(&sandbox, 1..=2);
+    deliver(&sandbox, 1, "0400", false);
+    sandbox
+        .train(
+            (0, 0),
+            "online.end_day=20250101 table.accessor=pslib optimizer.sparse.learning_rate=0.1",
+        )
+        .exits(0, "skipping 20250101/0400|split_interval");
+    assert!(sandbox.read("out/job.toml").contains("kind = \"pslib_adagrad\""));
+    sandbox.write("job.toml", sandbox.read("out/job.toml"));
+    assert!(
+        !sandbox.train((0, 0), "").exits(0, "already holds this job").stderr.contains("published")
+    );
+    sandbox.train((0, 0), "online.min_auc=0.1").exits(2, "online.min_auc was not set");
+    sandbox
+        .train((0, 0), "online.end_day=20250102 online.skip=20250101/1200")
+        .exits(0, "already past|go-back");
+}

@@ -1,11 +1,13 @@
 //! Looks for a pass's folders, and says when one is late.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use chrono::{Local, NaiveDateTime};
 use oarlock_data::{Access, DataError};
 
+use super::options::folder_name;
 use super::{Late, OnlineOptions};
 use crate::{Error, Result};
 
@@ -73,6 +75,18 @@ impl Arrivals<'_> {
                 "{late}; run the job again once it has, or add \"{first}\" to online.skip"
             ))),
         }
+    }
+
+    /// The day's folders that hold data, but that no pass looks for.
+    pub fn strays(&self, day: &str) -> BTreeSet<String> {
+        let folder = self.root.join(day);
+        // This is only for a warning, and the day's own folders have been read.
+        let files = self.access.list(&folder).unwrap_or_default();
+        let names = files
+            .iter()
+            .filter_map(|file| file.strip_prefix(&folder).ok()?.parent()?.iter().next()?.to_str());
+        let known: BTreeSet<String> = self.options.folder_minutes().map(folder_name).collect();
+        names.filter(|name| !known.contains(*name)).map(|name| format!("{day}/{name}")).collect()
     }
 
     /// `None` if the folder is not complete.

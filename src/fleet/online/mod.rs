@@ -73,7 +73,7 @@ impl Fleet {
         train.check()?;
         stream.check()?;
         self.add_settings(&mut course.settings)?;
-        describe(online, stream.options, train, &mut course.settings);
+        describe(online, &stream, train, &mut course.settings);
         let (root, access, has_test) =
             (stream.root, stream.options.access(), !stream.test.is_empty());
         let mut arrivals = Arrivals { root, access, options: online, waiting: None };
@@ -113,7 +113,11 @@ impl Fleet {
                     answer = self.propose(run.turn(), None)?;
                     continue;
                 }
-                run.fit(&mut plan.note)?;
+                if !plan.fit(&run.stream)? {
+                    planned = Some((standing, plan));
+                    answer = self.propose(run.turn(), None)?;
+                    continue;
+                }
                 turn.note = serde_json::to_string(&plan.note).map_err(Error::other)?;
                 turn.events = plan.events.iter().map(ToString::to_string).collect();
                 plan.note
@@ -152,14 +156,6 @@ impl Loop<'_> {
     fn turn(&self) -> Turn {
         let Settings { fixed, adjustable } = self.course.settings.clone();
         Turn { fixed, adjustable, ..Turn::default() }
-    }
-
-    fn fit(&self, note: &mut Note) -> Result<()> {
-        if let (Action::Evaluate(pass), None) = (&note.action, &note.features) {
-            let Stream { format, options, .. } = self.stream;
-            note.features = Some(Dataset::open(format, &pass.files, options.clone())?.features);
-        }
-        Ok(())
     }
 
     fn call(&mut self, fleet: &Fleet, note: &Note) -> Result<Call> {
@@ -202,7 +198,7 @@ impl Loop<'_> {
     fn open(&mut self, pass: &Pass, features: &Features) -> Result<Dataset> {
         if let Some(folder) = pass.folders.iter().find(|folder| self.online.skips(folder)) {
             return Err(Error::usage(format!(
-                "online.skip holds {folder}, but the newest checkpoint has trained on part of it; undo that with `oarlock go-back`"
+                "online.skip holds {folder}, but the newest checkpoint has trained on part of it; undo that with `oarlock go-back`, or on the first day with --fresh"
             )));
         }
         let dataset = match self.opened.take().filter(|(opened, _)| opened == pass) {
@@ -216,11 +212,23 @@ impl Loop<'_> {
 
 fn describe(
     online: &OnlineOptions,
-    data: &DataOptions,
+    stream: &Stream,
     train: &TrainOptions,
     settings: &mut Settings,
 ) {
-    settings.fix("seed", data.seed);
+    settings.fix("seed", stream.options.seed);
+    let names = |paths: &[PathBuf]| {
+        format!("{:?}", Vec::from_iter(paths.iter().filter_map(|path| path.file_name())))
+    };
+    settings.note("data.train", names(&[stream.root.into()]));
+    settings.note("data.test", names(stream.test));
+    settings.note("online.save_delta_frequency", online.save_delta_frequency);
+    settings.note("online.base_every_days", online.base_every_days);
+    for (key, limit) in
+        [("min_auc", online.min_auc), ("calibration_tolerance", online.calibration_tolerance)]
+    {
+        limit.iter().for_each(|limit| settings.note(format!("online.{key}"), limit));
+    }
     settings.fix("online.start_day", &online.start_day);
     settings.fix("online.split_interval", online.split_interval);
     online.end_day.iter().for_each(|day| settings.note("online.end_day", day));

@@ -3,16 +3,20 @@
 use std::path::PathBuf;
 
 use chrono::{NaiveDate, NaiveTime, TimeDelta};
-use oarlock_data::Features;
+use oarlock_data::{Batch, Cursor, Features, LanePlan, LaneReader};
 use oarlock_metrics::Score;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::OnlineOptions;
 use super::arrivals::Arrivals;
 use super::options::{MINUTES_A_DAY, folder_name, parse_day};
+use super::{OnlineOptions, Stream};
+use crate::data::Dataset;
 use crate::model::has_one_class;
 use crate::{Error, Result};
+
+/// The fewest rows that give numeric columns useful buckets.
+const LEAST_TO_FIT: u64 = 1000;
 
 /// One turn, with all that the job carries from turn to turn. Part of the saved format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +31,8 @@ pub(super) struct Note {
     days_since_base: u32,
     /// Why the gate is shut, if it is.
     withheld: Option<String>,
+    /// `online.skip`, as it was then.
+    skip: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,7 +51,7 @@ pub(super) enum Action {
     Stop,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pass {
     /// `YYYYMMDD-HHMM`
     pub label: String,
@@ -59,6 +65,8 @@ pub(super) struct Plan {
     pub note: Note,
     /// Whether the action is decided, or is to be whatever the data brings.
     is_decided: bool,
+    /// A first pass that was too small to fit features on, and joins the next.
+    postponed: Option<Pass>,
     /// For `metrics.jsonl`.
     pub events: Vec<Value>,
 }
@@ -74,8 +82,9 @@ impl Plan {
             passes_since_publishing: 0,
             days_since_base: 0,
             withheld: has_gate.then(|| "no pass has been scored yet".into()),
+            skip: options.skip.clone(),
         };
-        Self { note, is_decided: false, events: Vec::new() }
+        Self { note, is_decided: false, postponed: None, events: Vec::new() }
     }
 
     /// `score` is that of the latest pass.
@@ -85,8 +94,17 @@ impl Plan {
         options: &OnlineOptions,
         has_test: bool,
     ) -> Result<Self> {
-        let mut plan = Self { note: last, is_decided: false, events: Vec::new() };
+        let mut plan = Self { note: last, is_decided: false, postponed: None, events: Vec::new() };
         let note = &mut plan.note;
+        let reached = format!("{}/{}", note.day, folder_name(note.minute));
+        for entry in options.skip.iter().filter(|entry| !note.skip.contains(entry)) {
+            if format!("{entry}/0000")[..reached.len()] < *reached {
+                tracing::warn!(
+                    "online.skip now holds {entry}, which the job is already past; what it learnt from there stays until you undo it with `oarlock go-back`"
+                );
+            }
+        }
+        note.skip.clone_from(&options.skip);
         match note.action.clone() {
             Action::Evaluate(pass) => {
                 tracing::info!("pass {}, before training on it: {score}", pass.label);
@@ -129,6 +147,15 @@ impl Plan {
             let minutes = options.folder_minutes().filter(|start| start >= minute);
             let minutes: Vec<u32> = minutes.take(options.split_per_pass as usize).collect();
             let (Some(&first), Some(last)) = (minutes.first(), minutes.last()) else {
+                if let Some(pass) = self.postponed.take() {
+                    self.decide(Action::Evaluate(pass));
+                    break;
+                }
+                let off_grid = format!(
+                    "it is not one of the folders {} minutes apart (online.split_interval)",
+                    options.split_interval
+                );
+                arrivals.strays(day).iter().for_each(|folder| self.skip(folder, &off_grid));
                 (self.note.day, self.note.minute) =
                     ((date + TimeDelta::days(1)).format("%Y%m%d").to_string(), 0);
                 self.decide(Action::EndDay);
@@ -148,10 +175,42 @@ impl Plan {
             if arrived.files.is_empty() {
                 folders.iter().for_each(|folder| self.skip(folder, "it holds no data"));
             } else {
-                self.decide(Action::Evaluate(Pass { label, folders, files: arrived.files }));
+                let mut pass = self.postponed.take().unwrap_or(Pass { label, ..Pass::default() });
+                pass.folders.extend(folders);
+                pass.files.extend(arrived.files);
+                self.decide(Action::Evaluate(pass));
             }
         }
         Ok(true)
+    }
+
+    /// Fits the features if this is the first pass. They are kept for good, so a pass with too few
+    /// rows is taken back, to be joined by the day's next. False if it was.
+    pub fn fit(&mut self, stream: &Stream) -> Result<bool> {
+        let (Action::Evaluate(pass), None) = (self.note.action.clone(), &self.note.features) else {
+            return Ok(true);
+        };
+        let data = Dataset::open(stream.format, &pass.files, stream.options.clone())?;
+        let rows = count_rows(&data)?;
+        let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !data.features.is_fitted());
+        if !is_enough && self.note.minute < MINUTES_A_DAY {
+            tracing::info!(
+                "pass {} has too few rows to fit the features on; the next joins it",
+                pass.label
+            );
+            (self.postponed, self.is_decided) = (Some(pass), false);
+        } else if rows == 0 {
+            pass.folders.iter().for_each(|folder| self.skip(folder, "it holds no rows"));
+            self.is_decided = false;
+        } else {
+            if !is_enough {
+                tracing::warn!(
+                    "the first day has only {rows} rows to fit scaling and buckets on, and they are kept for good; a later `start_day` would give better ones"
+                );
+            }
+            self.note.features = Some(data.features);
+        }
+        Ok(self.is_decided)
     }
 
     fn publish(&mut self, label: String, options: &OnlineOptions) {
@@ -182,6 +241,21 @@ impl Plan {
         parse_day(day)
             .ok_or_else(|| Error::other(format!("the job has come to {day:.40?}, which is no day")))
     }
+}
+
+/// Up to `LEAST_TO_FIT`.
+fn count_rows(data: &Dataset) -> Result<u64> {
+    let plan = LanePlan {
+        lane: 0,
+        lanes: 1,
+        batch_size: LEAST_TO_FIT as usize,
+        seed: 0,
+        shuffle: false,
+        skip_bad_rows: data.options.max_bad_rows > 0.0,
+    };
+    let mut batch = Batch::default();
+    LaneReader::new(data.rows.clone(), plan, Cursor::default()).read(&mut batch)?;
+    Ok(batch.rows as u64)
 }
 
 /// What the gate has against this score.

@@ -191,7 +191,8 @@ impl Coordinator {
     /// `None` if the newest version has turned out to be damaged.
     pub(super) fn on_published(&mut self, version: Option<Version>, out: &mut Effects) {
         let name = version.as_ref().map(|version| version.name.clone());
-        name.iter().for_each(|name| self.note(format!("published {name}"), out));
+        let is_new = version != self.newest_version;
+        name.iter().filter(|_| is_new).for_each(|name| self.note(format!("published {name}"), out));
         let name = name.filter(|_| self.saver.takes_increments);
         self.journal.iter_mut().for_each(|journal| journal.published.clone_from(&name));
         self.newest_version = version;

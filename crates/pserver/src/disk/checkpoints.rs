@@ -104,7 +104,8 @@ pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
     let Some(at) = names.iter().position(|name| day_of(name) == Some(day)) else {
         let days: Vec<&str> = names.iter().rev().filter_map(|name| day_of(name)).collect();
         let kept = if days.is_empty() {
-            "it has none; give an online job's `output`".into()
+            "an online job keeps one for each day after its first, and --fresh starts it anew"
+                .into()
         } else {
             format!("it has {}", days.join(", "))
         };

@@ -30,7 +30,12 @@ pub(crate) struct Draft {
 }
 
 pub(super) fn newest(folders: &Folders) -> Result<Option<Version>, Failure> {
-    Ok(Versions::read(&folders.entry(FOLDER)).map_err(failure)?.versions.pop())
+    let advice = |error| {
+        Failure::other(format!(
+            "{error}; restore it, or move all of `{FOLDER}` aside to begin with a new base"
+        ))
+    };
+    Ok(Versions::read(&folders.entry(FOLDER)).map_err(advice)?.versions.pop())
 }
 
 /// `None` if it is a delta whose parent is no longer whole. A draft that was published before a
