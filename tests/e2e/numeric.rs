@@ -6,7 +6,6 @@ use oarlock::data::{DataOptions, Dataset, Format, Slot};
 use oarlock::fleet::{self, DistributedStrategy, FleetOptions, RoleMaker, TrainOptions};
 use oarlock::graph::{Activation, Builder, DType, Initializer, Lookup, Optimizer, Var};
 use oarlock::{Model, Result};
-use oarlock_graph::Distribution;
 use oarlock_table::saved::{Held, Saved};
 use oarlock_table::{DenseSlice, Init, SparseTable, Spec, Workers};
 use serde_json::Value;
@@ -130,8 +129,7 @@ fn play(sandbox: &Sandbox, vars: &Vars, model: &Value, case: &Value) -> Result<V
 }
 
 fn saved_weights(folder: &Path, vocabulary: u64) -> Vec<(String, Vec<f32>)> {
-    let (saved, zeros) =
-        (Saved::open(folder).unwrap(), Init::new(Distribution::Constant(0.0), 0, ""));
+    let (saved, zeros) = (Saved::open(folder).unwrap(), Init::zeros());
     let manifest = saved.manifest();
     let mut dense: Vec<_> = (0..)
         .zip(&manifest.parameters)

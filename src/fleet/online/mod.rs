@@ -107,13 +107,11 @@ impl Fleet {
                             )?
                         }
                     };
-                if !plan.advance(&mut arrivals)? {
-                    planned = Some((standing, plan));
+                let has_arrived = plan.advance(&mut arrivals)?;
+                if !has_arrived {
                     self.trainer()?.idle(online.data_sleep)?;
-                    answer = self.propose(run.turn(), None)?;
-                    continue;
                 }
-                if !plan.fit(&run.stream)? {
+                if !(has_arrived && plan.fit(&run.stream)?) {
                     planned = Some((standing, plan));
                     answer = self.propose(run.turn(), None)?;
                     continue;

@@ -176,7 +176,7 @@ impl Coordinator {
         let draft =
             Draft { label: request.label, checkpoint: checkpoint.into(), turn: journal.turn };
         let parent = self.newest_version.as_ref().and_then(|newest| {
-            if (&newest.checkpoint, newest.turn) == (&draft.checkpoint, draft.turn) {
+            if draft.repeats(newest) {
                 return newest.parent.clone();
             }
             journal.published.clone().filter(|name| *name == newest.name && !request.is_base)

@@ -29,6 +29,13 @@ pub(crate) struct Draft {
     pub turn: u64,
 }
 
+impl Draft {
+    /// Whether `version` is this very draft, from before a crash.
+    pub fn repeats(&self, version: &Version) -> bool {
+        (&version.checkpoint, version.turn) == (&self.checkpoint, self.turn)
+    }
+}
+
 pub(super) fn newest(folders: &Folders) -> Result<Option<Version>, Failure> {
     let advice = |error| {
         Failure::other(format!(
@@ -50,8 +57,7 @@ pub(super) fn publish(
     let folder = folders.entry(FOLDER);
     let mut index = Versions::read(&folder).map_err(failure)?;
     let newest = index.versions.last();
-    let is_repeat = newest
-        .is_some_and(|newest| (&newest.checkpoint, newest.turn) == (&draft.checkpoint, draft.turn));
+    let is_repeat = newest.is_some_and(|newest| draft.repeats(newest));
     let needed =
         if is_repeat { newest.map(|newest| &newest.name) } else { manifest.parent.as_ref() };
     if let Some(Err(damage)) = needed.map(|name| Saved::open(&folder.join(name))) {
@@ -85,9 +91,9 @@ pub(super) fn publish(
     index.versions.push(version);
     let bases = (0..index.versions.len()).filter(|&at| index.versions[at].parent.is_none());
     let first_kept = bases.rev().nth(policy.keep_bases.saturating_sub(1)).unwrap_or(0);
-    let retired: Vec<Version> = index.versions.drain(..first_kept).collect();
+    index.versions.drain(..first_kept);
     index.write(&folder).map_err(failure)?;
-    if !retired.is_empty() {
+    if first_kept > 0 {
         remove_before(&folder, &index.versions[0].name)?;
     }
     announce(&folder, policy, index)
