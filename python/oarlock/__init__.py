@@ -1,0 +1,6 @@
+"""Parameter-server training for click-through and recommendation models."""
+
+from oarlock._native import __version__ as __version__
+from oarlock.errors import Error as Error
+from oarlock.errors import Interrupted as Interrupted
+from oarlock.errors import UsageError as UsageError

@@ -1,0 +1,98 @@
+"""Fixtures that all the tests share. Run `scripts/develop` first."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+DEADLINE = 200
+
+# Child processes run in other folders.
+if "PYTHONPATH" in os.environ:
+    folders = os.environ["PYTHONPATH"].split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
+
+JOB = """\
+output = "run"
+
+[data]
+train = ["train.csv"]
+test = ["test.csv"]
+format = "csv"
+label = "clicked"
+dense = ["price"]
+
+[model]
+hidden = [16]
+
+[train]
+batch_size = 64
+"""
+
+
+@pytest.fixture(scope="session")
+def command():
+    """The `oarlock` command that cargo built."""
+    path = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "oarlock"
+    assert path.exists(), "run scripts/develop first"
+    return path
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a program in `tmp_path`, checks its exit code and returns what it printed."""
+
+    def run(*args, code=0, env=None):
+        # The environment's `python3` comes first, as if it were activated.
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        with subprocess.Popen(
+            list(map(str, args)),
+            cwd=tmp_path,
+            env={**os.environ, "PATH": path, **(env or {})},
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=DEADLINE)
+            except BaseException:
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        assert process.returncode == code, f"{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, code, stdout, stderr)
+
+    return run
+
+
+@pytest.fixture
+def launch(command, run):
+    """Runs a script or a job under `oarlock launch`. The logs are in `tmp_path / "log"`."""
+
+    def launch(*program, servers=1, trainers=1, **options):
+        counts = ["--server-num", servers, "--trainer-num", trainers]
+        return run(command, "launch", *counts, *program, **options)
+
+    return launch
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A sync job file beside its train.csv and test.csv, with user, ad, price and clicked."""
+    random = np.random.default_rng(1)
+    user_bias, ad_bias = random.normal(0, 1.5, 100), random.normal(0, 1.5, 30)
+    for name, rows in [("train.csv", 4000), ("test.csv", 500)]:
+        users, ads = random.integers(100, size=rows), random.integers(30, size=rows)
+        prices = random.uniform(1, 100, rows)
+        logits = user_bias[users] + ad_bias[ads] - prices / 100
+        clicks = random.random(rows) < 1 / (1 + np.exp(-logits))
+        columns = zip(users, ads, prices, clicks, strict=True)
+        lines = [f"u{user},{ad},{price:.2f},{click:d}\n" for user, ad, price, click in columns]
+        (tmp_path / name).write_text("user,ad,price,clicked\n" + "".join(lines))
+    (tmp_path / "job.toml").write_text(JOB)
+    return tmp_path / "job.toml"
