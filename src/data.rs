@@ -1,5 +1,6 @@
 //! Describes and opens data files. `docs/data.md` gives each format's rules.
 
+mod batch;
 mod earlier;
 mod format;
 mod spooled;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use oarlock_data::{Access, Features, Files, Labels, Part};
 
+pub use self::batch::Batch;
 pub use self::format::{Csv, Format, Holdout, Slot, Task};
 use self::spooled::{Origin, Spooled};
 use crate::fleet::signals;

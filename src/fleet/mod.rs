@@ -6,7 +6,7 @@
 //! | Role | Calls |
 //! |---|---|
 //! | Server | `init_server`, `run_server` |
-//! | Worker | `init_worker`; any of `train_from_dataset`, `evaluate` and `save`; `stop_worker` |
+//! | Worker | `init_worker`; any of `train_from_dataset`, `run`, `evaluate` and `save`; `stop_worker` |
 //! | Worker of an online job | `init_worker`, `train_online` |
 //!
 //! All workers make the same calls in the same order, and each call returns the whole job's result.
@@ -26,10 +26,12 @@ mod resume;
 mod role;
 mod server;
 pub(crate) mod signals;
+mod step;
 mod tables;
 mod tuning;
 mod util;
 mod validation;
+mod weights;
 mod worker;
 
 use std::sync::Arc;
@@ -46,6 +48,7 @@ pub use options::{FleetOptions, TlsFiles, TrainOptions};
 pub(crate) use program::Distributed;
 pub(crate) use resume::{Settings, fingerprint};
 pub use role::RoleMaker;
+pub use step::Step;
 pub use tables::WhenFull;
 pub use validation::Validation;
 pub(crate) use worker::Course;

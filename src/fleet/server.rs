@@ -1,7 +1,7 @@
 //! The server's calls.
 
 use oarlock_graph::{Mode, server_programs};
-use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle, WarmStart};
+use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
 
 use super::network::{Network, warn_of};
 use super::{Fleet, OnlineOptions, cores};
@@ -65,10 +65,8 @@ impl Fleet {
                 && !options.fresh
                 && oarlock_pserver::began_caching_parquet(&options.output),
             memory: options.memory(),
-            warm_start: options.init_from.clone().map(|folder| WarmStart {
-                folder,
-                dense_rule: program.training.rules().0.name().into(),
-            }),
+            init_from: options.init_from.clone(),
+            dense_rule: program.training.rules().0.name().into(),
         };
         let server = Server::start(&config, self.network.as_deref().map(Network::dialer))?;
         let handle = self.server.insert(server).handle();

@@ -48,10 +48,14 @@ impl Fleet {
     }
 
     fn collective<T>(
-        &self,
+        &mut self,
         alone: T,
         call: impl Fn(&mut Rendezvous) -> Result<T, RendezvousError>,
     ) -> Result<T> {
+        // In sync, a worker that has more batches could not get here while this one's lane held it up.
+        if let Some(trainer) = self.trainer.as_mut().filter(|_| self.network.is_some()) {
+            trainer.rest().map_err(|failure| self.fail(failure.into()))?;
+        }
         let is_under_way = !self.monitor.is_finished();
         self.network.as_ref().map_or(Ok(alone), |network| network.collective(is_under_way, call))
     }

@@ -85,6 +85,18 @@ impl Fleet {
         self.train(dataset, options, Course::default())
     }
 
+    /// One pass over the data, in the order that `epoch`, counted from 0, has in
+    /// [`train_from_dataset`](Self::train_from_dataset). `options.epochs` is only shown.
+    pub fn train_epoch(
+        &mut self,
+        dataset: &Dataset,
+        options: &TrainOptions,
+        epoch: u32,
+    ) -> Result<TrainReport> {
+        super::options::check("epoch", Some(epoch), 0..=TrainOptions::EPOCHS.end() - 1)?;
+        self.train(dataset, options, Course { only_epoch: Some(epoch), ..Course::default() })
+    }
+
     /// Scores the outputs that have a label. Changes nothing in the model.
     pub fn evaluate(&mut self, dataset: &Dataset) -> Result<TestReport> {
         self.score(dataset, false)
@@ -118,7 +130,7 @@ impl Fleet {
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
             let attachment = fleet.attachment(&fleet.as_fitted(dataset)?.features)?;
-            Ok((Request::Save(Save { attachment }), None))
+            Ok((Request::Save(Save { attachment, ..Save::default() }), None))
         })
     }
 
@@ -265,16 +277,20 @@ impl Fleet {
             .ok_or_else(|| Error::usage("no worker is running; call `init_worker` first"))
     }
 
+    pub(super) fn check_not_online(&self) -> Result<()> {
+        match self.options.online {
+            Some(_) => Err(Error::usage("an online job's only call is `train_online`")),
+            None => Ok(()),
+        }
+    }
+
     /// Any error ends the job, since the other workers would wait for this call.
-    fn call<T: DeserializeOwned>(
+    pub(super) fn call<T: DeserializeOwned>(
         &mut self,
         prepare: impl FnOnce(&Self) -> Result<Call>,
     ) -> Result<T> {
         self.trainer()?;
-        let call = match self.options.online {
-            Some(_) => Err(Error::usage("an online job's only call is `train_online`")),
-            None => prepare(self),
-        };
+        let call = self.check_not_online().and_then(|()| prepare(self));
         let result = call.and_then(|(request, work)| {
             serde_json::from_str(&self.trainer()?.call(request, work)?).map_err(Error::other)
         });
@@ -282,7 +298,7 @@ impl Fleet {
     }
 }
 
-fn fitted(mut program: Program, features: &Features) -> Result<Program> {
+pub(super) fn fitted(mut program: Program, features: &Features) -> Result<Program> {
     let inputs = features.inputs();
     let scales =
         || inputs.iter().filter(|input| input.kind.is_label()).zip(features.label_scales());

@@ -5,6 +5,7 @@ mod checkpoints;
 mod commands;
 mod door;
 mod errors;
+mod feeding;
 mod fixtures;
 mod formats;
 mod heter;

@@ -4,6 +4,7 @@ use oarlock_pserver::Event;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
+use crate::job::Course;
 use crate::world::{Absence, Seat, World};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +92,10 @@ impl World<'_> {
                 self.processes.clear();
                 self.links.clear();
                 self.start_cluster();
+            }
+            // A second process for a seat, as a fed job has no use for another seat.
+            Fault::AddTrainer if self.job.course == Course::Fed => {
+                self.start_soon(Seat::Trainer(1))
             }
             Fault::AddTrainer => self.start_soon(Seat::Trainer(3 + self.faults.len())),
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_data::{Dataset, Features, Files, Format, Labels, Slot, SlotKind};
+use oarlock_data::{Batch, Column, Dataset, Features, Files, Format, Labels, Slot, SlotKind};
 use oarlock_graph::{
     Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, Training,
     VarKind, inference_program, server_programs, trainer_programs,
@@ -23,9 +23,17 @@ const ROWS: u64 = 173;
 const EPOCHS: u32 = 2;
 const PATIENCE: Duration = Duration::from_secs(1800);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Course {
+    Files,
+    Online,
+    /// Two trainers feed their own batches.
+    Fed,
+}
+
 pub struct Job {
-    mode: Mode,
-    pub is_online: bool,
+    pub mode: Mode,
+    pub course: Course,
     origin: Programs,
     dataset: Arc<Dataset>,
     expected: TableTotals,
@@ -33,11 +41,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(mode: Mode, is_online: bool) -> Self {
+    pub fn new(mode: Mode, course: Course) -> Self {
         let (mut text, mut keys, mut expected) =
             (String::new(), Vec::new(), TableTotals::default());
         for row in 0..ROWS {
-            let (click, ids) = (u64::from(row % 3 == 0), [row % 5, 10 + row % 31, 100 + row / 2]);
+            let (click, ids) = example(row);
             writeln!(text, "1 {click} 3 {} {} {}", ids[0], ids[1], ids[2]).unwrap();
             keys.extend(ids);
             expected.shows += 3 * u64::from(EPOCHS);
@@ -57,8 +65,8 @@ impl Job {
         let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
         Self {
             mode,
-            is_online,
-            origin: model(is_online).unwrap(),
+            course,
+            origin: model(course == Course::Online).unwrap(),
             dataset,
             expected,
             _folder: folder,
@@ -92,7 +100,8 @@ impl Job {
             },
             publishing: Publishing::default(),
             memory: None,
-            warm_start: None,
+            init_from: None,
+            dense_rule: String::new(),
             caches_parquet: false,
         }
     }
@@ -131,7 +140,7 @@ impl Job {
                 reading,
                 false,
             );
-            let epochs = if trains && !self.is_online { EPOCHS } else { 1 };
+            let epochs = if trains && self.course != Course::Online { EPOCHS } else { 1 };
             let pass = Pass {
                 trains,
                 epochs,
@@ -142,7 +151,7 @@ impl Job {
             Some((Request::Pass(pass), Some(Arc::new(work.unwrap()))))
         };
         let number = match number {
-            _ if !self.is_online => number,
+            _ if self.course != Course::Online => number,
             0 | 4 => 0,
             1 | 3 | 5 => {
                 let publish =
@@ -153,22 +162,50 @@ impl Job {
             later => later - 5,
         };
         match number {
+            0 if self.course == Course::Fed => {
+                let pass =
+                    Pass { trains: true, is_fed: true, epochs: 1, lanes: 2, ..Pass::default() };
+                Some((Request::Pass(pass), Some(self.fed_work(self.mode, servers))))
+            }
             0 => pass(
                 trainer_programs(&self.origin, self.layout(servers)).unwrap().programs.main,
                 true,
             ),
-            1 => Some((Request::Save(Save { attachment: "{}".into() }), None)),
+            1 => Some((Request::Save(Save { attachment: "{}".into(), ..Save::default() }), None)),
             2 => pass(inference_program(&self.origin, servers).unwrap(), false),
             3 => Some((Request::Stop(Stop {}), None)),
             _ => None,
         }
     }
 
+    pub fn fed_work(&self, mode: Mode, servers: usize) -> Arc<Work> {
+        let main = trainer_programs(&self.origin, Layout { mode, ..self.layout(servers) })
+            .unwrap()
+            .programs
+            .main;
+        let fetch = Vec::from_iter(main.loss.clone());
+        Work::fed(main, &self.origin.main.tables(), servers, fetch, false).unwrap().into()
+    }
+
+    /// Uneven shares, with a rest after each epoch.
+    pub fn fed_batch(&self, trainer: usize, number: usize) -> Option<Batch> {
+        let rows = Vec::from_iter([0..100, 100..ROWS][trainer].clone().map(example));
+        let epoch = rows.chunks(8).chain([&[][..]]);
+        let rows = std::iter::repeat_n(epoch, EPOCHS as usize).flatten().nth(number)?;
+        let ids = Column::Ids {
+            offsets: (0..=rows.len() as u32).map(|row| 3 * row).collect(),
+            keys: rows.iter().flat_map(|row| row.1).collect(),
+            weights: Vec::new(),
+        };
+        let clicks = Column::Floats(rows.iter().map(|row| row.0 as f32).collect());
+        Some(Batch { rows: rows.len(), columns: vec![clicks, ids], ..Batch::default() })
+    }
+
     pub fn check_counts(&self, outcome: &Outcome) {
         assert_eq!(outcome.contents.tables, std::slice::from_ref(&self.expected));
         assert_eq!(outcome.summary.train.examples, ROWS * u64::from(EPOCHS));
         assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, ROWS);
-        if self.is_online {
+        if self.course == Course::Online {
             let (names, mut contents): (Vec<&str>, Vec<_>) =
                 outcome.published.iter().map(|(name, contents)| (name.as_str(), contents)).unzip();
             assert_eq!(names, ["00000001-1-base", "00000002-3-delta", "00000003-5-delta"]);
@@ -179,6 +216,10 @@ impl Job {
     fn layout(&self, servers: usize) -> Layout {
         Layout { mode: self.mode, servers, trainers: 1, server_threads: 1 }
     }
+}
+
+fn example(row: u64) -> (u64, [u64; 3]) {
+    (u64::from(row.is_multiple_of(3)), [row % 5, 10 + row % 31, 100 + row / 2])
 }
 
 fn model(is_online: bool) -> Result<Programs, GraphError> {

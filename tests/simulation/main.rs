@@ -4,6 +4,7 @@
 //! `OARLOCK_SEEDS=0..10000` runs other seeds than the usual 200. A seed replays its run exactly.
 
 mod faults;
+mod feeder;
 mod job;
 mod network;
 mod world;
@@ -13,7 +14,7 @@ use std::ops::Range;
 
 use oarlock_graph::Mode;
 
-use self::job::Job;
+use self::job::{Course, Job};
 use self::world::World;
 
 fn seeds() -> Range<u64> {
@@ -23,8 +24,8 @@ fn seeds() -> Range<u64> {
 }
 
 /// Runs every fourth seed.
-fn survives(mode: Mode, is_online: bool, first: u64) {
-    let job = Job::new(mode, is_online);
+fn survives(mode: Mode, course: Course, first: u64) {
+    let job = Job::new(mode, course);
     let undisturbed = World::new(&job, 0, 0).run();
     job.check_counts(&undisturbed);
     let (mut faults, mut runs) = (BTreeSet::new(), 0);
@@ -44,41 +45,49 @@ fn survives(mode: Mode, is_online: bool, first: u64) {
 
 #[test]
 fn sync_ends_with_the_digest_of_an_undisturbed_run() {
-    survives(Mode::Sync, false, 0);
+    survives(Mode::Sync, Course::Files, 0);
 }
 
 #[test]
 fn async_counts_every_example_once() {
-    survives(Mode::Async { max_staleness: 2 }, false, 1);
+    survives(Mode::Async { max_staleness: 2 }, Course::Files, 1);
 }
 
 #[test]
 fn geo_counts_every_example_once() {
-    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, false, 2);
+    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Files, 2);
 }
 
 #[test]
 fn half_async_counts_every_example_once() {
-    survives(Mode::HalfAsync, false, 3);
+    survives(Mode::HalfAsync, Course::Files, 3);
 }
 
 #[test]
 fn an_online_job_publishes_each_version_once() {
-    survives(Mode::Sync, true, 1);
-    survives(Mode::Async { max_staleness: 2 }, true, 2);
+    survives(Mode::Sync, Course::Online, 1);
+    survives(Mode::Async { max_staleness: 2 }, Course::Online, 2);
+}
+
+#[test]
+fn fed_batches_count_once_in_every_mode() {
+    survives(Mode::Sync, Course::Fed, 0);
+    survives(Mode::Async { max_staleness: 2 }, Course::Fed, 1);
+    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Fed, 2);
 }
 
 #[test]
 fn garbled_messages_are_refused_and_make_no_process_panic() {
     let jobs = [
-        (Mode::Sync, false),
-        (Mode::Geo { k_steps: 4, max_staleness: 2 }, false),
-        (Mode::Sync, true),
+        (Mode::Sync, Course::Files),
+        (Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Files),
+        (Mode::Sync, Course::Online),
+        (Mode::Sync, Course::Fed),
     ]
-    .map(|(mode, is_online)| Job::new(mode, is_online));
+    .map(|(mode, course)| Job::new(mode, course));
     let run = |&seed: &u64| {
         println!("seed {seed}");
-        World::new(&jobs[seed as usize % 3], seed, 0).run_garbled()
+        World::new(&jobs[seed as usize % jobs.len()], seed, 0).run_garbled()
     };
     assert!(seeds().filter(run).count() > 0);
 }

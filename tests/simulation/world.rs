@@ -15,7 +15,8 @@ use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 use crate::faults::Fault;
-use crate::job::Job;
+use crate::feeder::Feeder;
+use crate::job::{Course, Job};
 use crate::network::{Arrival, CLIENT, Link, Pid, SERVER, garble};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -24,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(1500);
 
 pub struct World<'a> {
-    job: &'a Job,
+    pub job: &'a Job,
     pub random: SmallRng,
     pub now: Duration,
     pub processes: BTreeMap<Pid, Process>,
@@ -69,8 +70,17 @@ pub struct Absence {
 }
 
 enum Role {
-    Server { node: Box<Node>, disk: Box<Disk>, jobs: VecDeque<DiskJob> },
-    Trainer { session: Box<Session>, calls: usize, threads: Vec<(Worker, Option<Task>)> },
+    Server {
+        node: Box<Node>,
+        disk: Box<Disk>,
+        jobs: VecDeque<DiskJob>,
+    },
+    Trainer {
+        session: Box<Session>,
+        calls: usize,
+        feeder: Feeder,
+        threads: Vec<(Worker, Option<Task>)>,
+    },
 }
 
 pub struct Outcome {
@@ -158,7 +168,9 @@ impl<'a> World<'a> {
     pub fn start_cluster(&mut self) {
         self.addresses = vec![None; self.random.random_range(1..=3)];
         self.starts.clear();
-        let trainers = (0..self.random.random_range(1..=3)).map(Seat::Trainer);
+        let trainers =
+            if self.job.course == Course::Fed { 2 } else { self.random.random_range(1..=3) };
+        let trainers = (0..trainers).map(Seat::Trainer);
         (0..self.addresses.len())
             .map(Seat::Server)
             .chain(trainers)
@@ -237,6 +249,7 @@ impl<'a> World<'a> {
                 Role::Trainer {
                     session,
                     calls: 0,
+                    feeder: Feeder::default(),
                     threads: (0..threads).map(|_| Default::default()).collect(),
                 }
             }
@@ -312,16 +325,22 @@ impl<'a> World<'a> {
                 let event = job.and_then(|job| disk.run(job)).map_or(Event::Tick, Event::Disk);
                 self.tell_server(pid, event);
             }
-            Role::Trainer { session, calls, threads } => {
+            Role::Trainer { session, calls, feeder, threads } => {
                 for (worker, task) in threads.iter_mut().filter(|_| self.random.random_ratio(3, 4))
                 {
                     task.take().into_iter().for_each(|task| session.finish_task(worker.run(task)));
                     *task = session.next_task();
                 }
-                if self.job.is_online && *calls == 0 {
+                if let Seat::Trainer(index) = process.seat
+                    && self.job.course == Course::Fed
+                    && *calls == 1
+                    && !feeder.has_ended
+                {
+                    feeder.go_on(self.job, (index, self.addresses.len()), session);
+                } else if self.job.course == Course::Online && *calls == 0 {
                     session.propose(Turn::default(), None, None);
                     *calls = 1;
-                } else if self.job.is_online && session.result().is_some() {
+                } else if self.job.course == Course::Online && session.result().is_some() {
                     let turn = session.standing().map(|standing| standing.turn);
                     let call =
                         turn.and_then(|turn| self.job.call(turn as usize, self.addresses.len()));

@@ -96,6 +96,22 @@ impl Features {
 }
 
 impl Recipe {
+    /// `None` for a format that has anything to learn from its files.
+    pub fn without_files(&self) -> Result<Option<Features>, DataError> {
+        let schema = match &self.format {
+            Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
+            Format::Slot { slots, reversed } => {
+                Schema::Slot { slots: slots.clone(), reversed: reversed.unwrap_or(false) }
+            }
+            &Format::Libsvm { dialect, fields: Some(fields) } => Schema::Libsvm { dialect, fields },
+            Format::Criteo => Schema::Criteo,
+            _ => return Ok(None),
+        };
+        let extras = self.extras.clone();
+        Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })
+            .map(Some)
+    }
+
     /// Fits on a bounded sample drawn from across the training rows of `files`. The result depends
     /// only on the arguments, so every process of a job may fit for itself.
     pub fn fit(&self, files: &Files, seed: u64) -> Result<Features, DataError> {

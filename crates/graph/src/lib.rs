@@ -21,6 +21,7 @@ mod pslib;
 mod rule;
 mod schedule;
 mod shape;
+mod step;
 mod strategy;
 mod table_options;
 mod text;

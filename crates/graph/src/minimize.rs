@@ -110,6 +110,15 @@ impl Programs {
         loss: Var,
         training: &Training,
     ) -> Result<Self, GraphError> {
+        Self::minimize_keeping(model, loss, training, &[])
+    }
+
+    pub(crate) fn minimize_keeping(
+        model: Builder,
+        loss: Var,
+        training: &Training,
+        kept: &[String],
+    ) -> Result<Self, GraphError> {
         let (dense, sparse) = training.rules();
         dense.check()?;
         sparse.check()?;
@@ -123,7 +132,8 @@ impl Programs {
             );
             return Err(GraphError::variable(&loss, problem));
         }
-        main.prune(main.output_vars().into_iter().chain([loss.clone()]).chain(main.click.clone()));
+        let roots = [&loss].into_iter().chain(&main.click).chain(kept).cloned();
+        main.prune(Vec::from_iter(roots.chain(main.output_vars())));
         programs.startup.keep_startup_of(main);
         if programs.startup.ops().is_empty() {
             return Err(GraphError::variable(

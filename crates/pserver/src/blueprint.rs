@@ -1,8 +1,8 @@
 //! Reads a server's tables, slices, rules and schedules from its rewritten programs.
 
 use oarlock_graph::{Mode, OpKind, Programs, Rule, Schedule, TableOptions, VarKind};
-use oarlock_table::saved::{ParameterInfo, TableInfo};
-use oarlock_table::{Init, Spec};
+use oarlock_table::saved::{ParameterInfo, SavedError, TableInfo};
+use oarlock_table::{DenseSlice, DiskTier, Init, SparseTable, Spec};
 
 /// What a server's programs ask for.
 #[derive(Debug, Clone)]
@@ -34,6 +34,19 @@ impl Optimized {
     /// Of a table.
     pub fn spec(&self) -> Spec {
         Spec::new(self.len, self.rule, self.init.clone(), self.policy.clone())
+    }
+
+    /// `limit` is given under a memory limit, with the disk tier if there is one.
+    pub fn new_table(&self, limit: Option<&Option<DiskTier>>) -> Result<SparseTable, SavedError> {
+        match limit {
+            Some(tier) => SparseTable::limited(self.spec(), tier.as_ref()),
+            None => Ok(SparseTable::new(self.spec())),
+        }
+    }
+
+    pub fn new_slice(&self) -> DenseSlice {
+        let rule = Some(self.rule).filter(|_| !self.adds_deltas);
+        DenseSlice::new(self.place.0, self.place.1, self.len, &self.init, rule)
     }
 }
 

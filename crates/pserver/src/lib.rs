@@ -47,7 +47,9 @@ pub struct ServerConfig {
     pub publishing: Publishing,
     pub memory: Option<MemoryLimit>,
     /// What a run starts from until it has a checkpoint.
-    pub warm_start: Option<WarmStart>,
+    pub init_from: Option<PathBuf>,
+    /// The name of the dense optimizer, whose saved state fits no other.
+    pub dense_rule: String,
     /// By [`began_caching_parquet`]. Server 0 tells the trainers.
     pub caches_parquet: bool,
 }
@@ -66,4 +68,14 @@ pub struct CheckpointPolicy {
     pub keep: usize,
     /// Daily checkpoints, beside those.
     pub keep_days: usize,
+}
+
+impl ServerConfig {
+    fn warm_start(&self) -> Option<WarmStart> {
+        Some(self.start_from(self.init_from.clone()?, "init_from"))
+    }
+
+    fn start_from(&self, folder: PathBuf, asked_by: &'static str) -> WarmStart {
+        WarmStart { folder, dense_rule: self.dense_rule.clone(), asked_by }
+    }
 }

@@ -216,6 +216,7 @@ impl Node {
             Message::Load(_)
             | Message::Fence(_)
             | Message::Commit(_)
+            | Message::Edit(_)
             | Message::WritePart(_)
             | Message::Release(_) => self.on_order(message, now),
             report => self.coordinate(|coordinator, out| {
@@ -259,6 +260,13 @@ impl Node {
             }
             (None, _) => Some(Failure::other("a link must begin with a hello")),
             (Some(_), Message::Hello(_)) => None,
+            (Some(Kind::Trainer), Message::Pull(pull)) if pull.is_peek => {
+                self.coordinator.iter_mut().for_each(Coordinator::on_peek);
+                return self
+                    .host
+                    .peek(link, pull, &mut self.out)
+                    .map_err(|failure| self.here(failure));
+            }
             // Any other trainer would send the same batch, so these two refusals end the job.
             (Some(Kind::Trainer), Message::Pull(pull)) => {
                 return self

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use oarlock_table::saved::{Held, SavedError};
+use oarlock_table::saved::{Held, SavedError, TableInfo};
 use oarlock_table::{
-    Change, Counts, DenseSlice, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
+    Change, Counts, DenseSlice, DiskTier, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
 };
 use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
@@ -23,6 +23,8 @@ pub(crate) struct Store {
     encoded_dense: Option<Bytes>,
     merged: Merged,
     pub budget: Option<Budget>,
+    /// Under a memory limit, where rows go, if anywhere.
+    tier: Option<Option<DiskTier>>,
 }
 
 /// A sync step's gradients for one table, summed by key.
@@ -44,22 +46,13 @@ impl Store {
         limit: Option<&MemoryLimit>,
         generation: u64,
     ) -> Result<Self, SavedError> {
-        let slice = |slice: &Optimized| {
-            DenseSlice::new(
-                slice.place.0,
-                slice.place.1,
-                slice.len,
-                &slice.init,
-                Some(slice.rule).filter(|_| !slice.adds_deltas),
-            )
-        };
-        let dense = blueprint.slices.iter().map(slice).collect();
+        let dense = blueprint.slices.iter().map(Optimized::new_slice).collect();
         let tier = limit.map(|limit| limit.open_tier(blueprint.server, generation)).transpose()?;
-        let table = |table: &Optimized| match &tier {
-            Some(tier) => SparseTable::limited(table.spec(), tier.as_ref()),
-            None => Ok(SparseTable::new(table.spec())),
-        };
-        let tables = blueprint.tables.iter().map(table).collect::<Result<_, _>>()?;
+        let tables = blueprint
+            .tables
+            .iter()
+            .map(|table| table.new_table(tier.as_ref()))
+            .collect::<Result<_, _>>()?;
         let budget = limit.map(|limit| Budget::new(limit.clone(), blueprint.dense_len()));
         Ok(Self {
             blueprint,
@@ -68,7 +61,30 @@ impl Store {
             encoded_dense: None,
             merged: Merged::default(),
             budget,
+            tier,
         })
+    }
+
+    /// Takes these tables and parameters, by their numbers, back to their starting values.
+    pub fn reset(
+        &mut self,
+        is_table: impl Fn(usize) -> bool,
+        is_parameter: impl Fn(usize) -> bool,
+    ) -> Result<(), SavedError> {
+        self.encoded_dense = None;
+        let slices = self.dense.iter_mut().zip(&self.blueprint.slices);
+        slices
+            .filter(|(slice, _)| is_parameter(slice.parameter))
+            .for_each(|(slice, spec)| *slice = spec.new_slice());
+        for index in (0..self.tables.len()).filter(|&index| is_table(index)) {
+            let empty = self.blueprint.tables[index].new_table(self.tier.as_ref())?;
+            std::mem::replace(&mut self.tables[index], empty).discard()?;
+        }
+        Ok(())
+    }
+
+    pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
+        self.blueprint.table_infos(with_state)
     }
 
     /// Lets `load` fill it, within the memory limit.

@@ -1,4 +1,4 @@
-//! `init_from`: which of a saved model's weights a new run starts from.
+//! `init_from` and `load`: which of a saved model's weights a run takes.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,15 @@ use oarlock_table::saved::{
 use oarlock_wire::Failure;
 use serde::Serialize;
 
+use crate::store::Store;
+
 #[derive(Debug, Clone)]
 pub struct WarmStart {
     pub folder: PathBuf,
     /// The name of the new run's dense optimizer.
     pub dense_rule: String,
+    /// The setting or call, for messages.
+    pub asked_by: &'static str,
 }
 
 /// `init_from.json`
@@ -35,6 +39,48 @@ struct Names {
 
 impl WarmStart {
     pub fn open(folder: &Path) -> Result<Saved, Failure> {
+        Self::open_for(folder, "init_from")
+    }
+
+    /// Puts the saved weights in place of those of the same names: all, or `only` these.
+    pub(crate) fn replace(
+        &self,
+        store: &mut Store,
+        parameters: &[ParameterInfo],
+        only: &[String],
+    ) -> Result<(), Failure> {
+        let saved = Self::open_for(&self.folder, self.asked_by)?;
+        let (mut selection, _) =
+            self.select(saved.manifest(), &store.table_infos(true), parameters)?;
+        let Manifest { tables, parameters, .. } = saved.manifest();
+        let names =
+            tables.iter().map(|info| &info.name).chain(parameters.iter().map(|info| &info.name));
+        let mut unmet = Vec::from_iter(only);
+        for (name, destination) in
+            names.zip(selection.tables.iter_mut().chain(&mut selection.parameters))
+        {
+            destination.take_if(|_| !only.is_empty() && !only.contains(name));
+            unmet.retain(|&wanted| wanted != name || destination.is_none());
+        }
+        if let Some(name) = unmet.first() {
+            return Err(Failure::usage(format!(
+                "`{}`: {} and this model do not both have `{name}` in one size; `oarlock inspect` lists its names",
+                self.asked_by,
+                self.folder.display()
+            )));
+        }
+        let is_in =
+            |list: &[Option<Destination>], index| list.iter().flatten().any(|to| to.index == index);
+        store
+            .reset(
+                |table| is_in(&selection.tables, table),
+                |parameter| is_in(&selection.parameters, parameter),
+            )
+            .and_then(|()| store.fill(|held| saved.warm_start(held, &selection)))
+            .map_err(Failure::other)
+    }
+
+    fn open_for(folder: &Path, asked_by: &str) -> Result<Saved, Failure> {
         if Saved::is_begun_in(folder) {
             return Saved::open(folder).map_err(Failure::other);
         }
@@ -49,7 +95,7 @@ impl WarmStart {
             }
         };
         Err(Failure::usage(format!(
-            "`init_from`: {} holds no model or checkpoint; {advice}",
+            "`{asked_by}`: {} holds no model or checkpoint; {advice}",
             folder.display()
         )))
     }
@@ -61,6 +107,7 @@ impl WarmStart {
         tables: &[TableInfo],
         parameters: &[ParameterInfo],
     ) -> Result<(Selection, Report), Failure> {
+        let asked_by = self.asked_by;
         let settings: BTreeMap<String, String> =
             serde_json::from_value(saved.attachment["fixed"].clone()).unwrap_or_default();
         let table = |old: &TableInfo| {
@@ -70,7 +117,7 @@ impl WarmStart {
             let new = &tables[index];
             if new.dim != old.dim {
                 return Err(Failure::usage(format!(
-                    "`init_from`: table `{}` has rows of {} in {} and of {} here; use that width, or give the new table another name",
+                    "`{asked_by}`: table `{}` has rows of {} in {} and of {} here; use that width, or give the new table another name",
                     old.name,
                     old.dim,
                     self.folder.display(),
@@ -95,7 +142,7 @@ impl WarmStart {
         };
         if selection.tables.iter().chain(&selection.parameters).all(Option::is_none) {
             return Err(Failure::usage(format!(
-                "`init_from`: {} has no table or parameter that this model has; `oarlock inspect` lists its names",
+                "`{asked_by}`: {} has no table or parameter that this model has; `oarlock inspect` lists its names",
                 self.folder.display()
             )));
         }

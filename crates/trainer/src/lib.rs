@@ -4,7 +4,9 @@
 //! or thread. [`Trainer`] runs one for real, and tests run many under a fake network.
 
 mod communicator;
+mod feed;
 mod heter;
+mod peek;
 mod predictor;
 mod prepared;
 mod progress;
@@ -16,7 +18,9 @@ mod task;
 mod trainer;
 mod work;
 
+pub use feed::Fate;
 pub use heter::{HeterWorker, Pipeline, Stage};
+pub use peek::Peek;
 pub use predictor::{Attachment, PredictError, Predictor, Scores};
 pub use scoring::tasks;
 pub use session::{Effect, Session, TrainerConfig};

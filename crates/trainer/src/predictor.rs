@@ -18,12 +18,23 @@ use crate::prepared::{Fed, Prepared};
 use crate::{Reading, Work, scoring};
 
 const BATCH_SIZE: usize = 512;
+const IN_ORDER: Reading =
+    Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
 
 /// What a model's manifest holds beside the weights. Part of the saved format.
 #[derive(Serialize, Deserialize)]
 pub struct Attachment {
     pub program: Program,
     pub features: Features,
+}
+
+impl Attachment {
+    /// Whether the features give the program its inputs.
+    pub fn check(&self, tables: &[(String, usize)]) -> Result<(), Failure> {
+        let json = JsonReader::new(&self.features).map_err(Failure::usage)?;
+        Work::new(self.program.clone(), tables, 1, json.dataset().clone(), IN_ORDER, false)
+            .map(drop)
+    }
 }
 
 /// Any number of threads may predict with one at once.
@@ -109,9 +120,7 @@ impl Predictor {
             JsonReader::new(&features).map_err(|error| SavedError::damaged(folder, error))?;
         let tables =
             Vec::from_iter(manifest.tables.iter().map(|info| (info.name.clone(), info.dim)));
-        let reading =
-            Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
-        let work = Work::new(program, &tables, 1, json.dataset().clone(), reading, false)
+        let work = Work::new(program, &tables, 1, json.dataset().clone(), IN_ORDER, false)
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
         Ok(Self { features, weights, json, work, idle: Mutex::default() })
@@ -136,7 +145,7 @@ impl Predictor {
         dataset: Arc<Dataset>,
         mut visit: impl FnMut(&Batch, &[Scored]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Reading { batch_size, seed, shuffle, skip_bad_rows } = self.work.reading;
+        let Reading { batch_size, seed, shuffle, skip_bad_rows } = IN_ORDER;
         let plan = LanePlan { lane: 0, lanes: 1, batch_size, seed, shuffle, skip_bad_rows };
         let mut reader = LaneReader::new(dataset, plan, Cursor::default());
         let mut space = self.workspace();

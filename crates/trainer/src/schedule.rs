@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use oarlock_data::{Cursor, LanePlan, LaneReader};
 use oarlock_wire::proto::pull::Dense;
-use oarlock_wire::proto::{Applied, Deal, Grant, Outcome, Pull, Push, Rows, Span, Tensor, Update};
+use oarlock_wire::proto::{
+    self, Applied, Deal, Grant, Outcome, Pull, Push, Rows, Span, Tensor, Update,
+};
 use oarlock_wire::{Failure, Message};
 
 use crate::communicator::DenseMessage;
+use crate::feed::{FedBatch, Feed};
 use crate::prepared::Prepared;
 use crate::round::Round;
 use crate::session::Effect;
-use crate::task::{Finished, Job, Product, Task, Weights};
+use crate::task::{Computed, Finished, Job, Product, Reader, Task, Weights};
 use crate::work::{Reading, Work};
 
 pub(crate) struct Schedule {
@@ -20,6 +23,8 @@ pub(crate) struct Schedule {
     work: Arc<Work>,
     epochs: u32,
     lanes: BTreeMap<u32, Lane>,
+    /// In a fed pass, the one lane's batches that are yet to be read.
+    pub fed: VecDeque<Arc<FedBatch>>,
     /// The newest that each server has sent.
     dense: Vec<DenseMessage>,
     /// In geo, the batches since the last trade.
@@ -33,7 +38,7 @@ pub(crate) struct Schedule {
 
 struct Lane {
     /// Absent while a thread reads from it, and after the last epoch.
-    reader: Option<Box<LaneReader>>,
+    reader: Option<Reader>,
     /// Batches that have been read and await their weights or a thread.
     queue: VecDeque<Queued>,
     /// How many batches have been read, and how many computed.
@@ -44,6 +49,7 @@ struct Lane {
 
 struct Queued {
     batch: u64,
+    work: Arc<Work>,
     prepared: Box<Prepared>,
     /// One for each server, once the pull has gone out.
     answers: Vec<Answer>,
@@ -59,19 +65,17 @@ enum Answer {
 
 impl Schedule {
     pub fn new(grant: &Grant, deal: Deal, work: Arc<Work>, epochs: u32) -> Self {
-        let Reading { batch_size, seed, shuffle, skip_bad_rows } = work.reading;
         let lanes = grant.cursors.iter().map(|(&lane, cursor)| {
-            let plan =
-                LanePlan { lane, lanes: grant.lanes, batch_size, seed, shuffle, skip_bad_rows };
-            let reader = LaneReader::new(
-                work.dataset.clone(),
-                plan,
-                Cursor { epoch: cursor.epoch, window: cursor.window, row: cursor.row },
-            );
+            let reader = work.source.clone().map_or(Reader::Fed, |(dataset, reading)| {
+                let Reading { batch_size, seed, shuffle, skip_bad_rows } = reading;
+                let plan =
+                    LanePlan { lane, lanes: grant.lanes, batch_size, seed, shuffle, skip_bad_rows };
+                Reader::Files(Box::new(LaneReader::new(dataset, plan, data_cursor(cursor))))
+            });
             (
                 lane,
                 Lane {
-                    reader: Some(Box::new(reader)),
+                    reader: Some(reader),
                     queue: VecDeque::new(),
                     read: 0,
                     computed: 0,
@@ -84,6 +88,7 @@ impl Schedule {
             deal,
             epochs,
             lanes: lanes.collect(),
+            fed: VecDeque::new(),
             dense: vec![DenseMessage::default(); work.servers()],
             round,
             pulls: 0,
@@ -108,11 +113,17 @@ impl Schedule {
             lane.reader.is_some() && lane.queue.len() + usize::from(lane.is_computing) < below
         });
         let (&number, lane) = open.min_by_key(|(_, lane)| lane.read)?;
-        let job = Job::Prepare(lane.reader.take()?);
+        let (work, job) = match lane
+            .reader
+            .take_if(|reader| matches!(reader, Reader::Files(_)) || !self.fed.is_empty())?
+        {
+            Reader::Files(reader) => (self.work.clone(), Job::Prepare(reader)),
+            Reader::Fed => self.fed.pop_front().map(|fed| (fed.work.clone(), Job::Take(fed)))?,
+        };
         Some(Task {
             deal: self.deal,
             lane: number,
-            work: self.work.clone(),
+            work,
             prepared: self.spare.pop().unwrap_or_default(),
             job,
         })
@@ -128,7 +139,7 @@ impl Schedule {
             .iter_mut()
             .filter(|(_, lane)| !lane.is_computing && lane.queue.front().is_some_and(is_ready));
         let (&number, lane) = ready.min_by_key(|(_, lane)| lane.computed)?;
-        let Queued { prepared, answers, places, .. } = lane.queue.pop_front()?;
+        let Queued { work, prepared, answers, places, .. } = lane.queue.pop_front()?;
         lane.is_computing = true;
         let rows = answers.into_iter().filter_map(|answer| {
             if let Answer::Received(rows) = answer { Some(rows) } else { None }
@@ -137,18 +148,28 @@ impl Schedule {
             Some(round) => Weights::Local { copy: round.copy.clone(), places },
             None => Weights::Pulled { rows: rows.collect(), dense: self.dense.clone() },
         };
-        Some(Task {
-            deal: self.deal,
-            lane: number,
-            work: self.work.clone(),
-            prepared,
-            job: Job::Compute(weights),
-        })
+        Some(Task { deal: self.deal, lane: number, work, prepared, job: Job::Compute(weights) })
+    }
+
+    /// Once all that was fed has been pushed: a pull that waits until that is applied.
+    pub fn pull_after_fed(&self) -> Option<Pull> {
+        let mut pull = Pull { deal: Some(self.deal), ..Pull::default() };
+        for (&number, lane) in &self.lanes {
+            let is_reading = lane.reader.is_none() || !self.fed.is_empty();
+            if is_reading || lane.read > lane.computed {
+                return None;
+            }
+            // Geo's batches wait for the next trade.
+            (pull.lane, pull.after) =
+                (number, if self.round.is_some() { 0 } else { lane.computed });
+        }
+        Some(pull)
     }
 
     pub fn finish(
         &mut self,
-        Finished { lane: number, prepared, result, .. }: Finished,
+        Finished { lane: number, work, prepared, result, .. }: Finished,
+        feed: Option<&mut Feed>,
         out: &mut Vec<Effect>,
     ) -> Result<(), Failure> {
         let Some(lane) = self.lanes.get_mut(&number) else { return Ok(()) };
@@ -157,13 +178,17 @@ impl Schedule {
                 lane.reader = (prepared.next.epoch < self.epochs).then_some(reader);
                 lane.queue.push_back(Queued {
                     batch: lane.read,
+                    work,
                     prepared,
                     answers: Vec::new(),
                     places: Vec::new(),
                 });
                 lane.read += 1;
             }
-            Product::Computed(outcome, updates) => {
+            Product::Computed(Computed { outcome, updates, fetched }) => {
+                if let Some(feed) = feed {
+                    feed.computed(prepared.next, fetched);
+                }
                 let (span, examples) = (
                     Span { lane: number, first: lane.computed, end: lane.computed + 1 },
                     prepared.batch.rows as u64,
@@ -182,8 +207,6 @@ impl Schedule {
 
     /// `number` is higher than that of any earlier message.
     pub fn on_rows(&mut self, server: usize, number: u64, rows: Rows) -> Result<(), Failure> {
-        let misfit =
-            || Failure::other(format!("server {server} sent weights that do not fit this model"));
         let queued = self
             .lanes
             .get_mut(&rows.lane)
@@ -200,11 +223,11 @@ impl Schedule {
         // Geo's cache relies on rows coming in the order in which they were asked for.
         let is_in_turn = |pull: u64| self.round.is_none() || pull == self.answered[server];
         if !matches!(answer, Answer::Awaited(pull, floats) if fits(floats) && is_in_turn(*pull)) {
-            return Err(misfit());
+            return Err(misfit(server));
         }
         if let Some(bytes) = &rows.dense {
             if bytes.len() != 4 * self.work.dense_len(server) {
-                return Err(misfit());
+                return Err(misfit(server));
             }
             self.dense[server] = DenseMessage { number, bytes: bytes.clone() };
         }
@@ -236,7 +259,7 @@ impl Schedule {
     }
 
     fn pull_next(&mut self, out: &mut Vec<Effect>) -> Option<()> {
-        let Self { deal, work, lanes, round, pulls, .. } = self;
+        let Self { deal, lanes, round, pulls, .. } = self;
         let admitted = lanes
             .iter_mut()
             .filter(|(lane, _)| round.as_ref().is_none_or(|round| round.admits(**lane)));
@@ -244,6 +267,7 @@ impl Schedule {
             Some((number, lane.queue.iter_mut().find(|queued| queued.answers.is_empty())?))
         });
         let (lane, queued) = unsent.min_by_key(|(_, queued)| queued.batch)?;
+        let work = &queued.work;
         let mut pull = Pull {
             deal: Some(*deal),
             lane,
@@ -306,4 +330,12 @@ impl Schedule {
             out.push(Effect::Send(server, Message::Push(push)));
         }
     }
+}
+
+pub(crate) fn data_cursor(&proto::Cursor { epoch, window, row }: &proto::Cursor) -> Cursor {
+    Cursor { epoch, window, row }
+}
+
+pub(crate) fn misfit(server: usize) -> Failure {
+    Failure::other(format!("server {server} sent weights that do not fit this model"))
 }

@@ -6,12 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress, Standing, Turn};
+use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress, Pull, Standing, Turn};
 use oarlock_wire::{Failure, Message, RELEASE};
 
-use crate::schedule::Schedule;
-use crate::{Finished, Task, Work};
+use crate::feed::{Feed, lost_batches};
+use crate::peek::Peek;
+use crate::schedule::{Schedule, data_cursor};
+use crate::{Fate, Finished, Task, Work};
 
 #[derive(Debug, Clone)]
 pub struct TrainerConfig {
@@ -50,6 +53,10 @@ pub struct Session {
     /// The result of the newest call.
     result: Option<Done>,
     schedule: Option<Schedule>,
+    /// While the newest call is a fed pass.
+    feed: Option<Feed>,
+    peek: Option<Peek>,
+    peeks: u64,
     /// Of the present links.
     newest_deal: Option<Deal>,
     messages: u64,
@@ -83,6 +90,9 @@ impl Session {
             sent_calls: 0,
             result: None,
             schedule: None,
+            feed: None,
+            peek: None,
+            peeks: 0,
             newest_deal: None,
             messages: 0,
             failure: None,
@@ -95,9 +105,34 @@ impl Session {
 
     /// Makes the next call. A pass comes with its work.
     pub fn call(&mut self, request: Request, work: Option<Arc<Work>>) {
+        let is_fed = matches!(&request, Request::Pass(pass) if pass.is_fed);
+        self.feed = is_fed.then(|| Feed::new(self.calls.len(), self.recovery_timeout.is_some()));
         self.calls.push((Some(request), work));
         self.result = None;
         self.send_calls();
+    }
+
+    /// Adds a batch to a fed pass, once the last one has a [`fate`](Self::fate). `None` ends the lane.
+    pub fn feed(&mut self, work: Arc<Work>, batch: Option<Batch>) {
+        let untrained = self.feed.as_mut().and_then(|feed| feed.add(work, batch));
+        if let Some(schedule) = &mut self.schedule {
+            schedule.fed.extend(untrained);
+        }
+    }
+
+    pub fn fate(&self) -> Option<&Fate> {
+        self.feed.as_ref()?.fate.as_ref()
+    }
+
+    /// Asks for the weights, as they are after all that this trainer has done.
+    pub fn begin_peek(&mut self, peek: Peek) {
+        self.peek = Some(peek);
+        self.send_peek();
+    }
+
+    /// Gives the peek back once every server has answered it.
+    pub fn take_peek(&mut self) -> Option<Peek> {
+        self.peek.take_if(|peek| peek.is_answered())
     }
 
     /// Proposes a turn of an online job. With no request, it only asks where the job stands.
@@ -149,11 +184,11 @@ impl Session {
 
     pub fn finish_task(&mut self, finished: Finished) {
         let schedule = self.schedule.as_mut().filter(|schedule| schedule.deal == finished.deal);
-        if let Some(Err(failure)) =
-            schedule.map(|schedule| schedule.finish(finished, &mut self.effects))
-        {
+        let (feed, out) = (self.feed.as_mut(), &mut self.effects);
+        if let Some(Err(failure)) = schedule.map(|schedule| schedule.finish(finished, feed, out)) {
             self.fail(failure);
         }
+        self.send_peek();
     }
 
     /// Stops this trainer, and has the coordinator stop the job with the same message.
@@ -187,6 +222,14 @@ impl Session {
                 self.caches_parquet |= welcome.caches_parquet;
                 self.send_calls();
             }
+            Message::Rows(rows) if rows.is_peek => {
+                let peek = self.peek.as_mut();
+                if let Some(Err(failure)) =
+                    peek.map(|peek| peek.on_rows(server, self.messages, rows))
+                {
+                    self.fail(failure);
+                }
+            }
             Message::Rows(rows) => {
                 let schedule = schedule.filter(|schedule| rows.deal == Some(schedule.deal));
                 if let Some(Err(failure)) =
@@ -206,7 +249,9 @@ impl Session {
             Message::Done(done) => {
                 self.is_started = true;
                 if done.index as usize + 1 == self.first_index() as usize + self.calls.len() {
-                    (self.result, self.schedule) = (Some(done), None);
+                    self.drop_deal();
+                    self.result = Some(done);
+                    self.feed.iter_mut().for_each(Feed::finish);
                 }
             }
             Message::Progress(progress) => self.effects.push(Effect::Show(progress)),
@@ -214,6 +259,7 @@ impl Session {
                 "server {server} sent a message that is not for trainers"
             ))),
         }
+        self.send_peek();
     }
 
     pub fn on_closed(&mut self, server: usize, reason: &str, now: Duration) {
@@ -247,16 +293,49 @@ impl Session {
         if let (Some(deal), Some((Some(Request::Pass(pass)), Some(work)))) =
             (grant.deal.filter(|_| is_new), self.calls.get(grant.call as usize))
         {
-            self.schedule = Some(Schedule::new(grant, deal, work.clone(), pass.epochs));
+            let (mut schedule, is_fed) =
+                (Schedule::new(grant, deal, work.clone(), pass.epochs), pass.is_fed);
             (self.hello.run, self.is_started, self.newest_deal) = (grant.run, true, Some(deal));
+            self.drop_deal();
+            if is_fed {
+                let feed = self.feed.as_mut().filter(|feed| feed.call == grant.call as usize);
+                let cursor = grant.cursors.values().next().map(data_cursor);
+                match feed.map_or_else(|| Err(lost_batches()), |feed| feed.deal(cursor)) {
+                    Ok(untrained) => schedule.fed = untrained,
+                    Err(failure) => return self.stop(failure),
+                }
+            }
+            self.schedule = Some(schedule);
+        }
+    }
+
+    /// What was asked for under the deal before will never come.
+    fn drop_deal(&mut self) {
+        self.schedule = None;
+        self.feed.iter_mut().for_each(Feed::forget_deal);
+        self.peek.iter_mut().for_each(|peek| peek.asked = None);
+    }
+
+    fn send_peek(&mut self) {
+        let is_ready = self.is_connected() && self.failure.is_none();
+        let Some(peek) = self.peek.as_mut().filter(|peek| is_ready && peek.asked.is_none()) else {
+            return;
+        };
+        let when = match &self.schedule {
+            _ if self.calls.is_empty() || self.result.is_some() => Some(Pull::default()),
+            schedule => schedule.as_ref().and_then(Schedule::pull_after_fed),
+        };
+        if let Some(when) = when {
+            self.peeks += 1;
+            peek.ask(self.peeks, &when, &mut self.effects);
         }
     }
 
     fn redial(&mut self, now: Duration) {
         self.waiting_since.get_or_insert(now);
         self.newest_deal = None;
-        (self.awaited, self.sent_calls, self.schedule) =
-            ((0..self.hello.servers as usize).collect(), 0, None);
+        self.drop_deal();
+        (self.awaited, self.sent_calls) = ((0..self.hello.servers as usize).collect(), 0);
         self.effects.push(Effect::Redial);
         self.effects.extend(
             self.awaited

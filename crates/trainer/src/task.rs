@@ -10,6 +10,7 @@ use oarlock_wire::proto::{self, Deal, Outcome, Scores, Skipped, Tensor, Update};
 use oarlock_wire::tensor::to_bytes;
 
 use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
+use crate::feed::FedBatch;
 use crate::heter::{Interruption, Routes};
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
@@ -26,6 +27,8 @@ pub struct Task {
 pub(crate) enum Job {
     /// Read the lane's next batch and deduplicate its keys.
     Prepare(Box<LaneReader>),
+    /// The same, for a batch that was fed.
+    Take(Arc<FedBatch>),
     Compute(Weights),
 }
 
@@ -44,14 +47,26 @@ pub(crate) enum Weights {
 pub struct Finished {
     pub(crate) deal: Deal,
     pub(crate) lane: u32,
+    pub(crate) work: Arc<Work>,
     pub(crate) prepared: Box<Prepared>,
     pub(crate) result: Result<Product, Failure>,
 }
 
 pub(crate) enum Product {
-    Prepared(Box<LaneReader>),
-    /// With one update for each server, or none if there is nothing to send.
-    Computed(Outcome, Vec<Update>),
+    Prepared(Reader),
+    Computed(Computed),
+}
+
+pub(crate) enum Reader {
+    Files(Box<LaneReader>),
+    Fed,
+}
+
+pub(crate) struct Computed {
+    pub outcome: Outcome,
+    /// One for each server, or none if there is nothing to send.
+    pub updates: Vec<Update>,
+    pub fetched: Vec<Vec<f32>>,
 }
 
 /// What one compute thread keeps between tasks.
@@ -73,20 +88,32 @@ impl Worker {
         let result = match job {
             Job::Prepare(mut reader) => prepared
                 .read(&work, &mut reader, &mut self.index)
-                .map(|()| Product::Prepared(reader)),
-            Job::Compute(weights) => self.compute(&work, &prepared, &weights).map_err(|failure| {
-                failure.at(format_args!("in lane {lane}, epoch {}", prepared.epoch + 1))
-            }),
+                .map(|()| Product::Prepared(Reader::Files(reader))),
+            Job::Take(fed) => {
+                prepared.batch.clone_from(&fed.batch);
+                prepared.next = fed.next;
+                prepared.number_keys(&work, &mut self.index);
+                Ok(Product::Prepared(Reader::Fed))
+            }
+            Job::Compute(weights) => self
+                .compute(&work, &prepared, &weights)
+                .map(Product::Computed)
+                .map_err(|failure| match work.source {
+                    Some(_) => {
+                        failure.at(format_args!("in lane {lane}, epoch {}", prepared.epoch + 1))
+                    }
+                    None => failure.at(format_args!("in fed batch {}", prepared.next.row)),
+                }),
         };
-        Finished { deal, lane, prepared, result }
+        Finished { deal, lane, work, prepared, result }
     }
 
-    fn compute(
+    pub(crate) fn compute(
         &mut self,
         work: &Arc<Work>,
         prepared: &Prepared,
         weights: &Weights,
-    ) -> Result<Product, Failure> {
+    ) -> Result<Computed, Failure> {
         let (batch, Cursor { epoch, window, row }) = (&prepared.batch, prepared.next);
         let skipped = batch.bad_row.iter().map(|example| Skipped {
             epoch: prepared.epoch,
@@ -99,7 +126,11 @@ impl Worker {
             ..Outcome::default()
         };
         if batch.rows == 0 {
-            return Ok(Product::Computed(outcome, Vec::new()));
+            return Ok(Computed {
+                outcome,
+                updates: Vec::new(),
+                fetched: vec![Vec::new(); work.fetch.len()],
+            });
         }
 
         if self.executor.take_if(|(planned, _)| !Arc::ptr_eq(planned, work)).is_some() {
@@ -142,7 +173,8 @@ impl Worker {
             .flat_map(|loss| fetch(loss))
             .map(|&loss| f64::from(loss) * batch.rows as f64)
             .sum();
-        Ok(Product::Computed(outcome, updates))
+        let fetched = work.fetch.iter().map(|name| fetch(name).to_vec()).collect();
+        Ok(Computed { outcome, updates, fetched })
     }
 }
 

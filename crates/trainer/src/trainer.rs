@@ -6,14 +6,16 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Progress, Standing, Turn};
+use oarlock_wire::proto::{Pass, Progress, Standing, Turn};
 use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::heter::Routes;
+use crate::peek::Peek;
 use crate::progress::Display;
-use crate::{Effect, Pipeline, Session, TrainerConfig, Work, Worker};
+use crate::{Effect, Fate, Pipeline, Session, TrainerConfig, Work, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a failing trainer waits for the coordinator to acknowledge it.
@@ -24,6 +26,10 @@ const MAX_UNSHOWN: usize = 64;
 pub struct Trainer {
     shared: Arc<Shared>,
     display: Display,
+    /// While a fed pass is open, its first work.
+    feeding: Option<Arc<Work>>,
+    /// Computes what is only peeked at, on the caller's thread.
+    peeker: Worker,
 }
 
 struct Shared {
@@ -74,7 +80,8 @@ impl Trainer {
             servers,
             start: Instant::now(),
         });
-        let trainer = Self { shared, display: Display::default() };
+        let trainer =
+            Self { shared, display: Display::default(), feeding: None, peeker: Worker::default() };
         for number in 0..threads {
             let shared = trainer.shared.clone();
             let routes =
@@ -97,8 +104,46 @@ impl Trainer {
 
     /// Makes a call that every trainer makes, and blocks until the job has done it. Returns JSON.
     pub fn call(&mut self, request: Request, work: Option<Work>) -> Result<String, Failure> {
+        if let Some(work) = self.feeding.take() {
+            self.shared.act(|session| session.feed(work, None));
+            self.wait(|session| session.result().map(drop))?;
+        }
         self.shared.act(|session| session.call(request, work.map(Arc::new)));
         self.wait(|session| session.result().map(str::to_owned))
+    }
+
+    pub fn is_feeding(&self) -> bool {
+        self.feeding.is_some()
+    }
+
+    /// Opens a fed pass, which the next [`call`](Self::call) ends.
+    pub fn begin_feeding(&mut self, pass: Pass, work: &Arc<Work>) {
+        let work = self.feeding.insert(work.clone()).clone();
+        self.shared.act(|session| session.call(Request::Pass(pass), Some(work)));
+    }
+
+    /// Blocks until the batch's result has been sent, or the batch is known to be trained already.
+    pub fn feed(&mut self, work: &Arc<Work>, batch: Batch) -> Result<Fate, Failure> {
+        self.shared.act(|session| session.feed(work.clone(), Some(batch)));
+        self.wait(|session| session.fate().cloned())
+    }
+
+    /// If a fed pass is open, lets the other lanes' steps go on without this one, until all rest.
+    pub fn rest(&mut self) -> Result<(), Failure> {
+        let Some(work) = self.feeding.clone() else { return Ok(()) };
+        self.feed(&work, work.empty_batch()).map(drop)
+    }
+
+    /// Runs `work` on the servers' weights, and sends nothing back. The inner error is only this
+    /// batch's, and leaves the job as it was.
+    pub fn peek(
+        &mut self,
+        work: &Arc<Work>,
+        batch: Batch,
+    ) -> Result<Result<Vec<Vec<f32>>, Failure>, Failure> {
+        let peek = Peek::new(work, batch);
+        self.shared.act(|session| session.begin_peek(peek));
+        Ok(self.wait(Session::take_peek)?.compute(&mut self.peeker))
     }
 
     /// Proposes a turn of an online job, and blocks until it is done or another stands. Gives where
@@ -151,7 +196,7 @@ impl Trainer {
         move || shared.upgrade().is_none_or(|shared| shared.state.lock().session.is_started())
     }
 
-    fn wait<T>(&mut self, check: impl Fn(&Session) -> Option<T>) -> Result<T, Failure> {
+    fn wait<T>(&mut self, check: impl Fn(&mut Session) -> Option<T>) -> Result<T, Failure> {
         let (mut state, mut deadline) = (self.shared.state.lock(), None);
         let outcome = loop {
             let unshown = std::mem::take(&mut state.unshown);
@@ -168,7 +213,7 @@ impl Trainer {
                 {
                     break Err(failure.clone());
                 }
-            } else if let Some(value) = check(&state.session) {
+            } else if let Some(value) = check(&mut state.session) {
                 break Ok(value);
             }
             self.shared.has_news.wait_for(&mut state, TICK);
@@ -207,6 +252,7 @@ impl Shared {
         let mut state = self.state.lock();
         act(&mut state.session);
         self.carry_out(&mut state);
+        self.has_task.notify_one();
     }
 
     /// Under the lock, so that messages leave in the order in which the session made them.
@@ -255,6 +301,9 @@ impl Shared {
                 }
             }
             self.carry_out(&mut state);
+            if state.session.fate().is_some() {
+                self.has_news.notify_one();
+            }
         }
     }
 }
@@ -277,7 +326,7 @@ impl LinkInbox {
 
 impl Inbox for LinkInbox {
     fn deliver(&self, message: Message) {
-        self.pass_on(!matches!(message, Message::Rows(_)), |session, _| {
+        self.pass_on(!matches!(&message, Message::Rows(rows) if !rows.is_peek), |session, _| {
             session.on_message(self.server, message)
         });
     }

@@ -1,10 +1,10 @@
-//! What a pass runs: a planned program bound to a data set.
+//! What a pass runs: a planned program, bound to a data set or to batches that are fed.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use oarlock_compute::Plan;
-use oarlock_data::{DataError, Dataset};
+use oarlock_compute::{InputPlan, Plan};
+use oarlock_data::{Batch, Column, DataError, Dataset};
 use oarlock_graph::{DType, OpKind, Program, Rule};
 use oarlock_metrics::TaskKind;
 use oarlock_wire::Failure;
@@ -15,8 +15,9 @@ const TEST_PREFETCH: u32 = 2;
 
 pub struct Work {
     pub(crate) plan: Arc<Plan>,
-    pub(crate) dataset: Arc<Dataset>,
-    pub(crate) reading: Reading,
+    pub(crate) source: Option<(Arc<Dataset>, Reading)>,
+    /// The variables whose values go back to the program that fed the batch.
+    pub(crate) fetch: Vec<String>,
     pub(crate) exchange: Exchange,
     /// For each of the program's inputs, its column in the batches.
     pub(crate) columns: Vec<usize>,
@@ -66,7 +67,7 @@ impl Work {
         reading: Reading,
         half_precision: bool,
     ) -> Result<Self, Failure> {
-        let plan = Arc::new(Plan::new(program, tables).map_err(Failure::other)?);
+        let plan = Plan::new(program, tables).map_err(Failure::other)?;
         let columns = plan.inputs.iter().map(|input| {
             let column =
                 dataset.inputs().iter().position(|column| column.name == input.name).ok_or_else(
@@ -81,7 +82,7 @@ impl Work {
                     },
                 )?;
             let found = dataset.inputs()[column].kind.width();
-            let wanted = (input.dtype != DType::Ids).then_some(input.width);
+            let wanted = floats_of(input);
             if found == wanted {
                 return Ok(column);
             }
@@ -95,7 +96,43 @@ impl Work {
                 describe(found)
             )))
         });
-        let columns: Vec<usize> = columns.collect::<Result<_, _>>()?;
+        let columns = columns.collect::<Result<_, _>>()?;
+        let work = Self::bound(plan, columns, servers, half_precision)?;
+        Ok(Self { source: Some((dataset, reading)), ..work })
+    }
+
+    /// For batches that have one column for each of its [`inputs`](Self::inputs).
+    pub fn fed(
+        program: Program,
+        tables: &[(String, usize)],
+        servers: usize,
+        fetch: Vec<String>,
+        half_precision: bool,
+    ) -> Result<Self, Failure> {
+        let plan = Plan::new(program, tables).map_err(Failure::other)?;
+        let columns = (0..plan.inputs.len()).collect();
+        Ok(Self { fetch, ..Self::bound(plan, columns, servers, half_precision)? })
+    }
+
+    /// Each one's name, and its floats a row unless it holds ids.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+        self.plan.inputs.iter().map(|input| (input.name.as_str(), floats_of(input)))
+    }
+
+    pub fn empty_batch(&self) -> Batch {
+        let column = |(_, floats)| match floats {
+            Some(_) => Column::Floats(Vec::new()),
+            None => Column::Ids { offsets: vec![0], keys: Vec::new(), weights: Vec::new() },
+        };
+        Batch { columns: self.inputs().map(column).collect(), ..Batch::default() }
+    }
+
+    fn bound(
+        plan: Plan,
+        columns: Vec<usize>,
+        servers: usize,
+        half_precision: bool,
+    ) -> Result<Self, Failure> {
         let click = plan
             .program
             .click
@@ -107,7 +144,7 @@ impl Work {
                 .find(|&other| plan.tables[other].lookups == plan.tables[table].lookups)
                 .unwrap_or(table)
         };
-        let key_sets = (0..tables.len()).map(first_alike).collect();
+        let key_sets = (0..plan.tables.len()).map(first_alike).collect();
         let slices = slices_by_server(&plan, servers)
             .ok_or_else(|| Failure::other("the program's `recv` op does not fit its parameters"))?;
         let exchange = Exchange::of(&plan);
@@ -119,9 +156,9 @@ impl Work {
             usize::from(first_task.is_some_and(|(_, kind)| kind == TaskKind::Binary));
         Ok(Self {
             scores_in_training,
-            plan,
-            dataset,
-            reading,
+            plan: Arc::new(plan),
+            source: None,
+            fetch: Vec::new(),
             exchange,
             columns,
             click,
@@ -176,6 +213,10 @@ impl Exchange {
             Self::Gradients { max_staleness } | Self::Deltas { max_staleness, .. } => max_staleness,
         }
     }
+}
+
+fn floats_of(input: &InputPlan) -> Option<usize> {
+    (input.dtype != DType::Ids).then_some(input.width)
 }
 
 fn slices_by_server(plan: &Plan, servers: usize) -> Option<Vec<Vec<Range<usize>>>> {

@@ -187,7 +187,10 @@ impl Loop<'_> {
                 is_base: *is_base,
                 attachment: fleet.attachment(features()?)?,
             }),
-            Action::Save => Request::Save(Save { attachment: fleet.attachment(features()?)? }),
+            Action::Save => Request::Save(Save {
+                attachment: fleet.attachment(features()?)?,
+                ..Save::default()
+            }),
             Action::Stop => Request::Stop(Stop {}),
         };
         Ok((request, None))

@@ -196,6 +196,10 @@ impl Builder {
         Ok((self.programs, loss))
     }
 
+    pub(crate) fn into_main(self) -> Program {
+        self.programs.main
+    }
+
     fn data(&mut self, name: &str, dtype: DType, dims: &[usize]) -> Result<Var, GraphError> {
         check_name(name)?;
         let main = &mut self.programs.main;
@@ -261,14 +265,14 @@ impl Builder {
         &self.programs.main
     }
 
-    fn name(&self, var: Var) -> Result<&str, GraphError> {
+    pub(crate) fn name(&self, var: Var) -> Result<&str, GraphError> {
         let name = self.names.get(var.index).filter(|_| var.builder == self.id);
         name.map(String::as_str).ok_or_else(|| {
             GraphError::variable(&format!("#{}", var.index), "belongs to another builder")
         })
     }
 
-    fn def(&self, var: Var) -> Result<&VarDef, GraphError> {
+    pub(crate) fn def(&self, var: Var) -> Result<&VarDef, GraphError> {
         self.main().var(self.name(var)?)
     }
 }

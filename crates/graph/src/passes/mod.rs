@@ -138,15 +138,25 @@ pub fn server_programs(
 pub fn inference_program(origin: &Programs, servers: usize) -> Result<Program, GraphError> {
     let mut main = origin.main.clone();
     main.ops_mut().retain(|op| !trainer::is_update(op));
-    (main.loss, main.click) = (None, None);
     to_inference_forms(&mut main);
-    main.prune(main.output_vars());
+    forward_program(main, origin.main.output_vars(), &origin.main, servers)
+}
+
+/// The ops of `main` that `roots` need, reading the weights of `origin`'s servers.
+pub(crate) fn forward_program(
+    mut main: Program,
+    roots: Vec<String>,
+    origin: &Program,
+    servers: usize,
+) -> Result<Program, GraphError> {
+    (main.loss, main.click) = (None, None);
+    main.prune(roots);
     main.ops_mut().iter_mut().for_each(|op| op.place = Place::Bound);
     trainer::pull_tables(&mut main)?;
     // Servers send every parameter, also one that only the loss reads.
-    let parameters = origin.main.vars_of(crate::VarKind::Parameter);
+    let parameters = origin.vars_of(crate::VarKind::Parameter);
     main.vars.extend(parameters.map(|(name, def)| (name.clone(), def.clone())));
-    let recv = trainer::recv_op(&main, place_dense(&origin.main, servers));
+    let recv = trainer::recv_op(&main, place_dense(origin, servers));
     main.ops_mut().insert(0, recv);
     main.verify()?;
     Ok(main)

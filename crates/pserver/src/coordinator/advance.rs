@@ -44,7 +44,7 @@ impl Coordinator {
             Stage::Gathering
                 if self.is_gathered
                     && self.members.missing_servers().next().is_none()
-                    && self.members.has_call(self.journal.is_some())
+                    && (self.members.has_call(self.journal.is_some()) || self.is_peeked_at)
                     && self.leaving.is_empty() =>
             {
                 self.open(now, out);
@@ -69,9 +69,14 @@ impl Coordinator {
                     ));
                 }
                 Some(Request::Save(save)) => {
-                    let order = self.saver.begin_model(
-                        serde_json::from_str(&save.attachment).map_err(Failure::other)?,
-                    );
+                    let mut attachment: serde_json::Value =
+                        serde_json::from_str(&save.attachment).map_err(Failure::other)?;
+                    if let Some(fields) = attachment.as_object_mut().filter(|_| save.with_state) {
+                        fields.extend(
+                            self.features.clone().map(|features| ("features".into(), features)),
+                        );
+                    }
+                    let order = self.saver.begin_model(save, attachment);
                     self.members.to_servers(&order, out);
                     self.enter(Stage::SavingModel, now);
                 }

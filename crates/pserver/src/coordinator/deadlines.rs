@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use oarlock_wire::{Failure, LEAST_FOR_WORK};
 
+use super::ledger::Ledger;
 use super::{Coordinator, Stage};
 
 impl Coordinator {
@@ -34,6 +35,17 @@ impl Coordinator {
         let mut busy: BTreeSet<String> = self.saver.awaited().map(server).collect();
         match &self.stage {
             Stage::Loading { awaited, .. } => busy.extend(awaited.iter().copied().map(server)),
+            Stage::Pass(pass) if pass.unfed_lanes(&self.members).next().is_some() => {
+                busy.extend(pass.unfed_lanes(&self.members).map(|lane| format!("trainer {lane}")));
+            }
+            // Nobody waits: every trainer's program is between two batches.
+            Stage::Pass(pass)
+                if pass.tally.pass.is_fed
+                    && !self.saver.is_busy()
+                    && pass.ledger.as_ref().is_some_and(Ledger::is_idle) =>
+            {
+                return Ok(());
+            }
             Stage::Pass(pass) => {
                 if let Some(ledger) = &pass.ledger {
                     let trainers =

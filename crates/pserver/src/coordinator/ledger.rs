@@ -43,8 +43,16 @@ impl Ledger {
             held[at] += 1;
             Some(trainers[at].0)
         };
-        let holders: Vec<_> =
-            open.map(|is_open| is_open.then(&mut least_loaded).flatten()).collect();
+        let holders = open.map(|is_open| is_open.then(&mut least_loaded).flatten()).collect();
+        Self::held_by(deal, holders, trainers, servers)
+    }
+
+    pub fn held_by(
+        deal: Deal,
+        holders: Vec<Option<LinkId>>,
+        trainers: &[(LinkId, u32)],
+        servers: usize,
+    ) -> Self {
         Self {
             deal,
             trainers: trainers.iter().map(|(link, _)| *link).collect(),
@@ -117,6 +125,10 @@ impl Ledger {
             ),
         )
         .filter(|step| !step.is_empty())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty() && self.unfenced.is_empty()
     }
 
     /// The trainers whose next pushes are missing.

@@ -191,6 +191,7 @@ fn is_possible(request: &Request) -> bool {
         Request::Pass(pass) => {
             pass.lanes <= MAX_LANES
                 && pass.first_epoch < pass.epochs
+                && (pass.edit.is_none() || pass.trains)
                 && pass.opening_seconds.is_finite()
         }
         Request::Save(save) => is_json(&save.attachment),
@@ -203,6 +204,10 @@ fn is_possible(request: &Request) -> bool {
 }
 
 fn compare(agreed: &Request, other: &Request) -> Option<String> {
+    let is_fed = |request: &Request| matches!(request, Request::Pass(pass) if pass.is_fed);
+    if is_fed(agreed) != is_fed(other) {
+        return Some("only some feed batches here, and each must feed one, if of no rows".into());
+    }
     let (Request::Pass(agreed), Request::Pass(other)) = (agreed, other) else {
         return (agreed != other).then(|| "it makes another call".into());
     };

@@ -22,6 +22,7 @@ use std::time::Duration;
 pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
 use oarlock_table::saved::Version;
+use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::proto::{Call, Hello, Progress, Welcome};
 use oarlock_wire::{Failure, Message};
@@ -49,6 +50,8 @@ pub(crate) struct Coordinator {
     moved_at: Duration,
     /// Whether the start-up barrier has passed, in this process or before it.
     is_gathered: bool,
+    /// Whether a trainer has asked for the weights, which it may do before any call.
+    is_peeked_at: bool,
     /// The results of the calls that are done.
     results: Vec<CallResult>,
     /// The pass that the loaded checkpoint was in, until it is taken up.
@@ -108,6 +111,7 @@ impl Coordinator {
             stage: Stage::Gathering,
             moved_at: Duration::ZERO,
             is_gathered: false,
+            is_peeked_at: false,
             results: Vec::new(),
             resume: None,
             journal: None,
@@ -160,6 +164,10 @@ impl Coordinator {
             caches_parquet: self.caches_parquet,
             ..Welcome::default()
         })
+    }
+
+    pub fn on_peek(&mut self) {
+        self.is_peeked_at = true;
     }
 
     pub fn on_gathered(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
@@ -299,7 +307,11 @@ impl Coordinator {
             self.on_published(version, out);
         }
         // A delta without its parent is asked for again, and is then a base.
-        if is_whole { self.complete(CallResult::Saved, now) } else { self.enter(Stage::Idle, now) }
+        let result = match self.members.calls.get(self.results.len()) {
+            Some(Request::Save(save)) if !save.folder.is_empty() => CallResult::Exported,
+            _ => CallResult::Saved,
+        };
+        if is_whole { self.complete(result, now) } else { self.enter(Stage::Idle, now) }
     }
 
     fn take_call(&mut self, link: LinkId, call: Call, now: Duration, out: &mut Effects) {

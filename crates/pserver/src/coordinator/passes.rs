@@ -8,6 +8,7 @@ use oarlock_wire::{Failure, MAX_LANES, Message};
 
 use super::cut::{CallResult, Cursor, Cut, Position};
 use super::ledger::Ledger;
+use super::members::Members;
 use super::tally::Tally;
 use super::{Coordinator, Stage};
 use crate::disk::{DiskJob, Job};
@@ -66,6 +67,20 @@ impl RunningPass {
         }
     }
 
+    /// In a fed pass, the open lanes whose trainers are not in it.
+    pub fn unfed_lanes(&self, members: &Members) -> impl Iterator<Item = u32> {
+        let open = (0..)
+            .zip(self.tally.open_lanes())
+            .filter(|&(_, is_open)| is_open && self.tally.pass.is_fed);
+        open.map(|(lane, _)| lane).filter(|&lane| self.feeder(lane, members).is_none())
+    }
+
+    /// The newest, if a trainer's old link has yet to time out.
+    fn feeder(&self, lane: u32, members: &Members) -> Option<LinkId> {
+        let callers = members.callers(self.call as usize);
+        callers.filter(|(_, trainer)| trainer.index == lane).map(|(link, _)| link).last()
+    }
+
     /// Takes every step that is ready, and stops early at one after which a checkpoint is due.
     fn commit(
         &mut self,
@@ -117,6 +132,7 @@ impl Coordinator {
             Position::default(),
             self.journal.is_none() && (pass.first_epoch == 0 || self.resume.is_some()),
         );
+        let edit = pass.edit.clone().filter(|_| self.resume.is_none());
         if let Some(cut) = self.resume.take() {
             self.unapplied = cut.check_resume(&pass, self.was_finished, &self.output)?;
             position = cut.position;
@@ -135,13 +151,19 @@ impl Coordinator {
                 lanes as usize
             ];
         }
+        if let Some(edit) = &edit {
+            position.cursors.iter_mut().for_each(|cursor| cursor.epoch = pass.epochs);
+            self.members.to_servers(&Message::Edit(edit.clone()), out);
+            self.saver.break_chain();
+            self.saver.is_dirty = true;
+        }
 
-        if pass.trains {
+        if pass.trains && !pass.features.is_empty() {
             self.features = serde_json::from_str(&pass.features).ok();
         }
         let tally = Tally::new(pass, position, self.summary().train, now);
         let pass = &tally.pass;
-        if pass.trains && tally.open_lanes().any(|is_open| is_open) {
+        if pass.trains && (edit.is_some() || tally.open_lanes().any(|is_open| is_open)) {
             let job_file = if pass.job_file.is_empty() {
                 String::new()
             } else {
@@ -154,7 +176,7 @@ impl Coordinator {
                     out,
                 );
             }
-            if is_opening {
+            if is_opening && !pass.is_fed && edit.is_none() {
                 self.describe_training(lanes, pass.batch_size, (trainers, threads), out);
             }
         }
@@ -242,7 +264,10 @@ impl Coordinator {
                 &progress,
                 self.generation,
             )))));
-            self.members.to_trainers(&Message::Progress(progress), out);
+            // A program that feeds batches shows its own progress.
+            if !pass.tally.pass.is_fed {
+                self.members.to_trainers(&Message::Progress(progress), out);
+            }
         }
         if is_over && !self.saver.is_busy() {
             let result = pass.tally.result();
@@ -279,10 +304,23 @@ impl Coordinator {
         }
         let trainers: Vec<(LinkId, u32)> =
             callers().map(|(link, trainer)| (link, trainer.threads)).collect();
-        self.lease += 1;
-        let deal = Deal { generation: self.generation, lease: self.lease };
-        pass.ledger =
-            Some(Ledger::new(deal, pass.tally.open_lanes(), &trainers, self.members.servers.len()));
+        let (deal, servers) = (
+            Deal { generation: self.generation, lease: self.lease + 1 },
+            self.members.servers.len(),
+        );
+        let ledger = if pass.tally.pass.is_fed {
+            // No other trainer has a fed lane's batches, so the deal waits for its own.
+            if pass.unfed_lanes(&self.members).next().is_some() {
+                return;
+            }
+            let holders = (0..)
+                .zip(pass.tally.open_lanes())
+                .map(|(lane, is_open)| pass.feeder(lane, &self.members).filter(|_| is_open));
+            Ledger::held_by(deal, holders.collect(), &trainers, servers)
+        } else {
+            Ledger::new(deal, pass.tally.open_lanes(), &trainers, servers)
+        };
+        (self.lease, pass.ledger) = (deal.lease, Some(ledger));
         self.members.to_servers(
             &Message::Fence(Fence {
                 deal: Some(deal),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use oarlock_table::saved::{Manifest, ParameterInfo, PartInfo, TableInfo};
 use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
-use oarlock_wire::proto::{PartWritten, WritePart};
+use oarlock_wire::proto::{self, PartWritten, WritePart};
 
 use crate::blueprint::Blueprint;
 use crate::disk::{DAY, DiskJob, Draft, Job, Target};
@@ -43,6 +43,7 @@ struct Save {
     kind: Kind,
     parent: Option<String>,
     parts: Vec<Option<PartInfo>>,
+    is_checkpoint: bool,
     /// Taken when the parts are complete.
     contents: Option<(Target, serde_json::Value)>,
 }
@@ -117,8 +118,26 @@ impl Saver {
         self.begin(&format!("{DAY}{day}"), Kind::Shrunk, None, (Target::Checkpoint, cut))
     }
 
-    pub fn begin_model(&mut self, attachment: serde_json::Value) -> Message {
-        self.begin("model", Kind::Model, None, (Target::Model, attachment))
+    pub fn begin_model(&mut self, save: &proto::Save, attachment: serde_json::Value) -> Message {
+        let target = if save.folder.is_empty() {
+            Target::Model
+        } else {
+            Target::Folder(save.folder.clone().into())
+        };
+        if save.with_state {
+            self.break_chain();
+        }
+        self.begin(
+            "model",
+            if save.with_state { Kind::Full } else { Kind::Model },
+            None,
+            (target, attachment),
+        )
+    }
+
+    /// The rows' marks no longer say what has changed since the last checkpoint.
+    pub fn break_chain(&mut self) {
+        self.chain = None;
     }
 
     pub fn begin_version(
@@ -141,8 +160,15 @@ impl Saver {
         self.saves += 1;
         let name = format!("{:06}-{:08}-{label}", self.generation, self.saves);
         let parts = vec![None; self.blueprint.servers];
-        self.current =
-            Some(Save { name: name.clone(), kind, parent, parts, contents: Some(contents) });
+        let is_checkpoint = matches!(contents.0, Target::Checkpoint);
+        self.current = Some(Save {
+            name: name.clone(),
+            kind,
+            parent,
+            parts,
+            is_checkpoint,
+            contents: Some(contents),
+        });
         Message::WritePart(WritePart { name, kind: kind.into() })
     }
 
@@ -157,13 +183,13 @@ impl Saver {
         save.parts[server] = Some(PartInfo { bytes: part.bytes, checksum: part.checksum });
         let parts = save.parts.iter().copied().collect::<Option<_>>()?;
         let (target, attachment) = save.contents.take()?;
-        let is_checkpoint = matches!(target, Target::Checkpoint);
+        let with_state = !matches!(save.kind, Kind::Model | Kind::Base | Kind::Delta);
         let manifest = Manifest {
             parts,
             parent: save.parent.clone(),
-            tables: self.blueprint.table_infos(is_checkpoint),
+            tables: self.blueprint.table_infos(with_state),
             parameters: self.parameters.clone(),
-            is_sorted: !is_checkpoint,
+            is_sorted: !with_state,
             attachment,
         };
         Some(DiskJob(Job::Complete {
@@ -178,9 +204,9 @@ impl Saver {
     pub fn completed(&mut self, name: &str, is_whole: bool) -> bool {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return false };
         let mut sizes = match save.kind {
-            Kind::Model | Kind::Base | Kind::Delta => return true,
-            Kind::Full | Kind::Shrunk => Vec::new(),
+            _ if !save.is_checkpoint => return true,
             Kind::Incremental => self.chain.take().map_or_else(Vec::new, |chain| chain.sizes),
+            _ => Vec::new(),
         };
         sizes.push(save.parts.iter().flatten().fold(0, |sum, part| part.bytes.saturating_add(sum)));
         self.chain = is_whole.then_some(Chain { newest: save.name, sizes });

@@ -52,6 +52,8 @@ pub(crate) enum Job {
 pub(crate) enum Target {
     Checkpoint,
     Model,
+    /// One of the user's choice.
+    Folder(PathBuf),
     Version(Draft),
 }
 

@@ -124,9 +124,9 @@ impl Run {
             None => {}
         }
 
-        let start = self.config.warm_start.as_ref().filter(|_| checkpoint.is_none());
+        let start = self.config.warm_start().filter(|_| checkpoint.is_none());
         let warm_start =
-            start.map(|start| self.report_warm_start(start, &request.tables)).transpose()?;
+            start.map(|start| self.report_warm_start(&start, &request.tables)).transpose()?;
         let newest_version =
             if request.online.is_some() { published::newest(&self.folders)? } else { None };
 
@@ -227,6 +227,10 @@ impl Run {
                     draft,
                 )?;
                 (version.is_some(), version)
+            }
+            Target::Folder(folder) => {
+                manifest.install(&self.folders.partial(&name)?, &folder).map_err(failure)?;
+                (true, None)
             }
             _ => (self.put_in_place(&name, matches!(target, Target::Model), manifest)?, None),
         };

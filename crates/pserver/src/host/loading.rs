@@ -5,7 +5,6 @@ use oarlock_wire::proto::{Load, Loaded};
 use oarlock_wire::{Failure, Message};
 
 use super::Host;
-use crate::WarmStart;
 use crate::disk::{Folders, failure};
 use crate::memory::release_freed_memory;
 use crate::node::Effects;
@@ -30,14 +29,8 @@ impl Host {
                 Err(error @ SavedError::Damaged { .. }) => damage = error.to_string(),
                 restored => restored.map_err(failure)?,
             }
-        } else if let Some(start) = &config.warm_start {
-            let saved = WarmStart::open(&start.folder)?;
-            let (selection, _) = start.select(
-                saved.manifest(),
-                &self.blueprint.table_infos(true),
-                &config.parameters,
-            )?;
-            store.fill(|held| saved.warm_start(held, &selection)).map_err(failure)?;
+        } else if let Some(start) = config.warm_start() {
+            start.replace(&mut store, &config.parameters, &[])?;
         }
         self.store = damage.is_empty().then_some(store);
         out.report(Message::Loaded(Loaded { generation: load.generation, damage }));

@@ -2,7 +2,9 @@
 //! so every server applies the same updates in the same order, and any point in that order is a
 //! consistent cut.
 
+mod edits;
 mod loading;
+mod peeks;
 mod saving;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -31,6 +33,7 @@ pub(crate) struct Host {
     round: Option<Round>,
     /// The coordinator's orders, which wait here while a snapshot's backlog is too large.
     orders: VecDeque<Message>,
+    peeks: BTreeMap<LinkId, Pull>,
     writing: Option<Writing>,
     /// Names sort by age.
     last_part: String,
@@ -70,6 +73,7 @@ impl Host {
             store: None,
             round: None,
             orders: VecDeque::new(),
+            peeks: BTreeMap::new(),
             writing: None,
             last_part: String::new(),
             is_full: false,
@@ -158,9 +162,10 @@ impl Host {
 
     pub fn order(&mut self, order: Message, out: &mut Effects) -> Result<(), Failure> {
         if let Message::Load(load) = &order {
-            return self.load(load, out);
+            self.load(load, out)?;
+        } else {
+            self.orders.push_back(order);
         }
-        self.orders.push_back(order);
         self.obey(out)
     }
 
@@ -178,6 +183,7 @@ impl Host {
             match order {
                 Message::Fence(fence) => self.fence(fence, out),
                 Message::Commit(commit) => self.commit(commit, out)?,
+                Message::Edit(edit) => self.edit(&edit)?,
                 Message::WritePart(part) => self.write_part(part, out)?,
                 _ => {
                     return Err(Failure::other(
@@ -186,7 +192,7 @@ impl Host {
                 }
             }
         }
-        Ok(())
+        self.answer_peeks(out)
     }
 
     fn fence(&mut self, Fence { deal, lanes, steps }: Fence, out: &mut Effects) {
@@ -276,6 +282,7 @@ impl Host {
                     tables,
                     dense,
                     rate_factors: factors.map_or_else(Vec::new, Vec::from),
+                    is_peek: false,
                 }),
             );
         }

@@ -3,6 +3,7 @@
 //! A saved folder holds one part file from each server and a manifest, written last.
 
 mod block;
+mod install;
 mod manifest;
 mod mapped;
 mod published;

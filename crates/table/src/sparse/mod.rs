@@ -98,6 +98,11 @@ impl SparseTable {
         }
     }
 
+    /// Also frees its rows on disk, where other tables keep the tier open.
+    pub fn discard(self) -> Result<(), SavedError> {
+        self.cold.map_or(Ok(()), ColdRows::discard)
+    }
+
     pub fn spec(&self) -> &Spec {
         &self.spec
     }

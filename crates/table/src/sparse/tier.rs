@@ -121,6 +121,10 @@ fn failure(folder: &Path, error: fjall::Error) -> SavedError {
 }
 
 impl ColdRows {
+    pub fn discard(self) -> Result<(), SavedError> {
+        self.tier.database.delete_keyspace(self.keyspace).map_err(self.tier.failed())
+    }
+
     pub fn new(tier: &DiskTier) -> Result<Self, SavedError> {
         Ok(Self {
             tier: tier.clone(),

@@ -1,0 +1,112 @@
+//! Feed and fetch: runs the model on batches that the worker's own program makes.
+
+use std::sync::Arc;
+
+use oarlock_graph::{Builder, Layout, Mode, Program, Var, trainer_programs};
+use oarlock_trainer::{Fate, Work};
+use oarlock_wire::proto::Pass;
+
+use super::{Fleet, Settings};
+use crate::data::Batch;
+use crate::{Error, Result};
+
+/// A program over a job's weights, and the variables that [`Fleet::run`] gives back.
+#[derive(Clone)]
+pub struct Step {
+    /// Gives the variables and changes nothing.
+    reading: Arc<Work>,
+    training: Option<Arc<Work>>,
+    fetches: usize,
+    incarnation: u64,
+}
+
+impl Fleet {
+    /// `model` is another build of the one that `minimize` was given. The values are those from
+    /// before the batch's update.
+    pub fn training_step(&self, model: Builder, loss: Var, fetch: &[Var]) -> Result<Step> {
+        let program = self.program()?;
+        let (programs, fetch) =
+            program.origin.training_step(model, loss, fetch, &program.training)?;
+        if !self.role.heter_stages().is_empty() {
+            return Err(Error::usage(
+                "heter workers take no fed batches; use `train_from_dataset`",
+            ));
+        }
+        let training = trainer_programs(&programs, program.layout)?.programs.main;
+        let reading = trainer_programs(&programs, Layout { mode: Mode::Sync, ..program.layout })?
+            .programs
+            .main;
+        Ok(Step { training: Some(self.fed_work(training, &fetch)?), ..self.step(reading, &fetch)? })
+    }
+
+    /// `model` is any that reads some of the job's weights, under their names. Fetching a
+    /// parameter gives its values.
+    pub fn inference_step(&self, model: Builder, fetch: &[Var]) -> Result<Step> {
+        let (program, fetch) =
+            self.program()?.origin.inference_step(model, fetch, self.server_num())?;
+        self.step(program, &fetch)
+    }
+
+    /// Runs `step` on one batch, and gives each fetched variable's values.
+    ///
+    /// Any worker may run an inference step, which sees the servers' weights. Training steps feed
+    /// a lane that is this worker's own, until its next collective call; between two such calls
+    /// all workers must run at least one, if only of no rows, or none may.
+    ///
+    /// A restarted worker feeds the same batches again. Those that were trained change nothing,
+    /// and their values come from the present weights.
+    pub fn run(&mut self, step: &Step, batch: Batch) -> Result<Vec<Vec<f32>>> {
+        self.trainer()?;
+        if step.incarnation != self.incarnation {
+            return Err(Error::usage("this step was made by another `Fleet`"));
+        }
+        self.check_not_online()?;
+        let arranged = || batch.arrange(step.reading.inputs());
+        if let Some(work) = &step.training {
+            let batch = arranged()?;
+            match self.feed(work, batch).map_err(|error| self.fail(error))? {
+                Fate::Trained(fetched) => return Ok(fetched),
+                Fate::TrainedBefore if step.fetches == 0 => return Ok(Vec::new()),
+                Fate::TrainedBefore => {}
+            }
+        }
+        let peeked = self.trainer()?.peek(&step.reading, arranged()?);
+        Ok(peeked.map_err(|failure| self.fail(failure.into()))??)
+    }
+
+    fn feed(&mut self, work: &Arc<Work>, batch: oarlock_data::Batch) -> Result<Fate> {
+        if !self.trainer()?.is_feeding() {
+            let mut settings = Settings::default();
+            settings.fix("the batches", format!("fed by {} workers", self.worker_num()));
+            let pass = Pass {
+                is_fed: true,
+                lanes: self.worker_num() as u32,
+                ..self.pass_without_files(settings)?
+            };
+            self.trainer()?.begin_feeding(pass, work);
+        }
+        Ok(self.trainer()?.feed(work, batch)?)
+    }
+
+    pub(super) fn pass_without_files(&self, mut settings: Settings) -> Result<Pass> {
+        self.add_settings(&mut settings)?;
+        let Settings { fixed, adjustable } = settings;
+        Ok(Pass { trains: true, epochs: 1, lanes: 1, fixed, adjustable, ..Pass::default() })
+    }
+
+    fn step(&self, reading: Program, fetch: &[String]) -> Result<Step> {
+        Ok(Step {
+            reading: self.fed_work(reading, fetch)?,
+            training: None,
+            fetches: fetch.len(),
+            incarnation: self.incarnation,
+        })
+    }
+
+    fn fed_work(&self, main: Program, fetch: &[String]) -> Result<Arc<Work>> {
+        let program = self.program()?;
+        let tables = program.origin.main.tables();
+        Ok(Work::fed(main, &tables, self.server_num(), fetch.into(), program.half_precision)?
+            .into())
+    }
+}
