@@ -6,9 +6,12 @@
 
 #![warn(missing_docs)]
 
+mod cli;
 pub mod data;
 mod error;
 pub mod fleet;
+#[doc(hidden)]
+pub mod host;
 mod init;
 mod job;
 mod model;

@@ -1,7 +1,5 @@
 //! The `oarlock` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    oarlock::host::run_command(std::env::args_os(), None).into()
 }

@@ -3,13 +3,16 @@ use std::sync::Arc;
 
 use oarlock_data::{Dataset, Labels};
 use oarlock_metrics::{Score, Scorer, TaskKind, TestReport};
-use oarlock_trainer::Predictor;
+use oarlock_table::saved::Saved;
+use oarlock_trainer::{PredictError, Predictor};
 
 use crate::data::{DataOptions, open_files};
+use crate::fleet::signals;
 use crate::{Error, Result};
 
 /// A saved model, which predicts in this process. It needs no cluster.
 pub struct Model {
+    saved: Saved,
     predictor: Predictor,
     /// The outputs that have a label, and the named losses.
     tasks: Vec<(String, TaskKind)>,
@@ -22,8 +25,8 @@ impl Model {
     /// A large model's rows stay in its files. These may be renamed or deleted while it is open,
     /// but not written to.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let (_, predictor) = Predictor::open(folder.as_ref())?;
-        Ok(Self { tasks: oarlock_trainer::tasks(predictor.program()), predictor })
+        let (saved, predictor) = Predictor::open(folder.as_ref())?;
+        Ok(Self { tasks: oarlock_trainer::tasks(predictor.program()), saved, predictor })
     }
 
     /// Calls `visit` for each row of the files, in order, with the values of all of its outputs.
@@ -64,7 +67,7 @@ impl Model {
         self.predictor.predict(self.dataset(files, Labels::Required)?, |_, outputs| {
             let tasks = outputs.iter().filter(|output| !output.labels.is_empty());
             scorers.iter_mut().zip(tasks).for_each(|(scorer, rows)| scorer.add(*rows));
-            Ok::<(), Error>(())
+            signals::check()
         })?;
         let names = self.tasks.iter().map(|(name, _)| name.clone());
         let report = oarlock_metrics::test_report(names, &mut scorers);
@@ -79,6 +82,7 @@ impl Model {
     ) -> Result<()> {
         let mut row = Vec::new();
         self.predictor.predict(dataset, |batch, outputs| {
+            signals::check()?;
             (0..batch.rows).try_for_each(|at| {
                 row.clear();
                 for output in &outputs[..self.predictor.program().outputs.len()] {
@@ -100,6 +104,47 @@ impl Model {
             self.predictor.features(),
             labels,
         )?))
+    }
+}
+
+/// For the Python package.
+#[doc(hidden)]
+impl Model {
+    /// As `inspect` prints it. Reads the folder again.
+    pub fn digest(&self) -> Result<String> {
+        Ok(format!("{:032x}", self.saved.contents()?.digest))
+    }
+
+    /// The columns or slots that prediction reads.
+    pub fn columns(&self) -> Vec<String> {
+        self.predictor.columns()
+    }
+
+    /// Whether it reads Parquet files.
+    pub fn reads_tables(&self) -> bool {
+        self.predictor.features().reads_tables()
+    }
+
+    /// How many values it predicts for a row.
+    pub fn width(&self) -> usize {
+        let program = self.predictor.program();
+        let width = |var| program.var(var).map_or(1, |def| def.shape.width());
+        program.outputs.iter().map(|output| width(&output.var)).sum()
+    }
+
+    /// Appends, row after row, the values for a request in the form that `serve` takes.
+    pub fn predict_json(&self, request: &[u8], values: &mut Vec<f32>) -> Result<()> {
+        signals::check()?;
+        let outputs = self.predictor.predict_json(request).map_err(|error| match error {
+            PredictError::Request(_) => Error::usage(error),
+            _ => Error::other(error),
+        })?;
+        for row in 0..outputs.first().map_or(0, |first| first.values.len() / first.width) {
+            for output in &outputs {
+                values.extend(&output.values[row * output.width..][..output.width]);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -17,16 +17,24 @@ use crate::{ErrorKind, Result};
 /// An error is printed, and gives the exit code that launchers expect: 2 for a mistake in usage,
 /// 128 plus the signal for an interruption, and otherwise 1.
 pub fn run_main(work: impl FnOnce() -> Result<()>) -> ExitCode {
+    run(work).into()
+}
+
+pub(crate) fn start_log() {
     let log = tracing_subscriber::fmt().log_internal_errors(false).event_format(PlainLines);
     // A program that has set up a log of its own keeps it.
     let _ = log.with_max_level(Level::INFO).with_writer(std::io::stderr).try_init();
-    let Err(error) = work() else { return ExitCode::SUCCESS };
+}
+
+pub(crate) fn run(work: impl FnOnce() -> Result<()>) -> u8 {
+    start_log();
+    let Err(error) = work() else { return 0 };
     let _ = std::io::stderr().write_all(format!("error: {error}\n").as_bytes());
-    ExitCode::from(match error.kind() {
+    match error.kind() {
         ErrorKind::Usage => 2,
         ErrorKind::Interrupted => signals::received().map_or(1, |signal| 128 + signal),
         ErrorKind::Other => 1,
-    })
+    }
 }
 
 struct PlainLines;

@@ -1,5 +1,8 @@
 """Parameter-server training for click-through and recommendation models."""
 
+from oarlock._job import train as train
+from oarlock._model import Model as Model
+from oarlock._model import load as load
 from oarlock._native import __version__ as __version__
 from oarlock.errors import Error as Error
 from oarlock.errors import Interrupted as Interrupted

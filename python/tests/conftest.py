@@ -1,9 +1,12 @@
 """Fixtures that all the tests share. Run `scripts/develop` first."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +99,24 @@ def job(tmp_path):
         (tmp_path / name).write_text("user,ad,price,clicked\n" + "".join(lines))
     (tmp_path / "job.toml").write_text(JOB)
     return tmp_path / "job.toml"
+
+
+@pytest.fixture
+def cli_digest(command, run, tmp_path):
+    """Trains a job with the binary, under `--set` settings, and gives its model's digest."""
+
+    def cli_digest(job, *settings):
+        output = tempfile.mkdtemp(dir=tmp_path)
+        run(command, "train", job, *(f"--set={s}" for s in (*settings, f"output={output}")))
+        return json.loads(run(command, "inspect", f"{output}/model").stdout)["digest"]
+
+    return cli_digest
+
+
+def wait_until(condition, what):
+    """Polls until `condition` gives something, and returns that."""
+    deadline = time.monotonic() + DEADLINE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value

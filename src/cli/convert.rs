@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::{Error, ErrorKind, Result};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
-use oarlock::{Error, ErrorKind, Result};
 use oarlock_convert::paddle::{self, ExportOptions, ImportOptions, Layout, Rule, TableChoice};
 use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};

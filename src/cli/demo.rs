@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use oarlock::fleet::RoleMaker;
-use oarlock::{Error, ErrorKind, Job, Result};
+use crate::fleet::RoleMaker;
+use crate::{Error, ErrorKind, Job, Result};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 

@@ -2,8 +2,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::{Error, ErrorKind, InitOptions, Job, Result};
 use clap::Args;
-use oarlock::{Error, ErrorKind, InitOptions, Job, Result};
 
 #[derive(Args)]
 pub struct InitArgs {

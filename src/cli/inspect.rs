@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use oarlock::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 use oarlock_table::saved::{Saved, Stage};
 use serde::Serialize;
 use serde_json::{Number, json};

@@ -1,3 +1,5 @@
+//! The `oarlock` command, which both the binary and the Python package run.
+
 mod args;
 mod convert;
 mod demo;
@@ -7,45 +9,56 @@ mod launch;
 mod stdout;
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
+use crate::fleet::{GeneralOptions, RoleMaker};
+use crate::process::run;
+use crate::{Error, ErrorKind, Job, Model, Result};
 use clap::Parser;
-use oarlock::fleet::{GeneralOptions, RoleMaker};
-use oarlock::{Error, ErrorKind, Job, Model, Result, run_main};
 use oarlock_rolemaker::{KvServer, Role, environment, token};
 
 use self::args::{Command, Dialect, JobArgs, Maker};
 
-pub fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Train { job, fresh, maker } => run_main(|| train(&job, fresh, maker)),
-        Command::Launch(args) => launch::run(*args),
-        Command::Init(args) => run_main(|| init::run(args)),
-        Command::GoBack { output, day } => run_main(|| go_back(&output, &day)),
-        Command::Demo => run_main(demo::run),
+/// `args` begin with the program's name. `python` is the interpreter that runs the command, if one
+/// does. Gives the exit code.
+pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
+    let command = match Command::try_parse_from(args) {
+        Ok(command) => command,
+        Err(error) => return show(&error),
+    };
+    match command {
+        Command::Train { job, fresh, maker } => run(|| train(&job, fresh, maker)),
+        Command::Launch(args) => launch::run(*args, python),
+        Command::Init(args) => run(|| init::run(args)),
+        Command::GoBack { output, day } => run(|| go_back(&output, &day)),
+        Command::Demo => run(demo::run),
         Command::Explain { job, server_num, trainer_num, heter_stages, passes } => {
-            let mut options = oarlock::ExplainOptions::default();
+            let mut options = crate::ExplainOptions::default();
             (options.servers, options.trainers) = (server_num, trainer_num);
             (options.heter_stages, options.passes) = (heter_stages, passes);
-            run_main(|| stdout::text(&job.load()?.explain(&options)?))
+            run(|| stdout::text(&job.load()?.explain(&options)?))
         }
-        Command::Role { maker } => run_main(|| role(maker)),
-        Command::KvServer { listen, dialect } => run_main(|| kv_server(&listen, dialect)),
-        Command::Predict { model, files, id } => {
-            run_main(|| predict(&model, &files, id.as_deref()))
-        }
+        Command::Role { maker } => run(|| role(maker)),
+        Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
+        Command::Predict { model, files, id } => run(|| predict(&model, &files, id.as_deref())),
         Command::Eval { model, files } => {
-            run_main(|| stdout::json(&Model::open(model)?.evaluate(files)?))
+            run(|| stdout::json(&Model::open(model)?.evaluate(files)?))
         }
         Command::Serve { model, listen, threads } => {
-            run_main(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
+            run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
         }
-        Command::Export(args) => run_main(|| convert::export(args)),
-        Command::ImportPaddle(args) => run_main(|| convert::import(args)),
-        Command::Inspect { path, rows } => run_main(|| inspect::run(&path, rows.as_deref())),
+        Command::Export(args) => run(|| convert::export(args)),
+        Command::ImportPaddle(args) => run(|| convert::import(args)),
+        Command::Inspect { path, rows } => run(|| inspect::run(&path, rows.as_deref())),
     }
+}
+
+/// Prints help or a mistake in the flags, and gives the exit code.
+fn show(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    error.exit_code() as u8
 }
 
 impl JobArgs {

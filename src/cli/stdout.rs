@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
-use oarlock::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub struct Stdout {
     lock: StdoutLock<'static>,

@@ -9,7 +9,7 @@ use oarlock_wire::proto::AskMode;
 use oarlock_wire::{Failure, Mailbox, Message};
 
 use super::network::Network;
-use super::{Distributed, Fleet};
+use super::{Distributed, Fleet, signals};
 use crate::Result;
 
 impl Fleet {
@@ -71,7 +71,7 @@ fn ask(network: &Network, patience: Duration) -> Result<String> {
     let (mut mailbox, deadline) = (Mailbox::default(), Instant::now() + patience);
     while Instant::now() < deadline {
         let _link = mailbox.dial(&*network.dialer(), 0, Message::AskMode(AskMode {}));
-        match mailbox.next(deadline) {
+        match signals::next_mail(&mailbox, deadline)? {
             Some((_, Ok(Message::Welcome(welcome)))) => return Ok(welcome.mode),
             Some((_, Ok(Message::Failure(failure)))) => return Err(failure.into()),
             _ => {}

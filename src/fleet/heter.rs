@@ -11,7 +11,7 @@ use oarlock_wire::proto::{Hello, hello};
 use oarlock_wire::{Failure, Mailbox, Message, RELEASE};
 
 use super::network::Network;
-use super::{Fleet, cores};
+use super::{Fleet, cores, signals};
 use crate::{Error, Result};
 
 /// A welcomed worker's wait is bounded by the link's pings and by server 0's own deadlines.
@@ -104,10 +104,8 @@ impl Fleet {
         loop {
             let _link = mailbox.dial(&*dialer, 0, Message::Hello(hello.clone()));
             let reason = loop {
-                match mailbox
-                    .next(deadline.unwrap_or(Instant::now() + WELCOMED_WAIT))
-                    .map(|(_, mail)| mail)
-                {
+                let until = deadline.unwrap_or(Instant::now() + WELCOMED_WAIT);
+                match signals::next_mail(&mailbox, until)?.map(|(_, mail)| mail) {
                     Some(Ok(Message::Welcome(_))) => {
                         deadline = None;
                         on_welcome.take().into_iter().for_each(|serve| serve());

@@ -156,6 +156,9 @@ impl Fleet {
 
     /// Ends the job with `error`, so that every process shows it, and gives the first cause.
     pub(crate) fn fail(&mut self, error: Error) -> Error {
+        if signals::host_interrupts() {
+            return self.leave(error);
+        }
         if let Some(mut trainer) = self.trainer.take() {
             trainer.fail(error.to_failure());
         }
@@ -168,6 +171,15 @@ impl Fleet {
             }
             None => error,
         }
+    }
+
+    /// Goes as a process that got a signal does: a server after a checkpoint, and a trainer
+    /// without ending the job.
+    fn leave(&mut self, error: Error) -> Error {
+        let _trainer = self.trainer.take();
+        let Some(server) = self.server.take() else { return error };
+        monitor::terminate(&server.handle());
+        server.wait().err().map_or(error, Error::from)
     }
 }
 

@@ -22,7 +22,7 @@ struct Watched {
     kind: RoleKind,
     heartbeat: Option<Heartbeat>,
     timeout: Duration,
-    server: Option<(ServerHandle, Watch)>,
+    server: Option<(ServerHandle, Option<Watch>)>,
     is_terminating: bool,
     is_finished: bool,
     barrier: Option<(Canceller, Box<dyn Fn() -> bool + Send>)>,
@@ -77,6 +77,11 @@ impl Monitor {
     }
 }
 
+pub(super) fn terminate(server: &ServerHandle) {
+    tracing::info!("stopping after a checkpoint");
+    server.terminate();
+}
+
 impl Drop for Monitor {
     fn drop(&mut self) {
         let mut watched = self.0.lock();
@@ -99,8 +104,7 @@ impl Watched {
             self.finish();
         }
         if signals::received().is_some() && !std::mem::replace(&mut self.is_terminating, true) {
-            tracing::info!("stopping after a checkpoint");
-            server.terminate();
+            terminate(&server);
         }
     }
 

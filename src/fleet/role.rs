@@ -5,6 +5,7 @@ use oarlock_rolemaker::{
     environment, token,
 };
 
+use super::signals;
 use crate::{Error, Result};
 
 /// Decides what a process is in its job. `docs/paddle.md` lists each maker's variables. Making one
@@ -65,7 +66,8 @@ impl RoleMaker {
             Source::Known(role) => return Ok((*role, None)),
             Source::Peers(exchange, vars) => (exchange, vars),
         };
-        let roster = exchange.join(token().as_deref(), timeout).map_err(|error| match error {
+        let roster = exchange.join_unless(signals::host_interrupts, token().as_deref(), timeout);
+        let roster = roster.map_err(|error| match error {
             ExchangeError::Mismatch(_) => Error::usage(error),
             _ => Error::other(error),
         })?;

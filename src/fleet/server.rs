@@ -1,11 +1,15 @@
 //! The server's calls.
 
+use std::time::Duration;
+
 use oarlock_graph::{Mode, server_programs};
 use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
 
 use super::network::{Network, warn_of};
-use super::{Fleet, OnlineOptions, cores};
+use super::{Fleet, OnlineOptions, cores, monitor, signals};
 use crate::{Error, Result};
+
+const POLL: Duration = Duration::from_millis(20);
 
 impl Fleet {
     /// Builds this server's tables from its rewritten program, and starts listening.
@@ -32,10 +36,16 @@ impl Fleet {
     /// returns an error of kind [`Interrupted`](crate::ErrorKind::Interrupted).
     pub fn run_server(&mut self) -> Result<()> {
         let is_server = self.is_server();
-        self.server
-            .take_if(|_| is_server)
-            .ok_or_else(|| Error::usage("call `init_server` first"))?
-            .wait()?;
+        let server = self.server.take_if(|_| is_server);
+        let server = server.ok_or_else(|| Error::usage("call `init_server` first"))?;
+        while !server.has_ended() {
+            if signals::host_interrupts() {
+                monitor::terminate(&server.handle());
+                break;
+            }
+            std::thread::sleep(POLL);
+        }
+        server.wait()?;
         self.monitor.finished();
         Ok(())
     }

@@ -1,15 +1,21 @@
 //! Turns SIGINT and SIGTERM into a request for a checkpoint, while a server runs in this process,
 //! and gives a process that is about to end by itself the time to do so.
+//!
+//! Inside an interpreter the signals are the host's. No handler is installed, and each wait asks
+//! the host instead.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use parking_lot::Mutex;
+use oarlock_wire::{Mail, Mailbox};
+use parking_lot::{Mutex, RwLock};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
+
+use crate::{Error, ErrorKind, Result};
 
 const POSTPONEMENT: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(100);
@@ -26,11 +32,18 @@ struct Handlers {
 
 static HANDLERS: LazyLock<Handlers> = LazyLock::new(Handlers::default);
 
+/// Whether the host wants the calling thread's work to stop.
+pub(crate) static HOST: RwLock<Option<fn() -> bool>> = RwLock::new(None);
+
 /// While one exists, the signals are only recorded. A second Ctrl-C still ends the process.
 pub(super) struct Watch(());
 
 impl Watch {
-    pub fn begin() -> io::Result<Self> {
+    /// `None` inside a host.
+    pub fn begin() -> io::Result<Option<Self>> {
+        if HOST.read().is_some() {
+            return Ok(None);
+        }
         let Handlers { watchers, received, interrupt_kills, terminate_kills } = &*HANDLERS;
         let mut watchers = watchers.lock();
         if watchers.is_none() {
@@ -46,7 +59,7 @@ impl Watch {
             HANDLERS.act_as_default(false);
         }
         *watchers += 1;
-        Ok(Self(()))
+        Ok(Some(Self(())))
     }
 }
 
@@ -75,7 +88,7 @@ pub(super) fn postpone() -> io::Result<()> {
     if IS_POSTPONED.swap(true, SeqCst) {
         return Ok(());
     }
-    let watch = Watch::begin()?;
+    let Some(watch) = Watch::begin()? else { return Ok(()) };
     let act_late = move || {
         let _watch = watch;
         loop {
@@ -90,7 +103,34 @@ pub(super) fn postpone() -> io::Result<()> {
     thread::Builder::new().name("signals".into()).spawn(act_late).map(drop)
 }
 
-/// The signal that asked this process to stop.
+/// The signal that asked this process to stop. A host's interruption counts as SIGINT, and shows
+/// only on the thread that the host called.
 pub(crate) fn received() -> Option<u8> {
+    if host_interrupts() {
+        return Some(SIGINT as u8);
+    }
     u8::try_from(HANDLERS.received.load(SeqCst)).ok().filter(|&signal| signal != 0)
+}
+
+/// Cheap enough for every batch. Now and then it runs the host's own handlers, so hold no lock
+/// that the host's other threads may wait for.
+pub(crate) fn host_interrupts() -> bool {
+    let ask = *HOST.read();
+    ask.is_some_and(|ask| ask())
+}
+
+/// Fails if the host interrupts.
+pub(crate) fn check() -> Result<()> {
+    if host_interrupts() { Err(Error::new(ErrorKind::Interrupted, "interrupted")) } else { Ok(()) }
+}
+
+/// [`Mailbox::next`], unless the host interrupts.
+pub(super) fn next_mail(mailbox: &Mailbox, deadline: Instant) -> Result<Option<Mail>> {
+    loop {
+        check()?;
+        let mail = mailbox.next(deadline.min(Instant::now() + TICK));
+        if mail.is_some() || Instant::now() >= deadline {
+            return Ok(mail);
+        }
+    }
 }

@@ -14,7 +14,7 @@ use oarlock_wire::{Dialer, LocalDialer};
 use serde::de::DeserializeOwned;
 
 use super::network::warn_of;
-use super::{Fleet, Settings, TrainOptions};
+use super::{Fleet, Settings, TrainOptions, signals};
 use crate::data::Dataset;
 use crate::model::warn_of_one_class;
 use crate::{Error, Result};
@@ -61,15 +61,15 @@ impl Fleet {
         };
         let meets_all = self.program()?.strategy.launch_barrier;
         let trainer = self.trainer.insert(Trainer::start(config, dialer, pipeline.as_ref())?);
+        trainer.is_interrupted = signals::host_interrupts;
         let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
             let is_started = trainer.started_probe();
             if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {
                 self.monitor.cancel_once_started(network.gather(warn_of)?, is_started);
             }
-            pipeline
-                .iter()
-                .filter(|_| meets_all)
-                .try_for_each(|pipeline| pipeline.meet_all(|| trainer.is_past_start()))?;
+            pipeline.iter().filter(|_| meets_all).try_for_each(|pipeline| {
+                pipeline.meet_all(|| trainer.is_past_start() || signals::host_interrupts())
+            })?;
             Ok(trainer.connect()?)
         });
         connected.map_err(|error| self.fail(error))

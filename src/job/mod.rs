@@ -1,5 +1,6 @@
 //! Job files: reading them, and running them through the `fleet` API.
 
+mod arguments;
 mod columns;
 mod data;
 mod explain;
@@ -20,6 +21,7 @@ use oarlock_graph::Training;
 use oarlock_metrics::{Metric, Summary};
 use toml::{Table, Value};
 
+pub use self::arguments::Arguments;
 use self::data::DataSpec;
 pub use self::explain::ExplainOptions;
 use self::model::ModelSpec;
@@ -50,11 +52,28 @@ impl Job {
     /// Reads a job file, and applies `KEY=VALUE` settings over it, as `--set` does.
     pub fn load(path: impl AsRef<Path>, overrides: &[&str]) -> Result<Self> {
         let (source, table) = Source::read(path.as_ref(), overrides)?;
+        Self::read(&source, table)
+    }
+
+    /// Reads a job whose settings are values of another language.
+    #[doc(hidden)]
+    pub fn from_arguments(arguments: &Arguments) -> Result<Self> {
+        let (source, table) = arguments.read()?;
+        Self::read(&source, table)
+    }
+
+    /// Every setting that applies.
+    #[doc(hidden)]
+    pub fn settings(&self) -> &impl serde::Serialize {
+        &self.resolved
+    }
+
+    fn read(source: &Source, table: Table) -> Result<Self> {
         let validates = table.get("data").is_some_and(|data| {
             data.get("validation")
                 .is_some_and(|files| files.as_array().is_none_or(|files| !files.is_empty()))
         });
-        let mut root = Section::root(&source, table)?;
+        let mut root = Section::root(source, table)?;
         let output = root.path("output")?;
         let mut fleet = FleetOptions::new(root.required("output", output)?);
         let seed = root.within("seed", 0..=i64::MAX as u64)?;

@@ -10,8 +10,13 @@ use crate::{Error, Result};
 const MAX_JOB_BYTES: u64 = 16 << 20;
 
 pub(super) struct Source {
-    path: PathBuf,
-    overridden: Vec<String>,
+    /// Empty if there is no file.
+    pub path: PathBuf,
+    pub overridden: Vec<String>,
+    /// What messages call the overrides.
+    pub overrider: &'static str,
+    /// What paths in overrides are relative to. Empty for the working directory.
+    pub folder: PathBuf,
 }
 
 impl Source {
@@ -22,13 +27,18 @@ impl Source {
         let overridden = overrides.iter().map(|setting| {
             set(&mut table, setting).map_err(|why| Error::usage(format!("--set {setting}: {why}")))
         });
-        let source = Self { path: path.to_owned(), overridden: overridden.collect::<Result<_>>()? };
-        Ok((source, table))
+        let overridden = overridden.collect::<Result<_>>()?;
+        let (path, folder) = (path.to_owned(), PathBuf::new());
+        Ok((Self { path, overridden, overrider: "--set", folder }, table))
     }
 
     /// Where the value of the dotted `key` was written.
     pub fn place_of(&self, key: &str) -> String {
-        if self.is_overridden(key) { "--set".into() } else { self.path.display().to_string() }
+        if self.is_overridden(key) {
+            self.overrider.into()
+        } else {
+            self.path.display().to_string()
+        }
     }
 
     /// A path in the file is relative to the file; one in an override, to the working directory.
@@ -37,7 +47,7 @@ impl Source {
             return Ok(given.into());
         }
         let folder = self.path.parent().filter(|_| !self.is_overridden(key));
-        path::absolute(folder.unwrap_or(Path::new("")).join(given))
+        path::absolute(folder.unwrap_or(&self.folder).join(given))
     }
 
     fn is_overridden(&self, key: &str) -> bool {
@@ -45,7 +55,7 @@ impl Source {
             key.strip_prefix(set)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
         };
-        self.overridden.iter().any(covers)
+        self.path.as_os_str().is_empty() || self.overridden.iter().any(covers)
     }
 }
 

@@ -66,6 +66,11 @@ impl Features {
         &self.saved.label_scales
     }
 
+    /// Whether the format is csv or Parquet, and so reads both.
+    pub fn reads_tables(&self) -> bool {
+        matches!(self.saved.schema, Schema::Csv(_))
+    }
+
     /// Whether any scaling or buckets were fitted to the data.
     pub fn is_fitted(&self) -> bool {
         matches!(&self.saved.schema, Schema::Csv(schema) if schema.needs_fit())

@@ -74,6 +74,11 @@ impl Server {
         self.handle.clone()
     }
 
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
+    }
+
     /// Blocks until the job ends for this server.
     pub fn wait(self) -> Result<(), Failure> {
         self.thread

@@ -3,18 +3,18 @@
 
 mod blocking;
 mod errors;
+mod job;
+mod model;
+mod table;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    oarlock::host::embed(blocking::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add_function(wrap_pyfunction!(verify, module)?)?;
+    job::register(module)?;
+    module.add_class::<model::Model>()?;
+    module.add_function(wrap_pyfunction!(table::write_parquet, module)?)?;
     Ok(())
-}
-
-/// Opens and verifies a saved model.
-#[pyfunction]
-fn verify(py: Python, folder: std::path::PathBuf) -> PyResult<()> {
-    blocking::blocking(py, || oarlock::Model::open(folder).map(drop))
 }

@@ -134,6 +134,11 @@ impl Predictor {
         &self.features
     }
 
+    /// The columns or slots that the model reads.
+    pub fn columns(&self) -> Vec<String> {
+        self.json.columns()
+    }
+
     pub fn weights(&self) -> &Mapped {
         &self.weights
     }

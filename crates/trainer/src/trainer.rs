@@ -30,6 +30,8 @@ pub struct Trainer {
     feeding: Option<Arc<Work>>,
     /// Computes what is only peeked at, on the caller's thread.
     peeker: Worker,
+    /// Asked during every wait, on the waiting thread. If it says so, the wait fails.
+    pub is_interrupted: fn() -> bool,
 }
 
 struct Shared {
@@ -80,8 +82,13 @@ impl Trainer {
             servers,
             start: Instant::now(),
         });
-        let trainer =
-            Self { shared, display: Display::default(), feeding: None, peeker: Worker::default() };
+        let trainer = Self {
+            shared,
+            display: Display::default(),
+            feeding: None,
+            peeker: Worker::default(),
+            is_interrupted: || false,
+        };
         for number in 0..threads {
             let shared = trainer.shared.clone();
             let routes =
@@ -199,6 +206,9 @@ impl Trainer {
     fn wait<T>(&mut self, check: impl Fn(&mut Session) -> Option<T>) -> Result<T, Failure> {
         let (mut state, mut deadline) = (self.shared.state.lock(), None);
         let outcome = loop {
+            if MutexGuard::unlocked(&mut state, self.is_interrupted) {
+                break Err(Failure::interrupted("this trainer was interrupted"));
+            }
             let unshown = std::mem::take(&mut state.unshown);
             if !unshown.is_empty() {
                 MutexGuard::unlocked(&mut state, || {

@@ -15,7 +15,7 @@ pub mod proto {
 }
 
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
-pub use mailbox::Mailbox;
+pub use mailbox::{Mail, Mailbox};
 pub use proto::Failure;
 pub use proto::message::Body as Message;
 

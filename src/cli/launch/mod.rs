@@ -3,23 +3,29 @@
 mod flags;
 mod share;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
 
+use crate::{Error, ErrorKind, Result, process};
 use clap::Parser;
-use oarlock::{Error, ErrorKind, Result, run_main};
 use oarlock_launcher::{Launch, Program};
 
 pub use self::flags::LaunchArgs;
 use self::share::Share;
 use super::args::Command;
 
-pub fn run(args: LaunchArgs) -> ExitCode {
+pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
+    if is_job(&args.command[0]) {
+        // A mistake in the flags is reported once, before anything starts.
+        let train = ["oarlock", "train"].map(OsString::from);
+        if let Err(error) = Command::try_parse_from(train.iter().chain(&args.command)) {
+            return super::show(&error);
+        }
+    }
     let mut failure_code = None;
-    let code = run_main(|| {
-        let program = program(args.command.clone())?;
+    let code = process::run(|| {
+        let program = program(args.command.clone(), python)?;
         let Some(Share { servers, trainers, heter_stages, store, roster: _roster }) =
             Share::of(&args)?
         else {
@@ -33,17 +39,30 @@ pub fn run(args: LaunchArgs) -> ExitCode {
             Error::new(ErrorKind::Other, error)
         })
     });
-    failure_code.map_or(code, ExitCode::from)
+    failure_code.unwrap_or(code)
 }
 
-fn program(mut args: Vec<OsString>) -> Result<Program> {
-    let extension = Path::new(&args[0]).extension().unwrap_or_default();
-    if !extension.eq_ignore_ascii_case("toml") {
+fn is_job(program: &OsStr) -> bool {
+    Path::new(program).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+fn program(mut args: Vec<OsString>, python: Option<&OsStr>) -> Result<Program> {
+    if let Some(python) = python {
+        let with = |first: &[&str]| {
+            let args = first.iter().map(OsString::from).chain(args.iter().cloned()).collect();
+            Ok(Program { path: python.into(), args })
+        };
+        if is_job(&args[0]) {
+            return with(&["-m", "oarlock", "train"]);
+        }
+        if Path::new(&args[0]).extension().is_some_and(|extension| extension == "py") {
+            return with(&["-u"]);
+        }
+    }
+    if !is_job(&args[0]) {
         return Ok(Program { path: args.remove(0), args });
     }
     args.insert(0, "train".into());
-    // A mistake in the flags is reported once, before anything starts.
-    Command::parse_from([OsString::from("oarlock")].iter().chain(&args));
     let path = std::env::current_exe().map_err(|error| {
         Error::new(ErrorKind::Other, format!("cannot find the oarlock program itself: {error}"))
     })?;

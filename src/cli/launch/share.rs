@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use oarlock::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 use oarlock_launcher::{MAX_PER_ROLE, Places, StorePort};
 use oarlock_rolemaker::{ExchangeError, PeerExchange, Roster, endpoint, token};
 

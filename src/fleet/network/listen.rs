@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Network;
+use crate::fleet::signals;
 use crate::{Error, Result};
 
 /// A process that was just killed may hold the port a little longer.
@@ -67,6 +68,7 @@ impl Network {
                 tracing::info!("waiting for this process's own name, {endpoint}, to resolve");
                 reports += 1;
             }
+            signals::check()?;
             thread::sleep(LOOKUP_PAUSE);
         }
     }

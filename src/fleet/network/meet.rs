@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Network;
 use crate::Result;
+use crate::fleet::signals;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
@@ -115,7 +116,8 @@ impl Network {
             let door = door.clone();
             Box::pin(async move { Ok(Box::new(door.connect(&endpoint).await?) as _) })
         });
-        let rendezvous = Rendezvous::new(&self.role, self.handle.clone(), limit)?;
+        let rendezvous = Rendezvous::new(&self.role, self.handle.clone(), limit)?
+            .with_interruption(signals::host_interrupts);
         Ok(rendezvous.with_token(self.token.as_deref()).with_connector(connector))
     }
 }

@@ -43,6 +43,7 @@ impl CsvParser {
     ) -> Result<CsvParser, DataError> {
         let mut layouts: Vec<Arc<Layout>> = Vec::new();
         for file in 0..files.sources.len() {
+            files.spool.lock().check_interruption()?;
             let layout = Layout::detect(files, file, schema, labels, named)?;
             let source = &files.sources[file];
             if !layout.notes.is_empty() && source.is_first_mention(Remark::Title) {

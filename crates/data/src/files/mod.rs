@@ -62,8 +62,10 @@ impl Files {
             path if access.is_requested(path) => Source::in_place(path, access),
             _ => Ok(None),
         })?;
-        let sources = (paths.iter().zip(in_place))
-            .map(|(path, source)| source.map_or_else(|| Source::new(path, access, &mut spool), Ok));
+        let sources = (paths.iter().zip(in_place)).map(|(path, source)| {
+            spool.check_interruption()?;
+            source.map_or_else(|| Source::new(path, access, &mut spool), Ok)
+        });
         Ok(Files { sources: sources.collect::<Result<_, _>>()?, spool: Arc::new(spool.into()) })
     }
 

@@ -37,6 +37,10 @@ impl Spool {
         Ok(Spool::new(access).append(path, reader)?.0)
     }
 
+    pub(crate) fn check_interruption(&self) -> Result<(), DataError> {
+        if (self.is_interrupted)() { Err(DataError::Interrupted) } else { Ok(()) }
+    }
+
     /// Copies `reader` in, and says where it begins.
     pub(super) fn append(
         &mut self,
@@ -50,9 +54,7 @@ impl Spool {
         let start = self.len;
         let mut buffer = vec![0; 256 << 10];
         loop {
-            if (self.is_interrupted)() {
-                return Err(DataError::Interrupted);
-            }
+            self.check_interruption()?;
             let count = match reader.read(&mut buffer) {
                 Ok(0) => return Ok((Stored::spooled(path, file.clone(), self.len), start)),
                 Ok(count) => count,

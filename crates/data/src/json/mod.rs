@@ -42,6 +42,11 @@ impl JsonReader {
         &self.dataset
     }
 
+    /// The columns or slots that a row gives values for.
+    pub fn columns(&self) -> Vec<String> {
+        self.form.names()
+    }
+
     /// Finds the rows of `{"rows": [...], "context": {...}}`. Errors are for whoever sent it.
     pub fn parse<'a>(&self, body: &'a [u8]) -> Result<JsonRequest<'a>, String> {
         JsonRequest::parse(body, &self.names)

@@ -79,6 +79,16 @@ impl PeerExchange {
 
     /// Blocks until every node is known. Keep the result while the job runs.
     pub fn join(&self, token: Option<&str>, timeout: Duration) -> Result<Roster, ExchangeError> {
+        self.join_unless(|| false, token, timeout)
+    }
+
+    /// Like [`join`](Self::join), but gives up once `is_interrupted` says so.
+    pub fn join_unless(
+        &self,
+        is_interrupted: fn() -> bool,
+        token: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Roster, ExchangeError> {
         // The same on every start, so that a restarted server listens where its peers expect it.
         let seed = format!("{} {} {} {:?}", self.job_id, self.servers, self.trainers, self.rank);
         let seed = format!("{seed} {}", self.master.rsplit(':').next().unwrap_or_default());
@@ -88,10 +98,13 @@ impl PeerExchange {
             Seeker { exchange: self.clone(), board, ports: ports.numbers.clone(), own: None };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (found, finding) = mpsc::sync_channel(1);
-        let (keeper, dropped) = oneshot::channel::<()>();
+        let (keeper, mut dropped) = oneshot::channel::<()>();
         thread::Builder::new().name("exchange".into()).spawn(move || {
             runtime.block_on(async {
-                let outcome = seeker.seek(timeout).await;
+                let outcome = tokio::select! {
+                    _ = &mut dropped => return,
+                    outcome = seeker.seek(timeout) => outcome,
+                };
                 let nodes = outcome.as_ref().ok().map(|(nodes, _)| nodes.clone());
                 found.send(outcome).ok();
                 let Some(nodes) = nodes else { return };
@@ -101,7 +114,12 @@ impl PeerExchange {
                 }
             })
         })?;
-        let (nodes, own) = finding.recv().map_err(std::io::Error::other)??;
+        let (nodes, own) = loop {
+            match finding.recv_timeout(POLL_PAUSE) {
+                Err(mpsc::RecvTimeoutError::Timeout) if !is_interrupted() => {}
+                found => break found.map_err(std::io::Error::other)??,
+            }
+        };
         Roster::new(nodes, &own, ports, keeper).map_err(ExchangeError::Mismatch)
     }
 }

@@ -1,8 +1,12 @@
-//! Abandons collectives from another thread.
+//! Abandons collectives from another thread, or when the caller is interrupted.
+
+use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::RendezvousError;
+
+const POLL: Duration = Duration::from_millis(100);
 
 /// Ends the collectives of the [`Rendezvous`](super::Rendezvous) that it came from.
 #[derive(Clone, Debug)]
@@ -32,5 +36,20 @@ impl Canceller {
             _ = cancelled.wait_for(|&is_cancelled| is_cancelled) => Err(RendezvousError::Cancelled),
             outcome = collective => outcome,
         }
+    }
+}
+
+pub(super) async fn unless_interrupted<T>(
+    is_interrupted: fn() -> bool,
+    collective: impl Future<Output = Result<T, RendezvousError>>,
+) -> Result<T, RendezvousError> {
+    let interruption = async {
+        while !is_interrupted() {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    tokio::select! {
+        () = interruption => Err(RendezvousError::Cancelled),
+        outcome = collective => outcome,
     }
 }

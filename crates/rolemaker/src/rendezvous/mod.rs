@@ -39,6 +39,7 @@ pub struct Rendezvous {
     store: Option<Medium>,
     rounds_done: HashMap<Group, u64>,
     canceller: Canceller,
+    is_interrupted: fn() -> bool,
 }
 
 /// How an all-reduce combines the members' values. A NaN survives each of them.
@@ -66,6 +67,7 @@ impl Rendezvous {
             store,
             rounds_done: HashMap::new(),
             canceller: Canceller::new(),
+            is_interrupted: || false,
         })
     }
 
@@ -83,6 +85,11 @@ impl Rendezvous {
             client.connector = connector;
         }
         self
+    }
+
+    /// Cancels a collective once `is_interrupted`, which is asked on the calling thread, says so.
+    pub fn with_interruption(self, is_interrupted: fn() -> bool) -> Self {
+        Self { is_interrupted, ..self }
     }
 
     /// Gives a way for another thread to abandon this process's collectives.
@@ -180,7 +187,8 @@ impl Rendezvous {
             members,
             timeout: self.timeout,
         };
-        let values = self.runtime.block_on(self.canceller.unless_cancelled(round.run(value)))?;
+        let collective = cancel::unless_interrupted(self.is_interrupted, round.run(value));
+        let values = self.runtime.block_on(self.canceller.unless_cancelled(collective))?;
         *rounds_done += 1;
         Ok(values)
     }

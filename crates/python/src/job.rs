@@ -1,0 +1,85 @@
+//! Jobs, the command, and what Ray's actors need.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use numpy::{IntoPyArray, PyArray1};
+use oarlock::fleet::RoleMaker;
+use oarlock::host::{self, Arguments};
+use oarlock::{Error, ErrorKind};
+use pyo3::prelude::*;
+
+use crate::blocking::{blocking, interrupt_all};
+use crate::errors::raise;
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Job>()?;
+    module.add_class::<Port>()?;
+    module.add_function(wrap_pyfunction!(dense_weights, module)?)?;
+    module.add_function(wrap_pyfunction!(interrupt_all, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)
+}
+
+/// A checked job.
+#[pyclass(frozen)]
+struct Job(oarlock::Job);
+
+#[pymethods]
+impl Job {
+    /// `settings` is a JSON list of keys with their values.
+    #[new]
+    fn new(file: Option<PathBuf>, folder: PathBuf, settings: &str, fresh: bool) -> PyResult<Self> {
+        let settings = serde_json::from_str(settings).map_err(|error| {
+            raise(Error::new(ErrorKind::Usage, format!("the job's arguments: {error}")))
+        })?;
+        let job = oarlock::Job::from_arguments(&Arguments { file, folder, settings });
+        Ok(Self(job.map_err(raise)?.fresh(fresh)))
+    }
+
+    /// Every setting that applies, as JSON.
+    fn settings(&self) -> PyResult<String> {
+        serde_json::to_string(self.0.settings()).map_err(|error| raise(json_error(error)))
+    }
+
+    /// Gives the summary as JSON, which is null in all but the first trainer.
+    fn train(&self, py: Python, stand_alone: bool) -> PyResult<String> {
+        blocking(py, || {
+            let role = if stand_alone { RoleMaker::stand_alone() } else { RoleMaker::from_env()? };
+            serde_json::to_string(&self.0.train(role)?).map_err(json_error)
+        })
+    }
+}
+
+pub fn json_error(error: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Other, error)
+}
+
+/// A free port, which no other actor or launcher on this machine takes while this lives.
+#[pyclass(frozen)]
+struct Port {
+    #[pyo3(get)]
+    number: u16,
+    _claim: Box<dyn Send + Sync>,
+}
+
+#[pymethods]
+impl Port {
+    #[new]
+    fn new() -> PyResult<Self> {
+        let (number, claim) = host::claim_port().map_err(raise)?;
+        Ok(Self { number, _claim: Box::new(claim) })
+    }
+}
+
+/// Of a model or checkpoint, by name.
+#[pyfunction]
+fn dense_weights(py: Python, folder: PathBuf) -> PyResult<Vec<(String, Bound<PyArray1<f32>>)>> {
+    let weights = blocking(py, || host::dense_weights(&folder))?;
+    Ok(weights.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect())
+}
+
+/// Runs the `oarlock` command, which takes the signals for good, and gives its exit code.
+#[pyfunction]
+fn run_command(py: Python, args: Vec<OsString>, python: OsString) -> u8 {
+    py.detach(|| host::run_command(args, Some(&python)))
+}

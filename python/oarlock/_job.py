@@ -1,0 +1,107 @@
+"""Jobs from a file or a dict."""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from oarlock import _native, _tables
+from oarlock.errors import UsageError
+
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_DATA_KEYS = ("data.train", "data.validation", "data.test")
+_MAX_DEPTH = 8
+
+
+def train(job: JobSource, /, *, fresh: bool = False, **overrides: Any) -> dict[str, Any] | None:
+    """Runs a job as `oarlock train` does, and returns its summary.
+
+    `job` is a job file's path, or a dict with the same keys. Among `overrides`, a dict is merged
+    into its section, as in `train={"epochs": 3}`, and a dotted key replaces its value, as in
+    `**{"train.epochs": 3}`. `None` removes a key. `data.train`, `data.validation` and `data.test`
+    may be tables. `fresh` sets an earlier run in `output` aside instead of resuming it.
+
+    The process plays the role that its `PADDLE_*` variables give it. In a cluster, all but the
+    first trainer return `None`.
+    """
+    return Job.of(job, fresh).overridden(overrides).train()
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A job that can be pickled, and means the same in any working directory."""
+
+    file: str | None
+    folder: str
+    fresh: bool
+    overrides: tuple[tuple[str, Any], ...] = ()
+
+    @staticmethod
+    def of(job: JobSource, fresh: bool = False) -> "Job":
+        if not isinstance(fresh, bool):
+            raise UsageError(f"`fresh` is {fresh!r}; it must be True or False")
+        if isinstance(job, Mapping):
+            return Job(None, os.getcwd(), fresh).overridden(job)
+        if not isinstance(job, str | os.PathLike):
+            raise UsageError(f"the job is a {type(job).__name__}; give a job file's path or a dict")
+        return Job(os.path.abspath(job), os.getcwd(), fresh)
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Job":
+        return dataclasses.replace(self, overrides=(*self.overrides, *overrides.items()))
+
+    def settings(self) -> dict[str, Any]:
+        """Checks the job without reading its data, and gives every setting that applies."""
+        settings: dict[str, Any] = json.loads(self._load(lambda key, table: key).settings())
+        return settings
+
+    def train(self, stand_alone: bool = False) -> dict[str, Any] | None:
+        # A mistake shows before a large table is written.
+        self.settings()
+        with _tables.Spool() as spool:
+            job = self._load(lambda key, table: spool.write(_tables.named(table), key))
+            summary: dict[str, Any] | None = json.loads(job.train(stand_alone))
+        return summary
+
+    def _load(self, path_of: Callable[[str, Any], str]) -> _native.Job:
+        tables = set()
+
+        def plain(key: str, value: Any, depth: int = 0) -> Any:
+            if key in _DATA_KEYS and _tables.is_table(value):
+                tables.add(key)
+                return path_of(key, value)
+            if depth > _MAX_DEPTH:
+                raise UsageError(f"the job's arguments: `{key}` is nested deeper than any key")
+            if isinstance(value, np.ndarray | np.generic):
+                value = value.tolist()
+            if isinstance(value, Mapping):
+                return {str(k): plain(f"{key}.{k}", v, depth + 1) for k, v in value.items()}
+            if isinstance(value, list | tuple):
+                return [plain(key, item, depth + 1) for item in value]
+            return _scalar(key, value)
+
+        settings = [(str(key), plain(str(key), value)) for key, value in self.overrides]
+        if self.file is None and "data.train" in tables:
+            settings.insert(0, ("data.format", "parquet"))
+        return _native.Job(self.file, self.folder, json.dumps(settings), self.fresh)
+
+
+def _scalar(key: str, value: object) -> object:
+    match value:
+        case os.PathLike():
+            return os.fsdecode(value)
+        # TOML's integers end there, so job files quote larger ids.
+        case int() if not -(2**63) <= value < 2**63:
+            return str(value)
+        case float() if math.isfinite(value):
+            return value
+        case None | int() | str():
+            return value
+    raise UsageError(
+        f"the job's arguments: `{key}` is {value!r:.60}; give a finite number, a string, a path, "
+        "a bool, or a list or dict of them"
+    )
