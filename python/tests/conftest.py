@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,10 @@ if "PYTHONPATH" in os.environ:
     folders = os.environ["PYTHONPATH"].split(os.pathsep)
     os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
 
+# Ray and Spark start only under scripts/isolated.
+IS_ISOLATED = [name for _, name in socket.if_nameindex()] == ["lo"]
+collect_ignore = ["test_isolated.py" if IS_ISOLATED else "on_ray"]
+
 JOB = """\
 output = "run"
 
@@ -36,6 +41,13 @@ hidden = [16]
 [train]
 batch_size = 64
 """
+
+
+def pytest_runtest_setup(item):
+    if item.path.parent.name == "on_ray":
+        if not IS_ISOLATED:
+            pytest.fail("run this test under scripts/isolated")
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 
 @pytest.fixture(scope="session")

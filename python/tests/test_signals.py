@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from conftest import DEADLINE, wait_until
@@ -55,6 +56,11 @@ def start(tmp_path):
             return process
 
         yield start
+
+
+def catches_sigterm(pid):
+    mask = Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
+    return int(mask, 16) >> (signal.SIGTERM - 1) & 1
 
 
 def checkpoints(tmp_path):
@@ -130,6 +136,7 @@ def test_launch_restarts_and_sigterm_checkpoints(job, start, program, tmp_path):
         return json.loads((tmp_path / "log" / "pids.json").read_text())["servers"][0]
 
     first = server()
+    wait_until(lambda: catches_sigterm(first), "the server to be well under way")
     os.kill(first, signal.SIGTERM)
     wait_until(lambda: server() != first, "the server's restart")
     (earlier,) = checkpoints(tmp_path)

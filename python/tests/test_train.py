@@ -113,7 +113,7 @@ def test_every_kind_of_table_gives_one_model_and_resumes(job, tmp_path, monkeypa
 
 
 def test_unshuffled_in_one_lane_a_table_gives_its_files_model(job, cli_digest, tmp_path):
-    frame = pd.read_csv(tmp_path / "train.csv", float_precision="round_trip")
+    frame = pd.read_csv(tmp_path / "train.csv", dtype=str)
     oarlock.train(job, data={"train": frame}, train={"shuffle": False, "lanes": 1})
     assert digest(tmp_path / "run") == cli_digest(job, "train.shuffle=false", "train.lanes=1")
 

@@ -50,13 +50,14 @@ impl Spool {
         let file = match &mut self.file {
             Some(file) => file,
             empty => empty.insert(Arc::new(tempfile::tempfile().map_err(cannot_write(path))?)),
-        };
+        }
+        .clone();
         let start = self.len;
         let mut buffer = vec![0; 256 << 10];
         loop {
             self.check_interruption()?;
             let count = match reader.read(&mut buffer) {
-                Ok(0) => return Ok((Stored::spooled(path, file.clone(), self.len), start)),
+                Ok(0) => return Ok((Stored::spooled(path, file, self.len), start)),
                 Ok(count) => count,
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
                 Err(cause) => return Err(DataError::io(path)(cause)),
