@@ -8,6 +8,8 @@
 
 mod cli;
 pub mod data;
+#[doc(hidden)]
+pub mod direct;
 mod error;
 pub mod fleet;
 #[doc(hidden)]

@@ -1,10 +1,11 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo:rerun-if-changed=proto/oarlock.proto");
+    println!("cargo:rerun-if-changed=proto");
     let schema = protox::compile(["oarlock.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
         .boxed(".oarlock.Message.body.call")
+        .boxed(".oarlock.Message.body.ask")
         .codec_path("crate::grpc::FrameCodec")
         .build_transport(false)
         .compile_fds(schema)?;

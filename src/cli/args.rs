@@ -68,6 +68,8 @@ pub enum Command {
         #[arg(long, value_enum, default_value = "scoped")]
         dialect: Dialect,
     },
+    /// Hold tables for PyTorch modules and other direct clients
+    TableServer(super::table_server::TableServerArgs),
     /// Print one line of outputs for each row of the files
     Predict {
         /// An <output>/model folder, a published version, or <output>/published for its newest

@@ -7,6 +7,7 @@ mod init;
 mod inspect;
 mod launch;
 mod stdout;
+mod table_server;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -42,6 +43,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         }
         Command::Role { maker } => run(|| role(maker)),
         Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
+        Command::TableServer(args) => run(|| table_server::run(args)),
         Command::Predict { model, files, id } => run(|| predict(&model, &files, id.as_deref())),
         Command::Eval { model, files } => {
             run(|| stdout::json(&Model::open(model)?.evaluate(files)?))

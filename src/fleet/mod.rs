@@ -36,6 +36,7 @@ mod worker;
 
 use std::sync::Arc;
 
+pub(crate) use network::{NetworkThreads, warn_if_open};
 pub use oarlock_graph::DistributedStrategy;
 use oarlock_pserver::Server;
 pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefinedRole};
@@ -44,6 +45,7 @@ use oarlock_trainer::Trainer;
 pub(crate) use online::Stream;
 pub use online::{Late, OnlineOptions};
 pub use optimizer::DistributedOptimizer;
+pub(crate) use options::check;
 pub use options::{FleetOptions, TlsFiles, TrainOptions};
 pub(crate) use program::Distributed;
 pub(crate) use resume::{Settings, fingerprint};
@@ -51,6 +53,7 @@ pub use role::RoleMaker;
 pub use step::Step;
 pub use tables::WhenFull;
 pub use validation::Validation;
+pub(crate) use weights::text_of;
 pub(crate) use worker::Course;
 
 use self::monitor::Monitor;
@@ -190,11 +193,11 @@ impl Drop for Fleet {
 }
 
 /// Names this process: the millisecond of its start, above random bits. Never 0.
-fn incarnation() -> Result<u64> {
+pub(crate) fn incarnation() -> Result<u64> {
     let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
     Ok(millis << 20 | getrandom::u64().map_err(Error::other)? >> 44 | 1)
 }
 
-fn cores() -> usize {
+pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

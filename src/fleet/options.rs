@@ -166,7 +166,7 @@ impl TrainOptions {
     }
 }
 
-pub(super) fn check<T: PartialOrd + Debug>(
+pub(crate) fn check<T: PartialOrd + Debug>(
     name: &str,
     value: Option<T>,
     range: RangeInclusive<T>,

@@ -36,7 +36,7 @@ static HANDLERS: LazyLock<Handlers> = LazyLock::new(Handlers::default);
 pub(crate) static HOST: RwLock<Option<fn() -> bool>> = RwLock::new(None);
 
 /// While one exists, the signals are only recorded. A second Ctrl-C still ends the process.
-pub(super) struct Watch(());
+pub(crate) struct Watch(());
 
 impl Watch {
     /// `None` inside a host.

@@ -3,6 +3,7 @@
 mod arguments;
 mod columns;
 mod data;
+pub(crate) mod direct;
 mod explain;
 mod formats;
 mod keys;

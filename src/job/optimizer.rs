@@ -28,8 +28,7 @@ const PSLIB: [(&str, Kind); 6] = [
 
 /// With `is_pslib`, the sparse rule is pslib's unless the job names one.
 pub(super) fn read(section: &mut Section, is_pslib: bool) -> Result<Training> {
-    let dense =
-        section.section("dense", |dense| one(dense, &[ADAM, SGD, MOMENTUM, ADAGRAD, RMSPROP]))?;
+    let dense = section.section("dense", dense)?;
     let sparse = section.section("sparse", |section| sparse(section, is_pslib))?;
     let has_clip = section.unread_keys().iter().any(|key| key == "clip");
     Ok(Training {
@@ -38,6 +37,10 @@ pub(super) fn read(section: &mut Section, is_pslib: bool) -> Result<Training> {
         no_grad_set: section.texts("no_grad_set")?.unwrap_or_default(),
         ..Training::new(dense, sparse)
     })
+}
+
+pub(super) fn dense(section: &mut Section) -> Result<Optimizer> {
+    one(section, &[ADAM, SGD, MOMENTUM, ADAGRAD, RMSPROP])
 }
 
 pub(super) fn sparse(section: &mut Section, is_pslib: bool) -> Result<Optimizer> {

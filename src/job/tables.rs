@@ -70,14 +70,14 @@ pub(super) fn read(
     })
 }
 
-#[derive(Clone, Copy)]
-struct Context {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Context {
     is_online: bool,
     /// `optimizer.sparse` then has pslib's default.
     all_are_pslib: bool,
 }
 
-fn memory(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
+pub(super) fn memory(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
     let choices = [("disk", WhenFull::Disk), ("evict", WhenFull::Evict), ("stop", WhenFull::Stop)];
     fleet.memory_limit = section.size("memory_limit")?;
     if fleet.memory_limit.is_none() {
@@ -92,7 +92,7 @@ fn memory(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
     Ok(())
 }
 
-fn options(
+pub(super) fn options(
     section: &mut Section,
     mut options: TableOptions,
     context: Context,

@@ -3,6 +3,7 @@
 mod api;
 mod checkpoints;
 mod commands;
+mod direct;
 mod door;
 mod errors;
 mod feeding;

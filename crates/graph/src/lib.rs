@@ -41,7 +41,7 @@ pub use passes::{
     Layout, PassChange, Rewritten, heter_programs, inference_program, server_programs,
     split_trainer_programs, trainer_programs,
 };
-pub use placement::{Slice, place_dense};
+pub use placement::{Slice, place_dense, slice_len};
 pub use program::{Block, DType, NamedLoss, Output, OutputKind, Program, VarDef, VarKind};
 pub use pslib::{Pslib, PslibKind};
 pub use rule::{Formula, Rule};

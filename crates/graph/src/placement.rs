@@ -28,7 +28,7 @@ pub fn place_dense(program: &Program, servers: usize) -> Vec<Slice> {
     let mut slices = Vec::new();
     for (name, def) in program.vars_of(VarKind::Parameter) {
         let total = def.shape.width();
-        let piece = total.div_ceil((total / MIN_SLICE).clamp(1, servers));
+        let piece = slice_len(total, servers);
         slices.extend((0..total).step_by(piece).map(|offset| Slice {
             parameter: name.clone(),
             offset,
@@ -44,4 +44,9 @@ pub fn place_dense(program: &Program, servers: usize) -> Vec<Slice> {
         loads[slice.server] += slice.len;
     }
     slices
+}
+
+/// Of every piece of a parameter but the last.
+pub fn slice_len(total: usize, servers: usize) -> usize {
+    total.div_ceil((total / MIN_SLICE).clamp(1, servers))
 }

@@ -75,7 +75,8 @@ impl TableOptions {
     }
 
     /// Whether rows need nothing beyond exact counters, weights and optimizer state.
-    pub(crate) fn is_plain(&self, rule: Rule) -> bool {
+    #[doc(hidden)]
+    pub fn is_plain(&self, rule: Rule) -> bool {
         let storage = Self { optimizer: None, initial_range: None, ..self.clone() };
         storage == Self::default() && !matches!(rule.formula, Formula::Pslib(_))
     }

@@ -5,9 +5,11 @@
 
 mod blueprint;
 mod coordinator;
+mod direct;
 mod disk;
 mod host;
 mod memory;
+mod merge;
 mod node;
 mod server;
 mod store;
@@ -17,6 +19,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use direct::{DirectConfig, DirectNode, DirectServer};
 pub use disk::{
     Disk, DiskEvent, DiskJob, Mirror, began_caching_parquet, go_back, saved_features, saved_setting,
 };

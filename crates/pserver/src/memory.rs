@@ -126,6 +126,11 @@ impl Budget {
         self.traffic = self.traffic.max(bytes as u64);
     }
 
+    /// For requests of any size, of which a large one must not have later ones refused.
+    pub fn note_passing(&mut self, bytes: usize) {
+        self.traffic = self.traffic.max(bytes as u64).min(self.for_rows / 8);
+    }
+
     pub fn note_growth(&mut self, tables: &[SparseTable]) {
         let bytes = bytes_of(tables);
         self.surge = self.surge.max(bytes.saturating_sub(self.last));

@@ -4,16 +4,15 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use oarlock_table::saved::{Held, SavedError, TableInfo};
-use oarlock_table::{
-    Change, Counts, DenseSlice, DiskTier, KeyIndex, NotFinite, SparseTable, Workers, all_finite,
-};
+use oarlock_table::{Change, Counts, DenseSlice, DiskTier, NotFinite, SparseTable, Workers};
 use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
-use oarlock_wire::{Failure, MAX_KEYS, MAX_MESSAGE_BYTES};
+use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
 use crate::MemoryLimit;
 use crate::blueprint::{Blueprint, Optimized};
 use crate::memory::Budget;
+use crate::merge::{Merged, OVERFLOW_ADVICE, Parts, add_weighted, admit_floats, key_count};
 
 pub(crate) struct Store {
     blueprint: Blueprint,
@@ -26,18 +25,6 @@ pub(crate) struct Store {
     /// Under a memory limit, where rows go, if anywhere.
     tier: Option<Option<DiskTier>>,
 }
-
-/// A sync step's gradients for one table, summed by key.
-#[derive(Default)]
-struct Merged {
-    index: KeyIndex,
-    numbers: Vec<u32>,
-    counts: Vec<Counts>,
-    values: Vec<f32>,
-}
-
-const OVERFLOW_ADVICE: &str =
-    "lower the learning rate; checkpoints and models on disk are untouched";
 
 impl Store {
     /// Starts from the seed.
@@ -190,10 +177,9 @@ impl Store {
             let (keys, counts, values) = if let [(update, _)] = updates[..] {
                 parts(&update.tables[index])
             } else {
-                let lanes = updates.iter().map(|(update, weight)| (&update.tables[index], *weight));
-                self.merged.sum(table.spec().dim, lanes)?;
-                let Merged { index, counts, values, .. } = &self.merged;
-                (index.keys().into(), counts.into(), values.into())
+                let lanes =
+                    updates.iter().map(|(update, weight)| (parts(&update.tables[index]), *weight));
+                self.merged.sum(table.spec().dim, lanes)?
             };
             table.set_rate_factor(sparse_factor);
             table.fetch(workers, &keys).map_err(Failure::other)?;
@@ -256,44 +242,6 @@ impl Store {
     }
 }
 
-impl Merged {
-    fn sum<'a>(
-        &mut self,
-        dim: usize,
-        updates: impl Iterator<Item = (&'a TableUpdate, f32)>,
-    ) -> Result<(), Failure> {
-        self.index.clear();
-        self.counts.clear();
-        self.values.clear();
-        for (update, weight) in updates {
-            let (keys, counts, values) = parts(update);
-            self.numbers.clear();
-            self.index.number_all(&keys, &mut self.numbers);
-            self.counts.resize(self.index.keys().len(), Counts::default());
-            self.values.resize(self.index.keys().len() * dim, 0.0);
-            for ((&number, counts), values) in
-                self.numbers.iter().zip(&*counts).zip(values.chunks_exact(dim))
-            {
-                let total = &mut self.counts[number as usize];
-                let too_many = || {
-                    Failure::usage(
-                        "one key occurs over 2^32 times in a step; use a smaller batch_size",
-                    )
-                };
-                *total = total.checked_add(*counts).ok_or_else(too_many)?;
-                add_weighted(values, weight, &mut self.values[number as usize * dim..][..dim]);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn add_weighted(values: &[f32], weight: f32, sums: &mut [f32]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
-}
-
-type Parts<'a> = (Cow<'a, [u64]>, Cow<'a, [Counts]>, Cow<'a, [f32]>);
-
 fn parts(update: &TableUpdate) -> Parts<'_> {
     let values = update.values.as_ref().and_then(Tensor::decode);
     (
@@ -301,25 +249,4 @@ fn parts(update: &TableUpdate) -> Parts<'_> {
         from_bytes(&update.counts).unwrap_or_default(),
         values.unwrap_or_default(),
     )
-}
-
-fn key_count(keys: &[u8]) -> Result<usize, String> {
-    if !keys.len().is_multiple_of(8) {
-        return Err("its keys are not whole 64-bit numbers".into());
-    }
-    Some(keys.len() / 8).filter(|&count| count <= MAX_KEYS).ok_or_else(|| {
-        format!("it passes the limit of {MAX_KEYS} keys a table; use a smaller batch_size")
-    })
-}
-
-/// Aligns the floats if need be, and refuses any that is not finite.
-fn admit_floats(bytes: &mut Bytes, target: &str) -> Result<(), String> {
-    let values = from_bytes::<f32>(bytes).unwrap_or_default();
-    if !all_finite(&values) {
-        return Err(format!("it holds a value for {target} that is not finite; {OVERFLOW_ADVICE}"));
-    }
-    if let Cow::Owned(aligned) = values {
-        *bytes = to_bytes(aligned);
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 //! package in `python/oarlock` is the public face, and `_native.pyi` types this module.
 
 mod blocking;
+mod direct;
 mod errors;
 mod job;
 mod model;
@@ -13,6 +14,8 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     oarlock::host::embed(blocking::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<direct::DirectClient>()?;
+    module.add_class::<direct::DirectServer>()?;
     job::register(module)?;
     module.add_class::<model::Model>()?;
     module.add_function(wrap_pyfunction!(table::write_parquet, module)?)?;

@@ -1,4 +1,7 @@
-use oarlock_graph::Rule;
+use std::ops::Range;
+
+use oarlock_graph::{Rule, slice_len};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Init, all_finite, initial_state, update};
 
@@ -44,4 +47,12 @@ impl DenseSlice {
     pub(crate) fn scalars(&self) -> usize {
         self.rule.map_or(0, |rule| rule.state_len(0))
     }
+}
+
+/// The run of a dense table that a server holds, where no program has placed it. It may be empty.
+pub fn dense_span(name: &str, len: usize, (server, servers): (usize, usize)) -> Range<usize> {
+    let (first, piece) =
+        ((xxh3_64(name.as_bytes()) % servers as u64) as usize, slice_len(len, servers));
+    let start = len.min((server + servers - first) % servers * piece);
+    start..len.min(start + piece)
 }

@@ -14,7 +14,7 @@ pub mod saved;
 mod sparse;
 mod workers;
 
-pub use dense::DenseSlice;
+pub use dense::{DenseSlice, dense_span};
 pub use hash::{server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;

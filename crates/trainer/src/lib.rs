@@ -4,6 +4,7 @@
 //! or thread. [`Trainer`] runs one for real, and tests run many under a fake network.
 
 mod communicator;
+mod direct;
 mod feed;
 mod heter;
 mod peek;
@@ -18,6 +19,7 @@ mod task;
 mod trainer;
 mod work;
 
+pub use direct::{DirectClient, DirectLinks, Pulled, Values};
 pub use feed::Fate;
 pub use heter::{HeterWorker, Pipeline, Stage};
 pub use peek::Peek;

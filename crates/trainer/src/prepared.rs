@@ -95,7 +95,7 @@ impl KeySet {
                 index.number_all(run, &mut self.rows);
             }
         }
-        let keys = self.group_by_server(index.keys(), work.servers());
+        let keys = group_by_server(index.keys(), work.servers(), &mut self.bounds, &mut self.rows);
 
         if work.exchange != Exchange::Nothing {
             let mut counts = vec![Counts::default(); keys.len()];
@@ -107,29 +107,32 @@ impl KeySet {
         }
         self.keys = to_bytes(keys);
     }
+}
 
-    /// Keeps the keys' order within each server, and renumbers the occurrences to match.
-    fn group_by_server(&mut self, keys: &[u64], servers: usize) -> Vec<u64> {
-        self.bounds.clear();
-        if servers == 1 {
-            self.bounds.extend([0, keys.len()]);
-            return keys.to_vec();
-        }
-        let mut places: Vec<u32> = keys.iter().map(|&key| server_of(key, servers) as u32).collect();
-        self.bounds.resize(servers + 1, 0);
-        places.iter().for_each(|&server| self.bounds[server as usize + 1] += 1);
-        (0..servers).for_each(|server| self.bounds[server + 1] += self.bounds[server]);
-        let (mut next, mut grouped) = (self.bounds.clone(), vec![0; keys.len()]);
-        for (place, &key) in places.iter_mut().zip(keys) {
-            let at = &mut next[*place as usize];
-            (grouped[*at], *place) = (key, *at as u32);
-            *at += 1;
-        }
-        self.rows
-            .iter_mut()
-            .for_each(|row| *row = places.get(*row as usize).copied().unwrap_or(PADDING));
-        grouped
+/// Keeps the keys' order within each server, and renumbers the occurrences in `rows` to match.
+pub(crate) fn group_by_server(
+    keys: &[u64],
+    servers: usize,
+    bounds: &mut Vec<usize>,
+    rows: &mut [u32],
+) -> Vec<u64> {
+    bounds.clear();
+    if servers == 1 {
+        bounds.extend([0, keys.len()]);
+        return keys.to_vec();
     }
+    let mut places: Vec<u32> = keys.iter().map(|&key| server_of(key, servers) as u32).collect();
+    bounds.resize(servers + 1, 0);
+    places.iter().for_each(|&server| bounds[server as usize + 1] += 1);
+    (0..servers).for_each(|server| bounds[server + 1] += bounds[server]);
+    let (mut next, mut grouped) = (bounds.clone(), vec![0; keys.len()]);
+    for (place, &key) in places.iter_mut().zip(keys) {
+        let at = &mut next[*place as usize];
+        (grouped[*at], *place) = (key, *at as u32);
+        *at += 1;
+    }
+    rows.iter_mut().for_each(|row| *row = places.get(*row as usize).copied().unwrap_or(PADDING));
+    grouped
 }
 
 fn count(offsets: &[u32], rows: &[u32], clicks: Option<&[f32]>, counts: &mut [Counts]) {

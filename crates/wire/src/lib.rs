@@ -1,6 +1,7 @@
 //! How Oarlock's processes talk: the messages, the tensor codec, and the links that carry them,
 //! over gRPC or within one process. This crate knows nothing of training.
 
+mod definition;
 mod failure;
 pub mod grpc;
 mod hello;
@@ -8,10 +9,14 @@ mod link;
 mod mailbox;
 pub mod tensor;
 
-/// The types generated from `proto/oarlock.proto`.
+/// The types generated from `proto/`.
 #[allow(clippy::large_enum_variant)]
 pub mod proto {
     tonic::include_proto!("oarlock");
+
+    pub mod direct {
+        tonic::include_proto!("oarlock.direct");
+    }
 }
 
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
@@ -21,6 +26,8 @@ pub use proto::message::Body as Message;
 
 /// All processes of a job run one release, so the protocol is free to change between releases.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// What a direct client gives as its program.
+pub const DIRECT_PROGRAM: &str = "a direct client";
 /// The longest message, which bounds the dense weights that one server can hold.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 31;
 /// The most keys of one table in one pull or push.

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use oarlock_wire::grpc::Door;
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Network;
@@ -37,12 +38,7 @@ impl Network {
                 }
             }
         };
-        let address = listener.local_addr()?;
-        if self.door.is_open() && !address.ip().is_loopback() {
-            tracing::warn!(
-                "anyone who can reach {address} can read and change the model; set OARLOCK_TOKEN or cluster.tls"
-            );
-        }
+        warn_if_open(&self.door, listener.local_addr()?);
         Ok(listener)
     }
 
@@ -83,5 +79,13 @@ impl Network {
         };
         let none = Err(ErrorKind::AddrNotAvailable.into());
         addresses.iter().fold(none, |bound, &address| bound.or_else(|_| listen(address)))
+    }
+}
+
+pub(crate) fn warn_if_open(door: &Door, address: SocketAddr) {
+    if door.is_open() && !address.ip().is_loopback() {
+        tracing::warn!(
+            "anyone who can reach {address} can read and change the model; set OARLOCK_TOKEN or cluster.tls"
+        );
     }
 }

@@ -3,6 +3,7 @@
 
 mod listen;
 mod meet;
+mod threads;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,16 +17,17 @@ use oarlock_wire::Dialer;
 use oarlock_wire::grpc::{self, Door, GrpcDialer, OtherProtocol, Tls};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 
+pub(crate) use self::listen::warn_if_open;
 use self::meet::Hosting;
 pub(super) use self::meet::warn_of;
+pub(crate) use self::threads::NetworkThreads;
 use super::{FleetOptions, cores};
 use crate::Result;
 
 pub(super) struct Network {
-    /// Taken when dropped.
-    runtime: Option<Runtime>,
+    _threads: NetworkThreads,
     pub handle: Handle,
     role: Role,
     pub door: Door,
@@ -45,22 +47,14 @@ impl Network {
     pub fn new(role: &Role, options: &FleetOptions) -> Result<Self> {
         role.store()?;
         let token = oarlock_rolemaker::token();
-        let tls = options
-            .tls
-            .as_ref()
-            .map(|files| Tls::load(&files.authority, &files.certificate, &files.key));
-        let door = Door::new(token.as_deref(), tls.transpose()?)?;
+        let door = options.door()?;
         // These threads only copy bytes; one keeps up with about four that compute.
         let threads = (cores() / role.local_processes()).div_ceil(4).clamp(1, 8);
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name("network")
-            .enable_all()
-            .build()?;
+        let threads = NetworkThreads::start(threads)?;
         let &FleetOptions { bind, timeout, recovery_timeout, .. } = options;
         let network = Self {
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
+            handle: threads.handle.clone(),
+            _threads: threads,
             role: role.clone(),
             door,
             store: KvServer::new(BTreeMap::new()).with_token(token.as_deref()),
@@ -112,12 +106,13 @@ impl Network {
     }
 }
 
-impl Drop for Network {
-    fn drop(&mut self) {
-        // A name that is still being resolved must not hold up the exit.
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(|runtime| runtime.shutdown_timeout(Duration::from_millis(200)));
+impl FleetOptions {
+    /// With `OARLOCK_TOKEN`, if that is set.
+    pub(crate) fn door(&self) -> Result<Door> {
+        let tls = self
+            .tls
+            .as_ref()
+            .map(|files| Tls::load(&files.authority, &files.certificate, &files.key));
+        Ok(Door::new(oarlock_rolemaker::token().as_deref(), tls.transpose()?)?)
     }
 }

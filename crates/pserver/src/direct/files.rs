@@ -1,0 +1,182 @@
+//! Saves and loads a direct server's tables, in the files of a checkpoint.
+
+use std::path::Path;
+
+use oarlock_graph::TableOptions;
+use oarlock_table::saved::{
+    Destination, Manifest, ParameterInfo, PartInfo, PartWriter, Saved, SavedError, Selection,
+    Snapshot, SnapshotKind,
+};
+use oarlock_wire::Failure;
+use oarlock_wire::proto::direct::{Definition, Install, Load, Written};
+use serde::{Deserialize, Serialize};
+
+use super::DirectConfig;
+use super::shard::{Defined, Shard};
+
+/// The manifest's attachment. Part of the saved format.
+#[derive(Serialize, Deserialize)]
+struct Attachment {
+    version: u64,
+    updates: u64,
+    /// The sparse tables, and then the dense, as the manifest lists them.
+    definitions: Vec<SavedDefinition>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedDefinition {
+    name: String,
+    is_sparse: bool,
+    shape: Vec<u64>,
+    seed: u64,
+    settings: String,
+}
+
+pub(super) fn write(shard: &mut Shard, folder: &Path) -> Result<Written, Failure> {
+    let mut writer = PartWriter::create(folder, shard.place.0).map_err(Failure::other)?;
+    let mut snapshot = Snapshot::begin(SnapshotKind::Full, &shard.slices, &mut shard.tables)
+        .map_err(Failure::other)?;
+    // A snapshot must be read to its end, also after the disk has failed.
+    let mut written = Ok(());
+    while let Some(block) = snapshot.next_block(&mut shard.tables).map_err(Failure::other)? {
+        written = written.and_then(|()| writer.write(&block));
+    }
+    let PartInfo { bytes, checksum } =
+        written.and_then(|()| writer.finish()).map_err(Failure::other)?;
+    Ok(Written { bytes, checksum })
+}
+
+pub(super) fn install(shard: &Shard, install: &Install) -> Result<(), Failure> {
+    if shard.sparse.len() + shard.dense.len() != install.tables as usize {
+        return Err(Failure::other("a table was being created during the save; save again"));
+    }
+    let definitions = shard.definitions().into_iter().map(
+        |Definition { name, is_sparse, shape, seed, settings }| SavedDefinition {
+            name,
+            is_sparse,
+            shape,
+            seed,
+            settings,
+        },
+    );
+    let attachment = Attachment {
+        version: install.version,
+        updates: install.updates,
+        definitions: definitions.collect(),
+    };
+    let manifest = Manifest {
+        parent: None,
+        tables: shard
+            .sparse
+            .iter()
+            .map(|table| table.spec().info(&table.definition.name, true))
+            .collect(),
+        parameters: shard
+            .dense
+            .iter()
+            .map(|table| ParameterInfo { name: table.definition.name.clone(), len: table.width })
+            .collect(),
+        parts: install
+            .parts
+            .iter()
+            .map(|&Written { bytes, checksum }| PartInfo { bytes, checksum })
+            .collect(),
+        is_sorted: false,
+        attachment: serde_json::json!({ "direct": attachment }),
+    };
+    manifest.install(install.staged.as_ref(), install.folder.as_ref()).map_err(Failure::other)
+}
+
+pub(super) struct Source {
+    saved: Saved,
+    pub version: u64,
+    updates: u64,
+    /// Each as it will be, and whether its saved optimizer state still fits.
+    tables: Vec<(Defined, bool)>,
+}
+
+impl Source {
+    pub fn open(
+        load: &Load,
+        read: fn(&Definition) -> Result<TableOptions, Failure>,
+    ) -> Result<Self, Failure> {
+        let folder = Path::new(&load.folder);
+        let not_ours = || {
+            Failure::usage(format!("{} holds nothing that a direct client saved", folder.display()))
+        };
+        if !Saved::is_begun_in(folder) {
+            return Err(not_ours());
+        }
+        let saved = Saved::open(folder).map_err(Failure::other)?;
+        let Attachment { version, updates, definitions } = Attachment::deserialize(
+            saved.manifest().attachment.get("direct").ok_or_else(not_ours)?,
+        )
+        .map_err(|error| Failure::other(SavedError::damaged(folder, error)))?;
+        let table = |SavedDefinition { name, is_sparse, shape, seed, settings }| {
+            let old = Defined::new(Definition { name, is_sparse, shape, seed, settings }, read)?;
+            let Some(new) = load.definitions.iter().find(|new| new.name == old.definition.name)
+            else {
+                return Ok((old, true));
+            };
+            if (new.is_sparse, &new.shape) != (old.definition.is_sparse, &old.definition.shape) {
+                return Err(Failure::usage(format!(
+                    "table `{}` is {} in {}, and {new} here",
+                    new.name,
+                    old.definition,
+                    folder.display()
+                )));
+            }
+            let new = Defined::new(new.clone(), read)?;
+            let state = |table: &Defined| (table.rule.name(), table.rule.state_len(table.width));
+            let fits = state(&new) == state(&old);
+            Ok((new, fits))
+        };
+        let tables: Vec<_> = definitions.into_iter().map(table).collect::<Result<_, _>>()?;
+        let Manifest { tables: sparse, parameters: dense, .. } = saved.manifest();
+        let listed = sparse.iter().map(|info| (false, &info.name, info.dim));
+        let listed =
+            Vec::from_iter(listed.chain(dense.iter().map(|info| (true, &info.name, info.len))));
+        let defined = tables
+            .iter()
+            .map(|(table, _)| (!table.definition.is_sparse, &table.definition.name, table.width));
+        if !defined.eq(listed.iter().copied()) || !listed.is_sorted() {
+            return Err(Failure::other(SavedError::damaged(
+                folder,
+                "its definitions are of other tables",
+            )));
+        }
+        Ok(Self { saved, version, updates, tables })
+    }
+
+    /// Refuses to give up tables for a save that is damaged, or that lacks one of them.
+    pub fn check_replaces(&self, shard: Option<&Shard>) -> Result<(), Failure> {
+        let mut held = shard.into_iter().flat_map(Shard::definitions);
+        match held
+            .find(|held| self.tables.iter().all(|(table, _)| table.definition.name != held.name))
+        {
+            Some(held) => Err(Failure::usage(format!(
+                "{} lacks table `{}`; create new tables after `load`",
+                self.saved.folder().display(),
+                held.name
+            ))),
+            None => self.saved.contents().map(drop).map_err(Failure::other),
+        }
+    }
+
+    pub fn load(&self, config: &DirectConfig, place: (usize, usize)) -> Result<Shard, Failure> {
+        let mut shard = Shard::new(config, place)?;
+        shard.updates = self.updates;
+        self.tables.iter().try_for_each(|(table, _)| shard.add(table.clone()))?;
+        let of_kind = |is_sparse| {
+            let tables =
+                self.tables.iter().filter(|(table, _)| table.definition.is_sparse == is_sparse);
+            tables
+                .enumerate()
+                .map(|(index, &(_, with_state))| Some(Destination { index, with_state }))
+                .collect()
+        };
+        let selection = Selection { tables: of_kind(true), parameters: of_kind(false) };
+        shard.fill(|held| self.saved.warm_start(held, &selection)).map_err(Failure::other)?;
+        Ok(shard)
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs a [`DirectNode`] for real, on one thread.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+
+use oarlock_wire::proto::Welcome;
+use oarlock_wire::{Acceptor, DIRECT_PROGRAM, Failure, Inbox, Message, Outbox};
+
+use super::{DirectConfig, DirectNode};
+
+/// With this many requests waiting, links stop reading.
+const MAX_WAITING: usize = 256;
+
+/// Serves until it is dropped.
+pub struct DirectServer {
+    queue: Arc<Queue>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Queue {
+    inputs: Sender<(u64, Input)>,
+    waiting: AtomicUsize,
+    next_link: AtomicU64,
+}
+
+enum Input {
+    Accepted(Box<dyn Outbox>),
+    Message(Box<Message>),
+    Closed,
+    Stop,
+}
+
+struct Port(Arc<Queue>);
+
+struct LinkInbox(Arc<Queue>, u64);
+
+impl DirectServer {
+    pub fn start(config: DirectConfig) -> Result<Self, Failure> {
+        let (inputs, receiver) = mpsc::channel();
+        let queue =
+            Arc::new(Queue { inputs, waiting: AtomicUsize::new(0), next_link: AtomicU64::new(0) });
+        let own = queue.clone();
+        let thread =
+            thread::Builder::new().name("server".into()).spawn(move || own.work(config, receiver));
+        Ok(Self { queue, thread: Some(thread.map_err(Failure::other)?) })
+    }
+
+    pub fn acceptor(&self) -> Arc<dyn Acceptor> {
+        Arc::new(Port(self.queue.clone()))
+    }
+}
+
+impl Drop for DirectServer {
+    fn drop(&mut self) {
+        self.queue.post(0, Input::Stop);
+        // A panic has already been reported, and its clients have lost their links.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Queue {
+    fn post(&self, link: u64, input: Input) {
+        self.waiting.fetch_add(1, Relaxed);
+        if self.inputs.send((link, input)).is_err() {
+            self.waiting.fetch_sub(1, Relaxed);
+        }
+    }
+
+    fn work(&self, config: DirectConfig, inputs: Receiver<(u64, Input)>) {
+        let welcome = Welcome { incarnation: config.incarnation, ..Welcome::default() };
+        let mut node = DirectNode::new(config);
+        // Each link with its client, once that has said hello.
+        let mut links = HashMap::<u64, (Box<dyn Outbox>, Option<u64>)>::new();
+        for (link, input) in inputs {
+            self.waiting.fetch_sub(1, Relaxed);
+            let message = match input {
+                Input::Stop => return,
+                Input::Message(message) => *message,
+                Input::Accepted(outbox) => {
+                    links.insert(link, (outbox, None));
+                    continue;
+                }
+                Input::Closed => {
+                    links.remove(&link);
+                    continue;
+                }
+            };
+            match (links.get_mut(&link), message) {
+                (None, _) => {}
+                (Some((outbox, client)), Message::Hello(hello))
+                    if hello.check(DIRECT_PROGRAM, "").is_ok() =>
+                {
+                    *client = Some(hello.incarnation);
+                    outbox.send(Message::Welcome(welcome.clone()));
+                }
+                (Some((_, Some(_))), Message::Ask(ask)) => {
+                    for (client, answer) in node.ask(*ask) {
+                        // A client's old link may not have timed out yet.
+                        let newest = links
+                            .iter()
+                            .filter(|(_, held)| held.1 == Some(client))
+                            .max_by_key(|(link, _)| **link);
+                        if let Some((_, (outbox, _))) = newest {
+                            outbox.send(Message::Answer(answer));
+                        }
+                    }
+                }
+                (Some((outbox, _)), _) => {
+                    let why = format!(
+                        "this server is for the direct clients of Oarlock {}",
+                        oarlock_wire::RELEASE
+                    );
+                    outbox.send(Message::Failure(Failure::usage(why)));
+                    links.remove(&link);
+                }
+            }
+        }
+    }
+}
+
+impl Acceptor for Port {
+    fn accept(&self, outbox: Box<dyn Outbox>) -> Box<dyn Inbox> {
+        let link = self.0.next_link.fetch_add(1, Relaxed);
+        self.0.post(link, Input::Accepted(outbox));
+        Box::new(LinkInbox(self.0.clone(), link))
+    }
+}
+
+impl Inbox for LinkInbox {
+    fn deliver(&self, message: Message) {
+        self.0.post(self.1, Input::Message(message.into()));
+    }
+
+    fn closed(&self, _: &str) {
+        self.0.post(self.1, Input::Closed);
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.waiting.load(Relaxed) >= MAX_WAITING
+    }
+}

@@ -1,0 +1,236 @@
+"""PyTorch modules whose rows live on Oarlock servers. See docs/torch.md."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oarlock import _native
+from oarlock.direct import Client, _keys
+from oarlock.errors import UsageError
+
+__all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer"]
+
+_MAX_PREFETCHED = 8
+_MAX_UNPUSHED = 1024
+
+_Pulled = tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.float32]]
+
+
+@dataclass(eq=False)
+class _Prefetched:
+    ids: NDArray[np.uint64]
+    pulled: Future[_Pulled]
+    age: int = 0
+
+
+@dataclass
+class _Used:
+    """The distinct rows of one forward pass, once they have a gradient."""
+
+    keys: NDArray[np.uint64]
+    places: NDArray[np.uint32]
+    padding: int | None
+    rows: Tensor
+
+
+class _Rows(nn.Module):
+    """Pulls each batch's distinct rows as a small weight matrix, and keeps their gradient."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        embedding_dim: int,
+        padding_idx: int | None,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
+        options: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        if not isinstance(client, Client):
+            raise UsageError(
+                "the first argument is an `oarlock.direct.Client`; a table has no size"
+            )
+        client.create_sparse(name, embedding_dim, **options)
+        self.client, self.name = client, name
+        self.embedding_dim, self.padding_idx = embedding_dim, padding_idx
+        # Not a buffer, which DistributedDataParallel would broadcast before every batch.
+        self._like = torch.empty(0, device=device, dtype=dtype)
+        self._prefetched: deque[_Prefetched] = deque(maxlen=_MAX_PREFETCHED)
+        self._unpushed: dict[int, _Used] = {}
+
+    def prefetch(self, input: Tensor) -> None:
+        """Starts pulling the rows for a later call with these ids, as they are now."""
+        ids = self._ids(input).copy()
+        pulled = self.client._background.submit(self.client._pull_distinct, self.name, ids)
+        self._prefetched.append(_Prefetched(ids, pulled))
+
+    def extra_repr(self) -> str:
+        return f"{self.name!r}, {self.embedding_dim}"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self._like = fn(self._like)
+        return super()._apply(fn, recurse)
+
+    def _ids(self, input: Tensor) -> NDArray[np.uint64]:
+        if not isinstance(input, Tensor) or input.is_floating_point():
+            raise UsageError(f"table `{self.name}` takes a tensor of whole numbers")
+        return _keys(self.name, input.cpu().numpy()).ravel()
+
+    def _look_up(self, input: Tensor) -> tuple[Tensor, Tensor, int | None]:
+        """Arguments for torch's own functions: indices, a weight matrix, and its padding row."""
+        if len(self._unpushed) >= _MAX_UNPUSHED:
+            raise UsageError(
+                f"table `{self.name}` has {_MAX_UNPUSHED} gradients that were never pushed; call"
+                " `SparseOptimizer(model).step()` beside your own optimizer's"
+            )
+        keys, places, values = self._pull(self._ids(input))
+        values, padding = values.reshape(-1, self.embedding_dim), None
+        if self.padding_idx is not None:
+            padding = next(iter(np.flatnonzero(keys == self.padding_idx % 2**64).tolist()), None)
+        if padding is not None:
+            values[padding] = 0
+        rows = torch.from_numpy(values).to(self._like)
+        if torch.is_grad_enabled():
+
+            def keep(rows: Tensor) -> None:
+                self._unpushed[id(rows)] = _Used(keys, places, padding, rows)
+
+            rows.requires_grad_().register_post_accumulate_grad_hook(keep)
+        indices = torch.from_numpy(places.view(np.int32)).view(input.shape)
+        return indices.to(self._like.device), rows, padding
+
+    def _pull(self, ids: NDArray[np.uint64]) -> _Pulled:
+        for prefetched in self._prefetched:
+            if np.array_equal(prefetched.ids, ids):
+                self._prefetched.remove(prefetched)
+                return prefetched.pulled.result()
+        return self.client._pull_distinct(self.name, ids)
+
+    def _end_step(self) -> None:
+        # So that how old prefetched rows are depends on the order of the calls, not on timing.
+        wait([prefetched.pulled for prefetched in self._prefetched])
+        for prefetched in list(self._prefetched):
+            prefetched.age += 1
+            if prefetched.age > _MAX_PREFETCHED:
+                self._prefetched.remove(prefetched)
+
+    def _gradients(self) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[Any]]]:
+        for used in self._unpushed.values():
+            if used.rows.grad is None:
+                continue
+            shows = np.bincount(used.places, minlength=len(used.keys)).astype(np.uint32)
+            parts = used.keys, shows, used.rows.grad.detach().to("cpu", torch.float32).numpy()
+            if used.padding is not None:
+                keys, shows, gradient = (np.delete(part, used.padding, 0) for part in parts)
+                parts = keys, shows, gradient
+            yield parts
+
+
+class Embedding(_Rows):
+    """As `torch.nn.Embedding`, with a row for any 64-bit id.
+
+    `options` are those of `Client.create_sparse`. The ids may stay on the CPU: the result is on the
+    module's device.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        embedding_dim: int,
+        *,
+        padding_idx: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(client, name, embedding_dim, padding_idx, device, dtype, options)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.embedding(*self._look_up(input))
+
+
+class EmbeddingBag(_Rows):
+    """As `torch.nn.EmbeddingBag`, and otherwise as `Embedding`."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        if mode not in ("sum", "mean", "max"):
+            raise UsageError(f"`mode` is {mode!r}; it must be 'sum', 'mean' or 'max'")
+        super().__init__(client, name, embedding_dim, padding_idx, device, dtype, options)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        indices, rows, padding = self._look_up(input)
+        return functional.embedding_bag(
+            indices,
+            rows,
+            None if offsets is None else offsets.to(indices),
+            mode=self.mode,
+            per_sample_weights=None if per_sample_weights is None else per_sample_weights.to(rows),
+            include_last_offset=self.include_last_offset,
+            padding_idx=padding,
+        )
+
+
+class SparseOptimizer:
+    """Sends the gradients of a model's Oarlock modules to the servers, as one update."""
+
+    def __init__(self, model: nn.Module | Iterable[nn.Module]) -> None:
+        models = [model] if isinstance(model, nn.Module) else list(model)
+        if not all(isinstance(model, nn.Module) for model in models):
+            raise UsageError("`SparseOptimizer` takes the model itself, not its parameters")
+        self._modules = [
+            part for part in nn.ModuleList(models).modules() if isinstance(part, _Rows)
+        ]
+        if len({id(module.client) for module in self._modules}) != 1:
+            raise UsageError("the model needs Oarlock modules, and all of them on one client")
+
+    def parameters(self) -> list[Tensor]:
+        """The rows whose gradients await `step`, such as for `clip_grad_norm_`."""
+        return [used.rows for module in self._modules for used in module._unpushed.values()]
+
+    def zero_grad(self) -> None:
+        """Drops the gradients that await `step`, which also does so."""
+        for module in self._modules:
+            for used in module._unpushed.values():
+                used.rows.grad = None
+            module._unpushed.clear()
+
+    def step(self, *, rate_factor: float = 1.0) -> bool:
+        """As `Client.push`, with all gradients since the last step."""
+        by_table: dict[str, list[Any]] = {}
+        for module in self._modules:
+            module._end_step()
+            by_table.setdefault(module.name, []).extend(module._gradients())
+        gradients: list[_native.DirectValues] = []
+        for name, parts in by_table.items():
+            if parts:
+                keys, shows, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+                gradients.append((name, keys, shows, values.ravel()))
+        self.zero_grad()
+        return self._modules[0].client._client.push(gradients, rate_factor)

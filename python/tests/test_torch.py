@@ -1,0 +1,159 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import oarlock
+from oarlock.direct import Client, Server
+from oarlock.torch import Embedding, EmbeddingBag, SparseOptimizer
+
+IDS, DIM, RATE = 50, 4, 0.5
+SGD = {"kind": "sgd", "learning_rate": RATE}
+
+
+@pytest.fixture
+def client():
+    with Server() as first, Server() as second, Client([first.address, second.address]) as client:
+        yield client
+
+
+def rows(module):
+    return torch.from_numpy(module.client.pull(module.name, np.arange(IDS)))
+
+
+def batches(count, shape=(6, 5)):
+    generator = torch.Generator().manual_seed(1)
+    return [torch.randint(IDS, shape, generator=generator) for _ in range(count)]
+
+
+def assert_trains_alike(ours, theirs, calls):
+    """Each call uses a module in its own way, and gives a loss."""
+    ours.client.set_weights({ours.name: (np.arange(IDS), theirs.weight.detach().numpy())})
+    optimizers = SparseOptimizer(ours), torch.optim.SGD(theirs.parameters(), lr=RATE)
+    start = theirs.weight.detach().clone()
+    for call in calls:
+        losses = call(ours), call(theirs)
+        torch.testing.assert_close(*losses)
+        for loss, optimizer in zip(losses, optimizers, strict=True):
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(rows(ours), theirs.weight.detach())
+    assert (theirs.weight - start).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("padding", [None, 3])
+def test_embedding_matches_torch_when_used_twice_in_a_step(client, padding):
+    ours = Embedding(client, "rows", DIM, padding_idx=padding, optimizer=SGD)
+    calls = [lambda rows, ids=ids: (rows(ids) * rows(ids[0]).sin()).mean() for ids in batches(20)]
+    assert_trains_alike(ours, nn.Embedding(IDS, DIM, padding_idx=padding), calls)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 3, "include_last_offset": True}])
+def test_embedding_bag_matches_torch(client, mode, options):
+    ours = EmbeddingBag(client, "rows", DIM, mode=mode, optimizer=SGD, **options)
+    offsets = torch.tensor([0, 4, 4, 19, 30])
+    weights = torch.linspace(0, 1, 30) if mode == "sum" else None
+    calls = [lambda bag, ids=ids: bag(ids).tanh().mean() for ids in batches(10)]
+    calls += [
+        lambda bag, ids=ids: bag(ids, offsets, weights).square().mean()
+        for ids in batches(10, (30,))
+    ]
+    assert_trains_alike(ours, nn.EmbeddingBag(IDS, DIM, mode=mode, **options), calls)
+
+
+def test_gradients_accumulate_and_can_be_clipped_or_dropped(client):
+    module = Embedding(client, "rows", DIM, optimizer=SGD, initial_range=0).double()
+    optimizer, ids = SparseOptimizer(module), torch.tensor([1])
+    module(ids).sum().backward()
+    optimizer.zero_grad()
+    with torch.no_grad():
+        assert module(ids).dtype == torch.float64 and not module(ids).requires_grad
+    module(ids)
+    for _ in range(2):
+        (10 * module(ids)).sum().backward()
+    nn.utils.clip_grad_value_(optimizer.parameters(), 1)
+    optimizer.step(rate_factor=3)
+    assert rows(module)[1].tolist() == [-2 * 3 * RATE] * DIM and not module.state_dict()
+
+
+def test_prefetched_rows_are_those_of_the_moment_of_the_call(client):
+    module = Embedding(client, "rows", DIM, optimizer=SGD, initial_range=0)
+    optimizer, ids = SparseOptimizer(module), torch.tensor([1, 2])
+    module(ids).sum().backward()
+    module.prefetch(ids)
+    optimizer.step()
+    module.prefetch(ids)
+    assert (module(ids[:1]) == -RATE).all()
+    assert (module(ids.clone()) == 0).all()
+    assert (module(ids) == -RATE).all()
+
+
+def test_mistakes_are_named(client):
+    module = Embedding(client, "rows", DIM)
+    with pytest.raises(oarlock.UsageError, match="whole numbers"):
+        module(torch.ones(1))
+    with pytest.raises(oarlock.UsageError, match="a table has no size"):
+        Embedding(1000, "rows", DIM)
+    with pytest.raises(oarlock.UsageError, match="not its parameters"):
+        SparseOptimizer(nn.Linear(1, 1).parameters())
+    with pytest.raises(oarlock.UsageError, match="never pushed"):
+        for _ in range(2000):
+            module(torch.tensor([1])).sum().backward()
+
+
+DDP = """
+import sys
+
+import numpy as np
+import torch
+from torch import distributed, nn
+
+from oarlock.direct import Client
+from oarlock.torch import EmbeddingBag, SparseOptimizer
+
+
+def train(bag, rank):
+    torch.manual_seed(1)
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(bag, nn.Tanh(), nn.Linear(4, 1)))
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.5)]
+    if isinstance(bag, EmbeddingBag):
+        optimizers.append(SparseOptimizer(model))
+    torch.manual_seed(rank)
+    for _ in range(30):
+        ids = torch.randint(50, (16, 3))
+        (model(ids) - ids[:, :1] % 2).square().mean().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return model.module[2].weight
+
+
+def work(rank, servers, store):
+    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    client = Client(servers, worker=rank, workers=2)
+    sgd = {"kind": "sgd", "learning_rate": 0.5}
+    ours = EmbeddingBag(client, "rows", 4, initial_range=1, optimizer=sgd)
+    start = torch.from_numpy(client.pull("rows", np.arange(50)))
+    theirs = nn.EmbeddingBag.from_pretrained(start.clone(), freeze=False)
+    torch.testing.assert_close(train(ours, rank), train(theirs, rank))
+    torch.testing.assert_close(torch.from_numpy(client.pull("rows", np.arange(50))), theirs.weight)
+    assert (theirs.weight - start).abs().max() > 0.01
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, tuple(sys.argv[1:]), nprocs=2)
+"""
+
+
+def test_it_matches_torch_beside_distributed_data_parallel(run, tmp_path):
+    (tmp_path / "ddp.py").write_text(DDP)
+    with Server() as first, Server() as second:
+        servers, store = f"{first.address},{second.address}", f"file://{tmp_path}/store"
+        run(sys.executable, "ddp.py", servers, store, env={"GLOO_SOCKET_IFNAME": "lo"})
+        client = Client(servers)
+        assert client.tables() == {"rows": (None, 4)} and client.updates == 30
