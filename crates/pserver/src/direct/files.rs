@@ -1,6 +1,6 @@
 //! Saves and loads a direct server's tables, in the files of a checkpoint.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use oarlock_graph::TableOptions;
 use oarlock_table::saved::{
@@ -32,8 +32,9 @@ struct SavedDefinition {
     settings: String,
 }
 
-pub(super) fn write(shard: &mut Shard, folder: &Path) -> Result<Written, Failure> {
-    let mut writer = PartWriter::create(folder, shard.place.0).map_err(Failure::other)?;
+pub(super) fn write(shard: &mut Shard, client: u64, folder: &str) -> Result<Written, Failure> {
+    let mut writer =
+        PartWriter::create(&staging(folder, client), shard.place.0).map_err(Failure::other)?;
     let mut snapshot = Snapshot::begin(SnapshotKind::Full, &shard.slices, &mut shard.tables)
         .map_err(Failure::other)?;
     // A snapshot must be read to its end, also after the disk has failed.
@@ -46,7 +47,10 @@ pub(super) fn write(shard: &mut Shard, folder: &Path) -> Result<Written, Failure
     Ok(Written { bytes, checksum })
 }
 
-pub(super) fn install(shard: &Shard, install: &Install) -> Result<(), Failure> {
+pub(super) fn install(shard: &Shard, client: u64, install: &Install) -> Result<(), Failure> {
+    if install.parts.len() != shard.place.1 {
+        return Err(super::malformed());
+    }
     if shard.sparse.len() + shard.dense.len() != install.tables as usize {
         return Err(Failure::other("a table was being created during the save; save again"));
     }
@@ -84,7 +88,14 @@ pub(super) fn install(shard: &Shard, install: &Install) -> Result<(), Failure> {
         is_sorted: false,
         attachment: serde_json::json!({ "direct": attachment }),
     };
-    manifest.install(install.staged.as_ref(), install.folder.as_ref()).map_err(Failure::other)
+    let staged = staging(&install.folder, client);
+    manifest.install(&staged, install.folder.as_ref()).map_err(|error| {
+        Failure::other(format!("{error}; every server must be able to write to that one folder"))
+    })
+}
+
+fn staging(folder: &str, client: u64) -> PathBuf {
+    Path::new(folder).join(format!(".partial-{client:x}"))
 }
 
 pub(super) struct Source {

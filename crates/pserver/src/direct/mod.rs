@@ -113,8 +113,10 @@ impl DirectNode {
                 }));
                 return Ok(());
             }
-            Request::Write(folder) => answer.written = Some(files::write(shard, folder.as_ref())?),
-            Request::Install(install) => files::install(shard, &install)?,
+            Request::Write(folder) => {
+                answer.written = Some(files::write(shard, ticket.client, &folder)?)
+            }
+            Request::Install(install) => files::install(shard, ticket.client, &install)?,
             Request::Load(_) => return Err(malformed()),
         }
         answers.push((ticket, answer));

@@ -37,7 +37,7 @@ impl Manifest {
             fs::rename(near(server), &part).map_err(SavedError::io("write", &part))?;
         }
         self.write(folder)?;
-        fs::remove_dir_all(staged).map_err(SavedError::io("remove", staged))?;
+        fs::remove_dir(staged).map_err(SavedError::io("remove", staged))?;
         folder.parent().filter(|parent| parent.is_dir()).map_or(Ok(()), sync_folder)
     }
 }

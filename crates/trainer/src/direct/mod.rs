@@ -125,12 +125,11 @@ impl DirectClient {
     }
 
     pub fn save(&mut self, folder: &str) -> Result<(), Failure> {
-        let staged = format!("{folder}/.partial-{:x}", self.links.config.client);
         let tables = self.definitions()?.len() as u32;
-        let answers = self.ask_in_step(|_| Request::Write(staged.clone()))?;
+        let answers = self.ask_in_step(|_| Request::Write(folder.into()))?;
         let parts = answers.iter().map(|answer| answer.written.unwrap_or_default()).collect();
         let (version, updates) = (self.links.round.version, self.links.updates);
-        let install = Install { staged, folder: folder.into(), parts, tables, version, updates };
+        let install = Install { folder: folder.into(), parts, tables, version, updates };
         self.links.ask_all([Request::Install(install)]).map(drop)
     }
 

@@ -1,0 +1,97 @@
+"""The speed of serving."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import (
+    ROOT,
+    SLOTS,
+    Bench,
+    Figures,
+    reap,
+    table,
+)
+
+SERVED_AT, LOAD_S, SWAP_S = "127.0.0.1:8080", 10, 0.5
+
+
+def publish(bench: Bench, data: Path) -> Path:
+    """Train the light model on two days of four passes, and give its `published` folder."""
+    days, output = bench.work / "days", bench.work / "output"
+    for folder in (days, output):
+        shutil.rmtree(folder, ignore_errors=True)
+    lines = (line for part in sorted(data.glob("part-*.txt")) for line in open(part))
+    for day, hour in itertools.product((1, 2), (0, 6, 12, 18)):
+        folder = days / f"2025010{day}" / f"{hour:02}00"
+        folder.mkdir(parents=True)
+        (folder / "part-0").write_text("".join(itertools.islice(lines, bench.rows // 8)))
+        (folder / "_SUCCESS").touch()
+    online = ["start_day=20250101", "end_day=20250102", "split_interval=360", "keep_bases=3"]
+    settings = [f"data.train={days}", *(f"online.{setting}" for setting in online)]
+    reap([bench.start(data / "light.toml", settings, {})], bench.work / "log")
+    return output / "published"
+
+
+def write_requests(data: Path, rows: int, file: Path) -> None:
+    """One body a line, from the test data."""
+    ids = (line.split()[-2 * SLOTS + 1 :: 2] for line in open(data / "test.txt"))
+    named = ({f"C{at}": int(key) for at, key in enumerate(row, 1)} for row in ids)
+    batches = (list(itertools.islice(named, rows)) for _ in range(1000))
+    file.write_text("".join(json.dumps({"rows": b}) + "\n" for b in batches if len(b) == rows))
+
+
+def load(bench: Bench, published: Path, requests: Path, connections: int) -> Figures:
+    """Run wrk while the index goes through the versions in turn, again and again."""
+    index, log = published / "versions.json", bench.work / "serve.log"
+    versions = json.loads(index.read_text())["versions"]
+
+    def list_first(count: int) -> None:
+        index.with_suffix(".next").write_text(json.dumps({"versions": versions[:count]}))
+        index.with_suffix(".next").replace(index)
+
+    wrk = ["wrk", "-t1", f"-c{connections}", f"-d{LOAD_S}s", "-s", str(ROOT / "scripts/wrk.lua")]
+    wrk += [f"http://{SERVED_AT}/predict", "--", str(requests)]
+    with open(log, "wb") as file:
+        command = [bench.oarlock, "serve", str(published), f"--listen={SERVED_AT}"]
+        server = subprocess.Popen(command, stderr=file, env=os.environ | {"OARLOCK_TOKEN": ""})
+    try:
+        deadline = time.monotonic() + 60
+        while "listening" not in log.read_text():
+            if server.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"the server did not start:\n{log.read_text()}")
+            time.sleep(0.01)
+        with subprocess.Popen(wrk, stdout=subprocess.PIPE) as client:
+            turns = itertools.cycle(range(1, len(versions) + 1))
+            while client.poll() is None:
+                list_first(next(turns))
+                time.sleep(SWAP_S)
+            found = json.loads(client.communicate()[0].splitlines()[-1])
+    finally:
+        server.kill()
+        server.wait()
+        list_first(len(versions))
+    return found | {"swaps": len(re.findall("^serving", log.read_text(), re.MULTILINE)) - 1}
+
+
+def serve(bench: Bench) -> None:
+    """wrk against the light model while its bases and deltas are being swapped."""
+    if not shutil.which("wrk"):
+        sys.exit("this suite needs wrk: apt-get install wrk")
+    data, requests, rows = bench.clicks(bench.rows), bench.work / "requests", []
+    published = publish(bench, data)
+    for size, connections in [(100, 1), (100, 8), (1, 1)]:
+        write_requests(data, size, requests)
+        runs = [load(bench, published, requests, connections) for _ in range(bench.rounds)]
+        rate, p50, p99 = (median(run[key] for run in runs) for key in ("rate", "p50", "p99"))
+        swaps, failed = (sum(run[key] for run in runs) for key in ("swaps", "failed"))
+        figures = f"{rate:,.0f} | {p50:.2f} | {p99:.2f} | {swaps} | {failed}"
+        rows.append(f"{size} | {connections} | {figures}")
+    table("Rows | Connections | Requests/s | p50 ms | p99 ms | Swaps | Failed requests", rows)

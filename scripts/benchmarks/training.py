@@ -1,0 +1,204 @@
+"""The speed and memory of training."""
+
+import json
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import (
+    MODELS,
+    MODES,
+    PEER,
+    Bench,
+    Figures,
+    cluster,
+    output_of,
+    table,
+    with_jobs,
+)
+
+
+def peer(bench: Bench) -> None:
+    """Paddle's async against each mode, on 1 server and 1 trainer."""
+    data, rows = bench.clicks(bench.rows), []
+    for model in MODELS:
+        job = data / f"{model}.toml"
+        runs: dict[str, Callable[[], Figures]] = {}
+        runs["Paddle async"] = lambda model=model: bench.paddle(data, model)  # type: ignore[misc]
+        runs |= {mode: bench.job(job, f"strategy.mode={mode}") for mode in MODES}
+        runs["async, half precision"] = bench.job(job, "strategy.half_precision=true")
+        runs["async, stand-alone"] = bench.job(job, servers=0)
+        found = bench.medians(runs)
+        base = found["Paddle async"]["rate"]
+        rows += [
+            f"{model} | {name} | {run['rate']:,.0f} | {run['rate'] / base:.1f}"
+            f" | {run['auc']:.4f} | {run['cpu']:.1f}"
+            f" | {run['server_mib']:,.0f} / {run['trainer_mib']:,.0f}"
+            for name, run in found.items()
+        ]
+    table("Model | Run | Examples/s | Ratio | AUC | CPU s per million | Server / trainer MiB", rows)
+
+
+def products(bench: Bench) -> None:
+    """One core's matrix products against OpenBLAS."""
+
+    def ours(name: str) -> Callable[[], Figures]:
+        command = ["cargo", "bench", "--offline", "-q", "-p", "oarlock-compute", "--bench"]
+        flags = ["executor", "--", name, "--output-format", "bencher", "--measurement-time", "2"]
+
+        def run() -> Figures:
+            nanoseconds = re.findall(r"([\d,]+) ns/iter", output_of([*command, *flags]))[0]
+            return {"rate": 512e9 / int(nanoseconds.replace(",", ""))}
+
+        return run
+
+    def openblas(model: str) -> Callable[[], Figures]:
+        return lambda: {"rate": float(output_of([bench.python, str(PEER / "openblas.py"), model]))}
+
+    rows = []
+    for model in MODELS:
+        runs = {name: ours(f"{name}/{model}") for name in ("products", "relu")}
+        found = bench.medians({"OpenBLAS": openblas(model)} | runs)
+        rows.append(" | ".join([model, *(f"{run['rate']:,.0f}" for run in found.values())]))
+    table(
+        "Examples/s on one core | OpenBLAS | Ours | Ours, with half of the hidden values zero", rows
+    )
+
+
+def memory(bench: Bench) -> None:
+    """An idle server, a server with 10 million rows, and the time from launch to a first step."""
+    job, tiny = bench.distinct_keys(10**7) / "light.toml", bench.distinct_keys(1000) / "light.toml"
+    server = bench.start(job, [], cluster(1, 1)[0])
+    time.sleep(1)
+    idle = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0])
+    server.kill()
+    server.wait()
+    full = bench.medians({"10M rows": bench.job(job, "checkpoint.every_seconds=1")})["10M rows"]
+
+    def first_step() -> float:
+        shutil.rmtree(bench.work / "output")
+        shape = ["--server-num=1", "--trainer-num=1", f"--log-dir={bench.work / 'logs'}"]
+        command = [bench.oarlock, "launch", *shape, str(tiny), f"--set=output={bench.work}/output"]
+        start = time.monotonic()
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as launch:
+            lines = launch.stderr or ()
+            return [time.monotonic() - start for line in lines if line.startswith(b"progress")][0]
+
+    rows = [
+        f"Idle server, MiB | {idle / 1024:.1f}",
+        f"Server's peak at 10M rows, bytes a row | {full['server_mib'] * 2**20 / 1e7:.1f}",
+        f"Launch to first step, s | {median(first_step() for _ in range(3 * bench.rounds)):.3f}",
+    ]
+    table("Measure | Figure", rows)
+
+
+def growth(bench: Bench) -> None:
+    """Ten times the examples."""
+    sizes = (bench.rows, 10 * bench.rows)
+    found = bench.medians({f"{n:,}": bench.job(bench.clicks(n) / "light.toml") for n in sizes})
+    rows = [
+        f"{name} | {run['seconds']:.1f} | {run['trainer_mib']:.0f} | {run['server_mib']:.0f}"
+        for name, run in found.items()
+    ]
+    table("Examples | Seconds | Trainer MiB | Server MiB", rows)
+
+
+def shapes(bench: Bench) -> None:
+    """What an example costs as servers and trainers are added."""
+    job, settings = bench.clicks(bench.rows) / "light.toml", ["train.threads=1", "data.test=[]"]
+    runs = {
+        f"async | {s} x {t}": bench.job(job, *settings, servers=s, trainers=t)
+        for s, t in [(1, 1), (2, 2), (4, 4), (8, 8), (1, 8), (8, 1)]
+    }
+    others = {
+        "async, half precision": "strategy.half_precision=true",
+        "sync": "strategy.mode=sync",
+        "geo": "strategy.mode=geo",
+    }
+    for name, setting in others.items():
+        runs[f"{name} | 2 x 2"] = bench.job(job, *settings, setting, servers=2, trainers=2)
+    rows = [
+        f"{name} | {run['server_cpu']:.2f} | {run['trainer_cpu']:.2f} | {run['bytes']:,.0f}"
+        for name, run in bench.medians(runs).items()
+    ]
+    table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Bytes sent", rows)
+
+
+def checkpoints(bench: Bench) -> None:
+    """Training on 10 million rows that all keep changing, with more and more checkpoints."""
+    job = bench.distinct_keys(10**7) / "light.toml"
+    intervals = {"Only at the end": 1e6, "Every 5 s": 5, "Back to back": 0.001}
+    found = bench.medians(
+        {
+            name: bench.job(job, "train.epochs=16", f"checkpoint.every_seconds={seconds}")
+            for name, seconds in intervals.items()
+        }
+    )
+    rows = [
+        f"{name} | {run['checkpoints']:.0f} | {run['seconds']:.1f}"
+        f" | {1 - run['rate'] / found['Only at the end']['rate']:.0%} | {run['server_mib']:.0f}"
+        for name, run in found.items()
+    ]
+    table("Checkpoints | Written | Seconds | Slowdown | Server MiB", rows)
+
+
+def tables(bench: Bench) -> None:
+    """What each table option costs and saves, for light in sync."""
+    job, options = bench.clicks(bench.rows) / "light.toml", {"Plain": "table.admit_after=1"}
+    for setting in ["half_precision=true", "admit_after=3", "accessor=pslib"]:
+        options[f"`{setting}`"] = f"table.{setting}"
+    runs = {
+        name: bench.job(job, "strategy.mode=sync", setting) for name, setting in options.items()
+    }
+    wide = ["strategy.mode=sync", "model.embedding_dim=32"]
+    runs["Plain, rows of 32"] = bench.job(job, *wide)
+    runs["`half_precision=true`, rows of 32"] = bench.job(job, *wide, "table.half_precision=true")
+    rows = [
+        f"{name} | {run['rate']:,.0f} | {run['auc']:.4f} | {run['server_mib']:.0f}"
+        for name, run in bench.medians(runs).items()
+    ]
+    table("Table | Examples/s | Test AUC | Server MiB", rows)
+
+
+def disk(bench: Bench) -> None:
+    """A table of Zipf keys that grows to over ten times memory_limit; one round."""
+    folder = bench.work / "zipf"
+    if not (folder / "test.txt").exists():
+        folder.mkdir(exist_ok=True)
+        output_of([bench.python, str(PEER / "make_zipf.py"), str(folder / "part-0.txt"), "3200000"])
+        (folder / "test.txt").touch()
+    job, rows = with_jobs(folder) / "light.toml", []
+    for limit in ["none", "512MiB", "104MiB"]:
+        settings = [f"table.memory_limit={limit}"] if limit != "none" else []
+        run = bench.train(job, "strategy.mode=sync", "checkpoint.every_steps=800", *settings)
+        found = json.loads(output_of([bench.oarlock, "inspect", f"{bench.work}/output/model"]))
+        figures = f"{run['server_mib']:,.0f} | {run['rate']:,.0f} | {found['tables'][0]['rows']:,}"
+        rows.append(f"{limit} | {figures} | {found['digest'][:8]}")
+    table("Limit | Server's peak, MiB | Examples/s | Rows | Digest", rows)
+
+
+def models(bench: Bench) -> None:
+    """The jobs in examples/models, and dnn on the same data, on 1 server and 1 trainer."""
+    data, shared = bench.histories(bench.rows), ["train.batch_size=512", "train.threads=2"]
+    jobs = {"dnn": (data / "dlrm.toml", ["model.kind=dnn"])}
+    jobs["dnn, batch norm and dropout"] = (
+        data / "dlrm.toml",
+        ["model.kind=dnn", "model.norm=batch", "model.dropout=0.1"],
+    )
+    jobs |= {job.stem: (job, []) for job in sorted(data.glob("*.toml"))}
+    found = bench.medians(
+        {
+            f"{name}, {mode}": bench.job(job, *shared, *settings, f"strategy.mode={mode}")
+            for name, (job, settings) in jobs.items()
+            for mode in MODES
+        }
+    )
+    rows = [
+        " | ".join([name, *(f"{found[f'{name}, {mode}']['rate']:,.0f}" for mode in MODES)])
+        for name in jobs
+    ]
+    table(" | ".join(["Examples/s", *MODES]), rows)
