@@ -132,3 +132,17 @@ def wait_until(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """Ray on this machine, which claims more than the machine has."""
+    import ray
+
+    assert IS_ISOLATED, "Ray runs only under scripts/isolated"
+    # Its sockets' paths must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        resources = {"num_cpus": 8, "num_gpus": 1, "resources": {"disk": 2}}
+        ray.init("local", include_dashboard=False, _temp_dir=folder, **resources)
+        yield
+        ray.shutdown()
