@@ -114,6 +114,21 @@ def columns_of(description: Json, given: Json) -> Json:
     return {c["name"]: [float(c["kind"] == "weight")] for c in description["columns"]} | columns
 
 
+def starting_value(kind: str, setting: Any, draw: int) -> float:
+    """`draw` is from -2**23 to below 2**23."""
+    if kind == "uniform":
+        return draw * setting / 2**23
+    if kind == "between":
+        return setting["low"] + (draw + 2**23) * (setting["high"] - setting["low"]) / 2**24
+    cut = 0.02275 if setting["truncated"] else 0.0
+    t = math.sqrt(-2 * math.log(cut + (1 - abs(draw + 0.5) / 2**23) * (0.5 - cut)))
+    distance = t - (2.515517 + t * (0.802853 + t * 0.010328)) / (
+        1 + t * (1.432788 + t * (0.189269 + t * 0.001308))
+    )
+    distance = min(distance, 2.0) if cut else distance
+    return setting["mean"] + setting["std"] * math.copysign(distance, draw + 0.5)
+
+
 class Table:
     def __init__(self, name: str, description: Json, tensors: Json) -> None:
         self.keys, self.weights = tensors[f"{name}.keys"], tensors[f"{name}.weights"]
@@ -140,7 +155,7 @@ class Table:
             bits = (mixed + (mixed >> 32 | 1) * at) & U32
             bits = (bits ^ bits >> 16) * 0x85EBCA6B & U32
             bits = (bits ^ bits >> 13) * 0xC2B2AE35 & U32
-            row.append(((bits - (bits >> 31 << 32)) >> 8) * setting / 2**23)
+            row.append(starting_value(kind, setting, (bits - (bits >> 31 << 32)) >> 8))
         return row
 
     def pool(self, bag: Bag, slot: Json) -> np.ndarray:

@@ -32,6 +32,7 @@ mod tuning;
 mod util;
 mod validation;
 mod weights;
+mod warm_start;
 mod worker;
 
 use std::sync::Arc;

@@ -66,6 +66,18 @@ impl DistributedOptimizer<'_> {
         self
     }
 
+    /// Multiplies the learning rate of this parameter or table.
+    pub fn rate_factor(mut self, name: &str, factor: f32) -> Self {
+        self.training.rate_factors.insert(name.into(), factor);
+        self
+    }
+
+    /// Gives this parameter or table a weight decay in place of its optimizer's.
+    pub fn weight_decay(mut self, name: &str, decay: f32) -> Self {
+        self.training.weight_decays.insert(name.into(), decay);
+        self
+    }
+
     /// Trains only these parameters and tables. The rest keep their values.
     pub fn parameter_list(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.training.parameter_list = Some(names.into_iter().map(Into::into).collect());

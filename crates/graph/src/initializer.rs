@@ -14,6 +14,8 @@ pub enum Distribution {
     Constant(f32),
     Uniform(f32),
     Values(#[serde(with = "shared_values")] Arc<[f32]>),
+    Between { low: f32, high: f32 },
+    Normal { mean: f32, std: f32, truncated: bool },
 }
 
 impl Initializer {
@@ -27,6 +29,21 @@ impl Initializer {
         Self(Distribution::Uniform(limit))
     }
 
+    /// Uniform between `low` and `high`.
+    pub fn between(low: f32, high: f32) -> Self {
+        if low == -high { Self::uniform(high) } else { Self(Distribution::Between { low, high }) }
+    }
+
+    /// Normal, with this mean and standard deviation.
+    pub fn normal(mean: f32, std: f32) -> Self {
+        Self(Distribution::Normal { mean, std, truncated: false })
+    }
+
+    /// The part of [`normal`](Self::normal) that lies within two `std` of the mean.
+    pub fn truncated_normal(mean: f32, std: f32) -> Self {
+        Self(Distribution::Normal { mean, std, truncated: true })
+    }
+
     /// These values, row by row. In a table, row `k` belongs to key `k`; other keys start at zero.
     pub fn values(values: Vec<f32>) -> Self {
         Self(Distribution::Values(values.into()))
@@ -38,6 +55,9 @@ impl Distribution {
         match self {
             Self::Constant(value) | Self::Uniform(value) => value.is_finite(),
             Self::Values(values) => values.iter().all(|value| value.is_finite()),
+            Self::Between { low, high } => (high - low).is_finite(),
+            // No draw lies further out.
+            Self::Normal { mean, std, .. } => (mean.abs() + 6.0 * std.abs()).is_finite(),
         }
     }
 }

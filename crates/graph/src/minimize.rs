@@ -27,6 +27,10 @@ pub struct Training {
     /// For every table that `tables` does not name.
     pub table: TableOptions,
     pub tables: BTreeMap<String, TableOptions>,
+    /// Factors of the learning rate, and weight decays in place of the optimizer's, by parameter
+    /// or table.
+    pub rate_factors: BTreeMap<String, f32>,
+    pub weight_decays: BTreeMap<String, f32>,
     /// Whether rows must remember their age, and what has been published of them.
     pub is_online: bool,
 }
@@ -41,6 +45,8 @@ impl Training {
             no_grad_set: Vec::new(),
             table: TableOptions::default(),
             tables: BTreeMap::new(),
+            rate_factors: BTreeMap::new(),
+            weight_decays: BTreeMap::new(),
             is_online: false,
         }
     }
@@ -56,7 +62,12 @@ impl Training {
 
     pub fn rule_of(&self, table: &String) -> Rule {
         let optimizer = self.options_of(table).optimizer.as_ref().unwrap_or(&self.sparse);
-        if self.trains(table) { optimizer.clone().into() } else { Rule::FROZEN }
+        if self.trains(table) { self.adjusted(table, optimizer.clone().into()) } else { Rule::FROZEN }
+    }
+
+    fn adjusted(&self, name: &str, rule: Rule) -> Rule {
+        let weight_decay = self.weight_decays.get(name).copied().unwrap_or(rule.weight_decay);
+        Rule { weight_decay, ..rule.scaled(self.rate_factors.get(name).copied().unwrap_or(1.0)) }
     }
 
     /// Whether this parameter or table is trained.
@@ -69,6 +80,8 @@ impl Training {
         let lists = [
             ("parameter_list", self.parameter_list.as_deref().unwrap_or_default()),
             ("no_grad_set", &self.no_grad_set),
+            ("rate_factor", &Vec::from_iter(self.rate_factors.keys().cloned())),
+            ("weight_decay", &Vec::from_iter(self.weight_decays.keys().cloned())),
         ];
         for (setting, names) in lists {
             if let Some(name) = names.iter().find(|name| !known.contains(name)) {
@@ -167,8 +180,13 @@ impl Programs {
             let rule = match def.kind {
                 _ if frozen.contains(&name) => Rule::FROZEN,
                 VarKind::Table => training.rule_of(&name),
-                _ => running.get(&name).map_or(dense, |statistic| statistic.rule),
+                _ => running.get(&name).map_or(training.adjusted(&name, dense), |statistic| statistic.rule),
             };
+            rule.check()?;
+            if matches!(rule.formula, Formula::Pslib(_)) && rule.weight_decay != 0.0 {
+                let problem = format!("is not for {}, which `{name}` uses", rule.name());
+                return Err(GraphError::setting("weight_decay", problem));
+            }
             if def.kind != VarKind::Table
                 && matches!(rule.formula, Formula::Ftrl { .. } | Formula::Pslib(_))
             {

@@ -109,6 +109,11 @@ impl Display for Distribution {
         match self {
             Self::Constant(value) => write!(f, "constant {value}"),
             Self::Uniform(limit) => write!(f, "uniform within {limit}"),
+            Self::Between { low, high } => write!(f, "uniform from {low} to {high}"),
+            Self::Normal { mean, std, truncated } => {
+                let cut = if *truncated { "truncated " } else { "" };
+                write!(f, "{cut}normal with mean {mean} and deviation {std}")
+            }
             Self::Values(values) => {
                 let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
                 write!(
