@@ -1,6 +1,7 @@
 //! Describes and opens data files. `docs/data.md` gives each format's rules.
 
 mod batch;
+mod batches;
 mod earlier;
 mod format;
 mod spooled;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use oarlock_data::{Access, Features, Files, Labels, Part};
 
 pub use self::batch::Batch;
+pub use self::batches::Batches;
 pub use self::format::{Csv, Format, Holdout, Slot, Task};
 use self::spooled::{Origin, Spooled};
 use crate::fleet::signals;

@@ -11,8 +11,8 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Batch {
-    rows: usize,
-    columns: BTreeMap<String, Column>,
+    pub(super) rows: usize,
+    pub(super) columns: BTreeMap<String, Column>,
 }
 
 impl Batch {

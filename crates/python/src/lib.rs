@@ -3,7 +3,12 @@
 
 mod blocking;
 mod direct;
+mod data;
 mod errors;
+mod fleet;
+mod fleet_setup;
+mod fleet_training;
+mod graph;
 mod job;
 mod model;
 mod table;
@@ -17,6 +22,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<direct::DirectClient>()?;
     module.add_class::<direct::DirectServer>()?;
     job::register(module)?;
+    fleet::register(module)?;
     module.add_class::<model::Model>()?;
     module.add_function(wrap_pyfunction!(table::write_parquet, module)?)?;
     Ok(())

@@ -1,0 +1,182 @@
+//! The program builder, which `oarlock._trace.lower` replays a trace into.
+
+use numpy::PyReadonlyArray1;
+use oarlock::graph::{self, Activation, DType, GraphError, Initializer, Lookup, Pooling};
+use pyo3::prelude::*;
+
+use crate::errors::raise;
+
+#[pyclass(frozen, from_py_object, module = "oarlock._native")]
+#[derive(Clone, Copy)]
+pub struct Var(pub graph::Var);
+
+#[pyclass(frozen, module = "oarlock._native")]
+pub struct Table(graph::Table);
+
+#[pyclass(module = "oarlock._native")]
+pub struct Builder(Option<graph::Builder>);
+
+/// An initializer's kind and its numbers.
+type Start<'py> = (String, PyReadonlyArray1<'py, f32>);
+
+pub fn misuse(message: impl std::fmt::Display) -> PyErr {
+    raise(oarlock::Error::new(oarlock::ErrorKind::Usage, message))
+}
+
+#[pymethods]
+impl Builder {
+    #[new]
+    fn new(seed: u64) -> Self {
+        Self(Some(graph::Builder::new(seed)))
+    }
+
+    fn dense(&mut self, name: &str, width: usize) -> PyResult<Var> {
+        built(self.net()?.dense(name, width))
+    }
+
+    fn ids(&mut self, name: &str) -> PyResult<Var> {
+        built(self.net()?.ids(name))
+    }
+
+    fn count_clicks(&mut self, label: Var) -> PyResult<()> {
+        self.net()?.count_clicks(label.0).map_err(raise)
+    }
+
+    fn parameter(&mut self, name: &str, dims: Vec<usize>, start: Start) -> PyResult<Var> {
+        built(self.net()?.parameter(name, &dims, initializer(start)?))
+    }
+
+    fn table(&mut self, name: &str, dim: usize, start: Start) -> PyResult<Table> {
+        self.net()?.table(name, dim, initializer(start)?).map(Table).map_err(raise)
+    }
+
+    /// Each slot is its ids, its padding id and whether it is averaged.
+    fn embedding(&mut self, table: &Table, slots: Vec<(Var, Option<u64>, bool)>) -> PyResult<Var> {
+        let pooled = |(ids, padding, is_mean)| {
+            lookup(ids, padding).pooling(if is_mean { Pooling::Mean } else { Pooling::Sum })
+        };
+        built(self.net()?.embedding(table.0, slots.into_iter().map(pooled)))
+    }
+
+    fn sequence(
+        &mut self,
+        table: &Table,
+        ids: Var,
+        padding: Option<u64>,
+        len: usize,
+    ) -> PyResult<(Var, Var)> {
+        let (rows, mask) =
+            self.net()?.sequence(table.0, lookup(ids, padding), len).map_err(raise)?;
+        Ok((Var(rows), Var(mask)))
+    }
+
+    /// The builder's method of this name, for those that take variables and numbers.
+    #[pyo3(signature = (op, inputs, numbers = Vec::new()))]
+    fn apply(&mut self, op: &str, inputs: Vec<Var>, numbers: Vec<f32>) -> PyResult<Var> {
+        let (net, inputs) = (self.net()?, vars(&inputs));
+        built(match (op, &inputs[..], &numbers[..]) {
+            ("constant", [], &[value]) => net.constant(value),
+            ("exp", &[x], []) => net.exp(x),
+            ("log", &[x], []) => net.log(x),
+            ("sqrt", &[x], []) => net.sqrt(x),
+            ("relu", &[x], []) => net.relu(x),
+            ("sigmoid", &[x], []) => net.sigmoid(x),
+            ("tanh", &[x], []) => net.tanh(x),
+            ("softmax", &[x], []) => net.softmax(x),
+            ("sum", &[x], []) => net.sum(x),
+            ("mean", &[x], []) => net.mean(x),
+            ("stop_gradient", &[x], []) => net.stop_gradient(x),
+            ("to_float", &[x], []) => net.cast(x, DType::F32),
+            ("to_int", &[x], []) => net.cast(x, DType::Int),
+            ("pow", &[x], &[exponent]) => net.pow(x, exponent),
+            ("dropout", &[x], &[rate]) => net.dropout(x, rate),
+            ("scale", &[x], &[scale, bias]) => net.scale(x, scale, bias),
+            ("clip", &[x], &[min, max]) => net.clip(x, min, max),
+            ("add", &[a, b], []) => net.add(a, b),
+            ("sub", &[a, b], []) => net.sub(a, b),
+            ("mul", &[a, b], []) => net.mul(a, b),
+            ("div", &[a, b], []) => net.div(a, b),
+            ("greater", &[a, b], []) => net.greater(a, b),
+            ("equal", &[a, b], []) => net.equal(a, b),
+            ("matmul", &[a, b], []) => net.matmul(a, b),
+            ("log_loss", &[a, b], []) => net.log_loss(a, b),
+            ("logit_loss", &[a, b], []) => net.logit_loss(a, b),
+            ("softmax_cross_entropy", &[a, b], []) => net.softmax_cross_entropy(a, b),
+            ("select", &[condition, a, b], []) => net.select(condition, a, b),
+            ("linear", &[x, w, b], []) => net.linear(x, w, b, Activation::Identity),
+            ("linear_relu", &[x, w, b], []) => net.linear(x, w, b, Activation::Relu),
+            ("linear_sigmoid", &[x, w, b], []) => net.linear(x, w, b, Activation::Sigmoid),
+            ("linear_tanh", &[x, w, b], []) => net.linear(x, w, b, Activation::Tanh),
+            _ => return Err(misuse(format!("the builder has no `{op}` of these arguments"))),
+        })
+    }
+
+    /// Likewise for those that take axes and sizes.
+    fn arrange(&mut self, op: &str, inputs: Vec<Var>, sizes: Vec<usize>) -> PyResult<Var> {
+        let (net, inputs) = (self.net()?, vars(&inputs));
+        built(match (op, &inputs[..], &sizes[..]) {
+            ("concat", parts, &[axis]) => net.concat(parts, axis),
+            ("slice", &[x], &[axis, start, end]) => net.slice(x, axis, start..end),
+            ("gather", &[x], [axis, indices @ ..]) => net.gather(x, *axis, indices),
+            ("transpose", &[x], &[axis, other]) => net.transpose(x, axis, other),
+            ("reshape", &[x], dims) if net.dims(x).is_ok_and(|own| own == dims) => Ok(x),
+            ("reshape", &[x], dims) => net.reshape(x, dims),
+            ("reduce_sum", &[x], &[axis]) => net.reduce_sum(x, axis),
+            ("reduce_mean", &[x], &[axis]) => net.reduce_mean(x, axis),
+            _ => return Err(misuse(format!("the builder has no `{op}` of these arguments"))),
+        })
+    }
+
+    fn batch_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
+        built(self.net()?.batch_norm(name, x.0))
+    }
+
+    fn data_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
+        built(self.net()?.data_norm(name, x.0))
+    }
+
+    fn dims(&mut self, x: Var) -> PyResult<Vec<usize>> {
+        self.net()?.dims(x.0).map_err(raise)
+    }
+
+    fn output(&mut self, name: &str, value: Var, label: Option<Var>) -> PyResult<()> {
+        self.net()?.output(name, value.0, label.map(|label| label.0)).map_err(raise)
+    }
+}
+
+impl Builder {
+    pub fn take(&mut self) -> PyResult<graph::Builder> {
+        self.0.take().ok_or_else(used_up)
+    }
+
+    fn net(&mut self) -> PyResult<&mut graph::Builder> {
+        self.0.as_mut().ok_or_else(used_up)
+    }
+}
+
+pub fn vars(vars: &[Var]) -> Vec<graph::Var> {
+    vars.iter().map(|var| var.0).collect()
+}
+
+fn used_up() -> PyErr {
+    misuse("this builder has already become a program")
+}
+
+fn built(result: Result<graph::Var, GraphError>) -> PyResult<Var> {
+    result.map(Var).map_err(raise)
+}
+
+fn lookup(ids: Var, padding: Option<u64>) -> Lookup {
+    padding.into_iter().fold(ids.0.into(), Lookup::padding_id)
+}
+
+fn initializer((kind, numbers): Start) -> PyResult<Initializer> {
+    Ok(match (kind.as_str(), numbers.as_slice()?) {
+        ("constant", &[value]) => Initializer::constant(value),
+        ("uniform", &[low, high]) => Initializer::between(low, high),
+        ("normal", &[mean, std]) => Initializer::normal(mean, std),
+        ("truncated_normal", &[mean, std]) => Initializer::truncated_normal(mean, std),
+        ("values", values) => Initializer::values(values.to_vec()),
+        _ => return Err(misuse(format!("there is no initializer `{kind}` of these numbers"))),
+    })
+}

@@ -1,0 +1,87 @@
+"""The top-level names of `paddle`, so that `import oarlock as paddle` works."""
+
+from oarlock import distributed, fleet, framework, io, nn, optimizer, regularizer, static, utils
+from oarlock._trace.parameters import ParamAttr, create_parameter
+from oarlock._trace.program import seed
+from oarlock._trace.refuse import missing
+from oarlock._trace.variable import Variable as Tensor
+from oarlock.errors import UsageError
+from oarlock.framework import CPUPlace
+
+__all__ = [
+    "CPUPlace",
+    "ParamAttr",
+    "Tensor",
+    "create_parameter",
+    "distributed",
+    "enable_static",
+    "fleet",
+    "float32",
+    "framework",
+    "get_default_dtype",
+    "get_device",
+    "in_dynamic_mode",
+    "int32",
+    "int64",
+    "io",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_npu",
+    "is_compiled_with_xpu",
+    "nn",
+    "optimizer",
+    "regularizer",
+    "seed",
+    "set_device",
+    "static",
+    "utils",
+]
+
+float32, int32, int64 = "float32", "int32", "int64"
+
+_STATIC_ONLY = "it builds only static programs; for eager code, see `oarlock.torch`"
+refuse = missing(
+    "oarlock",
+    {
+        "disable_static": _STATIC_ONLY,
+        "no_grad": _STATIC_ONLY,
+        "jit": _STATIC_ONLY,
+        "save": "use `oarlock.static.save`",
+        "fluid": "Paddle 2.6 dropped it too; use `oarlock.static` and `oarlock.nn`",
+        "CUDAPlace": "programs run on the CPU; use `CPUPlace`",
+        "shape": "use `x.shape`, and 0 or -1 in `reshape` for a size that the feed decides",
+    },
+)
+
+
+def enable_static() -> None:
+    """Programs are always static."""
+
+
+def in_dynamic_mode() -> bool:
+    return False
+
+
+def get_default_dtype() -> str:
+    return float32
+
+
+def get_device() -> str:
+    return "cpu"
+
+
+def set_device(device: str) -> CPUPlace:
+    if device != "cpu":
+        raise UsageError(f"`set_device` got {device!r}, but programs run on the CPU; use 'cpu'")
+    return CPUPlace()
+
+
+def is_compiled_with_cuda() -> bool:
+    return False
+
+
+is_compiled_with_npu = is_compiled_with_xpu = is_compiled_with_cuda
+
+
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    return False

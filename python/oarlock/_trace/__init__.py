@@ -1,0 +1,1 @@
+"""Records Paddle's calls as a graph, and replays that into the native builder."""

@@ -1,0 +1,119 @@
+"""Turns what is fed into batches, and a program's inputs into the slots of a line."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock._native import Batch
+from oarlock._trace.lower import Lowering, Sizes
+from oarlock._trace.program import Program
+from oarlock._trace.variable import Variable
+from oarlock.errors import UsageError
+
+# A name, a kind and the width of a dense slot.
+Slot = tuple[str, str, int]
+
+
+def sizes_of(program: Program, feed: Mapping[str, Any]) -> Sizes:
+    """Checks the feed's names, and reads the open axes from it."""
+    sizes = {}
+    for name, value in feed.items():
+        data = program.vars.get(name)
+        if data is None or data.op != "data":
+            inputs = ", ".join(each.name for each in program.vars.values() if each.op == "data")
+            raise UsageError(f"the feed has `{name}`, but the program's inputs are {inputs}")
+        if -1 in data.shape[1:] and not data.lod_level:
+            shape = _array(data, value).shape
+            pairs = zip(data.shape[1:], shape[1:], strict=False)
+            if len(shape) != data.ndim or any(
+                own not in (-1, fed) or not fed for own, fed in pairs
+            ):
+                raise UsageError(f"input {data!r} was fed an array of shape {list(shape)}")
+            sizes[name] = shape[1:]
+    return sizes
+
+
+def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
+    inputs = lowering.numbers | lowering.ids
+    if absent := [name for name in inputs if name not in feed]:
+        raise UsageError(f"the feed lacks {', '.join(f'`{name}`' for name in absent)}")
+    rows = {name: _rows(inputs[name], feed[name]) for name in inputs}
+    if len(set(rows.values())) > 1:
+        few, many = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
+        raise UsageError(f"the feed has {rows[few]} rows of `{few}` but {rows[many]} of `{many}`")
+    batch = Batch(next(iter(rows.values()), 1))
+    for name, data in lowering.numbers.items():
+        values = _flat(data, feed[name], math.prod(lowering.dims(data)))
+        batch.floats(name, np.ascontiguousarray(values, np.float32))
+    for name, data in lowering.ids.items():
+        if data.lod_level and not isinstance(feed[name], np.ndarray):
+            bags = [_keys(data, _array(data, bag).ravel()) for bag in feed[name]]
+            keys = np.concatenate([np.zeros(0, np.uint64), *bags])
+            offsets = np.cumsum([0, *map(len, bags)])
+        else:
+            is_open = data.lod_level or -1 in data.shape[1:]
+            width = math.prod(np.shape(feed[name])[1:] if is_open else data.shape[1:])
+            keys = _keys(data, _flat(data, feed[name], width))
+            offsets = np.arange(batch.rows + 1) * width
+        batch.ids(name, offsets.astype(np.uint32), keys)
+    return batch
+
+
+def slots_of(lowering: Lowering, program: Program, line: Sequence[Variable]) -> list[Slot]:
+    """`line` holds the inputs in the order of a MultiSlot line."""
+    names = [data.name for data in line]
+    for name in lowering.numbers | lowering.ids:
+        if name not in names:
+            raise UsageError(f"the program reads `{name}`, which is not among {', '.join(names)}")
+    if lowering.guessed:
+        raise UsageError(
+            f"input {lowering.guessed[0]!r} has an axis that only a feed can size; to read it from"
+            " files, give that axis a length in `static.data`"
+        )
+
+    def slot(data: Variable) -> Slot:
+        if data.name in lowering.ids:
+            return data.name, "sparse", 0
+        if data.name not in lowering.numbers:
+            return data.name, "ignore", 0
+        is_label = data.name in program._labels or data.name == program._click
+        return data.name, "label" if is_label else "dense", math.prod(lowering.dims(data))
+
+    return [slot(data) for data in line]
+
+
+def _rows(data: Variable, value: Any) -> int:
+    try:
+        return len(value)
+    except TypeError:
+        raise UsageError(f"input {data!r} was fed {value!r}; give an array of rows") from None
+
+
+def _array(data: Variable, value: Any) -> Any:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise UsageError(
+            f"input {data!r} was fed something other than an array of numbers; lists of different"
+            " lengths are for ids with `lod_level=1`"
+        )
+    return array
+
+
+def _flat(data: Variable, value: Any, width: int) -> Any:
+    array = _array(data, value)
+    if array.size != len(array) * width:
+        raise UsageError(f"input {data!r} was fed an array of shape {list(array.shape)}")
+    return array.ravel()
+
+
+def _keys(data: Variable, array: Any) -> Any:
+    if array.size and array.dtype.kind not in "iu":
+        raise UsageError(f"input {data!r} holds ids, but was fed {array.dtype}; feed integers")
+    return array.astype(np.uint64)

@@ -1,0 +1,155 @@
+"""A running job: the native `Fleet`, with the steps that have been planned for it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _native
+from oarlock._trace.goal import Goal
+from oarlock._trace.lookup import Slot
+from oarlock._trace.lower import Lowering, Sizes
+from oarlock._trace.parameters import Start
+from oarlock._trace.variable import Parameter, Variable
+from oarlock.errors import UsageError
+
+Path = str | os.PathLike[str]
+
+# Each new length of a sequence needs a step of its own.
+_KEPT_STEPS = 256
+_ROWS_AT_ONCE = 8192
+_MOST_FLOATS_READ = 2**30
+
+
+@dataclass
+class Options:
+    """The keywords of `fleet.init`. `crates/python/src/fleet_setup.rs` reads them."""
+
+    output: Path | None = None
+    resume: bool = False
+    threads: int | None = None
+    server_threads: int | None = None
+    checkpoint_every_seconds: float | None = None
+    checkpoint_every_steps: int | None = None
+    keep_checkpoints: int | None = None
+    timeout_seconds: float | None = None
+    recovery_timeout_seconds: float | None = None
+    bind: str | None = None
+    tls: tuple[Path, Path, Path] | None = None
+    half_precision: bool = False
+    memory_limit: int | None = None
+    disk: Path | None = None
+
+
+class Plan(NamedTuple):
+    step: _native.Step
+    lowering: Lowering
+    dims: list[list[int]]
+
+
+class Job:
+    def __init__(
+        self, native: _native.Fleet, output: Path, goal: Goal, starts: Mapping[str, Start]
+    ) -> None:
+        self.native, self.output, self.goal = native, output, goal
+        self.is_temporary = self.is_started = self.is_stopped = self.has_confirmed = False
+        # While it has not trained, repeating its loads makes the same job again.
+        self.has_trained = False
+        self.loads: list[tuple[Path, list[str] | None]] = []
+        self.epochs = 0
+        self.longest: dict[str, tuple[int, ...]] = {}
+        self._starts = dict(starts)
+        self._plans: dict[Any, Plan] = {}
+        self._process = os.getpid()
+        self.model, loss = goal.build({}, starts)
+        native.minimize(self.model.net, loss, goal.training)
+
+    @classmethod
+    def alone(cls, goal: Goal, starts: Mapping[str, Start], options: Options) -> Job:
+        """A job whose server is in this process."""
+        named = options.output if goal.loss is not None else None
+        output = named or tempfile.mkdtemp(prefix="oarlock-")
+        try:
+            job = cls(
+                _native.Fleet(_native.Role.stand_alone(), output, options), output, goal, starts
+            )
+        except BaseException:
+            if not named:
+                shutil.rmtree(output, ignore_errors=True)
+            raise
+        job.is_temporary = not named
+        return job
+
+    def worker(self) -> _native.Fleet:
+        """The native fleet, connected to the servers."""
+        if self.is_stopped:
+            raise UsageError("`fleet.stop_worker` has ended the job; make this call before it")
+        if not self.is_started:
+            self.native.init_worker()
+            self.is_started = True
+        return self.native
+
+    def stop(self) -> None:
+        if not self.is_stopped:
+            self.worker().stop_worker()
+            self.is_stopped = True
+
+    def close(self) -> None:
+        # A forked child has none of the job's threads, and must leave its files alone.
+        if os.getpid() == self._process:
+            self.native.close()
+            if self.is_temporary:
+                shutil.rmtree(self.output, ignore_errors=True)
+
+    def load(self, path: Path, only: list[str] | None = None) -> None:
+        self.worker().load(path, only)
+        self.loads.append((os.path.abspath(path), only))
+
+    def lowering(self, sizes: Sizes) -> Lowering:
+        return Lowering(self.goal.seed, sizes, self._starts)
+
+    def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
+        key = (trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
+        plan = self._plans.pop(key, None)
+        if plan is None:
+            lowering, loss = (
+                self.goal.build(sizes, self._starts) if trains else (self.lowering(sizes), None)
+            )
+            values = [lowering.value(each) for each in fetch]
+            dims = [lowering.net.dims(value) for value in values]
+            plan = Plan(self.worker().step(lowering.net, loss, values), lowering, dims)
+            for name, axes in sizes.items():
+                self.longest[name] = max(axes, self.longest.get(name, ()))
+        # The plan keeps the fetched variables alive, so that their ids stay theirs.
+        self._plans[key] = plan
+        if len(self._plans) > _KEPT_STEPS:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+    def read(self, weights: Parameter) -> NDArray[np.float32]:
+        """A parameter's values, or a table's rows for the ids below its declared size."""
+        if weights.op != "table":
+            step = self.plan(False, [weights], {}).step
+            return self.worker().run(step, _native.Batch(1))[0].reshape(weights.shape)
+        count, dim = weights.shape
+        if count * dim > _MOST_FLOATS_READ:
+            raise UsageError(
+                f"table {weights!r} is too large for an array; save it, and read it with"
+                " `oarlock inspect --rows`"
+            )
+        ids = Variable("data", (), [-1, 1], name=f"{weights.name} ids", batched=True)
+        rows = Variable("pooled", [weights, ids], [-1, dim], detail=[Slot(ids, None)])
+        step, parts = self.plan(False, [rows], {}).step, []
+        for first in range(0, count, _ROWS_AT_ONCE):
+            keys = np.arange(first, min(first + _ROWS_AT_ONCE, count), dtype=np.uint64)
+            batch = _native.Batch(len(keys))
+            batch.ids(ids.name, np.arange(len(keys) + 1, dtype=np.uint32), keys)
+            parts += self.worker().run(step, batch)
+        return np.concatenate(parts).reshape(count, dim)

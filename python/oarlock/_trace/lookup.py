@@ -1,0 +1,61 @@
+"""Lookups. The builder looks up only whole inputs, so ops on ids move behind the lookup."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from oarlock._trace.layout import concat, cut, resized
+from oarlock._trace.refuse import whole
+from oarlock._trace.variable import Parameter, Variable, tensor, trace
+from oarlock.errors import UsageError
+
+
+class Slot(NamedTuple):
+    """How one input is looked up. A `pooled` op has a list of these, and a `sequence` op one."""
+
+    ids: Variable
+    padding: int | None
+    is_mean: bool = False
+
+
+def padding_of(table: Parameter, padding_idx: int | None) -> int | None:
+    if padding_idx is None:
+        return None
+    rows = table.shape[0]
+    return whole("padding_idx", padding_idx, -rows, rows - 1) % rows
+
+
+def look_up(table: Parameter, ids: Variable, padding: int | None) -> Variable:
+    """The shape of `ids`, and then the table's width."""
+    dim = table.shape[1]
+    if not tensor("embedding", ids).dtype.startswith("int"):
+        raise UsageError(f"{ids!r} cannot be looked up; ids are int64")
+    if ids.op == "data":
+        if math.prod(ids.shape[1:]) == 1 and -1 not in ids.shape[1:]:
+            rows = pooled(table, [Slot(ids, padding)])
+            return resized(rows, lambda _: [*ids.shape, dim])
+        return trace("sequence", [table, ids], [*ids.shape, dim], detail=Slot(ids, padding))
+    if ids.op not in ("cast", "reshape", "concat", "slice"):
+        raise UsageError(
+            f"{ids!r} is computed, and cannot be looked up; ids are inputs, which may be reshaped,"
+            " joined or sliced. Compute them in the reader"
+        )
+    parts = [look_up(table, source, padding) for source in ids.inputs]
+    if ids.op == "reshape":
+        return resized(parts[0], lambda old: [*ids._detail(old[:-1]), dim])
+    if ids.op == "slice":
+        return cut(parts[0], *ids._detail)
+    return concat(parts, ids._detail) if ids.op == "concat" else parts[0]
+
+
+def pooled(table: Parameter, slots: list[Slot]) -> Variable:
+    shape = [slots[0].ids.shape[0], len(slots) * table.shape[1]]
+    return trace("pooled", [table, *(slot.ids for slot in slots)], shape, detail=slots)
+
+
+def unshaped(x: Variable) -> Variable:
+    """What `x` is a reshaping of."""
+    while x.op == "reshape" and not x.stop_gradient:
+        x = x.inputs[0]
+    return x

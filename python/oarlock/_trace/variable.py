@@ -1,0 +1,209 @@
+"""The nodes of a traced graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from oarlock._trace.program import default_main_program, generate
+from oarlock._trace.refuse import missing
+from oarlock.errors import UsageError
+
+if TYPE_CHECKING:
+    from oarlock._native import Var
+    from oarlock._trace.parameters import ParamAttr, Start
+
+# Takes the builder and then the inputs' variables in it.
+Emit = Callable[..., "Var"]
+
+
+def _function(name: str) -> Any:
+    from oarlock import _tensor
+
+    return getattr(_tensor, name) if name in _tensor.__all__ else missing("Variable")(name)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
+    def operator(own: Variable, other: Any) -> Variable:
+        result: Variable = _function(name)(*((other, own) if reflected else (own, other)))
+        return result
+
+    return operator
+
+
+class Variable:
+    """A tensor of a program. It has a value only while an executor runs that program.
+
+    In `shape`, -1 is a size that the feed decides. Tensor functions are also its methods.
+    """
+
+    # Makes numpy leave `array * variable` to this class.
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[Variable],
+        shape: Iterable[int],
+        emit: Emit | None = None,
+        *,
+        name: str = "",
+        dtype: str = "float32",
+        batched: bool | None = None,
+        detail: Any = None,
+    ) -> None:
+        self.op, self.inputs, self.shape = op, tuple(inputs), tuple(shape)
+        self.name, self.dtype = name or op, dtype
+        self.stop_gradient = self.persistable = False
+        self.lod_level = 0
+        self._emit = emit
+        self._batched: bool = any(each._batched for each in inputs) if batched is None else batched
+        # What fusing and lowering need to know of this op.
+        self._detail = detail
+        self._readers: list[Variable] = []
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def astype(self, dtype: Any) -> Variable:
+        return _operator("cast")(self, dtype)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __pow__, __matmul__ = _operator("pow"), _operator("matmul")
+    __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
+    __lt__, __le__ = _operator("less_than"), _operator("less_equal")
+    __and__, __or__ = _operator("logical_and"), _operator("logical_or")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return _operator("equal")(self, other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _operator("not_equal")(self, other) if _is_operand(other) else NotImplemented
+
+    def __neg__(self) -> Variable:
+        return self * -1
+
+    def __invert__(self) -> Variable:
+        return _operator("equal")(self, 0)
+
+    def __getitem__(self, index: Any) -> Variable:
+        from oarlock._trace.layout import subscript
+
+        return subscript(self, index)
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError(f"{self!r} has no value while a program is traced; use `where` to choose")
+
+    def __getattr__(self, name: str) -> Any:
+        return partial(_function(name), self)
+
+    def __repr__(self) -> str:
+        return f"`{self.name}` {self.dtype}{list(self.shape)}"
+
+
+class Parameter(Variable):
+    """Weights that the servers hold. Its op is `parameter`, `table`, or `held` by a norm."""
+
+    def __init__(
+        self, op: str, name: str, shape: Sequence[int], attr: ParamAttr, start: Start
+    ) -> None:
+        super().__init__(op, (), shape, name=name)
+        self.persistable, self.stop_gradient = True, not attr.trainable
+        self._attr, self._start = attr, start
+        self._program = default_main_program()
+        self._table_settings: dict[str, float] = {}
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.stop_gradient = not value
+
+
+def trace(
+    op: str,
+    inputs: Sequence[Variable],
+    shape: Iterable[int],
+    emit: Emit | None = None,
+    **more: Any,
+) -> Variable:
+    """Adds an op to the default program. Without `emit`, it is the builder's method `op`."""
+    program = default_main_program()
+    for each in inputs:
+        if each.op == "table" and op not in ("pooled", "sequence"):
+            raise UsageError(f"`{op}` cannot take the table {each!r}, which is only looked up")
+        if each.op == "metric":
+            raise UsageError(f"`{op}` cannot take the metric {each!r}, which is only fetched")
+    name = f"{generate(op)}.tmp_0"
+    result = Variable(op, inputs, shape, emit or apply(op), name=name, **more)
+    for each in inputs:
+        each._readers.append(result)
+        program.vars.setdefault(each.name, each)
+    program.vars[name] = result
+    return result
+
+
+def apply(method: str, *numbers: float) -> Emit:
+    return lambda net, *inputs: net.apply(method, list(inputs), list(numbers))
+
+
+def arrange(method: str, *sizes: int) -> Emit:
+    return lambda net, *inputs: net.arrange(method, list(inputs), list(sizes))
+
+
+def walk(
+    roots: Iterable[Variable], inputs_of: Callable[[Variable], Iterable[Variable]] | None = None
+) -> Iterator[Variable]:
+    """All that `roots` depend on, each after its inputs. A loop, since graphs can be deep."""
+    seen: set[Variable] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            inputs = list(inputs_of(node) if inputs_of else node.inputs)
+            stack += [(node, True), *((each, False) for each in reversed(inputs))]
+
+
+def tensor(function: str, value: Any) -> Variable:
+    if not isinstance(value, Variable):
+        raise UsageError(f"`{function}` takes a program's variable, not a {type(value).__name__}")
+    return value
+
+
+def dtype_of(dtype: Any) -> str:
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    if name not in ("float32", "int64", "int32", "bool"):
+        raise UsageError(f"dtype {name} is not supported; use float32, int64, int32 or bool")
+    return name
+
+
+def axis_of(function: str, x: Variable, axis: int, rank: int | None = None) -> int:
+    rank = x.ndim if rank is None else rank
+    if not -rank <= axis < rank:
+        raise UsageError(f"`{function}` got axis {axis}, which {x!r} does not have")
+    return axis % rank
+
+
+def inner_axis(function: str, x: Variable, axis: int, rank: int | None = None) -> int:
+    """Like `axis_of`, for ops that cannot work along the batch."""
+    axis = axis_of(function, x, axis, rank)
+    if axis == 0 and x._batched:
+        raise UsageError(f"`{function}` cannot work along axis 0 of {x!r}, which is the batch")
+    return axis
+
+
+def _is_operand(value: object) -> bool:
+    return isinstance(value, Variable | int | float | np.number)

@@ -1,0 +1,89 @@
+"""Reads `sparse_table_configs`, whose keys are like `table_parameters.NAME.accessor.SETTING`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock._trace.refuse import one_of, whole
+from oarlock._trace.training import Rule, TableOptions
+from oarlock._trace.variable import Parameter
+from oarlock.errors import UsageError
+
+_KEY = re.compile(r"table_parameters\.(.+?)\.(accessor\..+|\w+)")
+_RULE_KEY = re.compile(r"accessor\.(embedx?)_sgd_param\.(?:\w+\.)?(\w+)")
+
+_NUMBERS = [
+    "nonclk_coeff",
+    "click_coeff",
+    "show_click_decay_rate",
+    "delete_threshold",
+    "base_threshold",
+    "delta_threshold",
+]
+_DAYS = ["delete_after_unseen_days", "delta_keep_days"]
+# Where rows are kept, which changes no result.
+_STORAGE = ["shard_num", "accessor.fea_dim", "accessor.ctr_accessor_param.ssd_unseenday_threshold"]
+_RULES = {
+    "SparseNaiveSGDRule": "pslib_naive",
+    "SparseAdaGradSGDRule": "pslib_adagrad",
+    "StdAdaGradSGDRule": "pslib_std_adagrad",
+    "SparseAdaGradV2SGDRule": "pslib_adagrad_v2",
+    "SparseAdamSGDRule": "pslib_adam",
+    "SparseSharedAdamSGDRule": "pslib_shared_adam",
+}
+_RENAMED = {"beta1_decay_rate": "beta1", "beta2_decay_rate": "beta2", "ada_epsilon": "epsilon"}
+
+
+def table_options(
+    configs: Mapping[str, Any], tables: Mapping[str, Parameter]
+) -> dict[str, TableOptions]:
+    settings: dict[str, dict[str, Any]] = {}
+    for key, value in configs.items():
+        match = _KEY.fullmatch(key)
+        if not match or match[1] not in tables:
+            raise UsageError(
+                f"`sparse_table_configs` has `{key}`; its keys start with `table_parameters.NAME.`,"
+                f" and the tables are {', '.join(tables)}"
+            )
+        settings.setdefault(match[1], {})[match[2]] = value
+    return {name: _options(tables[name], own) for name, own in settings.items()}
+
+
+def _options(table: Parameter, settings: dict[str, Any]) -> TableOptions:
+    options, where = TableOptions(), f"table {table.name}"
+    rules: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        short = key.removeprefix("accessor.ctr_accessor_param.")
+        if rule := _RULE_KEY.fullmatch(key):
+            rules.setdefault(rule[1], {})[_RENAMED.get(rule[2], rule[2])] = value
+        elif short in _NUMBERS or key == "accessor.embedx_threshold":
+            options.numbers[short.removeprefix("accessor.")] = value
+        elif short in _DAYS:
+            options.numbers[short] = whole(key, value, 0, 65000)
+        elif key == "table_class":
+            one_of(where, key, value, "MemorySparseTable", "CommonSparseTable")
+        elif key == "accessor.accessor_class":
+            one_of(where, key, value, "SparseAccessor")
+        elif key == "accessor.embedx_dim":
+            one_of(where, key, value, table.shape[1] - 1)
+        elif key not in _STORAGE:
+            raise UsageError(f"`sparse_table_configs` has no `{key}` for {where}")
+    ranges = {part: own.pop("initial_range", None) for part, own in rules.items()}
+    if ranges.get("embedx") is not None:
+        options.numbers["initial_range"] = ranges["embedx"]
+    if "embedx" in rules:
+        options.optimizer = _rule(where, rules["embedx"])
+    if "embed" in rules:
+        # The first weight has a rule of its own only in rows that start narrow.
+        options.numbers.setdefault("embedx_threshold", 0)
+        options.embed_optimizer = _rule(where, rules["embed"])
+    return options
+
+
+def _rule(where: str, settings: dict[str, Any]) -> Rule:
+    name = settings.pop("name", "SparseAdaGradSGDRule")
+    one_of(where, "name", name, *_RULES)
+    rate = settings.pop("learning_rate", 0.001 if "Adam" in name else 0.05)
+    if "weight_bounds" in settings:
+        settings["min_bound"], settings["max_bound"] = settings.pop("weight_bounds")
+    return Rule(_RULES[name], rate, settings)

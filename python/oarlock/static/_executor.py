@@ -1,0 +1,205 @@
+"""Runs programs, on fed batches or on datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock._native import Batch
+from oarlock._trace.feeding import batch_of, sizes_of, slots_of
+from oarlock._trace.job import Job, Plan
+from oarlock._trace.lower import Sizes
+from oarlock._trace.metrics import Metric
+from oarlock._trace.program import Program, default_main_program
+from oarlock._trace.refuse import only, whole
+from oarlock._trace.scope import Scope, global_scope
+from oarlock._trace.variable import Parameter, Variable, tensor, walk
+from oarlock.distributed._datasets import DatasetBase
+from oarlock.errors import UsageError
+from oarlock.framework import CPUPlace
+
+Fetch = Variable | str | Sequence[Variable | str] | None
+
+
+class Executor:
+    def __init__(self, place: CPUPlace | str | None = None) -> None:
+        if not (place is None or place == "cpu" or isinstance(place, CPUPlace)):
+            raise UsageError(f"`Executor` got the place {place!r}; programs run on `CPUPlace()`")
+        self.place = CPUPlace()
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Fetch = None,
+        *,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+    ) -> list[NDArray[Any]]:
+        """Runs one batch, and gives an array for each of `fetch_list`.
+
+        A program that `minimize` was called on takes a training step. A start-up program gives
+        its weights their starting values.
+        """
+        only("Executor.run", return_numpy=(return_numpy, True))
+        program, scope, feed = _program(program), scope or global_scope(), feed or {}
+        if not isinstance(feed, Mapping):
+            raise UsageError("`feed` is a dict from the inputs' names to arrays")
+        fetch = variables_of(program, fetch_list)
+        if program._is_startup and not feed:
+            scope._start_anew(program)
+            if all(each.persistable for each in fetch):
+                return [scope._read(each) for each in fetch]
+        trains = program._goal is not None
+        metrics = [each for each in program._metrics if trains or _is_due(each, fetch, feed)]
+        # Ids are not values of the graph.
+        fed = {each: np.asarray(feed[each.name]) for each in fetch if _is_fed(each, feed)}
+        run = _Run(program, scope, [each for each in fetch if each not in fed], metrics)
+        plan = run.plan(trains, sizes_of(program, feed))
+        batch = batch_of(plan.lowering, feed)
+        run.job.has_trained |= trains
+        run.step(plan, batch)
+        for scheduler in run.job.goal.schedulers if trains else []:
+            if scheduler._updates is not None:
+                scheduler._updates += 1
+        return [fed[each] if each in fed else run.value(each) for each in fetch]
+
+    def train_from_dataset(
+        self,
+        program: Program | None = None,
+        dataset: DatasetBase | None = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool | None = False,
+        fetch_list: Fetch = None,
+        fetch_info: Sequence[str] | None = None,
+        print_period: int = 100,
+        fetch_handler: None = None,
+    ) -> None:
+        """Trains for one epoch, on the job's own threads, and ends with a checkpoint.
+
+        The job's progress line, with its loss and AUC, stands in for printing `fetch_list`.
+        """
+        only("train_from_dataset", fetch_handler=(fetch_handler, None))
+        program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
+        variables_of(program, fetch_list)
+        if program._goal is None:
+            raise UsageError("`train_from_dataset` needs a program that `minimize` was called on")
+        job = scope._job(program)
+        data = dataset._open(program, slots_of(job.model, program, dataset._use_var))
+        mode = job.goal.training.mode
+        lanes = mode.lanes
+        if lanes is None and mode.a_sync:
+            lanes = whole("thread", thread or dataset._thread_num) * job.native.worker_num
+        job.has_trained = True
+        for scheduler in job.goal.schedulers:
+            scheduler._updates = None
+        scope._uncounted |= {total.name for metric in program._metrics for total in metric.totals}
+        job.worker().train_epoch(data, dataset._batch_size, lanes, dataset._shuffles, job.epochs)
+        job.epochs += 1
+
+    def infer_from_dataset(
+        self,
+        program: Program | None = None,
+        dataset: DatasetBase | None = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool | None = False,
+        fetch_list: Fetch = None,
+        fetch_info: Sequence[str] | None = None,
+        print_period: int = 100,
+        fetch_handler: None = None,
+    ) -> None:
+        """Adds this worker's share of the rows to the program's metrics. It trains nothing."""
+        only("infer_from_dataset", fetch_handler=(fetch_handler, None))
+        program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
+        fetch, period = variables_of(program, fetch_list), whole("print_period", print_period)
+        titles = fetch_info or [each.name for each in fetch]
+        if len(titles) != len(fetch):
+            raise UsageError("`fetch_info` needs one title for each of `fetch_list`")
+        run = _Run(program, scope, fetch, program._metrics)
+        if not run.computed:
+            raise UsageError("`infer_from_dataset` needs a `fetch_list` or a metric such as `auc`")
+        plan, role = run.plan(False, {}), run.job.native
+        data = dataset._open(program, slots_of(plan.lowering, program, dataset._use_var))
+        batches = data.batches(dataset._batch_size, role.index, role.worker_num)
+        run.begin_counting()
+        for number, batch in enumerate(batches, 1):
+            run.step(plan, batch)
+            if fetch and number % period == 0:
+                shown = (f"{title}: {run.value(x)}" for title, x in zip(titles, fetch, strict=True))
+                print(f"batch {number}, {', '.join(shown)}", flush=True)
+
+
+class _Run:
+    """What one call computes, and its values for the last batch."""
+
+    def __init__(
+        self, program: Program, scope: Scope, fetch: list[Variable], metrics: list[Metric]
+    ) -> None:
+        self.job: Job = scope._job(program)
+        self._scope, self._metrics = scope, metrics
+        wanted = [each for each in fetch if each.op != "metric" and not isinstance(each, Parameter)]
+        wanted += [each for metric in metrics for each in (metric.prediction, metric.label)]
+        self.computed = list(dict.fromkeys(wanted))
+        self._values: dict[Variable, NDArray[Any]] = {}
+
+    def plan(self, trains: bool, sizes: Sizes) -> Plan:
+        return self.job.plan(trains, self.computed, sizes)
+
+    def begin_counting(self) -> None:
+        self._scope._uncounted -= {total.name for each in self._metrics for total in each.totals}
+
+    def step(self, plan: Plan, batch: Batch) -> None:
+        rows, results = batch.rows, self.job.worker().run(plan.step, batch)
+        for each, dims, flat in zip(self.computed, plan.dims, results, strict=True):
+            shape = [rows] * each._batched + dims
+            # With no rows, nothing was computed.
+            array = flat.reshape(shape) if rows or each._batched else np.full(shape, np.nan)
+            self._values[each] = array.astype(each.dtype, copy=False)
+        self.begin_counting()
+        for metric in self._metrics:
+            pair = (
+                self._values[x].ravel().astype(float) for x in (metric.prediction, metric.label)
+            )
+            metric.count(*pair, *map(self._scope._total, metric.totals))
+
+    def value(self, variable: Variable) -> NDArray[Any]:
+        if variable.op == "metric":
+            totals = map(self._scope._total, variable._detail.metric.totals)
+            return np.array(variable._detail.read(*totals), variable.dtype)
+        return (
+            self.job.read(variable) if isinstance(variable, Parameter) else self._values[variable]
+        )
+
+
+def _is_fed(variable: Variable, feed: Mapping[str, Any]) -> bool:
+    return variable.op == "data" and variable.name in feed and not variable.lod_level
+
+
+def _is_due(metric: Metric, fetch: list[Variable], feed: Mapping[str, Any]) -> bool:
+    """A metric counts every batch that has its inputs, fetched or not."""
+    if any(each.op == "metric" and each._detail.metric is metric for each in fetch):
+        return True
+    return all(x.name in feed for x in walk([metric.prediction, metric.label]) if x.op == "data")
+
+
+def _program(program: Any) -> Program:
+    if program is not None and not isinstance(program, Program):
+        raise UsageError(f"`program` is a {type(program).__name__}; give a `static.Program`")
+    return program or default_main_program()
+
+
+def _dataset(dataset: Any) -> DatasetBase:
+    if not isinstance(dataset, DatasetBase):
+        raise UsageError("`dataset` must be a `QueueDataset` or an `InMemoryDataset`")
+    return dataset
+
+
+def variables_of(program: Program, fetch: Fetch) -> list[Variable]:
+    listed = [fetch] if isinstance(fetch, Variable | str) else fetch or []
+    return [program.var(x) if isinstance(x, str) else tensor("fetch_list", x) for x in listed]

@@ -1,0 +1,239 @@
+"""`either.py PACKAGE FILE`: runs the same programs under `paddle` or `oarlock`, and saves their
+outputs, and their weights after some training, to FILE."""
+
+import importlib
+import sys
+import zlib
+
+import numpy as np
+
+paddle = importlib.import_module(sys.argv[1])
+nn, F, static, optimizer = paddle.nn, paddle.nn.functional, paddle.static, paddle.optimizer
+IDS, DIM, ROWS = 12, 4, 16
+
+
+def stack_of(sizes, activation):
+    layers = []
+    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+        layers += [nn.Linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+class Dnn(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(IDS, DIM, padding_idx=0)
+        self.layers = stack_of([4 * DIM + 2, 8, 8, 2], nn.ReLU)
+
+    def forward(self, slots, bag, numbers):
+        rows = [paddle.reshape(self.table(slot), [-1, DIM]) for slot in slots]
+        return self.layers(paddle.concat([*rows, self.table(bag).sum(1), numbers], axis=1))
+
+
+class Mmoe(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.LayerList([nn.Linear(6, 5) for _ in range(3)])
+        self.gates = nn.LayerList([nn.Linear(6, 3, bias_attr=False) for _ in range(2)])
+        self.towers = nn.LayerList([stack_of([5, 4, 1], nn.Tanh) for _ in range(2)])
+
+    def forward(self, x):
+        opinions = paddle.stack([F.relu(expert(x)) for expert in self.experts], axis=1)
+        shares = [F.softmax(gate(x)).unsqueeze(2) for gate in self.gates]
+        pairs = zip(self.towers, shares, strict=True)
+        return [F.sigmoid(tower(paddle.sum(opinions * share, axis=1))) for tower, share in pairs]
+
+
+class Din(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.items = nn.Embedding(IDS, DIM, padding_idx=0)
+        self.attention = stack_of([3 * DIM, 6, 1], nn.Sigmoid)
+        self.head = stack_of([2 * DIM, 6, 1], nn.PReLU)
+        self.offset = self.create_parameter([1], is_bias=True)
+
+    def forward(self, item, history):
+        wanted, seen = self.items(item), self.items(history)
+        query = wanted.unsqueeze(1)
+        scores = self.attention(paddle.concat([seen, seen - query, seen * query], axis=2))
+        absent = paddle.cast(history == 0, "float32").unsqueeze(-1)
+        shares = F.softmax(paddle.transpose(scores - 1e9 * absent, [0, 2, 1]) * DIM**-0.5)
+        interest = paddle.reshape(paddle.matmul(shares, seen), [0, DIM])
+        return self.head(paddle.concat([interest, wanted], axis=1)) + self.offset
+
+
+def ids(name, *axes):
+    return static.data(name, [None, *axes], "int64")
+
+
+def dnn():
+    slots, label = [ids(f"slot{at}", 1) for at in range(3)], ids("label", 1)
+    logits = Dnn()(slots, ids("bag", 3), static.data("numbers", [None, 2], "float32"))
+    auc, recent, _ = static.auc(F.softmax(logits), label, slide_steps=2)
+    return F.cross_entropy(logits, label), [logits, auc, recent]
+
+
+def mmoe():
+    chances = Mmoe()(static.data("x", [None, 6], "float32"))
+    labels = [ids(name, 1).astype("float32") for name in ("label", "label2")]
+    losses = [F.log_loss(*pair).mean() for pair in zip(chances, labels, strict=True)]
+    return losses[0] + 2 * losses[1], [*chances, *static.ctr_metric_bundle(chances[0], labels[0])]
+
+
+def din():
+    logit = Din()(ids("item"), ids("history", -1))
+    label = static.data("label", [None, 1], "float32")
+    return F.binary_cross_entropy_with_logits(logit, label), [logit]
+
+
+def vector(*values):
+    return paddle.assign(np.array(values, "float32"))
+
+
+# Each takes a [batch, 3, 4] tensor that depends on a parameter.
+FUNCTIONS = {
+    "operators": lambda x: (2 - x) / (x * x + 1) + 3 / (x**2 + 2) - (-x) / 4,
+    "unary": lambda x: paddle.log(paddle.exp(x) + 1) * paddle.sqrt(paddle.abs(x) + 1),
+    "more unary": lambda x: paddle.rsqrt(paddle.square(x) + 1) * paddle.sign(x) + paddle.tanh(x),
+    "clip and scale": lambda x: paddle.scale(paddle.clip(x, -0.3), 2.0, 0.5, False),
+    "extremes": lambda x: paddle.maximum(x, x * x) + paddle.minimum(x, paddle.ones_like(x) / 4),
+    "logic": lambda x: (
+        x * paddle.logical_or(x >= 0.2, paddle.logical_and(x < 0, x > -0.3)).astype("float32")
+    ),
+    "where": lambda x: paddle.where(x <= 0.1, x * 3, paddle.full_like(x, 2)),
+    "rounding": lambda x: x * (x * 5).astype("int64").astype("float32"),
+    "detach": lambda x: x * x.detach(),
+    "constants": lambda x: x * vector(1, 2, 1, 4) + paddle.full([3, 1], 0.5),
+    "reductions": lambda x: x.sum([1, 2], keepdim=True) + x.mean(-1, keepdim=True) + x.mean(0),
+    "reshapes": lambda x: paddle.flatten(x.reshape([0, 2, -1, 1]).squeeze(3).unsqueeze([1, 3]), 2),
+    "transpose": lambda x: paddle.transpose(x.reshape([-1, 2, 3, 2]), [0, 2, 3, 1]),
+    "subscripts": lambda x: x[:, -1, None, 1:3] * x[..., :2] + paddle.slice(x, [2], [-2], [9]),
+    "split": lambda x: paddle.concat(paddle.split(x, [1, -1], 2)[::-1], -1),
+    "unbind and tile": lambda x: paddle.tile(paddle.add_n(paddle.unbind(x, 1)), [1, 2]),
+    "products": lambda x: (
+        paddle.matmul(x, x, transpose_y=True) @ paddle.matmul(x, x.tanh(), False, True)
+    ),
+    "vector products": lambda x: (
+        paddle.matmul(x, vector(1, 2, 3, 4)).sum(1) + paddle.dot(x[:, 0], x[:, 1])
+    ),
+    "weights first": lambda x: paddle.matmul(paddle.create_parameter([2, 3], "float32"), x),
+    "activations": lambda x: F.leaky_relu(x, 0.2) + F.elu(x) + F.silu(x) + F.log_sigmoid(x),
+    "softplus": lambda x: F.softplus(x, 2),
+    "softmax": lambda x: F.softmax(x, 1) + F.log_softmax(x * 5, 1) / 5,
+    "normalize": lambda x: F.normalize(x, axis=2).sum(1) + F.cosine_similarity(x, x.exp()),
+    "layer norm": lambda x: nn.LayerNorm([3, 4])(x),
+    "prelu": lambda x: nn.PReLU(3)(x),
+    "conv": lambda x: nn.Conv1D(3, 2, 2, stride=2, padding=1)(x),
+    "fc": lambda x: static.nn.fc(x, 2, activation="tanh") + static.nn.fc(x, 2, 2).sum(1),
+    "regression": lambda x: F.mse_loss(x, x.tanh()) + nn.L1Loss("sum")(x, x * 0.5),
+    "bce": lambda x: F.binary_cross_entropy(F.sigmoid(x), (x > 0).astype("float32")),
+    "weighted logits": lambda x: F.binary_cross_entropy_with_logits(
+        x, (x > 0.1).astype("float32"), vector(1, 2, 3, 4), "none"
+    ),
+    # Paddle's gradient with `pos_weight` is not that of its loss.
+    "weighted positives": lambda x: (
+        x
+        * F.binary_cross_entropy_with_logits(
+            x, (x > 0.1).astype("float32"), pos_weight=vector(2, 1, 3, 1)
+        ).detach()
+    ),
+    "soft labels": lambda x: F.cross_entropy(x, F.softmax(x * x).detach(), soft_label=True),
+    "epsilon": lambda x: F.log_loss(
+        F.sigmoid(x[:, 0, :1]), (x[:, 1, :1] > 0).astype("float32"), 0.01
+    ),
+    "sliced ids": lambda x: (
+        x[:, :2] * nn.Embedding(IDS, 4)(paddle.concat([ids("slot0", 1), ids("bag", 3)], 1)[:, 1:3])
+    ),
+}
+
+lr, decay = optimizer.lr, paddle.regularizer
+OPTIMIZERS = {
+    "momentum": lambda: optimizer.Momentum(0.1, 0.8, use_nesterov=True, weight_decay=0.1),
+    "adagrad": lambda: optimizer.Adagrad(0.1, initial_accumulator_value=0.2),
+    "adam": lambda: optimizer.Adam(0.1, 0.8, 0.9, weight_decay=decay.L1Decay(0.1)),
+    "rmsprop": lambda: optimizer.RMSProp(0.05, momentum=0.5, centered=True),
+    "clip by value": lambda: optimizer.SGD(0.1, grad_clip=nn.ClipGradByValue(0.05)),
+    "clip by norm": lambda: optimizer.SGD(0.1, grad_clip=nn.ClipGradByNorm(0.1)),
+    "clip together": lambda: optimizer.SGD(0.1, grad_clip=nn.ClipGradByGlobalNorm(0.1)),
+    "exponential": lambda: optimizer.SGD(lr.ExponentialDecay(0.2, 0.5)),
+    "natural": lambda: optimizer.SGD(lr.NaturalExpDecay(0.2, 0.5)),
+    "inverse": lambda: optimizer.SGD(lr.InverseTimeDecay(0.2, 0.5)),
+    "step": lambda: optimizer.SGD(lr.StepDecay(0.2, 2, 0.5)),
+    "milestones": lambda: optimizer.SGD(lr.MultiStepDecay(0.2, [1, 3], 0.5)),
+    "pieces": lambda: optimizer.SGD(lr.PiecewiseDecay([2], [0.1, 0.3])),
+    "polynomial": lambda: optimizer.SGD(lr.PolynomialDecay(0.2, 3, 0.01, 2)),
+    "cosine": lambda: optimizer.SGD(lr.CosineAnnealingDecay(0.2, 5, 0.01)),
+    "warm-up": lambda: optimizer.SGD(lr.LinearWarmup(0.1, 2, 0.05, 0.3)),
+}
+
+
+def of_function(function):
+    x = static.data("cube", [None, 3, 4], "float32") * paddle.create_parameter([3, 4], "float32")
+    result = function(x)
+    return paddle.mean(paddle.tanh(result / 4)), [result]
+
+
+def with_own_settings():
+    slow = paddle.ParamAttr(learning_rate=0.5, regularizer=decay.L2Decay(0.3))
+    fixed = paddle.ParamAttr(trainable=False)
+    layers = nn.Sequential(nn.Linear(6, 3, slow, fixed), nn.Linear(3, 1))
+    return paddle.square(layers(static.data("x", [None, 6], "float32")) - 1).mean(), []
+
+
+def feed_for(program, step):
+    def values(data):
+        random = np.random.default_rng([step, zlib.crc32(data.name.encode())])
+        shape = [ROWS, *(3 + step if size < 0 else size for size in data.shape[1:])]
+        dtype = "int64" if "int64" in str(data.dtype).lower() else "float32"
+        if data.name.startswith("label"):
+            return random.integers(2, size=shape).astype(dtype)
+        return (
+            random.integers(IDS, size=shape) if dtype == "int64" else random.normal(size=shape)
+        ).astype(dtype)
+
+    return {
+        name: values(program.global_block().var(name))
+        for name in INPUTS
+        if program.global_block().has_var(name)
+    }
+
+
+INPUTS = "slot0 slot1 slot2 bag numbers label label2 x item history cube".split()
+
+
+def run(build, make_optimizer, steps):
+    main, startup = static.Program(), static.Program()
+    with static.program_guard(main, startup), paddle.utils.unique_name.guard():
+        loss, outputs = build()
+        weights = sorted(main.all_parameters(), key=lambda each: each.name)
+        test, chosen = main.clone(for_test=True), make_optimizer()
+        chosen.minimize(loss)
+    with static.scope_guard(static.Scope()):
+        executor, scope = static.Executor(paddle.CPUPlace()), static.global_scope()
+        executor.run(startup)
+        for each in weights:
+            random = np.random.default_rng(zlib.crc32(each.name.encode()))
+            start = random.normal(0, 0.5, each.shape).astype("float32")
+            scope.find_var(each.name).get_tensor().set(start, paddle.CPUPlace())
+        for step in range(steps):
+            fetched = executor.run(main, feed_for(main, step), [loss, *outputs])
+            yield from ((f"step {step}, output {at}", value) for at, value in enumerate(fetched))
+            if isinstance(chosen._learning_rate, lr.LRScheduler):
+                chosen._learning_rate.step()
+        yield "test", executor.run(test, feed_for(main, steps), [loss])[0]
+        yield from (
+            (each.name, np.array(scope.find_var(each.name).get_tensor())) for each in weights
+        )
+
+
+def cases():
+    for model in (dnn, mmoe, din):
+        yield model.__name__, run(model, lambda: optimizer.SGD(0.3), 4)
+    for name, function in FUNCTIONS.items():
+        yield name, run(lambda f=function: of_function(f), lambda: optimizer.SGD(1.0), 1)
+    for name, make in OPTIMIZERS.items():
+        yield name, run(with_own_settings, make, 5)
+
+
+paddle.enable_static()
+np.savez(sys.argv[2], **{f"{case}: {name}": x for case, found in cases() for name, x in found})

@@ -1,0 +1,261 @@
+"""Scripts under `oarlock launch`, and Fleet's calls in one process."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import DEADLINE, ROOT
+from programs import dataset, model, new_programs, rows, weights, write
+
+import oarlock as paddle
+from oarlock import UsageError, fleet, static
+from oarlock._trace.process import Process, process
+
+JOB = Path(__file__).parent / "scripts" / "fleet_job.py"
+EXAMPLES = ROOT / "examples" / "python"
+TABLE = "table_parameters.rows.accessor."
+
+
+@pytest.fixture
+def parts(tmp_path):
+    return [write(tmp_path / f"part-{at}", rows(700, at)) for at in range(3)]
+
+
+@pytest.fixture
+def inspect(command, run):
+    return lambda folder: json.loads(run(command, "inspect", folder).stdout)
+
+
+@pytest.fixture
+def executor():
+    """In a process that has not called `fleet.init`."""
+    with new_programs():
+        yield static.Executor()
+    for job in list(process.jobs):
+        process.close(job)
+    vars(process).update(vars(Process()))
+
+
+def test_a_sync_script_gives_one_model_alone_on_a_cluster_and_after_kills(
+    parts, run, launch, inspect, tmp_path
+):
+    alone = run(sys.executable, JOB, "alone").stdout.split()
+    digest = inspect("alone/model")["digest"]
+    assert float(alone[0]) > 0.8
+    for output, kill in [("whole", None), ("worker", "worker 1"), ("server", "server 0")]:
+        launch(JOB, output, servers=2, trainers=2, env={"KILL": kill} if kill else {})
+        assert inspect(f"{output}/model")["digest"] == digest
+        assert (tmp_path / "log/workerlog.0").read_text().split()[-2:] == alone
+        summary = json.loads((tmp_path / output / "summary.json").read_text())
+        assert (summary["examples"], summary["restarts"] > 0) == (3 * 2100, bool(kill))
+
+
+def test_a_rerun_trains_anew_and_a_server_starts_from_a_checkpoint(
+    parts, run, launch, inspect, tmp_path
+):
+    launch(JOB, "run")
+    shutil.copytree(tmp_path / "run/epoch-0", tmp_path / "start")
+    first = inspect("run/model")["digest"]
+    launch(JOB, "run", "start")
+    run(sys.executable, JOB, "alone", "start")
+    assert inspect("run/model")["digest"] == inspect("alone/model")["digest"] != first
+
+
+def test_a_python_built_dnn_is_the_job_files(parts, command, run, inspect, tmp_path):
+    job = (ROOT / "scripts/peer/light.toml").read_text()
+    for old, new in [("width = 13", "width = 2"), ("count = 26", "count = 3"), ("512", "64")]:
+        job = job.replace(old, new)
+    (tmp_path / "job.toml").write_text(job.replace('"async"', '"sync"'))
+    write(tmp_path / "test.txt", rows(10, 9))
+    for part in parts:
+        part.rename(part.with_suffix(".txt"))
+    run(command, "train", "job.toml")
+    run(sys.executable, ROOT / "scripts/peer/python_dnn.py", "job.toml")
+    ours, theirs = inspect("run-light-python/model"), inspect("run-light/model")
+    assert (ours["digest"], ours["tables"]) == (theirs["digest"], theirs["tables"])
+
+
+def test_the_smallest_example_learns_on_a_cluster(launch):
+    printed = launch(EXAMPLES / "smallest.py", servers=2, trainers=2).stdout
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert len(losses) == 5 and losses[-1] < 0.2 < losses[0]
+
+
+def test_the_wide_and_deep_example_learns_and_is_served(parts, command, run, tmp_path):
+    columns = rows(500, 9)
+    sizes = ["--numbers", 2, "--slots", 3, "--epochs", 4, "--batch-size", 16]
+    files = ["--train", *parts, "--test", write(tmp_path / "test", columns)]
+    printed = run(sys.executable, EXAMPLES / "wide_deep.py", *files, *sizes).stdout
+    assert float(printed.split()[-1]) > 0.85
+    expected = float(run(command, "predict", "model", "test").stdout.split()[0])
+    row = {name: column[0].tolist() for name, column in columns.items() if name != "click"}
+    arguments = [command, "serve", tmp_path / "model", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(
+        arguments, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as server:
+        try:
+            found = (re.search(r"127\.0\.0\.1:\d+", line) for line in server.stdout)
+            url = f"http://{next(filter(None, found))[0]}/predict"
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(url, json.dumps({"rows": [row]}).encode(), DEADLINE) as reply:
+                assert json.load(reply)["scores"] == pytest.approx([expected])
+        finally:
+            server.kill()
+
+
+COLLECTIVES = """
+import numpy as np
+from oarlock import fleet, optimizer, static
+
+fleet.init(fleet.GeneralRoleMaker(path="store"))
+loss = static.nn.fc(static.data("x", [None, 1]), 1)
+strategy = fleet.DistributedStrategy()
+strategy.a_sync_configs = {"k_steps": 2}
+fleet.distributed_optimizer(optimizer.SGD(0.1), strategy).minimize([loss], [static.Scope()])
+if fleet.is_server():
+    fleet.init_server()
+    fleet.run_server()
+else:
+    fleet.init_worker()
+    own = fleet.worker_index() + 1
+    assert fleet.util.all_gather(own) == [1, 2]
+    assert fleet.util.all_reduce(np.array([[own, -own]]), "max").tolist() == [[2, -1]]
+    assert fleet.util.get_file_shard(["a", "b", "c"]) == [["a", "b"], ["c"]][own - 1]
+    assert fleet.metrics.rmse(np.array([own * 9.0]), own) == 3
+    fleet.barrier_worker()
+    for _ in range(4):
+        static.Executor().run(feed={"x": [[own]]})
+    fleet.stop_worker()
+"""
+
+
+def test_pslibs_calls_and_the_collectives_work_in_geo(launch, tmp_path):
+    (tmp_path / "script.py").write_text(COLLECTIVES)
+    launch("script.py", trainers=2)
+    summary = json.loads((tmp_path / "oarlock_output/summary.json").read_text())
+    assert (summary["mode"], summary["examples"]) == ("geo", 8)
+
+
+def test_resume_goes_on_from_the_last_run(executor, parts, tmp_path):
+    def train(output, epochs, resume):
+        with new_programs():
+            fleet.init(output=tmp_path / output, resume=resume)
+            net, strategy = model(), fleet.DistributedStrategy()
+            strategy.a_sync = False
+            fleet.distributed_optimizer(paddle.optimizer.Adam(0.02), strategy).minimize(net.loss)
+            for _ in range(epochs):
+                executor.train_from_dataset(dataset=dataset(net, parts))
+            trained = weights("rows")
+            fleet.stop_worker()
+            return trained
+
+    first, unbroken = train("run", 1, False), train("other", 2, False)
+    assert (train("run", 1, True) == first).all()
+    assert (train("run", 2, True) == unbroken).all()
+
+
+def test_an_unreduced_loss_is_summed(executor):
+    def trained(loss_of):
+        with new_programs():
+            fleet.init()
+            fleet.distributed_optimizer(paddle.optimizer.SGD(0.1), {}).minimize([loss_of(model())])
+            executor.run(feed=rows(8, 1))
+            fleet.confirm()
+            return weights("rows")
+
+    assert (trained(lambda net: net.losses) == trained(lambda net: net.losses.sum())).all()
+
+
+def test_weights_are_reverted_cleared_and_loaded_by_table(executor, tmp_path):
+    fleet.init()
+    fleet.distributed_optimizer(paddle.optimizer.SGD(0.5)).minimize(model().loss)
+    executor.run(static.default_startup_program())
+
+    def state():
+        return [weights(name).tolist() for name in ("rows", "fc_0.w_0")]
+
+    first = state()
+    executor.run(feed=rows(64, 1))
+    fleet.confirm()
+    fleet.save_one_table(0, tmp_path / "saved", 0)
+    confirmed = state()
+    executor.run(feed=rows(64, 2))
+    fleet.revert()
+    assert state() == confirmed != first
+    fleet.clear_model()
+    assert state() == first
+    fleet.load_one_table(0, tmp_path / "saved", 0)
+    assert state() == [confirmed[0], first[1]]
+    fleet.load_one_table(1, tmp_path / "saved", 0)
+    assert state() == confirmed
+
+
+def test_entries_and_table_configs_decide_which_rows_live(executor, inspect, tmp_path):
+    fleet.init()
+    net, strategy = model(paddle.distributed.CountFilterEntry(3)), fleet.DistributedStrategy()
+    strategy.sparse_table_configs = {
+        "table_parameters.rows.shard_num": 10,
+        TABLE + "embed_sgd_param.name": "SparseAdaGradSGDRule",
+        TABLE + "embedx_sgd_param.name": "SparseAdamSGDRule",
+        TABLE + "embedx_sgd_param.adam.beta1_decay_rate": 0.8,
+        TABLE + "embedx_sgd_param.adam.weight_bounds": [-1, 1],
+        TABLE + "ctr_accessor_param.nonclk_coeff": 1,
+        TABLE + "ctr_accessor_param.delete_threshold": 4.5,
+    }
+    fleet.distributed_optimizer(paddle.optimizer.Adam(), strategy).minimize(net.loss)
+    columns = rows(50, 1)
+    shows = np.bincount(np.hstack([columns[f"C{at}"] for at in (1, 2, 3)]).ravel())
+    executor.run(feed=columns)
+    for least in (3, 5):
+        fleet.save(tmp_path / "model", net.line, [net.chance])
+        assert inspect("model")["tables"][0]["rows"] == (shows >= least).sum()
+        fleet.shrink()
+
+
+def configured(**settings):
+    strategy = fleet.DistributedStrategy()
+    for name, value in settings.items():
+        setattr(strategy, name, value)
+    fleet.distributed_optimizer(paddle.optimizer.SGD(), strategy).minimize(model().loss)
+    fleet.confirm()
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda: configured(amp=True), "`DistributedStrategy.amp` is not in Oarlock"),
+        (lambda: configured(a_sync_configs={"k_step": 1}), "has no `k_step`"),
+        (lambda: configured(a_sync_configs={"use_ps_gpu": 1}), "supports only use_ps_gpu=0"),
+        (lambda: configured(a_sync=False, a_sync_configs={"k_steps": 5}), "needs `a_sync`"),
+        (lambda: configured(sparse_table_configs={TABLE + "size": 1}), "no `accessor.size`"),
+        (lambda: configured(sparse_table_configs={"rows": {}}), "the tables are rows"),
+        (lambda: fleet.save_persistables(None, "saved", mode=2), "[online]"),
+        (lambda: fleet.init(is_collective=True), "supports only is_collective=False"),
+        (lambda: fleet.init(folder="x"), "has no option `folder`"),
+        (lambda: fleet.init(resume=True), "needs the `output`"),
+        (lambda: fleet.init(timeout_seconds=-1), "`timeout_seconds` is -1"),
+        (lambda: fleet.revert(), "there has been none"),
+        (lambda: fleet.util.barrier("trainer"), "use worker, server or all"),
+        (lambda: fleet.UserDefinedRoleMaker(worker_num=1), "`server_endpoints`"),
+    ],
+)
+def test_settings_are_honoured_or_refused(executor, mistake, message):
+    fleet.init()
+    with pytest.raises((UsageError, AttributeError), match=re.escape(message)):
+        mistake()
+
+
+def test_a_user_defined_role_is_taken_as_given(executor):
+    servers = ["127.0.0.1:1", "127.0.0.1:2"]
+    role = {"role": fleet.Role.SERVER, "current_id": 1, "worker_num": 3}
+    fleet.init(fleet.UserDefinedRoleMaker(server_endpoints=servers, **role))
+    assert (fleet.is_server(), fleet.is_first_worker(), fleet.server_index()) == (True, False, 1)
+    assert (fleet.worker_num(), fleet.server_endpoints(True)) == (3, ",".join(servers))
+    with pytest.raises(UsageError, match="distributed_optimizer"):
+        fleet.init_server()

@@ -1,0 +1,302 @@
+"""Programs that run in one process, with no `fleet.init`."""
+
+import json
+import re
+import sys
+
+import numpy as np
+import pytest
+from programs import IDS, dataset, model, new_programs, rows, weights, write
+
+import oarlock as paddle
+import oarlock.nn.functional as F
+from oarlock import UsageError, nn, static
+from oarlock.distributed import InMemoryDataset
+
+
+@pytest.fixture(autouse=True)
+def executor():
+    with new_programs():
+        yield static.Executor()
+
+
+def start(executor):
+    executor.run(static.default_startup_program())
+
+
+def exact_auc(scores, labels):
+    scores, labels = scores.ravel(), labels.ravel()
+    return (scores[labels == 1][:, None] > scores[labels == 0]).mean()
+
+
+def test_a_program_needs_no_optimizer_and_no_weights(executor):
+    x = static.data("x", [None, 2])
+    (doubled,) = executor.run(feed={"x": [[1, 2], [3, 4]]}, fetch_list=[x * 2])
+    assert doubled.tolist() == [[2, 4], [6, 8]]
+    layer = nn.Linear(2, 1, nn.initializer.Assign([[1], [10]]), nn.initializer.Constant(0.5))
+    assert executor.run(feed={"x": [[1, 2]]}, fetch_list=[layer(x).name])[0].tolist() == [[21.5]]
+
+
+def test_fed_training_learns_and_the_start_up_program_starts_it_anew(executor):
+    net = model()
+    test = static.default_main_program().clone(for_test=True)
+    paddle.optimizer.Adam(0.03).minimize(net.loss)
+    start(executor)
+    first, held_out = weights("rows"), rows(1000, 999)
+    for step in range(100):
+        executor.run(feed=rows(64, step))
+    trained = weights("rows")
+    for total in net.histograms:
+        static.global_scope().var(total.name).get_tensor().set(np.zeros(total.shape))
+    chances, auc = executor.run(test, held_out, [net.chance, net.auc])
+    assert auc > 0.85
+    assert auc == pytest.approx(exact_auc(chances, held_out["click"]), abs=1e-3)
+    assert (weights("rows") == trained).all()
+    start(executor)
+    assert (weights("rows") == first).all() and (first != trained).all()
+
+
+def test_a_queue_dataset_trains_as_its_batches_would_if_fed(executor, tmp_path):
+    net, columns = model(), rows(200, 1)
+    paddle.optimizer.Adagrad(0.1).minimize(net.loss)
+    start(executor)
+    executor.train_from_dataset(dataset=dataset(net, [write(tmp_path / "part", columns)]))
+    from_file = weights("rows")
+    start(executor)
+    for at in range(0, 200, 32):
+        executor.run(feed={name: column[at : at + 32] for name, column in columns.items()})
+    assert (weights("rows") == from_file).all()
+
+
+def test_each_pass_over_a_shuffled_dataset_has_a_new_order(executor, tmp_path):
+    # With this loss and rate, the weight becomes the last row's value.
+    x, weight = static.data("x", [None, 1]), paddle.create_parameter([1], "float32")
+    paddle.optimizer.SGD(0.5).minimize(paddle.square(x - weight))
+    data = InMemoryDataset()
+    data.init(use_var=[x])
+    data.set_filelist([write(tmp_path / "part", {"x": np.arange(100)[:, None]})])
+    data.load_into_memory()
+    assert data.get_memory_data_size() == 100
+
+    def last_row():
+        executor.train_from_dataset(dataset=data)
+        return round(weights(weight.name).item())
+
+    assert last_row() == 99
+    data.local_shuffle()
+    assert len({last_row() for _ in range(4)}) > 2
+
+
+GENERATOR = """
+import oarlock.distributed.fleet as fleet
+
+class Reader(fleet.MultiSlotDataGenerator):
+    def generate_sample(self, line):
+        click, a, b, *ids = line.strip().split(",")
+        slots = [(f"C{at}", [int(key)]) for at, key in enumerate(ids)]
+        return lambda: iter([[("click", [int(click)]), ("dense", [float(a), float(b)]), *slots]])
+
+Reader().run_from_stdin()
+"""
+
+
+def test_a_data_generator_feeds_inference_through_a_pipe(executor, tmp_path, capsys):
+    net, columns = model(), rows(100, 1)
+    (tmp_path / "reader.py").write_text(GENERATOR)
+    np.savetxt(tmp_path / "raw", np.hstack(list(columns.values())), "%g", ",")
+    data = dataset(net, [tmp_path / "raw"], pipe_command=f"{sys.executable} {tmp_path}/reader.py")
+    start(executor)
+    executor.infer_from_dataset(
+        None, data, fetch_list=[net.auc], fetch_info=["AUC"], print_period=4
+    )
+    assert weights(net.histograms[0].name).sum() == columns["click"].sum()
+    start(executor)
+    (auc,) = executor.run(feed=columns, fetch_list=[net.auc])
+    assert capsys.readouterr().out == f"batch 4, AUC: {auc}\n"
+
+
+def test_a_saved_model_predicts_what_the_program_does(executor, tmp_path, command, run):
+    net, columns = model(), rows(300, 1)
+    test = static.default_main_program().clone(for_test=True)
+    paddle.optimizer.Adam(0.03).minimize(net.loss)
+    executor.train_from_dataset(dataset=dataset(net, [write(tmp_path / "part", columns)]))
+    with pytest.raises(UsageError, match="does not count"):
+        weights(net.histograms[0].name)
+    static.save_inference_model(tmp_path / "labelled", net.line, [net.auc], executor)
+    static.save_inference_model(tmp_path / "bare", net.line[1:], [net.chance], executor)
+    columns["C1"] += IDS // 2
+    write(tmp_path / "new", columns)
+    chances, auc = executor.run(test, columns, [net.chance, net.auc])
+    assert json.loads(run(command, "eval", "labelled", "new").stdout)["auc"] == pytest.approx(
+        auc, abs=1e-3
+    )
+    del columns["click"]
+    printed = run(command, "predict", "bare", write(tmp_path / "new", columns)).stdout
+    assert np.array(printed.split(), float) == pytest.approx(chances.ravel(), abs=1e-6)
+
+
+def test_a_checkpoint_carries_training_on_and_loads_into_a_program_that_only_infers(
+    executor, tmp_path
+):
+    net = model()
+    paddle.optimizer.Adam(0.03).minimize(net.loss)
+    executor.run(feed=rows(64, 1))
+    static.save(static.default_main_program(), tmp_path / "saved")
+    saved = weights("rows")
+    executor.run(feed=rows(64, 2))
+    unbroken = weights("rows")
+    start(executor)
+    static.load(static.default_main_program(), tmp_path / "saved")
+    executor.run(feed=rows(64, 2))
+    assert (weights("rows") == unbroken).all()
+    with new_programs():
+        model()
+        start(executor)
+        static.load(static.default_main_program(), tmp_path / "saved")
+        assert (weights("rows") == saved).all()
+
+
+def test_ids_of_any_number_are_pooled(executor):
+    ids, values = static.data("ids", [None, 1], "int64", lod_level=1), np.arange(8.0).reshape(4, 2)
+    found = nn.Embedding(4, 2, weight_attr=nn.initializer.Assign(values))(ids)
+    pools = [static.nn.sequence_pool(found, kind) for kind in ("sum", "average")]
+    total, mean = executor.run(feed={"ids": [[1, 3], [], [2]]}, fetch_list=pools)
+    assert total[:, 0].tolist() == [[8, 10], [0, 0], [4, 5]]
+    assert mean[:, 0].tolist() == [[4, 5], [0, 0], [4, 5]]
+
+
+def test_weights_off_the_path_of_the_gradient_stay_as_they_are(executor):
+    x, ids = static.data("x", [None, 2]), static.data("ids", [None], "int64")
+    stopped, aside, trained = nn.Linear(2, 2), nn.Embedding(3, 2), nn.Linear(2, 1)
+    hidden = stopped(x)
+    loss, side = trained(hidden).mean(), aside(ids)
+    hidden.stop_gradient = True
+    paddle.optimizer.SGD(0.1, weight_decay=0.1).minimize(loss)
+    start(executor)
+    before = [weights(layer.weight.name) for layer in (stopped, aside, trained)]
+    (found,) = executor.run(feed={"x": [[1, 2]], "ids": [2]}, fetch_list=[side])
+    after = [weights(layer.weight.name) for layer in (stopped, aside, trained)]
+    assert [(a == b).all() for a, b in zip(before, after, strict=True)] == [True, True, False]
+    assert (found == before[1][2]).all()
+
+
+def test_norms_and_dropout_differ_between_training_and_inference(executor):
+    x, norm = static.data("x", [None, 2]), nn.BatchNorm1D(2)
+    outputs = [norm(x), nn.Dropout(0.5)(x), static.nn.data_norm(x, name="summary")]
+    test = static.default_main_program().clone(for_test=True)
+    paddle.optimizer.SGD(0.0).minimize(paddle.add_n(outputs).mean())
+    values = np.random.default_rng(1).normal(5, 2, (400, 2))
+    normal, dropped, _ = executor.run(feed={"x": values}, fetch_list=outputs)
+    assert normal.mean(0) == pytest.approx(0, abs=1e-4)
+    assert (dropped == 0).mean() == pytest.approx(0.5, abs=0.1)
+    mean, variance = weights("batch_norm_0.mean"), weights("batch_norm_0.variance")
+    assert mean == pytest.approx(values.mean(0) / 10, rel=1e-4)
+    assert (weights("summary.batch_sum") > 0).all()
+    normal, kept, _ = executor.run(test, {"x": values}, outputs)
+    assert normal == pytest.approx((values - mean) / np.sqrt(variance), abs=1e-3)
+    assert kept == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    "initializer, mean, std",
+    [
+        (nn.initializer.Uniform(1, 4), 2.5, 0.75**0.5),
+        (nn.initializer.Normal(1, 2), 1, 2),
+        (nn.initializer.TruncatedNormal(1, 2), 1, 1.759),
+        (nn.initializer.XavierUniform(), 0, (2 / 300) ** 0.5),
+        (nn.initializer.XavierNormal(fan_in=300), 0, (2 / 400) ** 0.5),
+        (nn.initializer.KaimingNormal(), 0, 0.1),
+        (nn.initializer.KaimingUniform(), 0, 0.1),
+    ],
+)
+def test_initializers_have_their_moments(executor, initializer, mean, std):
+    made = paddle.create_parameter([200, 100], "float32", default_initializer=initializer)
+    (values,) = executor.run(static.default_startup_program(), fetch_list=[made])
+    assert values.mean() == pytest.approx(mean, abs=std / 30)
+    assert values.std() == pytest.approx(std, rel=0.02)
+
+
+def test_a_data_loader_batches_and_shuffles():
+    class Numbers(paddle.io.Dataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, at):
+            return [np.array([at]), np.float32(-at)]
+
+    loader = paddle.io.DataLoader(Numbers(), batch_size=4, shuffle=True, drop_last=True)
+    first, second = (np.concatenate([x[:, 0] for x, _ in loader()]) for _ in range(2))
+    assert len(set(first)) == 8 and (first != second).any()
+
+
+def test_a_schedule_that_the_script_steps_at_another_pace_is_refused(executor):
+    net, schedule = model(), paddle.optimizer.lr.StepDecay(0.1, 1)
+    paddle.optimizer.SGD(schedule).minimize(net.loss)
+    for step in range(3):
+        executor.run(feed=rows(4, step))
+    with pytest.raises(UsageError, match="after 3 updates.*`period`"):
+        schedule.step()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "oarlock.einsum",
+        "oarlock.nn.Conv2D",
+        "oarlock.nn.functional.gelu",
+        "oarlock.nn.initializer.Dirac",
+        "oarlock.static.nn.continuous_value_model",
+        "oarlock.optimizer.lr.ReduceOnPlateau",
+        "oarlock.fleet.save_cache_model",
+    ],
+)
+def test_what_is_missing_says_so_by_name(name):
+    with pytest.raises(AttributeError, match=f"`{name}` is not in Oarlock"):
+        eval(name, {"oarlock": paddle})
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda x, ids: x.cumsum(), "`Variable.cumsum` is not in Oarlock"),
+        (lambda x, ids: paddle.reshape(x, [-1, 3]), "first axis must stay the batch"),
+        (lambda x, ids: paddle.concat([x, x]), "axis 0 of `x` float32[-1, 6], which is the batch"),
+        (lambda x, ids: x + x[:, :4], "`add` cannot broadcast"),
+        (lambda x, ids: x[:, :1] * x[:, 0], "`multiply` cannot broadcast"),
+        (lambda x, ids: nn.Linear(5, 2)(x), "`matmul` cannot multiply"),
+        (lambda x, ids: nn.Embedding(9, 2)(ids + 1), "is computed, and cannot be looked up"),
+        (lambda x, ids: x @ nn.Embedding(6, 2).weight, "which is only looked up"),
+        (lambda x, ids: nn.Embedding(9, 1)(ids)[:, 0] * ids, "both looked up and computed with"),
+        (lambda x, ids: F.dropout(x, mode="downscale_in_infer"), "supports only mode="),
+        (lambda x, ids: bool(x > 0), "has no value while a program is traced"),
+        (lambda x, ids: x.astype("float64"), "float64 is not supported"),
+        (lambda x, ids: paddle.optimizer.SGD().minimize(x.mean()), "depends on no parameter"),
+        (lambda x, ids: paddle.optimizer.SGD().minimize([x, x]), "got 2 losses"),
+        (lambda x, ids: static.data("y", [None, 2]), "the feed lacks `y`"),
+        (lambda x, ids: InMemoryDataset().init(merge_size=2), "no setting `merge_size`"),
+    ],
+)
+def test_mistakes_in_a_model_are_named(executor, mistake, message):
+    x, ids = static.data("x", [None, 6]), static.data("ids", [None, 1], "int64")
+    with pytest.raises((UsageError, AttributeError), match=re.escape(message)):
+        executor.run(feed={"x": np.ones((2, 6)), "ids": [[1], [2]]}, fetch_list=[mistake(x, ids)])
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"dense": np.ones((4, 3))}, "was fed an array of shape [4, 3]"),
+        ({"dense": np.ones((5, 2))}, "5 of `dense`"),
+        ({"dense": np.full((4, 2), np.nan)}, "must be finite"),
+        ({"dense": "text"}, "other than an array of numbers"),
+        ({"C1": np.ones((4, 1))}, "feed integers"),
+        ({"C9": np.ones((4, 1))}, "the feed has `C9`"),
+    ],
+)
+def test_a_bad_feed_is_named_and_training_goes_on(executor, change, message):
+    net = model()
+    paddle.optimizer.SGD(0.1).minimize(net.loss)
+    with pytest.raises(UsageError, match=re.escape(message)):
+        executor.run(feed=rows(4, 1) | change)
+    first, second = (executor.run(feed=rows(4, 1), fetch_list=[net.loss])[0] for _ in range(2))
+    assert second < first
