@@ -300,3 +300,36 @@ def test_a_bad_feed_is_named_and_training_goes_on(executor, change, message):
         executor.run(feed=rows(4, 1) | change)
     first, second = (executor.run(feed=rows(4, 1), fetch_list=[net.loss])[0] for _ in range(2))
     assert second < first
+
+
+def test_after_a_bad_line_has_ended_the_job_it_can_start_anew(executor, tmp_path):
+    net = model()
+    paddle.optimizer.SGD(0.1).minimize(net.loss)
+    (tmp_path / "bad").write_text("1 0 2 0.5 x\n")
+    with pytest.raises(paddle.Error, match="bad.*1.*slot `dense`"):
+        executor.train_from_dataset(dataset=dataset(net, [tmp_path / "bad"]))
+    with pytest.raises(UsageError, match="an earlier error has ended the job"):
+        executor.run(feed=rows(4, 1))
+    start(executor)
+    assert executor.run(feed=rows(4, 1), fetch_list=[net.loss])[0] > 0
+
+
+def test_an_open_axis_is_sized_by_the_feed_and_saved_at_its_longest(executor, tmp_path):
+    history = static.data("history", [None, -1], "int64")
+    found = nn.Embedding(9, 2, padding_idx=0)(history)
+    total = static.nn.fc((found * found).sum(1), 1) / (history > 0).astype("float32").sum(
+        1, keepdim=True
+    )
+    paddle.optimizer.SGD(0.0).minimize(total)
+    data = paddle.distributed.QueueDataset()
+    data.init(use_var=[history])
+    with pytest.raises(UsageError, match="only a feed can size"):
+        executor.train_from_dataset(dataset=data)
+    short, padded = (
+        executor.run(feed={"history": [ids]}, fetch_list=[total])[0] for ids in ([3, 5], [3, 5, 0])
+    )
+    assert short == padded != 0
+    static.save_inference_model(tmp_path / "model", [history], [total])
+    (tmp_path / "rows").write_text("2 3 5\n")
+    predicted = paddle.load(tmp_path / "model").predict(tmp_path / "rows")
+    assert predicted.item() == pytest.approx(short.item())

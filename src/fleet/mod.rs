@@ -24,6 +24,7 @@ mod options;
 mod program;
 mod resume;
 mod role;
+mod scripts;
 mod server;
 pub(crate) mod signals;
 mod step;
@@ -32,7 +33,6 @@ mod tuning;
 mod util;
 mod validation;
 mod weights;
-mod warm_start;
 mod worker;
 
 use std::sync::Arc;

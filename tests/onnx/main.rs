@@ -77,7 +77,7 @@ fn other_ops() -> Result<(Builder, Var)> {
     let mut net = Builder::new(1);
     let (click, price, history) =
         (net.label("click")?, net.dense("price", 2)?, net.ids("history")?);
-    let table = net.table("items", 4, Initializer::uniform(1.0))?;
+    let table = net.table("items", 4, Initializer::truncated_normal(0.1, 0.5))?;
     let (sequence, mask) = net.sequence(table, history, 3)?;
     let x = net.fc("x", price, 3, Activation::Tanh)?;
     let logit = net.fc("head", x, 1, Activation::Identity)?;

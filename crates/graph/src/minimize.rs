@@ -62,7 +62,11 @@ impl Training {
 
     pub fn rule_of(&self, table: &String) -> Rule {
         let optimizer = self.options_of(table).optimizer.as_ref().unwrap_or(&self.sparse);
-        if self.trains(table) { self.adjusted(table, optimizer.clone().into()) } else { Rule::FROZEN }
+        if self.trains(table) {
+            self.adjusted(table, optimizer.clone().into())
+        } else {
+            Rule::FROZEN
+        }
     }
 
     fn adjusted(&self, name: &str, rule: Rule) -> Rule {
@@ -180,7 +184,9 @@ impl Programs {
             let rule = match def.kind {
                 _ if frozen.contains(&name) => Rule::FROZEN,
                 VarKind::Table => training.rule_of(&name),
-                _ => running.get(&name).map_or(training.adjusted(&name, dense), |statistic| statistic.rule),
+                _ => running
+                    .get(&name)
+                    .map_or(training.adjusted(&name, dense), |statistic| statistic.rule),
             };
             rule.check()?;
             if matches!(rule.formula, Formula::Pslib(_)) && rule.weight_decay != 0.0 {

@@ -49,7 +49,8 @@ impl Batch {
         offsets: PyReadonlyArray1<u32>,
         keys: PyReadonlyArray1<u64>,
     ) -> PyResult<()> {
-        self.batch = Some(self.take()?.ids(name, offsets.as_array().to_vec(), keys.as_array().to_vec()));
+        self.batch =
+            Some(self.take()?.ids(name, offsets.as_array().to_vec(), keys.as_array().to_vec()));
         Ok(())
     }
 }

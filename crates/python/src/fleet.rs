@@ -94,6 +94,10 @@ impl Fleet {
         self.call(py, fleet::Fleet::init_worker)
     }
 
+    fn has_worker(&self, py: Python) -> PyResult<bool> {
+        self.call(py, |fleet| Ok(fleet.has_worker()))
+    }
+
     fn stop_worker(&self, py: Python) -> PyResult<()> {
         self.call(py, |fleet| fleet.stop_worker().map(drop))
     }

@@ -87,9 +87,17 @@ impl Options {
         };
         options.bind = self.bind.map(address).transpose()?;
         for (name, given, time) in [
-            ("checkpoint_every_seconds", self.checkpoint_every_seconds, &mut options.checkpoint_every),
+            (
+                "checkpoint_every_seconds",
+                self.checkpoint_every_seconds,
+                &mut options.checkpoint_every,
+            ),
             ("timeout_seconds", self.timeout_seconds, &mut options.timeout),
-            ("recovery_timeout_seconds", self.recovery_timeout_seconds, &mut options.recovery_timeout),
+            (
+                "recovery_timeout_seconds",
+                self.recovery_timeout_seconds,
+                &mut options.recovery_timeout,
+            ),
         ] {
             *time = given.map_or(Ok(*time), |given| seconds(name, given))?;
         }

@@ -57,7 +57,7 @@ class Goal:
         moved = {node.name for node in walk([loss], _differentiable) if node.op != "data"}
         for name, weights in self.weights.items():
             # Running statistics follow the batches, not a gradient.
-            is_statistic = weights.op == "held" and not weights.trainable
+            is_statistic = weights.op == "held" and not weights._attr.trainable
             if not is_statistic and (
                 name not in moved or name in excluded or not weights.trainable
             ):

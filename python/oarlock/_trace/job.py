@@ -64,7 +64,7 @@ class Job:
         self.has_trained = False
         self.loads: list[tuple[Path, list[str] | None]] = []
         self.epochs = 0
-        self.longest: dict[str, tuple[int, ...]] = {}
+        self._longest: dict[str, tuple[int, ...]] = {}
         self._starts = dict(starts)
         self._plans: dict[Any, Plan] = {}
         self._process = os.getpid()
@@ -94,6 +94,11 @@ class Job:
         if not self.is_started:
             self.native.init_worker()
             self.is_started = True
+        elif not self.native.has_worker():
+            raise UsageError(
+                "an earlier error has ended the job; run the script again or, outside a cluster,"
+                " the start-up program"
+            )
         return self.native
 
     def stop(self) -> None:
@@ -115,6 +120,17 @@ class Job:
     def lowering(self, sizes: Sizes) -> Lowering:
         return Lowering(self.goal.seed, sizes, self._starts)
 
+    def longest_fed(self, inputs: Sequence[Variable]) -> Sizes:
+        """For those with open axes, the largest sizes that any worker has been fed."""
+        sizes = {}
+        for data in inputs:
+            if -1 in data.shape[1:]:
+                own = self._longest.get(data.name, data.shape[1:])
+                largest = self.worker().all_reduce(list(own), "max", "worker")
+                if -1 not in largest:
+                    sizes[data.name] = tuple(map(int, largest))
+        return sizes
+
     def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
         key = (trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
         plan = self._plans.pop(key, None)
@@ -126,7 +142,7 @@ class Job:
             dims = [lowering.net.dims(value) for value in values]
             plan = Plan(self.worker().step(lowering.net, loss, values), lowering, dims)
             for name, axes in sizes.items():
-                self.longest[name] = max(axes, self.longest.get(name, ()))
+                self._longest[name] = max(axes, self._longest.get(name, ()))
         # The plan keeps the fetched variables alive, so that their ids stay theirs.
         self._plans[key] = plan
         if len(self._plans) > _KEPT_STEPS:

@@ -57,7 +57,7 @@ def save_inference_model(
         # Paddle's serving takes looked-up rows. A model here holds its tables, and takes the ids.
         line = program._line_order or [each for each in program.list_vars() if each.op == "data"]
     job = global_scope()._job(program)
-    lowering = job.lowering(job.longest)
+    lowering = job.lowering(job.longest_fed(line))
     fed = {each.name for each in line}
     outputs: dict[str, Variable] = {}
     for target in targets:

@@ -10,11 +10,9 @@ from oarlock._trace.process import process
 from oarlock._trace.refuse import only
 from oarlock.distributed.fleet._strategy import DistributedStrategy
 from oarlock.distributed.fleet.base.role_maker import PaddleCloudRoleMaker, RoleMakerBase
-from oarlock.errors import Interrupted, UsageError
+from oarlock.errors import UsageError
 
 _CLUSTER_OUTPUT = "oarlock_output"
-# Launchers start a process again that exits as if SIGTERM had killed it.
-_TERMINATED = 143
 
 
 def init(
@@ -101,10 +99,7 @@ def init_server(dirname: Path | None = None, var_names: None = None) -> None:
 
 def run_server() -> None:
     """Serves until the workers have stopped. On SIGTERM it writes a checkpoint and exits."""
-    try:
-        process.role().run_server()
-    except Interrupted as error:
-        raise SystemExit(_TERMINATED) from error
+    process.role().run_server()
 
 
 def run_heter_worker() -> None:

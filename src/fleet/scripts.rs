@@ -1,4 +1,4 @@
-//! Paddle's `init_server(dirname)`.
+//! What scripts in Paddle's manner need beyond the other calls.
 
 use std::path::PathBuf;
 
@@ -12,5 +12,10 @@ impl Fleet {
         self.options.init_from = Some(folder.into());
         self.options.check()?;
         self.init_server()
+    }
+
+    /// Whether `init_worker` has been called, and no error or `stop_worker` has ended the job since.
+    pub fn has_worker(&self) -> bool {
+        self.trainer.is_some()
     }
 }
