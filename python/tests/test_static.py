@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from programs import IDS, dataset, model, new_programs, rows, weights, write
 
 import oarlock as paddle
@@ -333,3 +334,12 @@ def test_an_open_axis_is_sized_by_the_feed_and_saved_at_its_longest(executor, tm
     (tmp_path / "rows").write_text("2 3 5\n")
     predicted = paddle.load(tmp_path / "model").predict(tmp_path / "rows")
     assert predicted.item() == pytest.approx(short.item())
+
+
+def test_the_manual_lists_only_what_is_there():
+    page = (ROOT / "docs" / "fleet-python.md").read_text()
+    listed = re.findall(r"^\| `(oarlock[\w.]*)`.*? \| (.*) \|$", page, re.MULTILINE)
+    assert len(listed) > 10
+    for module, names in listed:
+        owner = eval(module, {"oarlock": paddle})
+        assert [name for name in re.findall(r"`(\w+)`", names) if not hasattr(owner, name)] == []

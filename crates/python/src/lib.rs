@@ -2,8 +2,8 @@
 //! package in `python/oarlock` is the public face, and `_native.pyi` types this module.
 
 mod blocking;
-mod direct;
 mod data;
+mod direct;
 mod errors;
 mod fleet;
 mod fleet_setup;
