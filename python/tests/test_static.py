@@ -1,5 +1,6 @@
 """Programs that run in one process, with no `fleet.init`."""
 
+import copy
 import json
 import re
 import sys
@@ -270,6 +271,8 @@ def test_what_is_missing_says_so_by_name(name):
         (lambda x, ids: nn.Embedding(9, 1)(ids)[:, 0] * ids, "both looked up and computed with"),
         (lambda x, ids: F.dropout(x, mode="downscale_in_infer"), "supports only mode="),
         (lambda x, ids: bool(x > 0), "has no value while a program is traced"),
+        (lambda x, ids: copy.deepcopy(nn.Linear(6, 2)), "make a new layer"),
+        (lambda x, ids: paddle.full_like(x, -np.inf), "mask with -1e9"),
         (lambda x, ids: x.astype("float64"), "float64 is not supported"),
         (lambda x, ids: paddle.optimizer.SGD().minimize(x.mean()), "depends on no parameter"),
         (lambda x, ids: paddle.optimizer.SGD().minimize([x, x]), "got 2 losses"),
@@ -334,6 +337,14 @@ def test_an_open_axis_is_sized_by_the_feed_and_saved_at_its_longest(executor, tm
     (tmp_path / "rows").write_text("2 3 5\n")
     predicted = paddle.load(tmp_path / "model").predict(tmp_path / "rows")
     assert predicted.item() == pytest.approx(short.item())
+
+
+def test_a_table_has_its_own_rate_and_decay(executor):
+    attr = paddle.ParamAttr("rows", nn.initializer.Constant(1), 0.5, paddle.regularizer.L2Decay(3))
+    found = nn.Embedding(2, 1, weight_attr=attr)(static.data("ids", [None], "int64"))
+    paddle.optimizer.SGD(0.1, weight_decay=7.0).minimize(found)
+    executor.run(feed={"ids": [1]})
+    assert weights("rows").ravel() == pytest.approx([1, 1 - 0.1 * 0.5 * (1 + 3)])
 
 
 def test_the_manual_lists_only_what_is_there():

@@ -39,7 +39,7 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
 
 
 def constant(value: float, dtype: str = "float32") -> Variable:
-    return trace("constant", (), (), apply("constant", value), dtype=dtype, detail=value)
+    return trace("constant", (), (), apply("constant", _finite(value)), dtype=dtype, detail=value)
 
 
 def operand(function: str, value: Any) -> Variable:
@@ -96,7 +96,7 @@ def full_like(
 ) -> Variable:
     # Nothing is greater than itself, and a comparison passes no gradient.
     nothing = trace("greater_than", [tensor("full_like", x), x], x.shape, apply("greater"))
-    emit = apply("scale", 1.0, fill_value)
+    emit = apply("scale", 1.0, _finite(fill_value))
     return trace("scale", [nothing], x.shape, emit, dtype=dtype_of(dtype or x.dtype))
 
 
@@ -106,3 +106,9 @@ def zeros_like(x: Variable, dtype: Any = None, name: str | None = None) -> Varia
 
 def ones_like(x: Variable, dtype: Any = None, name: str | None = None) -> Variable:
     return full_like(x, 1, dtype)
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise UsageError(f"a constant is {value}; it must be finite, so mask with -1e9")
+    return value

@@ -102,6 +102,9 @@ class Variable:
     def __bool__(self) -> NoReturn:
         raise UsageError(f"{self!r} has no value while a program is traced; use `where` to choose")
 
+    def __deepcopy__(self, memo: Any) -> NoReturn:
+        raise UsageError(f"a copy of {self!r} would share its name and values; make a new layer")
+
     def __getattr__(self, name: str) -> Any:
         return partial(_function(name), self)
 
