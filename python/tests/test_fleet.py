@@ -80,6 +80,14 @@ def test_a_python_built_dnn_is_the_job_files(parts, command, run, inspect, tmp_p
     ours, theirs = inspect("run-light-python/model"), inspect("run-light/model")
     assert (ours["digest"], ours["tables"]) == (theirs["digest"], theirs["tables"])
 
+    def ops(output):
+        manifest = (tmp_path / output / "model/manifest.json").read_text()
+        return [op for op in re.findall(r'"op": *"(\w+)"', manifest) if op != "reshape"]
+
+    # The speed is the job file's only while the ops are.
+    assert sorted(ops("run-light-python")) == sorted(ops("run-light"))
+    assert (ops("run-light").count("embedding"), ops("run-light").count("fc")) == (1, 3)
+
 
 def test_the_smallest_example_learns_on_a_cluster(launch):
     printed = launch(EXAMPLES / "smallest.py", servers=2, trainers=2).stdout
