@@ -136,6 +136,8 @@ def _from_objects(name: str, items: Sequence[Any]) -> list[Column]:
     kinds = set(map(type, items))
     if kinds == {str}:
         return [_text(name, items, None)]
+    if dtype := _exact_dtype(kinds, items):
+        return _from_numpy(name, np.array(items, dtype))
     is_null = np.fromiter(map(_is_null, items), bool, len(items))
     present = list(itertools.compress(items, (~is_null).tolist()))
     kinds = set(map(type, present))
@@ -160,7 +162,7 @@ def _from_objects(name: str, items: Sequence[Any]) -> list[Column]:
     return [_text(name, texts, is_null)]
 
 
-def _exact_dtype(kinds: set[type], items: list[Any]) -> str | None:
+def _exact_dtype(kinds: set[type], items: Sequence[Any]) -> str | None:
     if kinds == {int}:
         low, high = min(items), max(items)
         if -(2**63) <= low and high < 2**63:

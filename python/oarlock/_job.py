@@ -60,8 +60,6 @@ class Job:
         return settings
 
     def train(self, stand_alone: bool = False) -> dict[str, Any] | None:
-        # A mistake shows before a large table is written.
-        self.settings()
         with _tables.Spool() as spool:
             job = self._load(lambda key, table: spool.write(_tables.named(table), key))
             summary: dict[str, Any] | None = json.loads(job.train(stand_alone))

@@ -18,6 +18,16 @@ ENDLESS = "--set=train.epochs=1000000"
 PACKAGE = [sys.executable, "-m", "oarlock"]
 
 
+@pytest.fixture(autouse=True)
+def default_handlers():
+    """A shell's background jobs start with SIGINT ignored, and Ray leaves a handler for SIGTERM."""
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    on_terminate = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGINT, on_interrupt)
+    signal.signal(signal.SIGTERM, on_terminate)
+
+
 @contextlib.contextmanager
 def ctrl_c_once(condition):
     """Expects the block to be interrupted, and Ctrl-C to be as usual afterwards."""
@@ -26,8 +36,6 @@ def ctrl_c_once(condition):
         wait_until(condition, "the moment for Ctrl-C")
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell's background jobs start with SIGINT ignored.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     thread = threading.Thread(target=send)
     with pytest.raises(KeyboardInterrupt):
         thread.start()
@@ -36,7 +44,6 @@ def ctrl_c_once(condition):
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
-    signal.signal(signal.SIGINT, earlier)
 
 
 def is_in_long_call():
@@ -68,7 +75,7 @@ def checkpoints(tmp_path):
 
 
 def test_ctrl_c_checkpoints_and_the_job_resumes(job, cli_digest, tmp_path):
-    with ctrl_c_once((tmp_path / "run" / "job.toml").exists):
+    with ctrl_c_once((tmp_path / "run" / "metrics.jsonl").exists):
         oarlock.train(job, train={"epochs": 1_000_000})
     (checkpoint,) = checkpoints(tmp_path)
     # An epoch has at least 15 steps.
@@ -103,7 +110,7 @@ def test_ctrl_c_stops_prediction(job, tmp_path):
         model.predict(tmp_path / "many.csv")
 
 
-@pytest.mark.parametrize("role", ["TRAINER", "PSERVER", "auto", "peers"])
+@pytest.mark.parametrize("role", ["TRAINER", "PSERVER", "HETER_TRAINER", "auto", "peers"])
 def test_ctrl_c_stops_a_wait_for_the_others(job, role, monkeypatch):
     port = oarlock._native.Port()
     variables = {
@@ -114,6 +121,10 @@ def test_ctrl_c_stops_a_wait_for_the_others(job, role, monkeypatch):
         "POD_IP": "127.0.0.1",
         "PADDLE_PORT": str(port.number),
     }
+    if role == "HETER_TRAINER":
+        own = oarlock._native.Port()
+        variables |= {"PADDLE_PORT": str(own.number), "HETER_DEVICE_TYPE": "cpu"}
+        variables["PADDLE_HETER_ENDPOINTS"] = f"127.0.0.1:{own.number}"
     if role == "peers":
         variables = {"PADDLE_MASTER": f"127.0.0.1:{port.number}", "PADDLE_NNODES": "2"}
         variables |= {"PADDLE_SERVER_NUM": "1", "PADDLE_TRAINER_NUM": "0"}
@@ -130,7 +141,7 @@ def test_launch_restarts_and_sigterm_checkpoints(job, start, program, tmp_path):
         "oarlock.train('job.toml', train={'epochs': 1000000})"
     )
     launcher = start("-m", "oarlock", "launch", "--server-num=1", "--trainer-num=1", *program)
-    wait_until((tmp_path / "run" / "job.toml").exists, "training to begin")
+    wait_until((tmp_path / "run" / "metrics.jsonl").exists, "training to begin")
 
     def server():
         return json.loads((tmp_path / "log" / "pids.json").read_text())["servers"][0]
@@ -151,7 +162,7 @@ def test_launch_restarts_and_sigterm_checkpoints(job, start, program, tmp_path):
 
 def test_the_command_checkpoints_at_ctrl_c(job, start, tmp_path):
     process = start("-m", "oarlock", "train", job, ENDLESS)
-    wait_until((tmp_path / "run" / "job.toml").exists, "training to begin")
+    wait_until((tmp_path / "run" / "metrics.jsonl").exists, "training to begin")
     process.send_signal(signal.SIGINT)
     assert process.wait(DEADLINE) == 130
     assert checkpoints(tmp_path)

@@ -86,7 +86,7 @@ def test_python_runs_meanwhile(job, tmp_path):
 
     thread = threading.Thread(target=train)
     thread.start()
-    wait_until((tmp_path / "run" / "job.toml").exists, "training to begin")
+    wait_until((tmp_path / "run" / "metrics.jsonl").exists, "training to begin")
     oarlock._native.interrupt_all(True)
     thread.join()
     oarlock._native.interrupt_all(False)

@@ -1,5 +1,6 @@
 //! Collectives among threads that each play one process of a job.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -218,4 +219,13 @@ fn cancelling_ends_a_collective_in_mid_request_and_all_later_ones() {
     for outcome in waiter.join().unwrap() {
         assert!(matches!(outcome, Err(RendezvousError::Cancelled)), "{outcome:?}");
     }
+}
+
+#[test]
+fn an_interruption_ends_a_collective_that_waits() {
+    static ASKED: AtomicUsize = AtomicUsize::new(0);
+    let job = Job::new();
+    let mut member = job.join(0, PATIENT).with_interruption(|| ASKED.fetch_add(1, Relaxed) > 1);
+    let outcome = member.barrier(Group::All);
+    assert!(matches!(outcome, Err(RendezvousError::Cancelled)), "{outcome:?}");
 }

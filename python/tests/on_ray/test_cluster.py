@@ -114,7 +114,7 @@ def test_a_trainer_that_is_back_after_the_end_gets_its_result(cluster, job, tmp_
 
 def test_ctrl_c_on_the_driver_checkpoints(cluster, job, tmp_path):
     def press():
-        wait_until((tmp_path / "run" / "job.toml").exists, "training to begin")
+        wait_until((tmp_path / "run" / "metrics.jsonl").exists, "training to begin")
         os.kill(os.getpid(), signal.SIGINT)
 
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -129,7 +129,7 @@ def test_members_can_be_ended(job, tmp_path):
     with Cluster(1, 2) as cluster:
         pid, output = cluster.trainers[0].pid, tmp_path / "run"
         training = in_background(cluster.train, job, train={"epochs": 50})
-        wait_until((output / "job.toml").exists, "training to begin")
+        wait_until((output / "metrics.jsonl").exists, "training to begin")
         cluster.trainers[0].end()
         assert training.result(DEADLINE)["examples"] == 200_000
         wait_until(lambda: is_gone(pid), "the trainer's end")
@@ -137,7 +137,7 @@ def test_members_can_be_ended(job, tmp_path):
             cluster.trainers[0].weights()
 
         training = in_background(cluster.train, job, **ENDLESS)
-        wait_until(lambda: "1000000" in (output / "job.toml").read_text(), "training to go on")
+        wait_until(lambda: '"generation":2' in (output / "metrics.jsonl").read_text(), "more steps")
         cluster.servers[0].end()
         with pytest.raises(oarlock.Interrupted):
             training.result(DEADLINE)
