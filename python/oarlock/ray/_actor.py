@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from oarlock import _native
 from oarlock._job import Job
+from oarlock._trace.process import process
 from oarlock.errors import Error, UsageError
 
 Weights = dict[str, NDArray[Any]]
@@ -124,8 +125,10 @@ class Actor:
 
             with direct.Client(source) as client:
                 return client.get_weights()
+        if source is None and process.is_distributed:
+            source = os.fspath(process.options.output or "")
         if source is None:
-            raise UsageError("there are no weights yet; call `train` or `run` first")
+            raise UsageError("there are no weights yet; start a job or a function first")
         return _checkpoint_weights(Path(source, "checkpoints"))
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A group of actors, and the three kinds of work that it does."""
 
+import contextlib
 import functools
 import math
 import os
@@ -12,7 +13,7 @@ import ray
 from oarlock._job import Job, JobSource
 from oarlock.errors import Error, UsageError
 from oarlock.ray._actor import Place, ProcessGroup, Worker
-from oarlock.ray._member import Member, Resources, end, gather
+from oarlock.ray._member import Member, Resources, end, gather, renew
 from oarlock.ray._supervisor import Places, Start, Supervisor
 
 T = TypeVar("T")
@@ -80,6 +81,7 @@ class Cluster:
         settings, variables = checked.settings(), self._role_variables()
         if "server_threads" not in settings["cluster"] and (threads := _threads(self.servers[0])):
             checked = checked.overridden({"cluster.server_threads": threads})
+        renew(self._members())
         self._output, shared = settings["output"], ray.put(checked)
 
         def start(member: Member, places: Places) -> Any:
@@ -93,15 +95,27 @@ class Cluster:
     def run_fleet(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T | None]:
         """Calls `function` in every server and trainer, with the `PADDLE_*` variables of its role.
 
-        Returns each trainer's result, or `None` for one that has been ended.
+        Each call has new processes, as a script would. Returns each trainer's result, or `None`
+        for one that has been ended.
         """
         variables = self._role_variables()
         self._output, call = None, ray.put(functools.partial(function, *args, **kwargs))
 
         def start(member: Member, places: Places) -> Any:
+            member._spent = places[member]
             return member._play("run_fleet", variables(member, places), call)
 
-        results = Supervisor(self._members(), lambda: start, self._max_restarts).run()
+        def prepare() -> Start:
+            renew(self._members())
+            return start
+
+        try:
+            results = Supervisor(self._members(), prepare, self._max_restarts).run()
+        except Exception:
+            # A script that failed may still hold its port and its `output`.
+            with contextlib.suppress(Error):
+                renew(self._members())
+            raise
         return [results.get(trainer) for trainer in self.trainers]
 
     def serve_tables(self, **options: Any) -> list[str]:
@@ -109,6 +123,7 @@ class Cluster:
         gives their addresses."""
         if options and self._tables:
             raise UsageError("the servers already hold tables; give their options before `run`")
+        renew(self._members())
         if self.servers:
             options.setdefault("server_threads", _threads(self.servers[0]))
         places: list[Place] = gather(self.servers, "serve_tables", options)

@@ -51,6 +51,8 @@ class Member:
         self._request, self._timeout, self._weights_source = request, timeout, weights_source
         self._is_ended = False
         self._turn: tuple[int, Any] | None = None
+        #: The process in which a fleet script has run. Like a script, it gets a new one each time.
+        self._spent: Place | None = None
         # Ray restarts it as often as it dies; each call of the cluster counts for itself.
         actor_class = ray.remote(Actor).options(
             num_cpus=request.cpus,
@@ -164,6 +166,20 @@ def settle(members: list[Member]) -> list[Member]:
     for member in members:
         member._turn = None
     return dead
+
+
+def renew(members: list[Member]) -> None:
+    """Replaces the processes that are spent."""
+    members = [member for member in members if member._spent and not member._is_ended]
+    for member, place in zip(members, gather(members, "place"), strict=True):
+        if place == member._spent:
+            ray.kill(member._actor, no_restart=False)
+    for member in members:
+        deadline = time.monotonic() + member._timeout
+        while member._place() == member._spent:
+            if time.monotonic() > deadline:
+                raise unplaced([member])
+        member._spent = None
 
 
 def end(members: list[Member]) -> None:

@@ -1,6 +1,7 @@
 """Jobs and functions on actors."""
 
 import concurrent.futures
+import json
 import os
 import signal
 import socket
@@ -82,15 +83,51 @@ def test_a_script_plays_every_role(cluster, job, cli_digest, tmp_path):
     assert oarlock.load(tmp_path / "run" / "model").digest == cli_digest(job, "train.epochs=2")
 
 
+def test_a_fleet_script_outlasts_a_servers_death(cluster, tmp_path):
+    def script(output, victim_file):
+        import oarlock.distributed.fleet as fleet
+
+        fleet.init(output=output)
+        x = oarlock.static.data("x", [None, 1], "float32")
+        error = oarlock.static.nn.fc(x, size=1) - 3 * x
+        loss = oarlock.mean(error * error)
+        strategy = fleet.DistributedStrategy()
+        strategy.a_sync = False
+        fleet.distributed_optimizer(oarlock.optimizer.SGD(0.1), strategy).minimize(loss)
+        if fleet.is_server():
+            if fleet.server_index() == 1 and not victim_file.exists():
+                victim_file.write_text(str(os.getpid()))
+            fleet.init_server()
+            return fleet.run_server()
+        executor = oarlock.static.Executor()
+        fleet.init_worker()
+        random = np.random.default_rng(fleet.worker_index())
+        for step in range(40):
+            executor.run(feed={"x": random.normal(size=(8, 1))}, fetch_list=[loss])
+            if step == 20 and fleet.is_first_worker() and (pid := victim_file.read_text()):
+                victim_file.write_text("")
+                os.kill(int(pid), signal.SIGKILL)
+        fleet.stop_worker()
+        return fleet.worker_index()
+
+    weights = []
+    for output in ("disturbed", "calm"):
+        assert cluster.run_fleet(script, tmp_path / output, tmp_path / "victim") == [0, 1]
+        weights.append(cluster.servers[0].weights())
+    assert json.loads((tmp_path / "disturbed" / "run.json").read_text())["generation"] > 1
+    np.testing.assert_equal(*weights)
+    assert max(values[0] for values in weights[0].values()) == pytest.approx(3, abs=0.01)
+
+
 def test_deaths_leave_the_digest_unchanged(cluster, job, cli_digest, tmp_path):
     output = tmp_path / "run"
     settings = {"train": {"epochs": 100}, "checkpoint": {"every_steps": 20}, "fresh": True}
     # The job cannot go on without these, so it cannot end while they are away.
     rounds = [cluster.trainers, cluster.servers[:1], cluster.servers[1:]]
-    rounds = [{victim: victim.pid for victim in victims} for victims in rounds]
     training, step = in_background(cluster.train, job, **settings), 0
-    for pids in rounds:
+    for victims in rounds:
         wait_until(lambda s=step: steps_saved(output) > s + 60, "progress")
+        pids = {victim: victim.pid for victim in victims}
         for pid in pids.values():
             os.kill(pid, signal.SIGKILL)
         step = steps_saved(output)
