@@ -64,6 +64,10 @@ impl Server {
         self.network.as_ref().map(|(_, address)| *address)
     }
 
+    pub(crate) fn offer_metrics(&self, address: &str) -> Result<oarlock_status::Listener> {
+        fleet::exposure::listen("metrics", address, self.server.source())
+    }
+
     fn without_network(mut options: FleetOptions) -> Result<Self> {
         let parent = options.disk.clone().unwrap_or_else(std::env::temp_dir);
         let disk = options.memory_limit.map(|_| {

@@ -3,17 +3,19 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use oarlock_status::log;
 use oarlock_table::saved::{Mapped, Saved};
 
 use crate::fleet::signals;
 pub use crate::job::Arguments;
-use crate::{Result, cli, process};
+use crate::{Result, cli};
 
 /// Leaves the signals to an interpreter, and starts the log. Every long call then asks
 /// `is_interrupted` on the calling thread, at least ten times a second while it waits.
 pub fn embed(is_interrupted: fn() -> bool) {
     *signals::HOST.write() = Some(is_interrupted);
-    process::start_log();
+    log::start();
+    log::follow_environment().unwrap_or_else(|why| tracing::warn!("{why}"));
 }
 
 /// Runs the command, which takes the signals for the rest of the process, and gives its exit code.

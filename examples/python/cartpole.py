@@ -35,7 +35,8 @@ def advance(states: Array, pushes_right: NDArray[np.bool_]) -> Array:
 def play(weights: dict[str, Array], random: np.random.Generator) -> tuple[float, dict[str, Array]]:
     """Gives the episodes' mean reward, and the gradient that raises it."""
     states: Array = random.uniform(-0.05, 0.05, (EPISODES, 4))
-    is_up, steps = np.ones(EPISODES, bool), []
+    is_up: NDArray[np.bool_] = np.ones(EPISODES, bool)
+    steps: list[tuple[NDArray[np.generic], ...]] = []
     while is_up.any() and len(steps) < MAX_STEPS:
         hidden = np.tanh(states @ weights["inner"])
         chance = 1 / (1 + np.exp(-hidden @ weights["outer"]))

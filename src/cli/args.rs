@@ -1,7 +1,7 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::launch::LaunchArgs;
 
@@ -11,6 +11,15 @@ use super::launch::LaunchArgs;
 /// is 2 for a mistake in flags, job file or environment, and 1 for any other failure.
 #[derive(Parser)]
 #[command(name = "oarlock", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How to write the log on standard error [variable: OARLOCK_LOG_FORMAT]
+    #[arg(long, global = true, value_enum, value_name = "FORMAT", display_order = 100)]
+    pub log_format: Option<LogFormat>,
+}
+
+#[derive(Subcommand)]
 pub enum Command {
     /// Write a job file for your data
     Init(super::init::InitArgs),
@@ -24,9 +33,29 @@ pub enum Command {
         /// Whose role variables to read; by default, whichever they fit
         #[arg(long, value_enum)]
         maker: Option<Maker>,
+        #[command(flatten)]
+        watch: WatchArgs,
     },
     /// Start a cluster, or this machine's share of one; Paddle's spellings of the flags work too
     Launch(Box<LaunchArgs>),
+    /// Print what a running job is doing
+    Status {
+        /// What the job was given as --status
+        #[arg(value_name = "HOST:PORT")]
+        address: String,
+        /// Print all of it as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the settings that differ between runs, beside their metrics
+    Compare {
+        /// Each run's `output` folder
+        #[arg(required = true, value_name = "OUTPUT")]
+        outputs: Vec<PathBuf>,
+        /// Print them as JSON, at full length
+        #[arg(long)]
+        json: bool,
+    },
     /// Take a stopped online job back to the start of a day; what came later is set aside
     GoBack {
         /// The job's `output`
@@ -121,6 +150,32 @@ pub struct JobArgs {
     /// Override a key, such as train.epochs=3; VALUE is TOML, or else a bare string
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct WatchArgs {
+    /// Where server 0 serves the status page; port 0 takes a free one [variable: OARLOCK_STATUS]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    pub status: Option<String>,
+    /// Where each process offers /metrics and /healthz; a launcher's count up from this port
+    /// [variable: OARLOCK_METRICS]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    pub metrics: Option<String>,
+}
+
+pub fn address(text: &str) -> Result<String, &'static str> {
+    let parts = text
+        .rsplit_once(':')
+        .filter(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    parts.map(|_| text.into()).ok_or("write it as HOST:PORT, such as 127.0.0.1:8000")
+}
+
+#[derive(Clone, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    /// Plain lines
+    Text,
+    /// One object a line
+    Json,
 }
 
 #[derive(Clone, ValueEnum)]

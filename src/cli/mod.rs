@@ -1,6 +1,7 @@
 //! The `oarlock` command, which both the binary and the Python package run.
 
 mod args;
+mod compare;
 mod convert;
 mod demo;
 mod init;
@@ -19,18 +20,26 @@ use crate::process::run;
 use crate::{Error, ErrorKind, Job, Model, Result};
 use clap::Parser;
 use oarlock_rolemaker::{KvServer, Role, environment, token};
+use oarlock_status::log;
 
-use self::args::{Command, Dialect, JobArgs, Maker};
+use self::args::{Cli, Command, Dialect, JobArgs, LogFormat, Maker, WatchArgs};
 
 /// `args` begin with the program's name. `python` is the interpreter that runs the command, if one
 /// does. Gives the exit code.
 pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
-    let command = match Command::try_parse_from(args) {
-        Ok(command) => command,
+    let Cli { command, log_format } = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
         Err(error) => return show(&error),
     };
+    match log_format {
+        Some(format) => log::set_json(format == LogFormat::Json),
+        None if let Err(why) = log::follow_environment() => return run(|| Err(Error::usage(why))),
+        None => {}
+    }
     match command {
-        Command::Train { job, fresh, maker } => run(|| train(&job, fresh, maker)),
+        Command::Train { job, fresh, maker, watch } => run(|| train(&job, fresh, maker, watch)),
+        Command::Status { address, json } => run(|| status(&address, json)),
+        Command::Compare { outputs, json } => run(|| compare::run(&outputs, json)),
         Command::Launch(args) => launch::run(*args, python),
         Command::Init(args) => run(|| init::run(args)),
         Command::GoBack { output, day } => run(|| go_back(&output, &day)),
@@ -69,14 +78,22 @@ impl JobArgs {
     }
 }
 
-fn train(job: &JobArgs, fresh: bool, maker: Option<Maker>) -> Result<()> {
-    let job = job.load()?.fresh(fresh);
+fn train(job: &JobArgs, fresh: bool, maker: Option<Maker>, watch: WatchArgs) -> Result<()> {
+    let job = job.load()?.fresh(fresh).watched_at(watch.status, watch.metrics);
     let summary = job.train(match maker {
         None => RoleMaker::from_env()?,
         Some(Maker::Cloud) => RoleMaker::cloud()?,
         Some(Maker::General) => RoleMaker::general(&GeneralOptions::default())?,
     })?;
     summary.map_or(Ok(()), |summary| stdout::json(&summary))
+}
+
+fn status(address: &str, as_json: bool) -> Result<()> {
+    let address = args::address(address.trim_start_matches("http://").trim_end_matches('/'))
+        .map_err(|why| Error::usage(format!("{address:?} is no address; {why}")))?;
+    let status = oarlock_status::fetch(&address, token().as_deref())
+        .map_err(|why| Error::other(format!("no status from {address}: {why}")))?;
+    if as_json { stdout::json(&status) } else { stdout::text(&status.to_string()) }
 }
 
 fn go_back(output: &Path, day: &str) -> Result<()> {

@@ -25,6 +25,9 @@ pub struct TableServerArgs {
     /// How many threads apply updates; by default, one for each core
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<u16>>,
+    /// Where to offer /metrics and /healthz
+    #[arg(long, value_name = "HOST:PORT", env = oarlock_launcher::METRICS_VARIABLE)]
+    metrics: Option<String>,
     /// Turn on mutual TLS, with these PEM files
     #[arg(long, num_args = 3, value_names = ["AUTHORITY", "CERTIFICATE", "KEY"])]
     tls: Option<Vec<String>>,
@@ -42,6 +45,7 @@ pub fn run(args: TableServerArgs) -> Result<()> {
     });
     let _watch = signals::Watch::begin()?;
     let server = Server::start(&args.listen, &settings.to_string())?;
+    let _metrics = args.metrics.map(|address| server.offer_metrics(&address)).transpose()?;
     server.address().iter().for_each(|address| tracing::info!("listening on {address}"));
     while signals::received().is_none() {
         std::thread::sleep(Duration::from_millis(100));

@@ -14,6 +14,7 @@
 //! role variables the process is the only worker, and holds the server too.
 
 mod auto;
+pub(crate) mod exposure;
 mod heter;
 pub mod metrics;
 mod monitor;
@@ -57,6 +58,7 @@ pub use validation::Validation;
 pub(crate) use weights::text_of;
 pub(crate) use worker::Course;
 
+use self::exposure::Exposure;
 use self::monitor::Monitor;
 use self::network::Network;
 use self::tuning::Tuning;
@@ -72,6 +74,7 @@ pub struct Fleet {
     trainer: Option<Trainer>,
     server: Option<Server>,
     monitor: Monitor,
+    exposure: Exposure,
     /// `None` when stand-alone.
     network: Option<Arc<Network>>,
     /// Tells restarted peers their places, in a job that found its roles by a peer exchange.
@@ -85,6 +88,7 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
     let tuning = Tuning::read(&oarlock_rolemaker::environment())?;
     let (role, _roster) = role.resolve(options.recovery_timeout)?;
     heter::check(&role)?;
+    let exposure = Exposure::start(&role, &options)?;
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
     let (incarnation, monitor) = (incarnation()?, Monitor::start(role.kind(), options.timeout)?);
@@ -97,6 +101,7 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
         trainer: None,
         server: None,
         monitor,
+        exposure,
         network,
         _roster,
     })

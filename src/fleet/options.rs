@@ -48,6 +48,10 @@ pub struct FleetOptions {
     pub init_from: Option<PathBuf>,
     /// Makes the job one for [`Fleet::train_online`](super::Fleet::train_online).
     pub online: Option<OnlineOptions>,
+    /// The `HOST:PORT` at which server 0 serves the status page. Default: `OARLOCK_STATUS`.
+    pub status: Option<String>,
+    /// Where this process offers its metrics and health check. Default: `OARLOCK_METRICS`.
+    pub metrics: Option<String>,
 }
 
 /// The PEM files for mutual TLS.
@@ -98,6 +102,8 @@ impl FleetOptions {
             disk: None,
             init_from: None,
             online: None,
+            status: None,
+            metrics: None,
         }
     }
 

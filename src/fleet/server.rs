@@ -80,6 +80,7 @@ impl Fleet {
         };
         let server = Server::start(&config, self.network.as_deref().map(Network::dialer))?;
         let handle = self.server.insert(server).handle();
+        self.exposure.parts.server.get_or_init(|| handle.clone());
         self.monitor.watch_server(handle.clone())?;
         Ok(handle)
     }

@@ -62,6 +62,7 @@ impl Fleet {
         let meets_all = self.program()?.strategy.launch_barrier;
         let trainer = self.trainer.insert(Trainer::start(config, dialer, pipeline.as_ref())?);
         trainer.is_interrupted = signals::host_interrupts;
+        self.exposure.parts.trainer.get_or_init(|| trainer.effort());
         let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
             let is_started = trainer.started_probe();
             if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {

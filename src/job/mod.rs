@@ -120,6 +120,11 @@ impl Job {
         self
     }
 
+    pub(crate) fn watched_at(mut self, status: Option<String>, metrics: Option<String>) -> Self {
+        (self.fleet.status, self.fleet.metrics) = (status, metrics);
+        self
+    }
+
     /// Plays `role` to the end of the job. The first worker gets the summary.
     pub fn train(&self, role: RoleMaker) -> Result<Option<Summary>> {
         let mut fleet = fleet::init(role, self.fleet.clone())?;

@@ -28,3 +28,4 @@ mod tables;
 mod training;
 mod util;
 mod validation;
+mod watching;

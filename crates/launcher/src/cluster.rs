@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::Launch;
 use crate::clock::WakingClock;
-use crate::console::Console;
+use crate::console::{Console, own_line};
 use crate::error::Cause;
 use crate::heartbeat::Listener;
 use crate::identity::Identity;
@@ -19,6 +19,7 @@ use crate::logs::LogDir;
 use crate::process::{Exit, Process, State};
 use crate::signals::Signals;
 use crate::supervisor::{Order, Supervisor, Verdict};
+use crate::watching::Watching;
 
 /// Dropping it kills every process.
 pub(crate) struct Cluster<'a> {
@@ -30,6 +31,7 @@ pub(crate) struct Cluster<'a> {
     relayed: Option<Member>,
     listener: Listener,
     identity: Identity,
+    watching: Watching,
     launch: &'a Launch,
     /// Keeps the ports reserved, even while a process is down.
     layout: &'a Layout,
@@ -51,11 +53,16 @@ impl<'a> Cluster<'a> {
             listener: Listener::open().map_err(Cause::system("listen for heartbeats"))?,
             identity: Identity::draw(layout.is_whole_job())
                 .map_err(Cause::system("draw random numbers"))?,
+            watching: Watching::new(launch, layout.members().collect())?,
             launch,
             layout,
             logs,
             console,
         };
+        logs.write_targets(&cluster.watching.metrics)?;
+        if let Some(address) = &cluster.watching.status {
+            cluster.console.say(&format!("status at http://{address}/"));
+        }
         for member in layout.members() {
             cluster.start_member(member, logs.create_log(member)?)?;
         }
@@ -130,7 +137,7 @@ impl<'a> Cluster<'a> {
         self.console.say(&news);
         let mut log = self.logs.reopen(member)?;
         // A full disk is no reason to end the job.
-        log.write_all(format!("launcher: {news}\n").as_bytes()).ok();
+        log.write_all(own_line(&news).as_bytes()).ok();
         self.start_member(member, log)?;
         if let Err(error) = self.logs.write_pids(&self.processes) {
             self.console.say(&error.to_string());
@@ -142,6 +149,7 @@ impl<'a> Cluster<'a> {
         let mut command = self.launch.program.command();
         self.layout.set_variables(&mut command, member, self.logs.path());
         self.identity.set_variables(&mut command);
+        self.watching.set_variables(&mut command, member);
         let key = self.listener.invite(&mut command).map_err(Cause::system("set up heartbeats"))?;
         // Others write straight to their logs, where nothing that the launcher does can block them.
         let streams = if Some(member) == self.relayed {

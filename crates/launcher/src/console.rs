@@ -12,6 +12,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use oarlock_status::log::{self, Level};
+
 use crate::progress::ProgressLine;
 
 const CHUNK_BYTES: usize = 8 << 10;
@@ -65,7 +67,7 @@ impl Console {
 
     /// Writes a line of the launcher's own to standard error.
     pub fn say(&self, line: &str) {
-        self.stderr.send(format!("launcher: {line}\n").as_bytes());
+        self.stderr.send(own_line(line).as_bytes());
     }
 
     /// Waits for the last output of a child that has ended to reach its log.
@@ -79,7 +81,13 @@ impl Console {
         self.await_end_of_relay();
         self.stderr.send(END_OF_OUTPUT);
         if !self.stdout.drain() {
-            self.stderr.send(b"some output was not read in time; workerlog.0 has all of it\n");
+            self.stderr.send(
+                log::line(
+                    Level::INFO,
+                    "some output was not read in time; workerlog.0 has all of it",
+                )
+                .as_bytes(),
+            );
         }
         self.stderr.drain();
     }
@@ -89,6 +97,10 @@ impl Console {
         self.pumps.push(thread::Builder::new().spawn(move || pump(reader, log, outlet))?);
         Ok(writer.into())
     }
+}
+
+pub(crate) fn own_line(text: &str) -> String {
+    log::line(Level::INFO, format_args!("launcher: {text}"))
 }
 
 fn pump(mut pipe: PipeReader, mut log: File, outlet: Outlet) {

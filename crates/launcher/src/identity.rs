@@ -5,6 +5,12 @@ use std::process::Command;
 
 const RUN_ID: &str = "OARLOCK_RUN_ID";
 const TOKEN: &str = "OARLOCK_TOKEN";
+const IS_MADE_UP: &str = "OARLOCK_TOKEN_IS_MADE_UP";
+
+/// The job's token, unless the launcher made it up, and so no user could give it.
+pub fn users_token() -> Option<String> {
+    oarlock_rolemaker::token().filter(|_| std::env::var_os(IS_MADE_UP).is_none())
+}
 
 /// Has no `Debug`, so that the token cannot be printed by accident.
 pub(crate) struct Identity {
@@ -26,7 +32,7 @@ impl Identity {
     pub fn set_variables(&self, command: &mut Command) {
         command.env(RUN_ID, self.run_id.to_string());
         if let Some(token) = &self.token {
-            command.env(TOKEN, token);
+            command.env(TOKEN, token).env(IS_MADE_UP, "1");
         }
     }
 }

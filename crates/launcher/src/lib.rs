@@ -15,6 +15,7 @@ mod process;
 mod progress;
 mod signals;
 mod supervisor;
+mod watching;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,11 +26,13 @@ use console::Console;
 pub use error::LaunchError;
 use error::{Cause, Failure};
 pub use heartbeat::Heartbeat;
+pub use identity::users_token;
 use layout::Layout;
 pub use layout::{MAX_PER_ROLE, Places, StorePort};
 use logs::LogDir;
 use signals::Signals;
 use supervisor::{Death, Verdict};
+pub use watching::{METRICS_VARIABLE, STATUS_VARIABLE};
 
 /// A cluster, or the share of one that is to run on this machine.
 #[derive(Clone, Debug)]
@@ -46,6 +49,10 @@ pub struct Launch {
     pub max_restart: usize,
     /// Receives `serverlog.i`, `workerlog.i`, `heterlog.i` and `pids.json`.
     pub log_dir: PathBuf,
+    /// The `HOST:PORT` of the status page. Port 0 takes a free one.
+    pub status: Option<String>,
+    /// That of the first process's metrics, which the others' follow.
+    pub metrics: Option<String>,
     /// What every process runs.
     pub program: Program,
 }

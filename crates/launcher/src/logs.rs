@@ -1,4 +1,4 @@
-//! The log folder: a log for each process, and `pids.json`.
+//! The log folder: a log for each process, `pids.json` and `targets.json`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,6 +11,7 @@ use crate::process::Process;
 use crate::progress::PROGRESS_PREFIX;
 
 const PIDS: &str = "pids.json";
+const TARGETS: &str = "targets.json";
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 8 << 10;
 
@@ -25,6 +26,7 @@ impl LogDir {
         fs::create_dir_all(path).map_err(cannot_write(path))?;
         // An earlier run's ids may belong to strangers by now.
         fs::remove_file(path.join(PIDS)).ok();
+        fs::remove_file(path.join(TARGETS)).ok();
         let mut counts = BTreeMap::new();
         let names = members.map(|member| {
             let stem = match member {
@@ -59,7 +61,6 @@ impl LogDir {
         File::options().create(true).append(true).open(&path).map_err(cannot_write(&path))
     }
 
-    /// Replaces `pids.json` in one step, so that a reader never sees half of it.
     pub fn write_pids(&self, processes: &BTreeMap<Member, Process>) -> Result<(), Cause> {
         let mut pids = BTreeMap::from([("servers", Vec::new()), ("trainers", Vec::new())]);
         for (member, process) in processes {
@@ -70,10 +71,24 @@ impl LogDir {
             };
             pids.entry(role).or_default().push(process.id());
         }
-        let pids = serde_json::json!(pids);
-        let path = self.path.join(PIDS);
-        let draft = self.path.join(format!(".{PIDS}.{}", std::process::id()));
-        let written = fs::write(&draft, format!("{pids}\n"));
+        self.replace(PIDS, serde_json::json!(pids))
+    }
+
+    /// The addresses of the processes' metrics, if any, as Prometheus's file discovery reads them.
+    pub fn write_targets(&self, addresses: &BTreeMap<Member, String>) -> Result<(), Cause> {
+        let target = |(member, address): (&Member, _)| serde_json::json!({ "targets": [address], "labels": { "process": member.to_string() } });
+        if addresses.is_empty() {
+            Ok(())
+        } else {
+            self.replace(TARGETS, addresses.iter().map(target).collect())
+        }
+    }
+
+    /// In one step, so that a reader never sees half of it.
+    fn replace(&self, name: &str, json: serde_json::Value) -> Result<(), Cause> {
+        let path = self.path.join(name);
+        let draft = self.path.join(format!(".{name}.{}", std::process::id()));
+        let written = fs::write(&draft, format!("{json}\n"));
         written.and_then(|()| fs::rename(&draft, &path)).map_err(cannot_write(&path))
     }
 

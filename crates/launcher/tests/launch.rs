@@ -129,6 +129,8 @@ fn mistakes_in_use_are_named_and_exit_2() {
         heter_stages: Vec::new(),
         max_restart: 3,
         log_dir,
+        status: None,
+        metrics: None,
         program: program("true".into()),
     };
     for (launch, named) in [

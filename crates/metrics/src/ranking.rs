@@ -1,7 +1,20 @@
 //! AUC and calibration, from the weight of each class at each score.
 
+use serde::{Deserialize, Serialize};
+
 /// Bins of equal weight over which the calibration error is taken.
 const CALIBRATION_BINS: f64 = 10.0;
+/// How far a ROC curve moves, in both rates together, between two of its points.
+const ROC_SPACING: f64 = 0.01;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Curves {
+    /// The false and the true positive rate, as the threshold falls.
+    pub roc: Vec<(f64, f64)>,
+    /// The predicted and the actual rate, in tenths of the rows by score.
+    pub calibration: Vec<(f64, f64)>,
+}
 
 /// Exact up to a given number of distinct scores. Beyond that, scores lose low mantissa bits until
 /// they fit, which keeps the resolution of small probabilities.
@@ -17,6 +30,14 @@ pub(crate) struct Bucket {
     pub score: u32,
     negatives: f64,
     positives: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Bin {
+    weight: f64,
+    positives: f64,
+    /// The positives that were predicted, less those that came.
+    gap: f64,
 }
 
 impl Bucket {
@@ -52,18 +73,49 @@ impl Ranking {
 
     /// The mean gap between the predicted and the actual rate, over tenths of the rows by score.
     pub fn calibration_error(&mut self) -> f64 {
+        let (bins, total) = self.bins();
+        bins.iter().map(|bin| bin.gap.abs()).sum::<f64>() / total.max(f64::MIN_POSITIVE)
+    }
+
+    /// `None` if either class is absent.
+    pub fn curves(&mut self) -> Option<Curves> {
+        self.auc()?;
+        let bins = self.bins().0.into_iter().filter(|bin| bin.weight > 0.0);
+        let calibration =
+            bins.map(|bin| ((bin.gap + bin.positives) / bin.weight, bin.positives / bin.weight));
+        let total = |of: fn(&Bucket) -> f64| self.buckets.iter().map(of).sum::<f64>();
+        let (negatives, positives) =
+            (total(|bucket| bucket.negatives), total(|bucket| bucket.positives));
+        let (mut roc, mut rates, mut due) = (vec![(0.0, 0.0)], (0.0, 0.0), ROC_SPACING);
+        for bucket in self.buckets.iter().skip(1).rev() {
+            rates =
+                (rates.0 + bucket.negatives / negatives, rates.1 + bucket.positives / positives);
+            if rates.0 + rates.1 >= due {
+                roc.push((rates.0.min(1.0), rates.1.min(1.0)));
+                due = rates.0 + rates.1 + ROC_SPACING;
+            }
+        }
+        roc.push((1.0, 1.0));
+        Some(Curves { roc, calibration: calibration.collect() })
+    }
+
+    /// With the weight of all rows.
+    fn bins(&mut self) -> ([Bin; CALIBRATION_BINS as usize], f64) {
         self.compact();
         let total: f64 = self.buckets.iter().map(Bucket::weight).sum();
-        let (mut gaps, mut below) = ([0.0; CALIBRATION_BINS as usize], 0.0);
+        let (mut bins, mut below) = ([Bin::default(); CALIBRATION_BINS as usize], 0.0);
         for bucket in &self.buckets {
             let middle = (u64::from(bucket.score) * 2 + 1) << self.dropped_bits >> 1;
             let predicted =
                 middle.checked_sub(1 << 31).map_or(0.0, |bits| f32::from_bits(bits as u32));
-            let bin = ((CALIBRATION_BINS * below / total) as usize).min(gaps.len() - 1);
-            gaps[bin] += f64::from(predicted.min(1.0)) * bucket.weight() - bucket.positives;
+            let bin = &mut bins
+                [((CALIBRATION_BINS * below / total) as usize).min(CALIBRATION_BINS as usize - 1)];
+            bin.gap += f64::from(predicted.min(1.0)) * bucket.weight() - bucket.positives;
+            (bin.weight, bin.positives) =
+                (bin.weight + bucket.weight(), bin.positives + bucket.positives);
             below += bucket.weight();
         }
-        gaps.iter().map(|gap: &f64| gap.abs()).sum::<f64>() / total.max(f64::MIN_POSITIVE)
+        (bins, total)
     }
 
     /// Coarsens the scores until they fit.

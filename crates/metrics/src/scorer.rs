@@ -1,7 +1,7 @@
 use crate::exact_sum::ExactSum;
 use crate::groups::Groups;
 use crate::ranking::{Bucket, Ranking};
-use crate::{Score, TestReport};
+use crate::{Curves, Score, TestReport};
 
 /// A prediction counts as at least this far from being certainly wrong.
 const LEAST_LIKELIHOOD: f64 = 1e-7;
@@ -107,6 +107,11 @@ impl Scorer {
         self.examples
     }
 
+    /// Only a binary output with both classes has them.
+    pub fn curves(&mut self) -> Option<Curves> {
+        self.ranking.curves()
+    }
+
     pub fn score(&mut self) -> Score {
         let weight = self.sums[0].total().max(f64::MIN_POSITIVE);
         let [_, first, second, predicted, actual] =
@@ -168,6 +173,19 @@ mod tests {
         );
         assert_eq!((found.examples, found.groups), (4, Some(1)));
         assert_eq!(score(TaskKind::Binary, 100, [(0.3, 1.0, 1.0, 0)]).auc, Some(0.5));
+    }
+
+    #[test]
+    fn the_curves_follow_their_definitions() {
+        let mut scorer = Scorer::exact(TaskKind::Binary);
+        scorer.add(Scored {
+            predictions: &[0.25, 0.5, 0.5, 0.75],
+            labels: &[0.0, 1.0, 0.0, 1.0],
+            ..Scored::default()
+        });
+        let Curves { roc, calibration } = scorer.curves().unwrap();
+        assert_eq!(roc, [(0.0, 0.0), (0.0, 0.5), (0.5, 1.0), (1.0, 1.0)]);
+        assert_eq!(calibration, [(0.25, 0.0), (0.5, 0.5), (0.75, 1.0)]);
     }
 
     #[test]

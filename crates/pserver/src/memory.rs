@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bytesize::ByteSize;
+use oarlock_status::Figure;
 use oarlock_table::saved::SavedError;
 use oarlock_table::{DiskTier, SparseTable, make_room};
 use oarlock_wire::Failure;
@@ -173,6 +174,18 @@ impl Budget {
     fn for_steps(&self) -> u64 {
         4 * self.traffic + self.surge
     }
+}
+
+/// The rows in memory, and their bytes.
+pub(crate) fn size_of_tables(tables: &[SparseTable]) -> (u64, u64) {
+    (tables.iter().map(|table| table.rows() as u64).sum(), bytes_of(tables))
+}
+
+pub(crate) fn table_figures((rows, bytes): (u64, u64)) -> [Figure; 2] {
+    [
+        Figure::Gauge("server_rows", "Rows in memory", rows as f64),
+        Figure::Gauge("server_table_bytes", "The memory of its tables", bytes as f64),
+    ]
 }
 
 fn bytes_of(tables: &[SparseTable]) -> u64 {

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use oarlock_graph::Mode;
+use oarlock_status::Status;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Hello, Leaving, Welcome};
+use oarlock_wire::proto::{Hello, Leaving, Vitals, Welcome};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::ServerConfig;
@@ -34,6 +35,8 @@ pub enum Event {
     Gathered(Result<(), Failure>),
     /// The process was told to terminate.
     Terminate,
+    /// What the process has measured of itself, for the coordinator to show.
+    Vitals(Vitals),
     /// No other event is waiting, or a tenth of a second has passed.
     Tick,
 }
@@ -166,6 +169,16 @@ impl Node {
         self.coordinator.as_ref().map_or(0, Coordinator::examples)
     }
 
+    /// On server 0.
+    pub fn status(&self, now: Duration) -> Option<Status> {
+        self.coordinator.as_ref().map(|coordinator| coordinator.status(now))
+    }
+
+    /// The part of them that the node knows.
+    pub fn take_vitals(&mut self) -> Vitals {
+        self.host.take_vitals()
+    }
+
     fn route(&mut self, event: Event, now: Duration) -> Result<(), Failure> {
         match event {
             Event::Message(LinkId::Uplink, message) => self.on_order(message, now)?,
@@ -201,6 +214,8 @@ impl Node {
                 self.is_leaving = true;
                 self.out.report(Message::Leaving(Leaving::default()));
             }
+            Event::Vitals(_) if self.alone_since.is_some() => {}
+            Event::Vitals(vitals) => self.out.report(Message::Vitals(vitals)),
             Event::Tick => {
                 self.host.take_staged().into_iter().for_each(|staged| self.out.report(staged));
                 if self.alone_since.is_some_and(|since| now - since > self.recovery_timeout) {

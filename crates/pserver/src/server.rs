@@ -7,8 +7,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use oarlock_status::{Figure, Status, resident_bytes};
+use oarlock_wire::proto::Vitals;
 use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
+use parking_lot::Mutex;
 
+use crate::memory::table_figures;
 use crate::{Disk, DiskJob, Effect, Event, LinkId, Node, ServerConfig};
 
 /// With this many events waiting, links stop reading.
@@ -16,6 +20,7 @@ const MAX_WAITING: usize = 256;
 const TICK: Duration = Duration::from_millis(100);
 /// Under load, staged pushes are still reported after this many events.
 const EVENTS_PER_TICK: usize = 16;
+const MEASURE_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Server {
     handle: ServerHandle,
@@ -33,6 +38,15 @@ struct Shared {
     is_started: AtomicBool,
     is_finished: AtomicBool,
     progress: AtomicU64,
+    shown: Mutex<Shown>,
+}
+
+/// As last measured, so that whoever looks never waits for the server.
+#[derive(Default)]
+struct Shown {
+    status: Option<Status>,
+    vitals: Vitals,
+    busy: Duration,
 }
 
 enum Input {
@@ -54,6 +68,7 @@ impl Server {
             is_started: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
             progress: AtomicU64::new(0),
+            shown: Mutex::default(),
         }));
         let (node, disk, own) = (Node::new(config)?, Disk::new(config), handle.clone());
         let thread = thread::Builder::new().name("server".into()).spawn(move || {
@@ -115,6 +130,31 @@ impl ServerHandle {
         self.0.progress.load(Relaxed)
     }
 
+    /// On server 0.
+    pub fn status(&self) -> Option<Status> {
+        self.0.shown.lock().status.clone()
+    }
+
+    pub fn figures(&self) -> [Figure; 3] {
+        let Shown { vitals, busy, .. } = *self.0.shown.lock();
+        let [rows, bytes] = table_figures((vitals.rows, vitals.table_bytes));
+        [
+            rows,
+            bytes,
+            Figure::Counter("server_busy_seconds", "Its time at work", busy.as_secs_f64()),
+        ]
+    }
+
+    /// `busy` is the time at work since the last call.
+    fn measure(&self, node: &mut Node, busy: Duration, now: Duration) {
+        let resident_bytes = resident_bytes().unwrap_or(0);
+        let vitals =
+            Vitals { resident_bytes, busy_seconds: busy.as_secs_f32(), ..node.take_vitals() };
+        self.post(Input::Event(Event::Vitals(vitals)));
+        let (status, shown) = (node.status(now), &mut *self.0.shown.lock());
+        *shown = Shown { status, vitals, busy: shown.busy + busy };
+    }
+
     fn post(&self, input: Input) {
         self.0.waiting.fetch_add(1, Relaxed);
         if self.0.inputs.send(input).is_err() {
@@ -138,6 +178,7 @@ impl ServerHandle {
         let (start, mut links) = (Instant::now(), HashMap::<LinkId, Box<dyn Outbox>>::new());
         // Events handled since the last tick; one is due at the start.
         let mut handled = EVENTS_PER_TICK;
+        let (mut busy, mut measure_at) = (Duration::ZERO, Duration::ZERO);
         loop {
             let input = match handled {
                 0 => inputs.recv_timeout(TICK).ok(),
@@ -163,8 +204,8 @@ impl ServerHandle {
                 Event::Message(link, _) if !links.contains_key(link) => continue,
                 _ => {}
             }
-            let mut exit = None;
-            node.handle(event, start.elapsed(), |effect| match effect {
+            let (mut exit, began, mut has_saved) = (None, start.elapsed(), false);
+            node.handle(event, began, |effect| match effect {
                 Effect::Send(link, message) => {
                     links.get(&link).map_or((), |outbox| outbox.send(message))
                 }
@@ -178,6 +219,7 @@ impl ServerHandle {
                     }));
                 }
                 Effect::Disk(job) => {
+                    has_saved |= job.begins_part();
                     if disk.send(job).is_err() {
                         exit =
                             Some(Err(Failure::other("internal error: the disk thread panicked")));
@@ -186,6 +228,13 @@ impl ServerHandle {
                 Effect::Finished => self.0.is_finished.store(true, Relaxed),
                 Effect::Exit(result) => exit = Some(result),
             });
+            let now = start.elapsed();
+            busy += now - began;
+            // Also at each save, so that the report has a job's last figures.
+            if now >= measure_at || has_saved {
+                self.measure(&mut node, std::mem::take(&mut busy), now);
+                measure_at = now + MEASURE_EVERY;
+            }
             self.0.is_started.store(node.is_started(), Relaxed);
             self.0.progress.store(node.progress(), Relaxed);
             if let Some(result) = exit {

@@ -30,8 +30,12 @@ pub(crate) fn scores(outputs: &[Scores], model_version: &str) -> Reply {
 pub(crate) fn ok(value: &impl Serialize) -> Reply {
     let mut body = serde_json::to_vec(value).unwrap_or_default();
     body.push(b'\n');
+    of_type("application/json", body)
+}
+
+pub(crate) fn of_type(kind: &'static str, body: Vec<u8>) -> Reply {
     let mut reply = Response::new(body.into());
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     reply
 }

@@ -1,7 +1,7 @@
 //! What each path answers, and the limits on a request.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use http_body_util::BodyExt;
@@ -9,7 +9,9 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{ALLOW, EXPECT, WWW_AUTHENTICATE};
 use hyper::{Method, Request, StatusCode};
 use oarlock_rolemaker::bears_token;
+use oarlock_status::{Figure, METRICS_TYPE, exposition};
 use oarlock_trainer::PredictError;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -29,13 +31,15 @@ pub(crate) struct Routes {
     token: Option<String>,
     threads: Arc<Semaphore>,
     held_bytes: Semaphore,
+    /// Requests for predictions, those that failed, and the seconds of all.
+    totals: Mutex<[f64; 3]>,
 }
 
 impl Routes {
     pub fn new(current: Current, token: Option<String>, threads: usize) -> Self {
         let (threads, held_bytes) =
             (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
-        Self { current, token, threads, held_bytes }
+        Self { current, token, threads, held_bytes, totals: Mutex::default() }
     }
 
     pub async fn respond(&self, request: Request<Incoming>) -> Reply {
@@ -54,11 +58,17 @@ impl Routes {
                 "send `Authorization: Bearer TOKEN`, with the server's OARLOCK_TOKEN",
             )
             .with_header(WWW_AUTHENTICATE, "Bearer")),
-            ("/predict", Method::POST) => self.predict(&mut body).await,
+            ("/predict", Method::POST) => {
+                let (start, outcome) = (Instant::now(), self.predict(&mut body).await);
+                let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
+                self.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
+                outcome
+            }
+            ("/metrics", Method::GET | Method::HEAD) => Ok(self.metrics()),
             ("/predict", _) => wrong_method("POST"),
             _ => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
-                "the routes are POST /predict, GET /healthz and GET /readyz",
+                "the routes are POST /predict, GET /metrics, GET /healthz and GET /readyz",
             )),
         };
         // A client that is still sending would see a reset in place of the refusal.
@@ -79,6 +89,21 @@ impl Routes {
             (Err(refusal), true) => Err(refusal),
             (Err(_), false) => Err(unavailable("no model is loaded")),
         }
+    }
+
+    fn metrics(&self) -> Reply {
+        let [requests, failures, seconds] = *self.totals.lock();
+        let figures = [
+            Figure::Counter("serve_requests", "Requests for predictions", requests),
+            Figure::Counter("serve_failures", "Those that got no predictions", failures),
+            Figure::Counter("serve_seconds", "Their time, from headers to answer", seconds),
+            Figure::Gauge(
+                "serve_ready",
+                "Whether a model is loaded",
+                self.version().is_ok().into(),
+            ),
+        ];
+        reply::of_type(METRICS_TYPE, exposition("serve", 0, figures).into())
     }
 
     fn version(&self) -> Result<Arc<Version>, Refusal> {

@@ -5,6 +5,7 @@
 
 mod communicator;
 mod direct;
+mod effort;
 mod feed;
 mod heter;
 mod peek;
@@ -20,6 +21,7 @@ mod trainer;
 mod work;
 
 pub use direct::{DirectClient, DirectLinks, Pulled, Values};
+pub use effort::Effort;
 pub use feed::Fate;
 pub use heter::{HeterWorker, Pipeline, Stage};
 pub use peek::Peek;

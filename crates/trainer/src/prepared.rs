@@ -20,6 +20,7 @@ pub(crate) struct Prepared {
     pub epoch: u32,
     /// Where the lane goes on after this batch.
     pub next: Cursor,
+    pub reading_seconds: f32,
     /// One for each table; empty for a table that shares another's.
     sets: Vec<KeySet>,
 }

@@ -37,7 +37,7 @@ impl Display {
         let figures = format!(
             "epoch {epoch}/{epochs}, {examples_per_second:.0} examples/s, loss {loss:.4}{auc}"
         );
-        if std::io::stderr().is_terminal() {
+        if std::io::stderr().is_terminal() && !oarlock_status::log::is_json() {
             let bar = self.bar.get_or_insert_with(|| {
                 let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}");
                 ProgressBar::no_length()
@@ -51,7 +51,14 @@ impl Display {
         {
             self.last_line = Some(Instant::now());
             let percent = (100.0 * examples as f64 / expected_examples.max(1) as f64).floor();
-            tracing::info!("progress: {percent:>3}%, {figures}, {examples} examples");
+            tracing::info!(
+                epoch,
+                examples,
+                examples_per_second,
+                loss,
+                auc = progress.auc,
+                "progress: {percent:>3}%, {figures}, {examples} examples"
+            );
         }
     }
 

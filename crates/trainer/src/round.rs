@@ -87,6 +87,8 @@ impl Round {
         self.examples += examples;
         self.outcome.batches += outcome.batches;
         self.outcome.loss_sum += outcome.loss_sum;
+        self.outcome.reading_seconds += outcome.reading_seconds;
+        self.outcome.computing_seconds += outcome.computing_seconds;
         for skipped in outcome.skipped {
             match self.outcome.skipped.iter_mut().find(|known| known.epoch == skipped.epoch) {
                 Some(known) => known.rows += skipped.rows,

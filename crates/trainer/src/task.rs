@@ -1,6 +1,7 @@
 //! The heavy work that a session hands out, to be done outside its lock.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use oarlock_compute::{Communicator, Executor, Feed};
 use oarlock_data::{Cursor, LaneReader};
@@ -85,7 +86,8 @@ impl Worker {
 
     pub fn run(&mut self, Task { deal, lane, work, mut prepared, job }: Task) -> Finished {
         prepared.lane = lane;
-        let result = match job {
+        let start = Instant::now();
+        let mut result = match job {
             Job::Prepare(mut reader) => prepared
                 .read(&work, &mut reader, &mut self.index)
                 .map(|()| Product::Prepared(Reader::Files(reader))),
@@ -105,6 +107,14 @@ impl Worker {
                     None => failure.at(format_args!("in fed batch {}", prepared.next.row)),
                 }),
         };
+        let seconds = start.elapsed().as_secs_f32();
+        match &mut result {
+            Ok(Product::Computed(Computed { outcome, .. })) => {
+                (outcome.reading_seconds, outcome.computing_seconds) =
+                    (prepared.reading_seconds, seconds)
+            }
+            _ => prepared.reading_seconds = seconds,
+        }
         Finished { deal, lane, work, prepared, result }
     }
 

@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::heter::Routes;
 use crate::peek::Peek;
 use crate::progress::Display;
-use crate::{Effect, Fate, Pipeline, Session, TrainerConfig, Work, Worker};
+use crate::{Effect, Effort, Fate, Pipeline, Session, TrainerConfig, Work, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a failing trainer waits for the coordinator to acknowledge it.
@@ -41,6 +41,7 @@ struct Shared {
     dialer: Arc<dyn Dialer>,
     servers: usize,
     start: Instant,
+    effort: Arc<Effort>,
 }
 
 struct State {
@@ -81,6 +82,7 @@ impl Trainer {
             dialer,
             servers,
             start: Instant::now(),
+            effort: Arc::default(),
         });
         let trainer = Self {
             shared,
@@ -117,6 +119,10 @@ impl Trainer {
         }
         self.shared.act(|session| session.call(request, work.map(Arc::new)));
         self.wait(|session| session.result().map(str::to_owned))
+    }
+
+    pub fn effort(&self) -> Arc<Effort> {
+        self.shared.effort.clone()
     }
 
     pub fn is_feeding(&self) -> bool {
@@ -304,6 +310,7 @@ impl Shared {
             self.has_task.notify_one();
             match MutexGuard::unlocked(&mut state, || {
                 catch_unwind(AssertUnwindSafe(|| worker.run(task)))
+                    .inspect(|finished| self.effort.add(finished))
             }) {
                 Ok(finished) => state.session.finish_task(finished),
                 Err(_) => {

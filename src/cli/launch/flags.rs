@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Arg, Args};
 use oarlock_rolemaker::{PeerExchange, endpoint};
 
+use crate::cli::args::WatchArgs;
+
 const MACHINES: &str = "Several machines";
 
 #[derive(Args)]
@@ -41,6 +43,8 @@ pub struct LaunchArgs {
         default_value_t = 3
     )]
     pub max_restart: usize,
+    #[command(flatten)]
+    pub watch: WatchArgs,
     /// A .toml job (the arguments go to `train`), a .py script or any executable, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,

@@ -9,37 +9,71 @@ use std::path::Path;
 
 use crate::{Error, ErrorKind, Result, process};
 use clap::Parser;
-use oarlock_launcher::{Launch, Program};
+use oarlock_launcher::{Launch, METRICS_VARIABLE, Program, STATUS_VARIABLE};
+use oarlock_status::log;
 
 pub use self::flags::LaunchArgs;
 use self::share::Share;
-use super::args::Command;
+use super::args::{self, Cli, Command, WatchArgs};
 
 pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
     if is_job(&args.command[0]) {
         // A mistake in the flags is reported once, before anything starts.
         let train = ["oarlock", "train"].map(OsString::from);
-        if let Err(error) = Command::try_parse_from(train.iter().chain(&args.command)) {
-            return super::show(&error);
+        match Cli::try_parse_from(train.iter().chain(&args.command)) {
+            Err(error) => return super::show(&error),
+            Ok(Cli {
+                command: Command::Train { watch: WatchArgs { metrics: Some(_), .. }, .. },
+                ..
+            }) => {
+                return process::run(|| {
+                    Err(usage(
+                        "each process needs its own port; give --metrics before the job file",
+                    ))
+                });
+            }
+            Ok(_) => {}
         }
     }
     let mut failure_code = None;
     let code = process::run(|| {
         let program = program(args.command.clone(), python)?;
+        let status = or_variable(&args.watch.status, STATUS_VARIABLE)?;
+        let metrics = or_variable(&args.watch.metrics, METRICS_VARIABLE)?;
         let Some(Share { servers, trainers, heter_stages, store, roster: _roster }) =
             Share::of(&args)?
         else {
-            return Err(become_only_process(&program));
+            return Err(become_only_process(
+                &program,
+                [(STATUS_VARIABLE, status), (METRICS_VARIABLE, metrics)],
+            ));
         };
         let LaunchArgs { max_restart, log_dir, .. } = args;
-        let launch =
-            Launch { servers, trainers, heter_stages, store, max_restart, log_dir, program };
+        let launch = Launch {
+            servers,
+            trainers,
+            heter_stages,
+            store,
+            max_restart,
+            log_dir,
+            status,
+            metrics,
+            program,
+        };
         launch.run().map_err(|error| {
             failure_code = Some(error.exit_code());
             Error::new(ErrorKind::Other, error)
         })
     });
     failure_code.unwrap_or(code)
+}
+
+fn or_variable(flag: &Option<String>, variable: &str) -> Result<Option<String>> {
+    let text = flag.clone().or(std::env::var(variable).ok()).filter(|text| !text.is_empty());
+    let check = |text: String| {
+        args::address(&text).map_err(|why| usage(format!("{variable} is {text:?}; {why}")))
+    };
+    text.map(check).transpose()
 }
 
 fn is_job(program: &OsStr) -> bool {
@@ -70,8 +104,11 @@ fn program(mut args: Vec<OsString>, python: Option<&OsStr>) -> Result<Program> {
 }
 
 /// For a pod whose operator has already given it a role. Returns only if it fails.
-fn become_only_process(program: &Program) -> Error {
-    let error = program.command().exec();
+fn become_only_process(program: &Program, variables: [(&str, Option<String>); 2]) -> Error {
+    let format = (log::FORMAT_VARIABLE, log::is_json().then(|| "json".into()));
+    let variables =
+        variables.into_iter().chain([format]).filter_map(|(name, value)| Some((name, value?)));
+    let error = program.command().envs(variables).exec();
     usage(format!("cannot run `{}`: {error}", program.path.display()))
 }
 

@@ -55,6 +55,8 @@ fn act_as_launcher() {
         heter_stages: Vec::new(),
         max_restart,
         log_dir: "log".into(),
+        status: None,
+        metrics: None,
         program: Program { path: "sh".into(), args },
     };
     let outcome = launch.run().inspect_err(|error| eprintln!("{error}"));

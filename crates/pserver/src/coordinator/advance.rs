@@ -36,6 +36,7 @@ impl Coordinator {
                 .rev()
                 .for_each(|&link| out.send(link, Message::Release(Release { is_finished: false })));
         }
+        self.keep_watch(now, out);
         self.check_deadlines(now)
     }
 

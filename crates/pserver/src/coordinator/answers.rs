@@ -62,8 +62,9 @@ impl Coordinator {
         }
         let summary = serde_json::to_string_pretty(&self.summary()).map_err(Failure::other)?;
         let has_model = self.results.contains(&CallResult::Saved);
-        out.push(Effect::Disk(DiskJob(Job::Finish { summary: summary.clone(), has_model })));
-        self.enter(Stage::Finishing { summary }, now);
+        self.enter(Stage::Finishing { summary: summary.clone() }, now);
+        out.push(Effect::Disk(DiskJob(Job::Report(self.status(now).into()))));
+        out.push(Effect::Disk(DiskJob(Job::Finish { summary, has_model })));
         Ok(())
     }
 

@@ -46,6 +46,7 @@ impl Coordinator {
             damaged,
             newest_version,
             warm_start,
+            curve,
             ..
         } = opened;
         let (chain, cut) = checkpoint.unzip();
@@ -65,7 +66,7 @@ impl Coordinator {
             self.members.forget_calls();
         }
         self.resume = cut.filter(|cut| cut.journal.is_none() || !cut.position.cursors.is_empty());
-        self.newest_version = newest_version;
+        (self.newest_version, self.watch.curve) = (newest_version, curve);
         warm_start.into_iter().for_each(|note| self.note(note, out));
         self.saver.begin_generation(generation, chain);
         self.members.to_servers(

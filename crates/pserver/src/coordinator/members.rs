@@ -174,14 +174,15 @@ impl Members {
         (0..self.servers.len()).filter(|&server| self.servers[server].is_none())
     }
 
+    /// The indices of all of this kind that have ever been here.
+    pub fn known(&self, kind: Kind) -> impl Iterator<Item = u32> {
+        self.incarnations.keys().filter(move |place| place.0 == kind).map(|&(_, index)| index)
+    }
+
     /// The trainers that were here once and are not now.
     pub fn missing_trainers(&self) -> impl Iterator<Item = u32> {
-        let known = self
-            .incarnations
-            .keys()
-            .filter(|(kind, _)| *kind == Kind::Trainer)
-            .map(|&(_, index)| index);
-        known.filter(|&index| self.trainers.values().all(|trainer| trainer.index != index))
+        self.known(Kind::Trainer)
+            .filter(|&index| self.trainers.values().all(|trainer| trainer.index != index))
     }
 }
 

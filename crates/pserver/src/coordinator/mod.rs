@@ -12,8 +12,10 @@ mod ledger;
 mod members;
 mod passes;
 mod saver;
+mod status;
 mod tally;
 mod turns;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -33,6 +35,7 @@ use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
 use self::turns::Journal;
+use self::watch::Watch;
 use crate::ServerConfig;
 use crate::blueprint::Blueprint;
 use crate::disk::Outcome;
@@ -45,6 +48,7 @@ pub(crate) struct Coordinator {
     recovery_timeout: Duration,
     members: Members,
     saver: Saver,
+    watch: Watch,
     stage: Stage,
     /// When the job last moved on.
     moved_at: Duration,
@@ -108,6 +112,7 @@ impl Coordinator {
             recovery_timeout: config.recovery_timeout,
             members: Members::new(blueprint.servers),
             saver: Saver::new(config, blueprint),
+            watch: Watch::default(),
             stage: Stage::Gathering,
             moved_at: Duration::ZERO,
             is_gathered: false,
@@ -237,6 +242,9 @@ impl Coordinator {
                     .into_iter()
                     .for_each(|job| out.push(Effect::Disk(job)));
             }
+            (Some(server), Message::Vitals(vitals), _) => {
+                self.watch.on_vitals(server, vitals, self.training().is_some(), now)
+            }
             (Some(_), Message::Leaving(leaving), _) => {
                 self.leaving.insert(link);
                 self.halt = self.halt.take().or(leaving.failure);
@@ -300,6 +308,9 @@ impl Coordinator {
         now: Duration,
         out: &mut Effects,
     ) {
+        if let Some((checkpoint, cut_at)) = self.saver.describe(name, now).filter(|_| is_whole) {
+            self.watch.on_checkpoint(checkpoint, cut_at);
+        }
         if !self.saver.completed(name, is_whole) {
             return;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oarlock_graph::Mode;
-use oarlock_wire::proto::{Commit, Deal, Fence, Grant, Pass, Progress, Staged, Step};
+use oarlock_wire::proto::{Commit, Deal, Fence, Grant, Pass, Progress, Push, Staged, Step};
 use oarlock_wire::{Failure, MAX_LANES, Message};
 
 use super::cut::{CallResult, Cursor, Cut, Position};
@@ -87,11 +87,15 @@ impl RunningPass {
         mode: Option<Mode>,
         now: Duration,
         is_due: impl Fn(u64) -> bool,
+        mut note: impl FnMut(&Push, LinkId),
     ) -> Result<Option<Commit>, Failure> {
         let Some(ledger) = &mut self.ledger else { return Ok(None) };
         let mut steps = Vec::new();
         while let Some(step) = ledger.next(mode) {
             self.tally.commit(step.iter().map(|(_, push)| push), now)?;
+            for (id, push) in &step {
+                ledger.holders[id.lane as usize].into_iter().for_each(|holder| note(push, holder));
+            }
             for lane in step.iter().flat_map(|(_, push)| &push.spans).map(|span| span.lane as usize)
             {
                 if self.tally.position.cursors[lane].epoch >= self.tally.pass.epochs {
@@ -180,6 +184,10 @@ impl Coordinator {
                 self.describe_training(lanes, pass.batch_size, (trainers, threads), out);
             }
         }
+        if pass.trains && pass.edit.is_none() {
+            self.watch.begin_training(&tally.position.cursors, pass.epochs);
+            self.watch.epochs = pass.planned_epochs.max(pass.epochs);
+        }
         self.saver.begin_pass(now, tally.steps());
         self.enter(
             Stage::Pass(Box::new(RunningPass { call: call as u32, tally, ledger: None })),
@@ -217,7 +225,12 @@ impl Coordinator {
             let commit = if is_stopping {
                 None
             } else {
-                pass.commit(trains.then_some(self.mode), now, is_due)?
+                let epochs = pass.tally.pass.epochs;
+                pass.commit(trains.then_some(self.mode), now, is_due, |push, holder| {
+                    if let Some(trainer) = self.members.trainers.get(&holder).filter(|_| trains) {
+                        self.watch.committed(push, trainer.index, epochs, now);
+                    }
+                })?
             };
             let (steps, is_over) =
                 (pass.tally.steps(), !pass.tally.open_lanes().any(|is_open| is_open));
@@ -259,11 +272,11 @@ impl Coordinator {
             }
         };
 
+        let mut lines = Vec::new();
         if let Some(progress) = pass.tally.progress(now, is_over) {
-            out.push(Effect::Disk(DiskJob(Job::RecordMetrics(metrics_line(
-                &progress,
-                self.generation,
-            )))));
+            lines.push(metrics_line(&progress, self.generation));
+            let has_end = !pass.tally.pass.is_fed && self.journal.is_none();
+            self.watch.expected_examples = if has_end { progress.expected_examples } else { 0 };
             // A program that feeds batches shows its own progress.
             if !pass.tally.pass.is_fed {
                 self.members.to_trainers(&Message::Progress(progress), out);
@@ -282,18 +295,22 @@ impl Coordinator {
                     label => ("pass", label.into()),
                 };
                 let line = serde_json::json!({ "generation": self.generation, key: place, "steps": pass.tally.steps(), "validation": report });
-                out.push(Effect::Disk(DiskJob(Job::RecordMetrics(line))));
+                lines.push(line);
+            }
+            if !trains {
+                self.watch.on_scored(pass.tally.plots());
             }
             self.complete(result, now);
         } else if !is_over && !is_stopping {
-            self.deal_if_needed(out);
+            self.deal_if_needed(now, out);
         }
+        lines.into_iter().for_each(|line| self.record_metrics(line, out));
         Ok(())
     }
 
     /// Whenever a trainer comes or goes, all lanes are dealt anew from their committed cursors.
     /// What was staged is dropped and computed again, so nothing is applied twice or not at all.
-    fn deal_if_needed(&mut self, out: &mut Effects) {
+    fn deal_if_needed(&mut self, now: Duration, out: &mut Effects) {
         let Stage::Pass(pass) = &mut self.stage else { return };
         let callers = || self.members.callers(pass.call as usize);
         if callers()
@@ -320,6 +337,7 @@ impl Coordinator {
         } else {
             Ledger::new(deal, pass.tally.open_lanes(), &trainers, servers)
         };
+        self.watch.heard_of = callers().map(|(_, trainer)| (trainer.index, now)).collect();
         (self.lease, pass.ledger) = (deal.lease, Some(ledger));
         self.members.to_servers(
             &Message::Fence(Fence {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use oarlock_status::Checkpoint;
 use oarlock_table::saved::{Manifest, ParameterInfo, PartInfo, TableInfo};
 use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
@@ -31,8 +32,9 @@ pub(super) struct Saver {
     generation: u64,
     saves: u64,
     chain: Option<Chain>,
-    /// The time and step of the last cut.
+    /// The time and step of the last cut, or of the start of the pass if that is later.
     last_cut: (Duration, u64),
+    cut_at: Duration,
     /// Whether anything has been committed since then.
     pub is_dirty: bool,
     current: Option<Save>,
@@ -46,6 +48,12 @@ struct Save {
     is_checkpoint: bool,
     /// Taken when the parts are complete.
     contents: Option<(Target, serde_json::Value)>,
+}
+
+impl Save {
+    fn bytes(&self) -> u64 {
+        self.parts.iter().flatten().fold(0, |sum, part| part.bytes.saturating_add(sum))
+    }
 }
 
 impl Saver {
@@ -62,6 +70,7 @@ impl Saver {
             saves: 0,
             chain: None,
             last_cut: (Duration::ZERO, 0),
+            cut_at: Duration::ZERO,
             is_dirty: false,
             current: None,
         }
@@ -108,13 +117,13 @@ impl Saver {
         };
         let parent = self.chain.as_ref().filter(has_room).map(|chain| chain.newest.clone());
         let kind = if parent.is_some() { Kind::Incremental } else { Kind::Full };
-        (self.last_cut, self.is_dirty) = ((now, steps), false);
+        (self.last_cut, self.cut_at, self.is_dirty) = ((now, steps), now, false);
         self.begin(&format!("step-{steps}"), kind, parent, (Target::Checkpoint, cut))
     }
 
     /// The shrink at a day's end, and the checkpoint that `day` starts from.
-    pub fn begin_day(&mut self, day: &str, cut: serde_json::Value) -> Message {
-        self.is_dirty = false;
+    pub fn begin_day(&mut self, now: Duration, day: &str, cut: serde_json::Value) -> Message {
+        (self.cut_at, self.is_dirty) = (now, false);
         self.begin(&format!("{DAY}{day}"), Kind::Shrunk, None, (Target::Checkpoint, cut))
     }
 
@@ -200,6 +209,19 @@ impl Saver {
         }))
     }
 
+    /// If `name` is the checkpoint that is being written: what it is, and the time of its cut.
+    pub fn describe(&self, name: &str, now: Duration) -> Option<(Checkpoint, Duration)> {
+        let save = self.current.as_ref().filter(|save| save.name == name && save.is_checkpoint)?;
+        let checkpoint = Checkpoint {
+            name: name.into(),
+            bytes: save.bytes(),
+            is_incremental: save.parent.is_some(),
+            writing_seconds: (now - self.cut_at).as_secs_f64(),
+            age_seconds: 0.0,
+        };
+        Some((checkpoint, self.cut_at))
+    }
+
     /// Returns whether it was a model that was awaited.
     pub fn completed(&mut self, name: &str, is_whole: bool) -> bool {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return false };
@@ -208,7 +230,7 @@ impl Saver {
             Kind::Incremental => self.chain.take().map_or_else(Vec::new, |chain| chain.sizes),
             _ => Vec::new(),
         };
-        sizes.push(save.parts.iter().flatten().fold(0, |sum, part| part.bytes.saturating_add(sum)));
+        sizes.push(save.bytes());
         self.chain = is_whole.then_some(Chain { newest: save.name, sizes });
         self.is_dirty |= !is_whole;
         false

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use oarlock_metrics::{Scored, Scorer, TaskKind, TrainReport, test_report};
+use oarlock_status::Plots;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::task::Kind;
 use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
@@ -175,6 +176,17 @@ impl Tally {
             test_report(self.pass.tasks.iter().map(|task| task.name.clone()), &mut self.scorers);
         report.skipped_rows = self.position.totals.skipped_rows;
         if self.pass.validates { CallResult::Validated(report) } else { CallResult::Tested(report) }
+    }
+
+    /// Of a test pass's outputs.
+    pub fn plots(&mut self) -> Vec<Plots> {
+        let data = if self.pass.validates { "validation" } else { "test" };
+        let scorers = self.pass.tasks.iter().zip(&mut self.scorers);
+        scorers
+            .filter_map(|(task, scorer)| {
+                Some(Plots { data: data.into(), task: task.name.clone(), curves: scorer.curves()? })
+            })
+            .collect()
     }
 
     fn skip(&mut self, skipped: &Skipped) -> Result<(), Failure> {

@@ -155,7 +155,7 @@ impl Coordinator {
         self.was_finished = false;
         out.push(Effect::Disk(DiskJob(Job::BeginTraining { job_file: String::new() })));
         self.end_turn(CallResult::Saved, now);
-        let order = self.saver.begin_day(next_day, self.cut_between_turns()?);
+        let order = self.saver.begin_day(now, next_day, self.cut_between_turns()?);
         self.members.to_servers(&order, out);
         Ok(())
     }

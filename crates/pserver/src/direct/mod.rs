@@ -9,6 +9,7 @@ mod server;
 mod shard;
 
 use oarlock_graph::TableOptions;
+use oarlock_status::Figure;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::direct::ask::Request;
 use oarlock_wire::proto::direct::{Answer, Ask, Definition, Ticket};
@@ -18,6 +19,7 @@ use self::rounds::{Rounds, Verdict};
 pub use self::server::DirectServer;
 use self::shard::Shard;
 use crate::MemoryLimit;
+use crate::memory::{size_of_tables, table_figures};
 
 #[derive(Clone)]
 pub struct DirectConfig {
@@ -64,6 +66,16 @@ impl DirectNode {
             (ticket.client, answer)
         };
         answers.into_iter().map(stamp).collect()
+    }
+
+    fn figures(&self) -> Vec<Figure> {
+        let Some(State { shard, .. }) = &self.state else { return Vec::new() };
+        let updates = Figure::Gauge(
+            "server_updates",
+            "Rounds, and pushes applied on arrival",
+            shard.updates as f64,
+        );
+        table_figures(size_of_tables(&shard.tables)).into_iter().chain([updates]).collect()
     }
 
     fn act(

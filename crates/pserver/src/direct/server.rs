@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
+use oarlock_status::{Figure, Source, Status};
 use oarlock_wire::proto::Welcome;
 use oarlock_wire::{Acceptor, DIRECT_PROGRAM, Failure, Inbox, Message, Outbox};
+use parking_lot::Mutex;
 
 use super::{DirectConfig, DirectNode};
 
@@ -24,6 +26,7 @@ struct Queue {
     inputs: Sender<(u64, Input)>,
     waiting: AtomicUsize,
     next_link: AtomicU64,
+    figures: Mutex<Vec<Figure>>,
 }
 
 enum Input {
@@ -40,12 +43,20 @@ struct LinkInbox(Arc<Queue>, u64);
 impl DirectServer {
     pub fn start(config: DirectConfig) -> Result<Self, Failure> {
         let (inputs, receiver) = mpsc::channel();
-        let queue =
-            Arc::new(Queue { inputs, waiting: AtomicUsize::new(0), next_link: AtomicU64::new(0) });
+        let queue = Arc::new(Queue {
+            inputs,
+            waiting: AtomicUsize::new(0),
+            next_link: AtomicU64::new(0),
+            figures: Mutex::default(),
+        });
         let own = queue.clone();
         let thread =
             thread::Builder::new().name("server".into()).spawn(move || own.work(config, receiver));
         Ok(Self { queue, thread: Some(thread.map_err(Failure::other)?) })
+    }
+
+    pub fn source(&self) -> Arc<dyn Source> {
+        self.queue.clone()
     }
 
     pub fn acceptor(&self) -> Arc<dyn Acceptor> {
@@ -107,6 +118,7 @@ impl Queue {
                             outbox.send(Message::Answer(answer));
                         }
                     }
+                    *self.figures.lock() = node.figures();
                 }
                 (Some((outbox, _)), _) => {
                     let why = format!(
@@ -118,6 +130,20 @@ impl Queue {
                 }
             }
         }
+    }
+}
+
+impl Source for Queue {
+    fn process(&self) -> (&'static str, usize) {
+        ("table-server", 0)
+    }
+
+    fn figures(&self) -> Vec<Figure> {
+        self.figures.lock().clone()
+    }
+
+    fn status(&self) -> Option<Status> {
+        None
     }
 }
 

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod folders;
 mod published;
+mod records;
 mod run;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 pub(crate) use checkpoints::DAY;
 pub use checkpoints::{began_caching_parquet, go_back, saved_features, saved_setting};
 pub(crate) use folders::{Folders, discard};
+use oarlock_status::Status;
 use oarlock_table::saved::{Block, Manifest, PartWriter, SavedError, Version};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::PartWritten;
@@ -43,6 +45,7 @@ pub(crate) enum Job {
     SetAsideDamaged(Vec<String>),
     BeginTraining { job_file: String },
     RecordMetrics(serde_json::Value),
+    Report(Box<Status>),
     Complete { name: String, target: Target, manifest: Box<Manifest>, restarts: u64 },
     Finish { summary: String, has_model: bool },
 }
@@ -75,6 +78,10 @@ pub(crate) enum Outcome {
 impl DiskJob {
     pub(crate) fn begin_part(name: String, folder: PathBuf, server: usize) -> Self {
         Self(Job::BeginPart { name, folder, server })
+    }
+
+    pub(crate) fn begins_part(&self) -> bool {
+        matches!(self.0, Job::BeginPart { .. })
     }
 
     pub(crate) fn write_block(block: Block) -> Self {
@@ -127,7 +134,11 @@ impl Disk {
             }
             Job::SetAsideDamaged(names) => self.run.set_aside_damaged(&names).map(|()| None),
             Job::BeginTraining { job_file } => self.run.begin_training(&job_file).map(|()| None),
-            Job::RecordMetrics(line) => self.run.record_metrics(&line).map(|()| None),
+            Job::RecordMetrics(line) => self.run.records.add(&line).map(|()| None),
+            Job::Report(status) => {
+                self.run.records.report(&status);
+                Ok(None)
+            }
             Job::Complete { name, target, manifest, restarts } => {
                 self.run.complete(name, target, &manifest, restarts).map(Some)
             }

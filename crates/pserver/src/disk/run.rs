@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 
+use oarlock_status::Curve;
 use oarlock_table::saved::{Manifest, Saved, TableInfo, Version, sync_folder, write_atomically};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::Pass;
 use serde::{Deserialize, Serialize};
 
 use super::folders::{cannot, discard, move_to};
+use super::records::{EVENTS, METRICS, REPORT, Records};
 use super::{Folders, Outcome, Target, checkpoints, failure, published};
 use crate::coordinator::{Chain, Cut, START_ANEW};
 use crate::{ServerConfig, WarmStart};
@@ -17,13 +19,15 @@ use crate::{ServerConfig, WarmStart};
 const SUMMARY: &str = "summary.json";
 const WARM_START: &str = "init_from.json";
 /// What `--fresh` sets aside. `published` may be being served, and other files are the user's.
-const RESULTS: [&str; 8] = [
+const RESULTS: [&str; 10] = [
     SUMMARY,
     WARM_START,
     "donefile.txt",
     "model",
     "job.toml",
-    "metrics.jsonl",
+    METRICS,
+    EVENTS,
+    REPORT,
     "damaged",
     "checkpoints",
 ];
@@ -33,6 +37,7 @@ pub(super) struct Run {
     config: ServerConfig,
     lock: Option<File>,
     record: Record,
+    pub records: Records,
 }
 
 /// `run.json`
@@ -73,12 +78,14 @@ pub(crate) struct Opened {
     pub newest_version: Option<Version>,
     /// What a run without a checkpoint takes from another.
     pub warm_start: Option<String>,
+    pub curve: Curve,
 }
 
 impl Run {
     pub fn new(config: ServerConfig) -> Self {
         Self {
             folders: Folders::new(config.output.clone()),
+            records: Records::new(Folders::new(config.output.clone()), 0),
             config,
             lock: None,
             record: Record::default(),
@@ -147,6 +154,7 @@ impl Run {
         let generation = self.record.generation.max(last_named.unwrap_or(0)) + 1;
         self.write_record(Record { run, generation, restarts })?;
         discard(&self.folders.scratch());
+        self.records = Records::new(self.folders.clone(), generation);
 
         let probe = self.config.incarnation;
         let path = self.folders.probe(probe);
@@ -167,6 +175,7 @@ impl Run {
             damaged,
             newest_version,
             warm_start,
+            curve: self.records.curve(),
         })
     }
 
@@ -195,13 +204,6 @@ impl Run {
             return Ok(());
         }
         write_atomically(&self.folders.entry("job.toml"), job_file.as_bytes()).map_err(failure)
-    }
-
-    pub fn record_metrics(&self, line: &serde_json::Value) -> Result<(), Failure> {
-        let path = self.folders.entry("metrics.jsonl");
-        let file = File::options().create(true).append(true).open(&path);
-        file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
-            .map_err(cannot("write", &path))
     }
 
     /// Adds the manifest to a folder of finished parts, and only then gives it its real name.

@@ -13,15 +13,19 @@ use oarlock_table::Workers;
 use oarlock_table::saved::SavedError;
 use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::{
-    Applied, Commit, Deal, Fence, Fenced, Leaving, Pull, Push, Rows, Staged,
+    Applied, Commit, Deal, Fence, Fenced, Leaving, Pull, Push, Rows, Staged, Vitals,
 };
 use oarlock_wire::{Failure, MAX_IN_FLIGHT, MAX_LANES, Message};
 
 use self::saving::Writing;
 use crate::ServerConfig;
 use crate::blueprint::Blueprint;
+use crate::memory::size_of_tables;
 use crate::node::{Effects, LinkId};
 use crate::store::Store;
+
+/// Geo may pull for more batches between two trades, and only the first of them is looked at.
+const MAX_TIMED_PULLS: usize = 2 * MAX_IN_FLIGHT;
 
 pub(crate) struct Host {
     blueprint: Blueprint,
@@ -39,6 +43,8 @@ pub(crate) struct Host {
     last_part: String,
     /// Whether the coordinator has been told that the rows do not fit.
     is_full: bool,
+    /// Its staleness, since it was last taken.
+    vitals: Vitals,
 }
 
 /// Everything that belongs to one deal of the lanes.
@@ -55,6 +61,8 @@ struct Round {
     /// The job's steps, and the updates of this deal.
     job_steps: u64,
     steps: u64,
+    /// For each lane, `steps` at the pulls of its batches that are not applied yet.
+    pulled_at: Vec<VecDeque<u64>>,
     /// For each trainer, `steps` and `applied` as they were when it last got the dense weights.
     dense_sent: BTreeMap<LinkId, (u64, Vec<u64>)>,
 }
@@ -77,6 +85,7 @@ impl Host {
             writing: None,
             last_part: String::new(),
             is_full: false,
+            vitals: Vitals::default(),
         }
     }
 
@@ -151,6 +160,12 @@ impl Host {
         Ok(())
     }
 
+    pub fn take_vitals(&mut self) -> Vitals {
+        let (rows, table_bytes) =
+            self.store.as_ref().map_or((0, 0), |store| size_of_tables(&store.tables));
+        Vitals { rows, table_bytes, ..std::mem::take(&mut self.vitals) }
+    }
+
     /// One report of all that was staged since the last, so that a busy server sends few.
     pub fn take_staged(&mut self) -> Option<Message> {
         let round = self.round.as_mut().filter(|round| !round.unreported.is_empty())?;
@@ -213,6 +228,7 @@ impl Host {
             parked: vec![VecDeque::new(); lanes],
             job_steps: steps,
             steps: 0,
+            pulled_at: vec![VecDeque::new(); lanes],
             dense_sent: BTreeMap::new(),
         });
         out.report(Message::Fenced(Fenced { deal: Some(deal) }));
@@ -228,14 +244,14 @@ impl Host {
         for step in commit.steps {
             let mut pushes = Vec::new();
             // A push that is no longer staged was committed by an earlier copy of this message.
-            for (id, (from, push)) in step
-                .pushes
-                .iter()
-                .filter_map(|id| Some((id, round.staged.remove(&(id.lane, id.batch))?)))
-            {
+            for id in &step.pushes {
+                let Some((from, push)) = round.staged.remove(&(id.lane, id.batch)) else {
+                    continue;
+                };
                 push.spans.iter().for_each(|span| round.applied[span.lane as usize] = span.end);
                 lanes.extend(push.spans.iter().map(|span| span.lane as usize));
                 round.staged_bytes -= bytes_of(&push);
+                round.note_staleness(&push, &mut self.vitals);
                 pushes.push(push);
                 if self.blueprint.mode.is_geo() {
                     out.send(
@@ -256,6 +272,9 @@ impl Host {
         while round.parked[lane].front().is_some_and(|(_, pull)| pull.after <= round.applied[lane])
             && let Some((from, pull)) = round.parked[lane].pop_front()
         {
+            if round.pulled_at[lane].len() < MAX_TIMED_PULLS {
+                round.pulled_at[lane].push_back(round.steps);
+            }
             let wants_dense = match (pull.dense(), round.dense_sent.get(&from)) {
                 (Dense::Never, _) => false,
                 (Dense::IfStale, Some((steps, applied))) => {
@@ -309,6 +328,20 @@ impl Host {
             enforced => {
                 budget.note_growth(tables);
                 enforced.map_err(Failure::other)
+            }
+        }
+    }
+}
+
+impl Round {
+    fn note_staleness(&mut self, push: &Push, vitals: &mut Vitals) {
+        for span in &push.spans {
+            let pulls = &mut self.pulled_at[span.lane as usize];
+            let batches = (span.end - span.first).min(pulls.len() as u64) as usize;
+            if let Some(then) = pulls.drain(..batches).next().filter(|_| push.update.is_some()) {
+                vitals.batches += 1;
+                vitals.staleness_sum += self.steps - then;
+                vitals.most_staleness = vitals.most_staleness.max(self.steps - then);
             }
         }
     }

@@ -1,0 +1,103 @@
+//! A process's figures, as Prometheus scrapes them.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+
+use crate::{Phase, State, Status};
+
+pub const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A name, to which `oarlock_` is prefixed, its meaning and its value.
+#[derive(Debug, Clone, Copy)]
+pub enum Figure {
+    Counter(&'static str, &'static str, f64),
+    Gauge(&'static str, &'static str, f64),
+}
+
+/// With the figures that every process has.
+pub fn exposition(role: &str, index: usize, figures: impl IntoIterator<Item = Figure>) -> String {
+    let mut registry = Registry::with_prefix("oarlock");
+    let labels = [
+        ("role", role.to_owned()),
+        ("index", index.to_string()),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+    ];
+    registry.register("process", "What this process is", Info::new(labels.to_vec()));
+    let memory = resident_bytes()
+        .map(|bytes| Figure::Gauge("resident_bytes", "The memory that it holds", bytes as f64));
+    for figure in memory.into_iter().chain(figures) {
+        match figure {
+            Figure::Counter(name, help, value) => {
+                registry.register(name, help, ConstCounter::new(value))
+            }
+            Figure::Gauge(name, help, value) => {
+                registry.register(name, help, ConstGauge::new(value))
+            }
+        }
+    }
+    let mut text = String::new();
+    // Writing to a string does not fail.
+    let _ = encode(&mut text, &registry);
+    text
+}
+
+/// Only Linux tells.
+pub fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
+    Some(kib.parse::<u64>().ok()? << 10)
+}
+
+impl Status {
+    /// A rollback lowers the totals, so all are gauges.
+    pub(crate) fn figures(&self) -> impl Iterator<Item = Figure> {
+        let (train, last) = (self.summary.train, self.curve.last());
+        let absent = self
+            .processes
+            .iter()
+            .filter(|process| matches!(process.state, State::Missing | State::Silent));
+        let rate = last
+            .filter(|_| self.phase == Phase::Training)
+            .map_or(0.0, |point| point.examples_per_second);
+        let figures = [
+            ("job_examples", "Examples trained on", Some(train.examples as f64)),
+            ("job_steps", "Steps taken", Some(train.steps as f64)),
+            ("job_skipped_rows", "Bad rows passed over", Some(train.skipped_rows as f64)),
+            ("job_examples_per_second", "The latest speed", Some(rate)),
+            ("job_loss", "The latest training loss", last.map(|point| point.loss)),
+            ("job_auc", "The latest training AUC", last.and_then(|point| point.auc)),
+            (
+                "job_validation_auc",
+                "The latest validation AUC",
+                self.validation_auc.last().map(|last| last.1),
+            ),
+            (
+                "job_staleness",
+                "Mean updates between a batch's pull and its own",
+                Some(self.staleness.mean),
+            ),
+            (
+                "job_restarts",
+                "Processes that came back, and resumptions",
+                Some(self.summary.restarts as f64),
+            ),
+            (
+                "job_absent_processes",
+                "Processes that are missing or silent",
+                Some(absent.count() as f64),
+            ),
+            (
+                "job_checkpoint_age_seconds",
+                "Since the last checkpoint",
+                self.checkpoints.last().map(|last| last.age_seconds),
+            ),
+        ];
+        figures
+            .into_iter()
+            .filter_map(|(name, help, value)| Some(Figure::Gauge(name, help, value?)))
+    }
+}

@@ -1,0 +1,223 @@
+//! A status as tables of text, which the page and the terminal both show.
+
+use bytesize::ByteSize;
+use oarlock_metrics::Metric;
+
+use crate::{Phase, Process, Role, State, Status};
+
+/// Beyond these, only `/status.json` lists them.
+const MAX_LANES: usize = 64;
+
+/// The first row is the header.
+#[derive(Debug, Clone, Default)]
+pub struct Table {
+    pub title: String,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    fn new<const N: usize>(
+        title: impl Into<String>,
+        header: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> Self {
+        let rows = [header.map(String::from)].into_iter().chain(rows);
+        Self { title: title.into(), rows: rows.map(Vec::from).collect() }
+    }
+}
+
+impl Status {
+    /// Each with its name.
+    pub(crate) fn headlines(&self) -> Vec<(&'static str, String)> {
+        let (train, last) = (self.summary.train, self.curve.last());
+        let is_over = self.phase == Phase::Finished;
+        let rate = if is_over {
+            Some(train.examples_per_second)
+        } else {
+            last.map(|point| point.examples_per_second)
+        };
+        let share =
+            self.share_done().map(|share| format!(" ({})", percent(share))).unwrap_or_default();
+        let lines = [
+            ("State", Some(format!("{:?}, {}", self.phase, self.summary.mode).to_lowercase())),
+            ("Epoch", (self.epochs > 0).then(|| format!("{} of {}", self.epoch, self.epochs))),
+            ("Examples", Some(grouped(train.examples) + &share)),
+            ("Examples/s", rate.map(|rate| grouped(rate as u64))),
+            ("Steps", Some(grouped(train.steps))),
+            ("Training time", Some(duration(train.train_seconds))),
+            ("Training loss", last.map(|point| format!("{:.4}", point.loss))),
+            (
+                "Staleness",
+                Some(format!("{:.1}, at most {}", self.staleness.mean, self.staleness.max)),
+            ),
+            ("Bad rows", (train.skipped_rows > 0).then(|| grouped(train.skipped_rows))),
+            ("Restarts", Some(self.summary.restarts.to_string())),
+        ];
+        lines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    pub(crate) fn share_done(&self) -> Option<f64> {
+        let expected = Some(self.expected_examples)
+            .filter(|&expected| expected > 0 && self.phase != Phase::Finished)?;
+        Some((self.summary.train.examples as f64 / expected as f64).min(1.0))
+    }
+
+    /// Those that have rows.
+    pub(crate) fn tables(&self) -> Vec<Table> {
+        let tables = [
+            self.scores(),
+            self.servers(),
+            self.trainers(),
+            self.lane_table(),
+            self.checkpoint_table(),
+        ];
+        tables.into_iter().filter(|table| table.rows.len() > 1).collect()
+    }
+
+    fn scores(&self) -> Table {
+        let reports = [("validation", &self.summary.validation), ("test", &self.summary.test)];
+        let tasks = reports.into_iter().flat_map(|(data, report)| {
+            report
+                .iter()
+                .flat_map(|report| &report.tasks)
+                .map(move |(task, score)| (data, task, score))
+        });
+        let tasks = Vec::from_iter(tasks);
+        let metrics = Metric::ALL
+            .iter()
+            .filter(|(_, metric)| tasks.iter().any(|task| metric.of(task.2).is_some()));
+        let rows = tasks
+            .iter()
+            .map(|&(data, task, score)| [task.clone(), data.into(), grouped(score.examples)]);
+        let mut table = Table::new("Scores", ["Output", "Data", "Examples"], rows);
+        for (name, metric) in metrics {
+            let values =
+                tasks.iter().map(|task| shown(metric.of(task.2), |value| format!("{value:.4}")));
+            table
+                .rows
+                .iter_mut()
+                .zip([name.to_string()].into_iter().chain(values))
+                .for_each(|(row, cell)| row.push(cell));
+        }
+        table
+    }
+
+    fn servers(&self) -> Table {
+        let row = |server: &Process| {
+            let (tables, resident) =
+                (shown(server.table_bytes, size), shown(server.resident_bytes, size));
+            [
+                server.to_string(),
+                state(server),
+                shown(server.rows, grouped),
+                tables,
+                resident,
+                shown(server.busy, percent),
+            ]
+        };
+        Table::new(
+            "Servers",
+            ["Process", "State", "Rows in memory", "Tables", "Memory", "Busy"],
+            self.of_role(Role::Server).map(row),
+        )
+    }
+
+    fn trainers(&self) -> Table {
+        let row = |trainer: &Process| {
+            [
+                trainer.to_string(),
+                state(trainer),
+                shown(trainer.threads, |threads| threads.to_string()),
+                shown(trainer.examples_per_second, |rate| grouped(rate as u64)),
+                shown(trainer.time, |time| percent(time.reading)),
+                shown(trainer.time, |time| percent(time.waiting)),
+                shown(trainer.time, |time| percent(time.computing)),
+                shown(trainer.holding_up, percent),
+            ]
+        };
+        let header = [
+            "Process",
+            "State",
+            "Threads",
+            "Examples/s",
+            "Reading",
+            "Waiting",
+            "Computing",
+            "Holding up",
+        ];
+        Table::new(
+            "Trainers",
+            header,
+            self.of_role(Role::Trainer).chain(self.of_role(Role::HeterWorker)).map(row),
+        )
+    }
+
+    fn lane_table(&self) -> Table {
+        let rows = self.lanes.iter().take(MAX_LANES).enumerate().map(|(number, lane)| {
+            let place =
+                if lane.is_finished { "finished".into() } else { format!("epoch {}", lane.epoch) };
+            [
+                format!("lane {number}"),
+                shown(lane.trainer, |index| format!("trainer {index}")),
+                place,
+                grouped(lane.batches),
+            ]
+        });
+        let more = if self.lanes.len() > MAX_LANES {
+            format!(": the first {MAX_LANES} of {}", self.lanes.len())
+        } else {
+            String::new()
+        };
+        Table::new(format!("Lanes{more}"), ["Lane", "Held by", "At", "Batches"], rows)
+    }
+
+    fn checkpoint_table(&self) -> Table {
+        let rows = self.checkpoints.iter().rev().map(|checkpoint| {
+            let kind = if checkpoint.is_incremental { "incremental" } else { "full" };
+            [
+                checkpoint.name.clone(),
+                kind.into(),
+                size(checkpoint.bytes),
+                duration(checkpoint.writing_seconds),
+                duration(checkpoint.age_seconds),
+            ]
+        });
+        Table::new("Checkpoints", ["Name", "Kind", "Size", "Written in", "Age"], rows)
+    }
+}
+
+fn state(process: &Process) -> String {
+    match (process.state, process.silent_seconds) {
+        (State::Silent, Some(seconds)) => format!("silent for {}", duration(seconds)),
+        (state, _) => format!("{state:?}").to_lowercase(),
+    }
+}
+
+fn shown<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
+    value.map_or_else(|| "–".into(), show)
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+pub(crate) fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+fn duration(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{seconds:.2} s"),
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
+    }
+}
