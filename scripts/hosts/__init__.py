@@ -1,0 +1,1 @@
+"""Several hosts on one machine, for scripts/multihost and scripts/check-deploy."""
