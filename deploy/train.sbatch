@@ -49,9 +49,10 @@ run_task() {
         # A node's own name often resolves to loopback there.
         "$OARLOCK" train --set=cluster.bind=0.0.0.0 "$@"
         status=$?
-        if [[ $is_stopping ]] || ((status <= 128 || restarts == MAX_RESTARTS)); then
-            return $status
-        fi
+        ((status > 128 && restarts < MAX_RESTARTS)) || return "$status"
+        # Slurm signals a task's processes one by one, so ours may be yet to come.
+        sleep 2
+        [[ -z $is_stopping ]] || return "$status"
         echo "signal $((status - 128)) ended task $SLURM_PROCID; starting it again" >&2
     done
 }

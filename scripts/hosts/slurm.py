@@ -90,6 +90,7 @@ def train(job: Job, network: Network) -> None:
     slurm.call("scancel", "--batch", "--signal=USR1", number)
     slurm.wait_for(number, "PENDING")
     job.check(not (job.output / "summary.json").exists(), "the job ended before it was requeued")
+    job.check("stopping after a checkpoint" in job.log("batch"), "the servers were not signalled")
     # Slurm holds a requeued job back for two minutes.
     slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now")
     slurm.wait_for(number, "COMPLETED")
