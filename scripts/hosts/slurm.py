@@ -91,8 +91,8 @@ def train(job: Job, network: Network) -> None:
     slurm.wait_for(number, "PENDING")
     job.check(not (job.output / "summary.json").exists(), "the job ended before it was requeued")
     job.check("stopping after a checkpoint" in job.log("batch"), "the servers were not signalled")
-    # Slurm holds a requeued job back for two minutes.
-    slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now")
+    # Slurm holds a requeued job back for two minutes. Its nodes refuse it within the same second.
+    slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now+3")
     slurm.wait_for(number, "COMPLETED")
     job.check_result("train.sbatch, with two tasks killed and the job requeued")
 

@@ -141,6 +141,11 @@ pub enum Command {
         #[arg(long, value_name = "TABLE")]
         rows: Option<String>,
     },
+    /// Print a script that completes these commands and flags in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod args;
 mod compare;
 mod convert;
 mod demo;
+mod examples;
 mod init;
 mod inspect;
 mod launch;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use crate::fleet::{GeneralOptions, RoleMaker};
 use crate::process::run;
 use crate::{Error, ErrorKind, Job, Model, Result};
-use clap::Parser;
+use clap::FromArgMatches;
 use oarlock_rolemaker::{KvServer, Role, environment, token};
 use oarlock_status::log;
 
@@ -27,7 +28,9 @@ use self::args::{Cli, Command, Dialect, JobArgs, LogFormat, Maker, WatchArgs};
 /// `args` begin with the program's name. `python` is the interpreter that runs the command, if one
 /// does. Gives the exit code.
 pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
-    let Cli { command, log_format } = match Cli::try_parse_from(args) {
+    let matches = examples::command().try_get_matches_from(args);
+    let Cli { command, log_format } = match matches.and_then(|found| Cli::from_arg_matches(&found))
+    {
         Ok(cli) => cli,
         Err(error) => return show(&error),
     };
@@ -63,6 +66,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Export(args) => run(|| convert::export(args)),
         Command::ImportPaddle(args) => run(|| convert::import(args)),
         Command::Inspect { path, rows } => run(|| inspect::run(&path, rows.as_deref())),
+        Command::Completions { shell } => run(|| completions(shell)),
     }
 }
 
@@ -94,6 +98,13 @@ fn status(address: &str, as_json: bool) -> Result<()> {
     let status = oarlock_status::fetch(&address, token().as_deref())
         .map_err(|why| Error::other(format!("no status from {address}: {why}")))?;
     if as_json { stdout::json(&status) } else { stdout::text(&status.to_string()) }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator would panic on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut examples::command(), "oarlock", &mut script);
+    stdout::text(&String::from_utf8_lossy(&script))
 }
 
 fn go_back(output: &Path, day: &str) -> Result<()> {

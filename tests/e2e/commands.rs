@@ -131,3 +131,22 @@ fn kv_server_keeps_a_value() {
     assert!(ask("PUT /a/b HTTP/1.0\r\nContent-Length: 2\r\n\r\nhi").contains(" 200 "));
     assert!(ask("GET /a/b HTTP/1.0\r\n\r\n").ends_with("\r\n\r\nhi"));
 }
+
+#[test]
+fn the_command_gives_its_version_and_completions_that_bash_can_use() {
+    let sandbox = Sandbox::empty();
+    let version = sandbox.run("--version").succeeds().stdout;
+    assert_eq!(version, format!("oarlock {}\n", env!("CARGO_PKG_VERSION")));
+
+    for shell in ["zsh", "fish", "elvish", "powershell"] {
+        let script = sandbox.run(&format!("completions {shell}")).succeeds().stdout;
+        assert!(script.contains("server-num"), "{shell}: {script}");
+    }
+    sandbox.run("completions csh").exits(2, "bash");
+
+    let script = sandbox.run("completions bash").succeeds().stdout;
+    let tab = "COMP_WORDS=(oarlock train --fr) COMP_CWORD=2; _oarlock oarlock --fr train";
+    sandbox.write("tab.sh", format!("{script}\n{tab}\necho \"${{COMPREPLY[@]}}\""));
+    let offered = Running::start(&mut sandbox.command("bash", "tab.sh")).wait().succeeds().stdout;
+    assert_eq!(offered, "--fresh\n");
+}
