@@ -51,6 +51,7 @@ def test_a_sync_script_gives_one_model_alone_on_a_cluster_and_after_kills(
     for output, kill in [("whole", None), ("worker", "worker 1"), ("server", "server 0")]:
         launch(JOB, output, servers=2, trainers=2, env={"KILL": kill} if kill else {})
         assert inspect(f"{output}/model")["digest"] == digest
+        assert inspect(f"{output}/epoch-1") == inspect("alone/epoch-1")
         assert (tmp_path / "log/workerlog.0").read_text().split()[-2:] == alone
         summary = json.loads((tmp_path / output / "summary.json").read_text())
         assert (summary["examples"], summary["restarts"] > 0) == (3 * 2100, bool(kill))

@@ -48,6 +48,9 @@ pub struct FleetOptions {
     pub init_from: Option<PathBuf>,
     /// Makes the job one for [`Fleet::train_online`](super::Fleet::train_online).
     pub online: Option<OnlineOptions>,
+    /// Makes each collective call wait for worker 0 and for every worker that is alive. Set it if a
+    /// worker saves or runs inference alone, lest the others go on and change the weights.
+    pub keep_in_step: bool,
     /// The `HOST:PORT` at which server 0 serves the status page. Default: `OARLOCK_STATUS`.
     pub status: Option<String>,
     /// Where this process offers its metrics and health check. Default: `OARLOCK_METRICS`.
@@ -102,6 +105,7 @@ impl FleetOptions {
             disk: None,
             init_from: None,
             online: None,
+            keep_in_step: false,
             status: None,
             metrics: None,
         }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use oarlock_graph::Builder;
+use oarlock_table::saved::Manifest;
 use oarlock_trainer::Attachment;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::edit::Kind;
-use oarlock_wire::proto::{Edit, Pass, Save};
+use oarlock_wire::proto::{Edit, Export, Pass};
 use serde::de::IgnoredAny;
 
 use super::worker::fitted;
@@ -14,8 +15,9 @@ use super::{Fleet, Settings};
 use crate::data::Format;
 use crate::{Error, Result};
 
-/// Every worker makes these calls. Folders are on the servers' file system, and a save replaces an
-/// earlier one there and leaves other files alone.
+/// Folders are on the servers' file system, and a save replaces an earlier one there and leaves other
+/// files alone. Every worker makes these calls, though with
+/// [`keep_in_step`](super::FleetOptions::keep_in_step) worker 0 may save alone.
 impl Fleet {
     /// Saves a model for `predict` and `serve`: the job's weights, and the outputs of `model`,
     /// which reads some of them under their names. It will read files of `format`, which must be
@@ -34,8 +36,7 @@ impl Fleet {
             Attachment { program: fitted(origin.exported(model)?, &features)?, features };
         attachment.check(&origin.main.tables())?;
         let attachment = serde_json::to_string(&attachment).map_err(Error::other)?;
-        let save = Save { attachment, folder: text_of(folder.as_ref())?, with_state: false };
-        self.call(|_| Ok((Request::Save(save), None)))
+        self.save_to(folder.as_ref(), attachment, false)
     }
 
     /// Saves all weights with their optimizer state and counters, for [`load`](Self::load) and
@@ -43,8 +44,7 @@ impl Fleet {
     pub fn save_checkpoint(&mut self, folder: impl AsRef<Path>) -> Result<()> {
         let fixed = self.pass_without_files(Settings::default())?.fixed;
         let attachment = serde_json::json!({ "fixed": fixed }).to_string();
-        let save = Save { attachment, folder: text_of(folder.as_ref())?, with_state: true };
-        self.call(|_| Ok((Request::Save(save), None)))
+        self.save_to(folder.as_ref(), attachment, true)
     }
 
     /// Replaces the tables and parameters that a model or checkpoint has too, or `only` those of
@@ -66,6 +66,25 @@ impl Fleet {
     /// Empties the tables, and takes the parameters back to their starting values.
     pub fn clear(&mut self) -> Result<()> {
         self.edit(Edit { kind: Kind::Clear.into(), ..Edit::default() })
+    }
+
+    fn save_to(&mut self, folder: &Path, attachment: String, with_state: bool) -> Result<()> {
+        self.check_not_online()?;
+        let export =
+            Export { attachment, folder: text_of(folder)?, with_state, ..Export::default() };
+        let (is_geo, trainer) = (self.program()?.layout.mode.is_geo(), self.trainer()?);
+        // Geo's fed batches reach the servers only at a trade.
+        let traded = if is_geo { trainer.rest() } else { Ok(()) };
+        let exported = traded
+            .and_then(|()| trainer.export(export))
+            .map_err(|failure| self.fail(failure.into()))?;
+        if exported.is_past && !Manifest::exists_in(folder) {
+            tracing::warn!(
+                "the job is past the weights that were to be saved to {}, and this worker sees no save there",
+                folder.display()
+            );
+        }
+        Ok(())
     }
 
     fn edit(&mut self, edit: Edit) -> Result<()> {

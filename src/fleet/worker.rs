@@ -50,6 +50,7 @@ impl Fleet {
             agreement: self.program()?.agreement(),
             incarnation: self.incarnation,
             recovery_timeout: self.network.as_ref().map(|_| self.options.recovery_timeout),
+            keeps_in_step: self.options.keep_in_step,
         };
         let dialer: Arc<dyn Dialer> = match &self.network {
             Some(network) => network.dialer(),
@@ -131,7 +132,7 @@ impl Fleet {
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
             let attachment = fleet.attachment(&fleet.as_fitted(dataset)?.features)?;
-            Ok((Request::Save(Save { attachment, ..Save::default() }), None))
+            Ok((Request::Save(Save { attachment }), None))
         })
     }
 

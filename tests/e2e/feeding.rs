@@ -49,8 +49,9 @@ fn play(
     script: impl Fn(&mut Fleet) -> Result<()> + Sync,
 ) {
     let member = |vars: Vars| {
-        let mut fleet =
-            fleet::init(RoleMaker::from_vars(vars)?, FleetOptions::new(sandbox.path(output)))?;
+        let mut options = FleetOptions::new(sandbox.path(output));
+options.keep_in_step = true;
+let mut fleet = fleet::init(RoleMaker::from_vars(vars)?, options)?;
         let (Net { builder, loss, .. }, mut table) = (net()?, TableOptions::default());
         table.delete_threshold = 0.5;
         let optimizer = fleet.distributed_optimizer(Optimizer::adam(0.05), strategy.clone());
@@ -112,7 +113,7 @@ fn fed_batches_give_the_model_that_the_same_rows_in_a_file_do() {
 }
 
 #[test]
-fn workers_may_feed_unequal_shares_and_look_alone_in_every_mode() {
+fn workers_may_feed_unequal_shares_and_look_or_save_alone_in_every_mode() {
     let sandbox = Sandbox::empty();
     let modes =
         [DistributedStrategy::sync(), DistributedStrategy::a_sync(), DistributedStrategy::geo(3)];
@@ -130,9 +131,12 @@ fn workers_may_feed_unequal_shares_and_look_alone_in_every_mode() {
             if is_first {
                 let scores = &look(fleet)?[0];
                 assert!(scores[0] < 0.2 && scores[1] > 0.8, "{scores:?}");
+                fleet.export(net()?.builder, &format(), sandbox.path("alone"))?;
             }
             Ok(())
         });
+        assert!(sandbox.inspect("alone")["tables"][0]["shows"].as_u64() >= Some(2 * 20 * 8));
+        std::fs::remove_dir_all(sandbox.path("alone")).unwrap();
         assert_eq!(sandbox.json(&format!("{output}/summary.json"))["examples"], 2 * 23 * 8);
     }
 }

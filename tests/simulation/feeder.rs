@@ -1,11 +1,17 @@
 //! A trainer's own program in a fed pass: it feeds batch after batch, and peeks at every third.
+//! Trainer 0 also saves once, alone.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use oarlock_graph::Mode;
 use oarlock_trainer::{Peek, Session, Work, Worker};
+use oarlock_wire::proto::Export;
 
 use crate::job::Job;
+
+/// Trainer 0's batches in it, with the rest at its end.
+const FIRST_EPOCH: usize = 14;
 
 #[derive(Default)]
 pub struct Feeder {
@@ -13,19 +19,36 @@ pub struct Feeder {
     works: Option<[Arc<Work>; 2]>,
     fed: usize,
     is_peeking: bool,
+    has_exported: bool,
     pub has_ended: bool,
 }
 
 impl Feeder {
-    pub fn go_on(&mut self, job: &Job, (trainer, servers): (usize, usize), session: &mut Session) {
+    pub fn go_on(
+        &mut self,
+        job: &Job,
+        (trainer, servers): (usize, usize),
+        output: &Path,
+        session: &mut Session,
+    ) {
         let works = || [Mode::Sync, job.mode].map(|mode| job.fed_work(mode, servers));
         let [reading, training] = self.works.get_or_insert_with(works);
         if self.is_peeking {
             let Some(peek) = session.take_peek() else { return };
             assert!(peek.compute(&mut Worker::default()).unwrap()[0][0] > 0.0);
             self.is_peeking = false;
-        } else if self.fed > 0 && session.fate().is_none() {
+        } else if (self.fed > 0 && session.fate().is_none()) || session.exported().is_none() {
             return;
+        } else if (trainer, self.fed) == (0, FIRST_EPOCH)
+            && !std::mem::replace(&mut self.has_exported, true)
+        {
+            let folder = output.join("exported").display().to_string();
+            return session.export(Export {
+                attachment: "{}".into(),
+                folder,
+                with_state: true,
+                ..Export::default()
+            });
         } else if self.fed.is_multiple_of(3) {
             let batch = job.fed_batch(trainer, 0).unwrap();
             session.begin_peek(Peek::new(reading, batch));

@@ -120,6 +120,7 @@ impl Job {
             agreement: String::new(),
             incarnation,
             recovery_timeout: Some(PATIENCE),
+            keeps_in_step: self.course == Course::Fed,
         }
     }
 
@@ -171,7 +172,7 @@ impl Job {
                 trainer_programs(&self.origin, self.layout(servers)).unwrap().programs.main,
                 true,
             ),
-            1 => Some((Request::Save(Save { attachment: "{}".into(), ..Save::default() }), None)),
+            1 => Some((Request::Save(Save { attachment: "{}".into() }), None)),
             2 => pass(inference_program(&self.origin, servers).unwrap(), false),
             3 => Some((Request::Stop(Stop {}), None)),
             _ => None,
@@ -205,6 +206,13 @@ impl Job {
         assert_eq!(outcome.contents.tables, std::slice::from_ref(&self.expected));
         assert_eq!(outcome.summary.train.examples, ROWS * u64::from(EPOCHS));
         assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, ROWS);
+        // Trainer 0 has fed its 100 rows by then, and in sync the other its first 73.
+        let exported = outcome.exported.as_ref().map(|contents| contents.tables[0].shows / 3);
+        match (self.course, self.mode) {
+            (Course::Fed, Mode::Sync) => assert_eq!(exported, Some(ROWS)),
+            (Course::Fed, _) => assert!(exported >= Some(100)),
+            _ => {}
+        }
         if self.course == Course::Online {
             let (names, mut contents): (Vec<&str>, Vec<_>) =
                 outcome.published.iter().map(|(name, contents)| (name.as_str(), contents)).unzip();

@@ -85,6 +85,7 @@ enum Role {
 
 pub struct Outcome {
     pub contents: Contents,
+    pub exported: Option<Contents>,
     pub published: Vec<(String, Contents)>,
     pub summary: Summary,
     pub faults: Vec<Fault>,
@@ -128,7 +129,14 @@ impl<'a> World<'a> {
         let published = versions
             .map(|version| (version.name.clone(), read(folder.join(version.name))))
             .collect();
-        Outcome { contents: read(output.join("model")), published, summary, faults: self.faults }
+        let exported = Some(output.join("exported")).filter(|folder| folder.exists()).map(read);
+        Outcome {
+            contents: read(output.join("model")),
+            exported,
+            published,
+            summary,
+            faults: self.faults,
+        }
     }
 
     /// Changes a byte in one message in thirty. Returns whether a process refused one.
@@ -336,7 +344,12 @@ impl<'a> World<'a> {
                     && *calls == 1
                     && !feeder.has_ended
                 {
-                    feeder.go_on(self.job, (index, self.addresses.len()), session);
+                    feeder.go_on(
+                        self.job,
+                        (index, self.addresses.len()),
+                        self.output.path(),
+                        session,
+                    );
                 } else if self.job.course == Course::Online && *calls == 0 {
                     session.propose(Turn::default(), None, None);
                     *calls = 1;

@@ -76,6 +76,7 @@ impl Options {
     pub fn with_output(self, output: PathBuf) -> PyResult<FleetOptions> {
         let mut options = FleetOptions::new(output);
         options.fresh = !self.resume;
+        options.keep_in_step = true;
         (options.threads, options.server_threads) = (self.threads, self.server_threads);
         options.checkpoint_every_steps = self.checkpoint_every_steps;
         options.keep_checkpoints = self.keep_checkpoints.unwrap_or(options.keep_checkpoints);

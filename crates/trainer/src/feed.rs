@@ -99,6 +99,11 @@ impl Feed {
         }
     }
 
+    /// The batches so far, unless the lane has ended.
+    pub fn count(&self) -> Option<u64> {
+        (self.fed != END).then_some(self.fed.row)
+    }
+
     /// The whole pass is done.
     pub fn finish(&mut self) {
         self.dealt = Some(END);

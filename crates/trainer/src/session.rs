@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Call, Deal, Done, Grant, Hello, Progress, Pull, Standing, Turn};
+use oarlock_wire::proto::{
+    Call, Deal, Done, Export, Exported, Grant, Hello, Progress, Pull, Standing, Turn,
+};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::feed::{Feed, lost_batches};
@@ -27,6 +29,8 @@ pub struct TrainerConfig {
     pub incarnation: u64,
     /// How long to wait for a server to start or come back. `None` if it is in this process.
     pub recovery_timeout: Option<Duration>,
+    /// Whether calls wait for it, and for trainer 0, however long their own code takes.
+    pub keeps_in_step: bool,
 }
 
 #[derive(Debug)]
@@ -57,6 +61,8 @@ pub struct Session {
     feed: Option<Feed>,
     peek: Option<Peek>,
     peeks: u64,
+    /// The newest, and its answer.
+    export: (Export, Option<Exported>),
     /// Of the present links.
     newest_deal: Option<Deal>,
     messages: u64,
@@ -76,6 +82,7 @@ impl Session {
             program: config.agreement,
             threads: config.threads as u32,
             incarnation: config.incarnation,
+            keeps_in_step: config.keeps_in_step,
             ..Hello::default()
         };
         let mut session = Self {
@@ -93,6 +100,7 @@ impl Session {
             feed: None,
             peek: None,
             peeks: 0,
+            export: (Export::default(), Some(Exported::default())),
             newest_deal: None,
             messages: 0,
             failure: None,
@@ -122,6 +130,17 @@ impl Session {
 
     pub fn fate(&self) -> Option<&Fate> {
         self.feed.as_ref()?.fate.as_ref()
+    }
+
+    /// Asks for a save of the weights, as they are after all that this trainer has done.
+    pub fn export(&mut self, export: Export) {
+        let fed = self.feed.as_ref().and_then(Feed::count);
+        self.export = (Export { number: self.export.0.number + 1, fed, ..export }, None);
+        self.send_calls();
+    }
+
+    pub fn exported(&self) -> Option<Exported> {
+        self.export.1
     }
 
     /// Asks for the weights, as they are after all that this trainer has done.
@@ -245,6 +264,10 @@ impl Session {
                     schedule.on_applied(server, applied, &mut self.effects);
                 }
             }
+            Message::Exported(exported) if exported.number == self.export.0.number => {
+                self.export.1 = Some(exported)
+            }
+            Message::Exported(_) => {}
             Message::Grant(grant) => self.on_grant(&grant),
             Message::Done(done) => {
                 self.is_started = true;
@@ -360,6 +383,9 @@ impl Session {
                     ),
                 )
             }));
+            if let (export, None) = &self.export {
+                self.effects.push(Effect::Send(0, Message::Export(export.clone())));
+            }
         }
     }
 

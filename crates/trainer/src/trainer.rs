@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Pass, Progress, Standing, Turn};
+use oarlock_wire::proto::{Export, Exported, Pass, Progress, Standing, Turn};
 use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -119,6 +119,12 @@ impl Trainer {
         }
         self.shared.act(|session| session.call(request, work.map(Arc::new)));
         self.wait(|session| session.result().map(str::to_owned))
+    }
+
+    /// Blocks until the servers have saved the weights, or the job is known to be past that.
+    pub fn export(&mut self, export: Export) -> Result<Exported, Failure> {
+        self.shared.act(|session| session.export(export));
+        self.wait(|session| session.exported())
     }
 
     pub fn effort(&self) -> Arc<Effort> {

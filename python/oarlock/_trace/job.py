@@ -121,15 +121,8 @@ class Job:
         return Lowering(self.goal.seed, sizes, self._starts)
 
     def longest_fed(self, inputs: Sequence[Variable]) -> Sizes:
-        """For those with open axes, the largest sizes that any worker has been fed."""
-        sizes = {}
-        for data in inputs:
-            if -1 in data.shape[1:]:
-                own = self._longest.get(data.name, data.shape[1:])
-                largest = self.worker().all_reduce(list(own), "max", "worker")
-                if -1 not in largest:
-                    sizes[data.name] = tuple(map(int, largest))
-        return sizes
+        """For those with open axes, the largest sizes that this worker has been fed."""
+        return {x.name: self._longest[x.name] for x in inputs if x.name in self._longest}
 
     def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
         key = (trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import ray
-from conftest import wait_until
+from conftest import ROOT, wait_until
 from pages import pages, run_page
 
 import oarlock
@@ -71,3 +71,11 @@ def test_the_examples_run(page, job, run, tmp_path, short_folder, monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", short_folder)
     monkeypatch.setenv("HOME", str(tmp_path))
     run_page(page, tmp_path, run)
+
+
+def test_actors_learn_cartpole(run, short_folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_TMPDIR", short_folder)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    lines = run(sys.executable, ROOT / "examples/python/cartpole.py").stdout.splitlines()
+    rewards = [float(line.split()[-1]) for line in lines if line.startswith("after")]
+    assert rewards[0] < 40 and rewards[-1] > 100, rewards

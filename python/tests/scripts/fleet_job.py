@@ -51,7 +51,8 @@ data.load_into_memory()
 data.global_shuffle(fleet)
 for epoch in range(3):
     executor.train_from_dataset(dataset=data, fetch_list=[net.auc])
-    fleet.save_persistables(executor, output / f"epoch-{epoch}")
+    if fleet.is_first_worker():
+        fleet.save_persistables(executor, output / f"epoch-{epoch}")
     while "KILL" in os.environ and not killed.exists():
         time.sleep(0.005)
 fleet.save_inference_model(executor, output / "model", [x.name for x in net.line], net.auc)

@@ -187,10 +187,7 @@ impl Loop<'_> {
                 is_base: *is_base,
                 attachment: fleet.attachment(features()?)?,
             }),
-            Action::Save => Request::Save(Save {
-                attachment: fleet.attachment(features()?)?,
-                ..Save::default()
-            }),
+            Action::Save => Request::Save(Save { attachment: fleet.attachment(features()?)? }),
             Action::Stop => Request::Stop(Stop {}),
         };
         Ok((request, None))

@@ -19,6 +19,7 @@ impl Coordinator {
         loop {
             let before = (std::mem::discriminant(&self.stage), self.results.len());
             self.take_proposals(now, out);
+            self.advance_exports(now, out)?;
             self.advance_stage(now, out)?;
             if before == (std::mem::discriminant(&self.stage), self.results.len()) {
                 break;
@@ -27,6 +28,7 @@ impl Coordinator {
         if matches!(self.stage, Stage::Finished { .. } | Stage::Released) {
             self.members.release_heters(out);
         }
+        self.advance_exports(now, out)?;
         self.answer_calls(out)?;
         if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
             self.halt.take().map_or(Ok(()), Err)?;
@@ -58,6 +60,9 @@ impl Coordinator {
                 out.push(Effect::Disk(DiskJob(Job::SetAsideDamaged(names))));
                 self.enter(Stage::Idle, now);
             }
+            Stage::Idle
+                if self.saver.is_busy()
+                    || self.members.behind(self.results.len()).next().is_some() => {}
             Stage::Idle => match self.members.calls.get(self.results.len()) {
                 Some(Request::Pass(pass)) if self.leaving.is_empty() => {
                     self.begin_pass(pass.clone(), now, out)?
@@ -70,14 +75,9 @@ impl Coordinator {
                     ));
                 }
                 Some(Request::Save(save)) => {
-                    let mut attachment: serde_json::Value =
-                        serde_json::from_str(&save.attachment).map_err(Failure::other)?;
-                    if let Some(fields) = attachment.as_object_mut().filter(|_| save.with_state) {
-                        fields.extend(
-                            self.features.clone().map(|features| ("features".into(), features)),
-                        );
-                    }
-                    let order = self.saver.begin_model(save, attachment);
+                    let order = self.saver.begin_model(
+                        serde_json::from_str(&save.attachment).map_err(Failure::other)?,
+                    );
                     self.members.to_servers(&order, out);
                     self.enter(Stage::SavingModel, now);
                 }
@@ -114,7 +114,12 @@ impl Coordinator {
     }
 
     fn saver_has_work(&self) -> bool {
-        matches!(self.stage, Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing)
-            && (self.saver.is_busy() || self.saver.is_dirty)
+        match self.stage {
+            Stage::Idle => self.saver.is_busy(),
+            Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing => {
+                self.saver.is_busy() || self.saver.is_dirty
+            }
+            _ => false,
+        }
     }
 }

@@ -40,8 +40,6 @@ pub(crate) enum CallResult {
     Validated(TestReport),
     Tested(TestReport),
     Saved,
-    /// To a folder of the user's choice.
-    Exported,
 }
 
 impl CallResult {
@@ -55,7 +53,7 @@ impl CallResult {
             | (Self::Tested(report), Request::Pass(Pass { trains: false, validates: false, .. })) => {
                 serde_json::to_string(report).ok()
             }
-            (Self::Saved | Self::Exported, Request::Save(_)) => Some("null".into()),
+            (Self::Saved, Request::Save(_)) => Some("null".into()),
             _ => None,
         }
     }
@@ -90,7 +88,6 @@ pub(crate) fn summarize(results: &[CallResult]) -> Summary {
             CallResult::Trained(report) => trained.push(*report),
             CallResult::Validated(report) => (validated, epochs) = (Some(report), epochs + 1),
             CallResult::Tested(report) => summary.test = Some(report.clone()),
-            CallResult::Exported => {}
             CallResult::Saved => {
                 (summary.validation, summary.saved_epoch) =
                     validated.map(|report| (report.clone(), epochs)).unzip()

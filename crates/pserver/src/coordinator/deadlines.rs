@@ -54,6 +54,15 @@ impl Coordinator {
                     busy.extend(ledger.unfenced.iter().copied().map(server));
                 }
             }
+            Stage::Idle if self.saver.is_busy() => {}
+            Stage::Idle if self.members.behind(self.results.len()).next().is_some() => {
+                if now - self.members.last_call_at <= self.recovery_timeout.max(LEAST_FOR_WORK) {
+                    return Ok(());
+                }
+                busy.extend(
+                    self.members.behind(self.results.len()).map(|index| format!("trainer {index}")),
+                );
+            }
             // The trainers are alive, and running their own code.
             Stage::Gathering | Stage::Idle => return Ok(()),
             _ => {}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use oarlock_table::saved::is_plain;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Call, EndDay, Hello, Pass, Publish, Release, Turn};
+use oarlock_wire::proto::{Call, EndDay, Export, Hello, Pass, Publish, Release, Turn};
 use oarlock_wire::{MAX_LANES, Message};
 
 use super::cut::difference;
@@ -39,6 +39,10 @@ pub(super) struct Trainer {
     /// In an online job, its call that has no answer yet, and the index of its newest.
     pub proposal: Option<Call>,
     pub last_index: Option<u32>,
+    /// Until it is answered.
+    pub export: Option<Export>,
+    exports: u64,
+    keeps_in_step: bool,
 }
 
 impl Members {
@@ -79,6 +83,9 @@ impl Members {
                     answered: 0,
                     proposal: None,
                     last_index: None,
+                    export: None,
+                    exports: 0,
+                    keeps_in_step: hello.keeps_in_step,
                 },
             );
         } else if let Some(old) = self.servers[hello.index as usize].replace(link) {
@@ -115,9 +122,30 @@ impl Members {
         Ok(())
     }
 
+    pub fn take_export(&mut self, link: LinkId, export: Export) {
+        if let Some(trainer) =
+            self.trainers.get_mut(&link).filter(|trainer| export.number > trainer.exports)
+        {
+            (trainer.exports, trainer.export) = (export.number, Some(export));
+        }
+    }
+
+    /// Among trainers that keep in step, those that a call which another has made must wait for.
+    pub fn behind(&self, call: usize) -> impl Iterator<Item = u32> {
+        let is_asked = self.callers(call).any(|(_, trainer)| trainer.keeps_in_step);
+        let here = self
+            .trainers
+            .values()
+            .filter(move |trainer| trainer.calls <= call)
+            .map(|trainer| trainer.index);
+        let first = self.trainers.values().all(|trainer| trainer.index != 0).then_some(0);
+        here.chain(first).filter(move |_| is_asked)
+    }
+
     /// Whether it is known what the trainers want. An online job's calls are only its proposers'.
     pub fn has_call(&self, is_online: bool) -> bool {
-        self.proposed_turn().is_some() || (!is_online && !self.calls.is_empty())
+        let exports = self.trainers.values().any(|trainer| trainer.export.is_some());
+        self.proposed_turn().is_some() || (!is_online && (exports || !self.calls.is_empty()))
     }
 
     /// An online job's proposals that wait to be judged, or `also_taken`.

@@ -7,6 +7,7 @@ mod advance;
 mod answers;
 mod cut;
 mod deadlines;
+mod exports;
 mod generations;
 mod ledger;
 mod members;
@@ -24,13 +25,13 @@ use std::time::Duration;
 pub(crate) use cut::{Cut, START_ANEW};
 use oarlock_graph::Mode;
 use oarlock_table::saved::Version;
-use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::proto::{Call, Hello, Progress, Welcome};
 use oarlock_wire::{Failure, Message};
 pub(crate) use saver::Chain;
 
 use self::cut::CallResult;
+use self::exports::Written;
 use self::members::Members;
 use self::passes::RunningPass;
 use self::saver::Saver;
@@ -48,6 +49,8 @@ pub(crate) struct Coordinator {
     recovery_timeout: Duration,
     members: Members,
     saver: Saver,
+    /// The newest export, which may be under way.
+    written: Option<Written>,
     watch: Watch,
     stage: Stage,
     /// When the job last moved on.
@@ -112,6 +115,7 @@ impl Coordinator {
             recovery_timeout: config.recovery_timeout,
             members: Members::new(blueprint.servers),
             saver: Saver::new(config, blueprint),
+            written: None,
             watch: Watch::default(),
             stage: Stage::Gathering,
             moved_at: Duration::ZERO,
@@ -210,6 +214,7 @@ impl Coordinator {
         let (server, is_bystander) = (self.members.server_of(link), self.is_bystander(link));
         match (server, message, &mut self.stage) {
             (None, Message::Call(call), _) => self.take_call(link, *call, now, out),
+            (None, Message::Export(export), _) => self.members.take_export(link, export),
             (None, Message::Failure(failure), _) if is_bystander => {
                 tracing::warn!("a trainer failed before it could take part: {failure}");
                 out.push(Effect::Close(link));
@@ -234,7 +239,7 @@ impl Coordinator {
             (
                 Some(server),
                 Message::PartWritten(part),
-                Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
+                Stage::Idle | Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
             ) => {
                 self.restarts += std::mem::take(&mut self.members.new_restarts);
                 self.saver
@@ -276,7 +281,7 @@ impl Coordinator {
             }
             (
                 Outcome::Completed { name, is_whole, version },
-                Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
+                Stage::Idle | Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing,
             ) => self.on_saved(&name, is_whole, version, now, out),
             (Outcome::Finished, Stage::Finishing { summary }) => {
                 let summary = std::mem::take(summary);
@@ -318,11 +323,7 @@ impl Coordinator {
             self.on_published(version, out);
         }
         // A delta without its parent is asked for again, and is then a base.
-        let result = match self.members.calls.get(self.results.len()) {
-            Some(Request::Save(save)) if !save.folder.is_empty() => CallResult::Exported,
-            _ => CallResult::Saved,
-        };
-        if is_whole { self.complete(result, now) } else { self.enter(Stage::Idle, now) }
+        if is_whole { self.complete(CallResult::Saved, now) } else { self.enter(Stage::Idle, now) }
     }
 
     fn take_call(&mut self, link: LinkId, call: Call, now: Duration, out: &mut Effects) {

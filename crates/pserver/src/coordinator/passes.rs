@@ -222,7 +222,7 @@ impl Coordinator {
         let is_over = loop {
             let is_due = |steps| trains && !saver.is_busy() && saver.is_due(now, steps);
             // While a server waits to leave, nothing may be added to what its checkpoint holds.
-            let commit = if is_stopping {
+            let commit = if is_stopping || saver.is_exporting() {
                 None
             } else {
                 let epochs = pass.tally.pass.epochs;

@@ -6,7 +6,7 @@ use oarlock_status::Checkpoint;
 use oarlock_table::saved::{Manifest, ParameterInfo, PartInfo, TableInfo};
 use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
-use oarlock_wire::proto::{self, PartWritten, WritePart};
+use oarlock_wire::proto::{Export, PartWritten, WritePart};
 
 use crate::blueprint::Blueprint;
 use crate::disk::{DAY, DiskJob, Draft, Job, Target};
@@ -45,9 +45,17 @@ struct Save {
     kind: Kind,
     parent: Option<String>,
     parts: Vec<Option<PartInfo>>,
-    is_checkpoint: bool,
+    purpose: Purpose,
     /// Taken when the parts are complete.
     contents: Option<(Target, serde_json::Value)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Checkpoint,
+    Export,
+    /// A call awaits it.
+    Model,
 }
 
 impl Save {
@@ -127,21 +135,21 @@ impl Saver {
         self.begin(&format!("{DAY}{day}"), Kind::Shrunk, None, (Target::Checkpoint, cut))
     }
 
-    pub fn begin_model(&mut self, save: &proto::Save, attachment: serde_json::Value) -> Message {
-        let target = if save.folder.is_empty() {
-            Target::Model
-        } else {
-            Target::Folder(save.folder.clone().into())
-        };
-        if save.with_state {
+    pub fn begin_model(&mut self, attachment: serde_json::Value) -> Message {
+        self.begin("model", Kind::Model, None, (Target::Model, attachment))
+    }
+
+    pub fn begin_export(&mut self, export: &Export, attachment: serde_json::Value) -> Message {
+        if export.with_state {
             self.break_chain();
         }
-        self.begin(
-            "model",
-            if save.with_state { Kind::Full } else { Kind::Model },
-            None,
-            (target, attachment),
-        )
+        let kind = if export.with_state { Kind::Full } else { Kind::Model };
+        self.begin("export", kind, None, (Target::Folder(export.folder.clone().into()), attachment))
+    }
+
+    /// No update may be applied meanwhile.
+    pub fn is_exporting(&self) -> bool {
+        self.current.as_ref().is_some_and(|save| save.purpose == Purpose::Export)
     }
 
     /// The rows' marks no longer say what has changed since the last checkpoint.
@@ -169,13 +177,17 @@ impl Saver {
         self.saves += 1;
         let name = format!("{:06}-{:08}-{label}", self.generation, self.saves);
         let parts = vec![None; self.blueprint.servers];
-        let is_checkpoint = matches!(contents.0, Target::Checkpoint);
+        let purpose = match contents.0 {
+            Target::Checkpoint => Purpose::Checkpoint,
+            Target::Folder(_) => Purpose::Export,
+            _ => Purpose::Model,
+        };
         self.current = Some(Save {
             name: name.clone(),
             kind,
             parent,
             parts,
-            is_checkpoint,
+            purpose,
             contents: Some(contents),
         });
         Message::WritePart(WritePart { name, kind: kind.into() })
@@ -211,7 +223,10 @@ impl Saver {
 
     /// If `name` is the checkpoint that is being written: what it is, and the time of its cut.
     pub fn describe(&self, name: &str, now: Duration) -> Option<(Checkpoint, Duration)> {
-        let save = self.current.as_ref().filter(|save| save.name == name && save.is_checkpoint)?;
+        let save = self
+            .current
+            .as_ref()
+            .filter(|save| save.name == name && save.purpose == Purpose::Checkpoint)?;
         let checkpoint = Checkpoint {
             name: name.into(),
             bytes: save.bytes(),
@@ -226,7 +241,7 @@ impl Saver {
     pub fn completed(&mut self, name: &str, is_whole: bool) -> bool {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return false };
         let mut sizes = match save.kind {
-            _ if !save.is_checkpoint => return true,
+            _ if save.purpose != Purpose::Checkpoint => return save.purpose == Purpose::Model,
             Kind::Incremental => self.chain.take().map_or_else(Vec::new, |chain| chain.sizes),
             _ => Vec::new(),
         };

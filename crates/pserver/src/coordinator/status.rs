@@ -110,6 +110,7 @@ impl Coordinator {
         match &self.stage {
             Stage::Gathering => Phase::Starting,
             Stage::Opening | Stage::Loading { .. } => Phase::Loading,
+            _ if self.saver.is_exporting() => Phase::Saving,
             Stage::Idle => Phase::Idle,
             Stage::Pass(pass) if !pass.tally.pass.trains => Phase::Scoring,
             Stage::Pass(pass) if pass.tally.open_lanes().any(|is_open| is_open) => Phase::Training,
@@ -135,7 +136,7 @@ impl Coordinator {
             rows: vitals.map(|vitals| vitals.rows),
             table_bytes: vitals.map(|vitals| vitals.table_bytes),
             resident_bytes: vitals.map(|vitals| vitals.resident_bytes).filter(|&bytes| bytes > 0),
-            busy: account.busy.get(&index).and_then(|&busy| account.share(busy)),
+            busy: account.busy.get(&index).and_then(|&[busy, seconds]| share(busy, seconds)),
             ..Process::default()
         }
     }
@@ -183,7 +184,7 @@ impl Coordinator {
                 }),
                 holding_up: spent
                     .filter(|_| self.mode == Mode::Sync && here.len() > 1 && link.is_some())
-                    .and_then(|spent| account.share(spent.holding_up)),
+                    .and_then(|spent| share(spent.holding_up, account.seconds)),
                 ..Process::default()
             }
         });
@@ -200,10 +201,8 @@ impl Coordinator {
     }
 }
 
-impl Account {
-    fn share(&self, seconds: f64) -> Option<f64> {
-        (self.seconds > 0.0).then(|| (seconds / self.seconds).min(1.0))
-    }
+fn share(part: f64, seconds: f64) -> Option<f64> {
+    (seconds > 0.0).then(|| (part / seconds).min(1.0))
 }
 
 fn silence(heard_at: Option<Duration>, now: Duration) -> Option<f64> {

@@ -119,7 +119,7 @@ impl Coordinator {
             }
             CallResult::Validated(report) => journal.validation = Some(report),
             CallResult::Tested(report) => journal.test = Some(report),
-            CallResult::Saved | CallResult::Exported => {}
+            CallResult::Saved => {}
         }
         self.members.forget_calls();
         self.enter(Stage::Checkpointing, now);

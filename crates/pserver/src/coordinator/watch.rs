@@ -39,7 +39,8 @@ pub(super) struct Watch {
 pub(super) struct Account {
     pub seconds: f64,
     pub trainers: BTreeMap<u32, Spent>,
-    pub busy: BTreeMap<usize, f64>,
+    /// Each server's seconds at work, and those that its reports cover.
+    pub busy: BTreeMap<usize, [f64; 2]>,
     /// The sum over batches, their number, and the most.
     pub staleness: [f64; 3],
 }
@@ -98,8 +99,11 @@ impl Watch {
     }
 
     pub fn on_vitals(&mut self, server: usize, vitals: Vitals, is_training: bool, now: Duration) {
+        let since = self.vitals.get(&server).map_or(Duration::ZERO, |(_, then)| *then);
         for account in [&mut self.recent, &mut self.whole].into_iter().filter(|_| is_training) {
-            *account.busy.entry(server).or_default() += seconds_in(vitals.busy_seconds);
+            let [busy, seconds] = account.busy.entry(server).or_default();
+            (*busy, *seconds) =
+                (*busy + seconds_in(vitals.busy_seconds), *seconds + (now - since).as_secs_f64());
             let [sum, batches, most] = &mut account.staleness;
             (*sum, *batches) =
                 (*sum + vitals.staleness_sum as f64, *batches + vitals.batches as f64);
@@ -128,7 +132,7 @@ impl Account {
             [&mut spent.examples, &mut spent.reading, &mut spent.computing, &mut spent.holding_up]
         });
         let figures = trainers
-            .chain(self.busy.values_mut())
+            .chain(self.busy.values_mut().flatten())
             .chain(&mut self.staleness[..2])
             .chain([&mut self.seconds]);
         figures.for_each(|figure| *figure *= FADING);

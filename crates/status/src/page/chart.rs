@@ -92,7 +92,7 @@ impl Axis {
     fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
         let (unit, prefix) =
-            prefixes.into_iter().find(|(unit, _)| self.step >= unit / 5.0).unwrap_or((1.0, ""));
+            prefixes.into_iter().find(|(unit, _)| self.step >= unit / 2.0).unwrap_or((1.0, ""));
         let digits = (-(self.step / unit).log10() - 1e-9).ceil() as usize;
         (0..=self.steps).map(|at| self.first + f64::from(at) * self.step).map(move |value| {
             (

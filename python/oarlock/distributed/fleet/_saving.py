@@ -1,4 +1,4 @@
-"""Saving, loading and shrinking. Every worker makes each call, and the servers carry it out."""
+"""Saving, loading and shrinking. The servers carry out each call."""
 
 import os
 from collections.abc import Sequence
