@@ -6,8 +6,8 @@ import json
 import numbers
 import os
 import socket
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ __all__ = ["Client", "Server"]
 
 _Path = str | os.PathLike[str]
 _Floats = NDArray[np.float32]
+_Pulled = tuple[NDArray[np.uint64], NDArray[np.uint32], _Floats]
 # A dense table's values, or a sparse one's keys and rows.
 _Values = Mapping[str, ArrayLike | tuple[ArrayLike, ArrayLike]]
 
@@ -86,6 +87,8 @@ class Client:
         recovery_timeout_seconds: float | None = None,
         tls: Mapping[str, _Path] | None = None,
     ) -> None:
+        if not isinstance(servers, Iterable | None):
+            raise UsageError("`servers` takes addresses, such as each server's `address`")
         addresses = servers.split(",") if isinstance(servers, str) else list(servers or [])
         if servers is not None and not addresses:
             raise UsageError("`servers` is empty; list their addresses, or leave it out")
@@ -188,8 +191,9 @@ class Client:
 
     def close(self) -> None:
         """Hangs up. The servers keep their tables."""
-        self._background.shutdown(wait=False, cancel_futures=True)
-        self._client.close()
+        if os.getpid() == self._pid:
+            self._background.shutdown(wait=False, cancel_futures=True)
+            self._connected.close()
 
     def __enter__(self) -> Client:
         return self
@@ -206,11 +210,16 @@ class Client:
             raise UsageError("a client does not survive a fork; make a new one in this process")
         return self._connected
 
-    def _pull_distinct(
-        self, name: str, keys: NDArray[np.uint64]
-    ) -> tuple[NDArray[np.uint64], NDArray[np.uint32], _Floats]:
+    def _pull_distinct(self, name: str, keys: NDArray[np.uint64]) -> _Pulled:
         """The distinct keys, each given key's place among them, and their rows, all flat."""
         return self._client.pull([(name, keys)])[0]
+
+    def _pull_later(self, name: str, keys: NDArray[np.uint64]) -> Future[_Pulled]:
+        client = self._client
+        try:
+            return self._background.submit(lambda: client.pull([(name, keys)])[0])
+        except RuntimeError:
+            raise UsageError("this client is closed") from None
 
     def _flat(self, tables: _Values) -> list[_native.DirectValues]:
         if not isinstance(tables, Mapping):
@@ -268,7 +277,7 @@ def _keys(name: str, given: ArrayLike) -> NDArray[np.uint64]:
 def _floats(name: str, given: Any) -> _Floats:
     try:
         return np.asarray(given, dtype=np.float32)
-    except (TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise UsageError(
             f"the values for table `{name}` are no array of numbers: {error}"
         ) from None

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from oarlock import _native
-from oarlock.direct import Client, _keys
+from oarlock.direct import Client, _keys, _Pulled
 from oarlock.errors import UsageError
 
 __all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer"]
 
 _MAX_PREFETCHED = 8
 _MAX_UNPUSHED = 1024
-
-_Pulled = tuple[NDArray[np.uint64], NDArray[np.uint32], NDArray[np.float32]]
 
 
 @dataclass(eq=False)
@@ -61,6 +60,10 @@ class _Rows(nn.Module):
             raise UsageError(
                 "the first argument is an `oarlock.direct.Client`; a table has no size"
             )
+        if not isinstance(name, str):
+            raise UsageError(f"the second argument is the table's name, not {name!r}")
+        if not isinstance(padding_idx, Integral | None):
+            raise UsageError(f"`padding_idx` is {padding_idx!r}; give an id")
         client.create_sparse(name, embedding_dim, **options)
         self.client, self.name = client, name
         self.embedding_dim, self.padding_idx = embedding_dim, padding_idx
@@ -68,12 +71,17 @@ class _Rows(nn.Module):
         self._like = torch.empty(0, device=device, dtype=dtype)
         self._prefetched: deque[_Prefetched] = deque(maxlen=_MAX_PREFETCHED)
         self._unpushed: dict[int, _Used] = {}
+        self._trains = True
 
     def prefetch(self, input: Tensor) -> None:
         """Starts pulling the rows for a later call with these ids, as they are now."""
         ids = self._ids(input).copy()
-        pulled = self.client._background.submit(self.client._pull_distinct, self.name, ids)
-        self._prefetched.append(_Prefetched(ids, pulled))
+        self._prefetched.append(_Prefetched(ids, self.client._pull_later(self.name, ids)))
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        """Freezes or thaws the rows. The same call on a parent module does not reach them."""
+        self._trains = requires_grad
+        return self
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, {self.embedding_dim}"
@@ -97,11 +105,13 @@ class _Rows(nn.Module):
         keys, places, values = self._pull(self._ids(input))
         values, padding = values.reshape(-1, self.embedding_dim), None
         if self.padding_idx is not None:
-            padding = next(iter(np.flatnonzero(keys == self.padding_idx % 2**64).tolist()), None)
+            padding = next(
+                iter(np.flatnonzero(keys == int(self.padding_idx) % 2**64).tolist()), None
+            )
         if padding is not None:
             values[padding] = 0
         rows = torch.from_numpy(values).to(self._like)
-        if torch.is_grad_enabled():
+        if self._trains and torch.is_grad_enabled():
 
             def keep(rows: Tensor) -> None:
                 self._unpushed[id(rows)] = _Used(keys, places, padding, rows)

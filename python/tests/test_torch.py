@@ -157,3 +157,12 @@ def test_it_matches_torch_beside_distributed_data_parallel(run, tmp_path):
         run(sys.executable, "ddp.py", servers, store, env={"GLOO_SOCKET_IFNAME": "lo"})
         client = Client(servers)
         assert client.tables() == {"rows": (None, 4)} and client.updates == 30
+
+
+def test_frozen_rows_stay_while_the_rest_trains(client):
+    module, scale = Embedding(client, "rows", DIM, optimizer=SGD), torch.ones(1, requires_grad=True)
+    start = rows(module)
+    for trains in (False, True):
+        (module.requires_grad_(trains)(torch.tensor([1])) * scale).sum().backward()
+        SparseOptimizer(module).step()
+        assert torch.equal(rows(module), start) != trains

@@ -6,10 +6,10 @@ use std::time::Duration;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use oarlock::direct::{Client, Definition, Pulled, Seat, Server, Values};
 use oarlock::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::blocking::{blocking, is_interrupted};
+use crate::unforked::Unforked;
 
 type Flat<'py, T> = PyReadonlyArray1<'py, T>;
 /// A table's name, keys, shows and values.
@@ -19,13 +19,13 @@ type Answer<'py> =
 
 #[pyclass(frozen)]
 pub struct DirectServer {
-    server: Mutex<Option<Server>>,
+    server: Unforked<Server>,
     #[pyo3(get)]
     port: u16,
 }
 
 #[pyclass(frozen)]
-pub struct DirectClient(Mutex<Option<Client>>);
+pub struct DirectClient(Unforked<Client>);
 
 #[pymethods]
 impl DirectServer {
@@ -34,12 +34,12 @@ impl DirectServer {
         let server = blocking(py, || Server::start(listen, settings))?;
         Ok(Self {
             port: server.address().map_or(0, |address| address.port()),
-            server: Some(server).into(),
+            server: Unforked::new(server),
         })
     }
 
     fn close(&self, py: Python) {
-        py.detach(|| drop(self.server.lock().take()));
+        py.detach(|| self.server.close());
     }
 }
 
@@ -53,7 +53,7 @@ impl DirectClient {
         settings: &str,
     ) -> PyResult<Self> {
         let seat = seat.map(|(worker, workers, quorum)| Seat { worker, workers, quorum });
-        Ok(Self(Some(blocking(py, || Client::connect(addresses, seat, settings))?).into()))
+        Ok(Self(Unforked::new(blocking(py, || Client::connect(addresses, seat, settings))?)))
     }
 
     /// A table is sparse if it has a `seed`.
@@ -123,7 +123,7 @@ impl DirectClient {
     }
 
     fn close(&self, py: Python) {
-        py.detach(|| drop(self.0.lock().take()));
+        py.detach(|| self.0.close());
     }
 }
 
@@ -136,7 +136,7 @@ impl DirectClient {
     ) -> PyResult<T> {
         blocking(py, || {
             loop {
-                if let Some(mut client) = self.0.try_lock_for(Duration::from_millis(50)) {
+                if let Some(mut client) = self.0.value.try_lock_for(Duration::from_millis(50)) {
                     return work(
                         client
                             .as_mut()

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use numpy::PyArray1;
 use oarlock::fleet::{self, ReduceOp, TrainOptions, World};
 use oarlock::{Error, ErrorKind};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::blocking::blocking;
@@ -13,6 +12,7 @@ use crate::data::{self, Batch, Dataset, Slot};
 use crate::fleet_setup::{Options, Role};
 use crate::fleet_training::Training;
 use crate::graph::{self, Builder, Var, misuse, vars};
+use crate::unforked::Unforked;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Builder>()?;
@@ -32,7 +32,7 @@ pub struct Step(fleet::Step);
 /// The role is copied out, so that asking for it never waits for a call.
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Fleet {
-    fleet: Mutex<Option<fleet::Fleet>>,
+    fleet: Unforked<fleet::Fleet>,
     #[pyo3(get)]
     is_worker: bool,
     #[pyo3(get)]
@@ -63,14 +63,14 @@ impl Fleet {
             server_num: fleet.server_num(),
             worker_endpoints: fleet.worker_endpoints().to_vec(),
             server_endpoints: fleet.server_endpoints().to_vec(),
-            fleet: Mutex::new(Some(fleet)),
+            fleet: Unforked::new(fleet),
         })
     }
 
     fn minimize(&self, net: &mut Builder, loss: Var, training: Training) -> PyResult<()> {
         // Waiting for the lock with the GIL held could deadlock.
         let busy = || misuse("`minimize` was called while the job runs another call");
-        let mut fleet = self.fleet.try_lock().ok_or_else(busy)?;
+        let mut fleet = self.fleet.value.try_lock().ok_or_else(busy)?;
         let fleet = fleet.as_mut().ok_or_else(|| misuse(closed()))?;
         training.optimizer(fleet)?.minimize(net.take()?, loss.0).map_err(crate::errors::raise)
     }
@@ -104,7 +104,7 @@ impl Fleet {
 
     /// Ends this process's part at once.
     fn close(&self, py: Python) {
-        py.detach(|| drop(self.fleet.lock().take()));
+        py.detach(|| self.fleet.close());
     }
 
     /// With a loss, the step trains.
@@ -215,7 +215,10 @@ impl Fleet {
         py: Python,
         call: impl FnOnce(&mut fleet::Fleet) -> oarlock::Result<T> + Send,
     ) -> PyResult<T> {
-        blocking(py, || call(self.fleet.lock().as_mut().ok_or_else(closed)?))
+        if self.fleet.is_inherited() {
+            return Err(misuse("a job does not survive a fork; make this call in its own process"));
+        }
+        blocking(py, || call(self.fleet.value.lock().as_mut().ok_or_else(closed)?))
     }
 }
 

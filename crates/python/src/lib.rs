@@ -12,6 +12,7 @@ mod graph;
 mod job;
 mod model;
 mod table;
+mod unforked;
 
 use pyo3::prelude::*;
 
