@@ -7,8 +7,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from oarlock import _native, _tables
 from oarlock.errors import UsageError
 
@@ -74,7 +72,8 @@ class Job:
                 return path_of(key, value)
             if depth > _MAX_DEPTH:
                 raise UsageError(f"the job's arguments: `{key}` is nested deeper than any key")
-            if isinstance(value, np.ndarray | np.generic):
+            # Such as an array, a numpy scalar, or a data frame's `columns`.
+            if hasattr(value, "tolist"):
                 value = value.tolist()
             if isinstance(value, Mapping):
                 return {str(k): plain(f"{key}.{k}", v, depth + 1) for k, v in value.items()}

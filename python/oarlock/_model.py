@@ -24,7 +24,13 @@ class Model:
     """A saved model, which predicts in this process. Any number of threads may share one."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._model = _native.Model(folder)
+        self._model, self._folder = _native.Model(folder), os.path.abspath(folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._folder, self.digest)
+
+    def __repr__(self) -> str:
+        return f"Model({self._folder!r})"
 
     @property
     def digest(self) -> str:
@@ -71,6 +77,13 @@ class Model:
         wanted = {name.lower() for name in self.columns}
         read = [(name, values) for name, values in table if name.lower() in wanted]
         return read if wanted and wanted == {name.lower() for name, _ in read} else table
+
+
+def _reopen(folder: str, digest: str) -> Model:
+    model = Model(folder)
+    if model.digest != digest:
+        raise UsageError(f"{folder} now holds another model than the one that was pickled")
+    return model
 
 
 def _files(data: Any, columns: Sequence[str] | None) -> list[str]:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -157,3 +158,16 @@ def test_errors_keep_their_kind(job, tmp_path):
     with pytest.raises(oarlock.Error, match="part-0000.bin") as caught:
         oarlock.load(tmp_path / "run" / "model")
     assert type(caught.value) is oarlock.Error
+
+
+def test_a_pickled_model_is_the_same_or_refused(tmp_path):
+    frame = pd.DataFrame({"price": [1.0, 2.0], "user": ["a", "b"], "clicked": [0, 1]})
+    data = {"train": frame, "label": "clicked", "dense": frame.columns[:1]}
+    job = {"output": tmp_path / "run", "data": data}
+    oarlock.train(job)
+    model = oarlock.load(tmp_path / "run" / "model")
+    pickled = pickle.dumps(model)
+    assert (pickle.loads(pickled).predict(frame) == model.predict(frame)).all()
+    oarlock.train(job, fresh=True, seed=2)
+    with pytest.raises(oarlock.UsageError, match="another model"):
+        pickle.loads(pickled)
