@@ -95,7 +95,7 @@ class Actor:
 
     def run_fleet(self, turn: int, variables: dict[str, str], call: Callable[[], Any]) -> Any:
         with self._playing(turn, variables):
-            return call()
+            return _without_exit(call)
 
     def run(
         self,
@@ -106,7 +106,7 @@ class Actor:
     ) -> Any:
         with self._playing(turn, {}), _joined(group, worker):
             self._worker = worker
-            return call(worker)
+            return _without_exit(lambda: call(worker))
 
     def serve_tables(self, options: dict[str, Any]) -> Place:
         from oarlock import direct
@@ -145,6 +145,16 @@ class Actor:
                 with self._state:
                     self._turn = turn + 1
                     _native.interrupt_all(False)
+
+
+def _without_exit(call: Callable[[], Any]) -> Any:
+    """Ray would take a script's `sys.exit` for a death, and it would be run again."""
+    try:
+        return call()
+    except SystemExit as exit:
+        if exit.code:
+            raise Error(f"the function called `sys.exit({exit.code!r})`") from exit
+        return None
 
 
 @contextlib.contextmanager

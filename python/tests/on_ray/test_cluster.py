@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -259,3 +260,10 @@ def test_servers_hold_tables_from_run_to_run_and_a_loss_is_told(job):
             cluster.train(job)
         with pytest.raises(oarlock.Error, match="server 1 died, and its part of the tables"):
             cluster.run(lose_a_server, cluster.servers[1].pid)
+
+
+def test_a_function_that_exits_is_not_taken_for_dead(local_ray):
+    with Cluster(servers=0, trainers=1, max_restarts=0) as cluster:
+        assert cluster.run(lambda worker: sys.exit()) == [None]
+        with pytest.raises(oarlock.Error, match=r"called `sys.exit\(3\)`"):
+            cluster.run(lambda worker: sys.exit(3))
