@@ -121,6 +121,7 @@ def test_the_wide_and_deep_example_learns_and_is_served(parts, command, run, tmp
 COLLECTIVES = """
 import numpy as np
 from oarlock import fleet, optimizer, static
+from oarlock._trace.process import process
 
 fleet.init(fleet.GeneralRoleMaker(path="store"))
 loss = static.nn.fc(static.data("x", [None, 1]), 1)
@@ -136,6 +137,8 @@ else:
     assert fleet.util.all_gather(own) == [1, 2]
     assert fleet.util.all_reduce(np.array([[own, -own]]), "max").tolist() == [[2, -1]]
     assert fleet.util.get_file_shard(["a", "b", "c"]) == [["a", "b"], ["c"]][own - 1]
+    shards = [fleet.util.get_file_shard([name]) for name in ("train", "test")]
+    assert [process.unsharded(shard) for shard in shards] == [["train"], ["test"]]
     assert fleet.metrics.rmse(np.array([own * 9.0]), own) == 3
     fleet.barrier_worker()
     for _ in range(4):
@@ -243,7 +246,9 @@ def configured(**settings):
         (lambda: configured(a_sync_configs={"use_ps_gpu": 1}), "supports only use_ps_gpu=0"),
         (lambda: configured(a_sync=False, a_sync_configs={"k_steps": 5}), "needs `a_sync`"),
         (lambda: configured(sparse_table_configs={TABLE + "size": 1}), "no `accessor.size`"),
-        (lambda: configured(sparse_table_configs={"rows": {}}), "the tables are rows"),
+        (lambda: configured(sparse_table_configs={"rows": 1}), "the tables are rows"),
+        (lambda: configured(sparse_table_configs={"rows": {TABLE + "a": 1}}), "no `accessor.a`"),
+        (lambda: configured(is_fl_ps_mode=True), "supports only is_fl_ps_mode=False"),
         (lambda: fleet.save_persistables(None, "saved", mode=2), "[online]"),
         (lambda: fleet.init(is_collective=True), "supports only is_collective=False"),
         (lambda: fleet.init(folder="x"), "has no option `folder`"),
@@ -268,3 +273,21 @@ def test_a_user_defined_role_is_taken_as_given(executor):
     assert (fleet.worker_num(), fleet.server_endpoints(True)) == (3, ",".join(servers))
     with pytest.raises(UsageError, match="distributed_optimizer"):
         fleet.init_server()
+
+
+def test_a_strategy_as_paddlerec_fills_it_in_trains(executor):
+    fleet.init()
+    with pytest.warns(UserWarning, match="`adam_d2sum` is not in Oarlock"):
+        configured(
+            adam_d2sum=True,
+            is_with_coordinator=False,
+            trainer_desc_configs={"local_sparse": [], "remote_sparse": []},
+            sparse_table_configs={"rows": {TABLE + "ctr_accessor_param.click_coeff": 2}},
+        )
+    assert process.program._goal.training.tables["rows"].numbers == {"click_coeff": 2}
+
+
+def test_the_short_name_has_the_same_submodules():
+    import oarlock.fleet.base.role_maker as short
+
+    assert short is paddle.distributed.fleet.base.role_maker

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -354,3 +355,44 @@ def test_the_manual_lists_only_what_is_there():
     for module, names in listed:
         owner = eval(module, {"oarlock": paddle})
         assert [name for name in re.findall(r"`(\w+)`", names) if not hasattr(owner, name)] == []
+
+
+def test_threads_train_the_same_weights(executor):
+    layer = nn.Linear(1, 1, nn.initializer.Constant(0))
+    paddle.optimizer.SGD(np.float32(1)).minimize(layer(static.data("x", [None, 1])).mean())
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: executor.run(feed={"x": [[1]]}), range(40)))
+    assert weights(layer.weight.name).tolist() == [[-40]]
+
+
+def test_a_feed_is_never_bent_to_fit(executor):
+    grid, count = static.data("grid", [None, 2, 3]), static.data("count", [None, 1], "int64")
+    for fits in [(1, 2, 3), (1, 6), (1, 2, 3, 1)]:
+        assert executor.run(feed={"grid": np.ones(fits)}, fetch_list=[grid.sum()]) == [6]
+    with pytest.raises(UsageError, match=re.escape("of shape [1, 3, 2]")):
+        executor.run(feed={"grid": np.ones((1, 3, 2))}, fetch_list=[grid.sum()])
+    assert executor.run(feed={"count": [[-2.0]]}, fetch_list=[abs(count).sum()]) == [2]
+    with pytest.raises(UsageError, match="was fed fractions"):
+        executor.run(feed={"count": [[0.7]]}, fetch_list=[count * 2])
+
+
+@pytest.mark.parametrize("length", [-1, 3])
+def test_a_list_of_ids_is_summed_whole_or_refused(executor, length):
+    ids = static.data("ids", [None, length], "int64", lod_level=1)
+    found = nn.Embedding(100, 1, weight_attr=nn.initializer.Constant(1))(ids)
+    feed = {"ids": [list(range(100)), [1]]}
+    assert executor.run(feed=feed, fetch_list=[found.sum(1)])[0].tolist() == [[100], [1]]
+    with pytest.raises(UsageError, match="room for the 100"):
+        executor.run(feed=feed, fetch_list=[found.exp()])
+
+
+def test_a_constant_exponent_takes_a_negative_base(executor):
+    square = static.data("x", [None, 1]) ** paddle.to_tensor(2.0)
+    assert executor.run(feed={"x": [[-3]]}, fetch_list=[square])[0].tolist() == [[9]]
+
+
+def test_an_optimizer_names_what_it_cannot_take():
+    with pytest.raises(UsageError, match="`epsilon` is '1e-8'; give a number"):
+        paddle.optimizer.Adam(epsilon="1e-8")
+    with pytest.raises(AttributeError, match="call `minimize` once"):
+        paddle.optimizer.Adam().step()

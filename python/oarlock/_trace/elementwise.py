@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock._trace.creation import operand
 from oarlock._trace.metrics import recast
-from oarlock._trace.refuse import only
+from oarlock._trace.refuse import number, only
 from oarlock._trace.variable import Variable, apply, dtype_of, tensor, trace
 from oarlock.errors import UsageError
 
@@ -122,6 +122,8 @@ def square(x: Variable, name: str | None = None) -> Variable:
 
 def pow(x: Variable, y: Operand, name: str | None = None) -> Variable:
     """An exponent that is a variable needs `x` above 0."""
+    if isinstance(y, Variable) and y.op == "constant":
+        y = y._detail
     return exp(y * log(x)) if isinstance(y, Variable) else unary("pow", x, y)
 
 
@@ -136,7 +138,8 @@ def abs(x: Variable, name: str | None = None) -> Variable:
 def clip(
     x: Variable, min: float | None = None, max: float | None = None, name: str | None = None
 ) -> Variable:
-    return unary("clip", x, -math.inf if min is None else min, math.inf if max is None else max)
+    low = -math.inf if min is None else number("min", min)
+    return unary("clip", x, low, math.inf if max is None else number("max", max))
 
 
 def cast(x: Variable, dtype: Any) -> Variable:

@@ -48,6 +48,8 @@ def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
     batch = Batch(next(iter(rows.values()), 1))
     for name, data in lowering.numbers.items():
         values = _flat(data, feed[name], math.prod(lowering.dims(data)))
+        if data.dtype != "float32" and values.dtype.kind == "f" and (values % 1 > 0).any():
+            raise UsageError(f"input {data!r} was fed fractions; declare it as float32")
         batch.floats(name, np.ascontiguousarray(values, np.float32))
     for name, data in lowering.ids.items():
         if data.lod_level and not isinstance(feed[name], np.ndarray):
@@ -59,6 +61,8 @@ def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
             width = math.prod(np.shape(feed[name])[1:] if is_open else data.shape[1:])
             keys = _keys(data, _flat(data, feed[name], width))
             offsets = np.arange(batch.rows + 1) * width
+        if data.lod_level and name in lowering.places:
+            _check_room(lowering, data, np.diff(offsets).max(initial=0))
         batch.ids(name, offsets.astype(np.uint32), keys)
     return batch
 
@@ -86,6 +90,14 @@ def slots_of(lowering: Lowering, program: Program, line: Sequence[Variable]) -> 
     return [slot(data) for data in line]
 
 
+def _check_room(lowering: Lowering, data: Variable, longest: int) -> None:
+    if -1 in data.shape[1:] or longest > lowering.places[data.name]:
+        raise UsageError(
+            f"input {data!r} has `lod_level=1`, and its ids are not pooled, so its shape must have"
+            f" room for the {longest} of an example; or drop `lod_level` and pad the feed"
+        )
+
+
 def _rows(data: Variable, value: Any) -> int:
     try:
         return len(value)
@@ -108,7 +120,10 @@ def _array(data: Variable, value: Any) -> Any:
 
 def _flat(data: Variable, value: Any, width: int) -> Any:
     array = _array(data, value)
-    if array.size != len(array) * width:
+    # Axes of 1 may come and go, and an example may be flat, but its axes may not change places.
+    fed, own = ([size for size in shape[1:] if size != 1] for shape in (array.shape, data.shape))
+    is_turned = len(fed) > 1 and len(own) > 1 and -1 not in own and fed != own
+    if is_turned or array.size != len(array) * width:
         raise UsageError(f"input {data!r} was fed an array of shape {list(array.shape)}")
     return array.ravel()
 

@@ -28,6 +28,8 @@ class Lowering:
         # The inputs that it reads, by name.
         self.ids: dict[str, Variable] = {}
         self.numbers: dict[str, Variable] = {}
+        # The most ids that an example has room for, in those that are not pooled.
+        self.places: dict[str, int] = {}
         # Those whose open axes it has had to guess.
         self.guessed: list[Variable] = []
         self._sizes, self._starts = sizes, starts
@@ -95,6 +97,7 @@ class Lowering:
             return self.net.embedding(table, slots)
         ids, padding, _ = node._detail
         dims = list(self.dims(ids))
+        self.places[ids.name] = math.prod(dims)
         rows, mask = self.net.sequence(table, self._keys(ids), padding, math.prod(dims))
         if node.op == "mask":
             return self.net.arrange("reshape", [mask], dims)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -26,8 +27,8 @@ class Process:
     strategy: DistributedStrategy | None = None
     program: Program | None = None
     jobs: list[Job] = field(default_factory=list)
-    # For each result of `get_file_shard`, all of the files.
-    shards: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
+    # By its files' names, each result of `get_file_shard`, with all of the files that it was given.
+    shards: dict[tuple[str, ...], list[tuple[object, list[str]]]] = field(default_factory=dict)
 
     @property
     def is_distributed(self) -> bool:
@@ -51,6 +52,18 @@ class Process:
         if self.fleet is None:
             return Options(os.environ.get("OARLOCK_OUTPUT") or None)
         return self.options
+
+    def unsharded(self, files: Iterable[object]) -> list[str]:
+        """All of the files, if these are a shard. Two lists can have the same, or an empty, one."""
+        names = list(map(str, files))
+        known = self.shards.get(tuple(names), [])
+        wholes = [whole for shard, whole in known if shard is files] or [it[1] for it in known]
+        if any(whole != wholes[0] for whole in wholes):
+            raise UsageError(
+                f"{names} is this worker's shard of several lists; give `set_filelist` the very"
+                " list that `get_file_shard` returned, or all of the files"
+            )
+        return wholes[0] if wholes else names
 
     def close(self, job: Job) -> None:
         self.jobs.remove(job)

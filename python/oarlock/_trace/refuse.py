@@ -1,6 +1,7 @@
 """How a name or an argument of Paddle's that Oarlock lacks is reported."""
 
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NoReturn
 
 from oarlock.errors import UsageError
@@ -34,3 +35,10 @@ def whole(name: str, value: Any, least: int = 1, most: int = 2**31) -> int:
     if not hasattr(value, "__index__") or not least <= value <= most:
         raise UsageError(f"`{name}` is {value!r}; give a whole number from {least} to {most}")
     return int(value)
+
+
+def number(name: str, value: Any) -> float:
+    """YAML reads `1e-8` as text, so settings often arrive as that."""
+    if not isinstance(value, Real):
+        raise UsageError(f"`{name}` is {value!r}; give a number")
+    return float(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class Scope:
         self._uncounted: set[str] = set()
         self._starts: dict[str, Start] = {}
         self._jobs: list[Job] = []
+        # Without it, threads would each start a job, and train different weights.
+        self._turn = threading.RLock()
         self._known: weakref.WeakKeyDictionary[Program, tuple[Any, Job]] = (
             weakref.WeakKeyDictionary()
         )

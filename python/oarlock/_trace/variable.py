@@ -91,6 +91,10 @@ class Variable:
     def __neg__(self) -> Variable:
         return self * -1
 
+    def __abs__(self) -> Variable:
+        result: Variable = _function("abs")(self)
+        return result
+
     def __invert__(self) -> Variable:
         return _operator("equal")(self, 0)
 

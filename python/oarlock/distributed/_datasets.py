@@ -73,8 +73,7 @@ class DatasetBase:
         """Every worker names all the files, or its `fleet.util.get_file_shard` of them."""
         if isinstance(filelist, str | os.PathLike):
             raise UsageError(f"`set_filelist` takes a list, such as [{filelist!r}]")
-        files = tuple(map(str, filelist))
-        self._files = process.shards.get(files, list(files))
+        self._files = process.unsharded(filelist)
         self._opened.clear()
 
     def _open(self, program: Program, slots: list[Slot]) -> _native.Dataset:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from numbers import Real
+from typing import Any, NoReturn
 
 from oarlock._tensor import abs, add_n, sum
 from oarlock._trace.goal import Goal, holders
 from oarlock._trace.program import Program, default_main_program
+from oarlock._trace.refuse import missing, number
 from oarlock._trace.training import Rule, TableOptions, Training
 from oarlock._trace.variable import Parameter, Variable, tensor, walk
 from oarlock.errors import UsageError
@@ -27,12 +29,15 @@ class Optimizer:
     def __init__(
         self, rule: Rule, rate: Rate, parameters: Weights, decay: Decay, clip: Clip | None
     ) -> None:
-        if not isinstance(rate, int | float | LRScheduler):
+        if not isinstance(rate, Real | LRScheduler):
             raise UsageError(f"`learning_rate` is {rate!r}; give a number or one of `optimizer.lr`")
         if clip is not None and not isinstance(clip, Clip):
             raise UsageError(f"`grad_clip` is {clip!r}; give one of `nn.ClipGradBy...`")
+        rule.numbers = {name: number(name, value) for name, value in rule.numbers.items()}
+        if not isinstance(decay, L1Decay | L2Decay):
+            decay = L2Decay(number("weight_decay", decay or 0.0))
         self._rule, self._learning_rate, self._clip = rule, rate, clip
-        self._decay = decay if isinstance(decay, L1Decay | L2Decay) else L2Decay(decay or 0.0)
+        self._decay = decay
         self._parameters = None if parameters is None else _names(parameters)
 
     def minimize(
@@ -53,6 +58,10 @@ class Optimizer:
             goal.schedulers.append(self._learning_rate)
         _program_of(loss)._goal = goal
         return [], []
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = "programs are static; call `minimize` once, and then `Executor.run`"
+        missing(type(self).__name__, {"step": hint, "clear_grad": hint})(name)
 
     def _native_rule(self, period: int) -> Rule:
         rate, numbers = self._learning_rate, dict(self._rule.numbers)

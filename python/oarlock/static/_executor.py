@@ -43,13 +43,19 @@ class Executor:
         """Runs one batch, and gives an array for each of `fetch_list`.
 
         A program that `minimize` was called on takes a training step. A start-up program gives
-        its weights their starting values.
+        its weights their starting values. Threads take turns.
         """
         only("Executor.run", return_numpy=(return_numpy, True))
         program, scope, feed = _program(program), scope or global_scope(), feed or {}
         if not isinstance(feed, Mapping):
             raise UsageError("`feed` is a dict from the inputs' names to arrays")
-        fetch = variables_of(program, fetch_list)
+        with scope._turn:
+            return self._run(program, scope, feed, variables_of(program, fetch_list))
+
+    @staticmethod
+    def _run(
+        program: Program, scope: Scope, feed: Mapping[str, Any], fetch: list[Variable]
+    ) -> list[NDArray[Any]]:
         if program._is_startup and not feed:
             scope._start_anew(program)
             if all(each.persistable for each in fetch):

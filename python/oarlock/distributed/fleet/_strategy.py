@@ -1,5 +1,6 @@
 """`DistributedStrategy`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -29,6 +30,8 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "dump_param": [],
         # Merges the totals of Paddle's threads. A worker here has only one set.
         "stat_var_names": [],
+        "local_sparse": [],
+        "remote_sparse": [],
     },
     "fs_client_param": {"uri": "", "user": "", "passwd": "", "hadoop_bin": ""},
 }
@@ -45,9 +48,13 @@ class DistributedStrategy:
         vars(self).update({name: dict(defaults) for name, defaults in _CONFIGS.items()})
         vars(self).update(a_sync=True, auto=False, sparse_table_configs={})
         vars(self).update(half_async=False, max_staleness=1, lanes=None)
+        vars(self).update(adam_d2sum=False, is_fl_ps_mode=False, is_with_coordinator=False)
 
     a_sync: bool
     auto: bool
+    adam_d2sum: bool
+    is_fl_ps_mode: bool
+    is_with_coordinator: bool
     half_async: bool
     max_staleness: int
     lanes: int | None
@@ -80,6 +87,18 @@ class DistributedStrategy:
             heter_worker_device_guard=(configs["heter_worker_device_guard"], "cpu"),
             use_ps_gpu=(configs["use_ps_gpu"], 0),
         )
+        only(
+            "DistributedStrategy",
+            is_fl_ps_mode=(self.is_fl_ps_mode, False),
+            is_with_coordinator=(self.is_with_coordinator, False),
+            local_sparse=(dumps["local_sparse"], []),
+            remote_sparse=(dumps["remote_sparse"], []),
+        )
+        # PaddleRec's trainers turn it on unless told not to, so it cannot be an error.
+        if self.adam_d2sum:
+            warnings.warn(
+                "`adam_d2sum` is not in Oarlock; the given optimizer is used", stacklevel=3
+            )
         if dumps["dump_fields"] or dumps["dump_param"]:
             raise UsageError("`trainer_desc_configs` cannot dump; fetch with `infer_from_dataset`")
         if any(self.fs_client_param.values()):

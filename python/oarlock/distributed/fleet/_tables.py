@@ -1,10 +1,13 @@
-"""Reads `sparse_table_configs`, whose keys are like `table_parameters.NAME.accessor.SETTING`."""
+"""Reads `sparse_table_configs`, whose keys are like `table_parameters.NAME.accessor.SETTING`.
+
+Paddle wants them in a dict for each table, under its name. Here they may also stand alone.
+"""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock._trace.refuse import one_of, whole
+from oarlock._trace.refuse import number, one_of, whole
 from oarlock._trace.training import Rule, TableOptions
 from oarlock._trace.variable import Parameter
 from oarlock.errors import UsageError
@@ -38,7 +41,8 @@ def table_options(
     configs: Mapping[str, Any], tables: Mapping[str, Parameter]
 ) -> dict[str, TableOptions]:
     settings: dict[str, dict[str, Any]] = {}
-    for key, value in configs.items():
+    groups = (own if isinstance(own, Mapping) else {key: own} for key, own in configs.items())
+    for key, value in (setting for group in groups for setting in group.items()):
         match = _KEY.fullmatch(key)
         if not match or match[1] not in tables:
             raise UsageError(
@@ -57,7 +61,7 @@ def _options(table: Parameter, settings: dict[str, Any]) -> TableOptions:
         if rule := _RULE_KEY.fullmatch(key):
             rules.setdefault(rule[1], {})[_RENAMED.get(rule[2], rule[2])] = value
         elif short in _NUMBERS or key == "accessor.embedx_threshold":
-            options.numbers[short.removeprefix("accessor.")] = value
+            options.numbers[short.removeprefix("accessor.")] = number(key, value)
         elif short in _DAYS:
             options.numbers[short] = whole(key, value, 0, 65000)
         elif key == "table_class":
@@ -86,4 +90,5 @@ def _rule(where: str, settings: dict[str, Any]) -> Rule:
     rate = settings.pop("learning_rate", 0.001 if "Adam" in name else 0.05)
     if "weight_bounds" in settings:
         settings["min_bound"], settings["max_bound"] = settings.pop("weight_bounds")
-    return Rule(_RULES[name], rate, settings)
+    numbers = {key: number(key, value) for key, value in settings.items()}
+    return Rule(_RULES[name], number("learning_rate", rate), numbers)

@@ -41,7 +41,8 @@ def get_file_shard(files: Sequence[_File]) -> list[_File]:
     if isinstance(files, str):
         raise UsageError(f"`get_file_shard` takes a list, such as [{files!r}]")
     shard = [files[at] for at in process.role().file_shard(len(files))]
-    process.shards[tuple(map(str, shard))] = list(map(str, files))
+    wholes = process.shards.setdefault(tuple(map(str, shard)), [])
+    wholes.append((shard, list(map(str, files))))
     return shard
 
 
