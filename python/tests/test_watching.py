@@ -130,3 +130,11 @@ def test_tensorboard_reads_the_metrics_of_a_resumed_job(job, tmp_path):
         assert len(points) >= 4
         assert [(event.step, pytest.approx(event.value)) for event in events.Scalars(tag)] == points
     assert events.Scalars("test/log_loss")[-1].value == pytest.approx(summary["test"]["log_loss"])
+
+
+def test_a_run_with_no_job_file_adds_no_settings_to_a_comparison(command, run, job, tmp_path):
+    for name, seed in [("a", 1), ("b", 2), ("script", 1)]:
+        run(command, "train", job, f"--set=output={name}", f"--set=seed={seed}")
+    (tmp_path / "script" / "job.toml").unlink()
+    runs = json.loads(run(command, "compare", "script", "a", "b", "--json").stdout)
+    assert [each["settings"] for each in runs] == [{"seed": None}, {"seed": 1}, {"seed": 2}]

@@ -25,9 +25,11 @@ struct Run {
 pub fn run(outputs: &[PathBuf], as_json: bool) -> Result<()> {
     let runs = outputs.iter().map(|output| Run::read(output)).collect::<Result<Vec<_>>>()?;
     let settings = rows(runs.iter().map(|run| &run.settings));
-    let differing = settings
-        .into_iter()
-        .filter(|(key, values)| key != "output" && values.iter().any(|value| *value != values[0]));
+    // A fleet program's run has no job file, which does not make every setting differ.
+    let known = Vec::from_iter((0..runs.len()).filter(|&at| !runs[at].settings.is_empty()));
+    let differing = settings.into_iter().filter(|(key, values)| {
+        key != "output" && known.iter().any(|&at| values[at] != values[known[0]])
+    });
     let differing = Vec::from_iter(differing);
     if as_json {
         let each = runs.into_iter().enumerate().map(|(at, run)| {
