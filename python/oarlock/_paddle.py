@@ -1,6 +1,17 @@
 """The top-level names of `paddle`, so that `import oarlock as paddle` works."""
 
-from oarlock import distributed, fleet, framework, io, nn, optimizer, regularizer, static, utils
+from oarlock import (
+    distributed,
+    fleet,
+    fluid,
+    framework,
+    io,
+    nn,
+    optimizer,
+    regularizer,
+    static,
+    utils,
+)
 from oarlock._trace.parameters import ParamAttr, create_parameter
 from oarlock._trace.program import seed
 from oarlock._trace.refuse import missing
@@ -17,6 +28,7 @@ __all__ = [
     "enable_static",
     "fleet",
     "float32",
+    "fluid",
     "framework",
     "get_default_dtype",
     "get_device",
@@ -47,7 +59,6 @@ refuse = missing(
         "no_grad": _STATIC_ONLY,
         "jit": _STATIC_ONLY,
         "save": "use `oarlock.static.save`",
-        "fluid": "Paddle 2.6 dropped it too; use `oarlock.static` and `oarlock.nn`",
         "CUDAPlace": "programs run on the CPU; use `CPUPlace`",
         "shape": "use `x.shape`, and 0 or -1 in `reshape` for a size that the feed decides",
     },
