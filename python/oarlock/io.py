@@ -1,8 +1,8 @@
 """Batches for `Executor.run`, from samples that Python code makes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,7 +15,7 @@ __getattr__ = missing(__name__)
 
 
 class Dataset:
-    """A subclass gives `__len__` and `__getitem__`. A sample is a list of arrays."""
+    """A subclass gives `__len__` and `__getitem__`. A sample is an array, or a list or dict."""
 
 
 class IterableDataset(Dataset):
@@ -48,7 +48,7 @@ class DataLoader:
         if not return_list and not feed_list:
             raise UsageError("with return_list=False, `DataLoader` needs `feed_list` for the names")
         self.dataset, self.batch_size = dataset, whole("batch_size", batch_size)
-        self._names = None if return_list else [data.name for data in feed_list]
+        self._names = [] if return_list else [data.name for data in feed_list]
         self._drop_last, self._collate = drop_last, collate_fn or _stack
         self._random = np.random.default_rng(default_main_program()._seed()) if shuffle else None
 
@@ -57,9 +57,28 @@ class DataLoader:
         while batch := list(islice(samples, self.batch_size)):
             if len(batch) == self.batch_size or not self._drop_last:
                 columns = self._collate(batch)
-                yield dict(zip(self._names, columns, strict=True)) if self._names else columns
+                yield self._named(columns) if self._names else columns
 
     __call__ = __iter__
+
+    def __len__(self) -> int:
+        """The batches. It raises `TypeError` if the dataset has no length, as `list` expects."""
+        batches, rest = divmod(len(self.dataset), self.batch_size)
+        return batches + (rest > 0 and not self._drop_last)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @staticmethod
+    def from_generator(*settings: Any, **named: Any) -> NoReturn:
+        hint = "loop over the generator, and give each batch to `Executor.run` as its `feed`"
+        missing("DataLoader", {"from_generator": hint})("from_generator")
+
+    def _named(self, columns: Any) -> Any:
+        if isinstance(columns, Mapping):
+            return columns
+        listed = [columns] if isinstance(columns, np.ndarray) else columns
+        return dict(zip(self._names, listed, strict=True))
 
     def _samples(self) -> Iterable[Any]:
         if isinstance(self.dataset, IterableDataset):
@@ -69,5 +88,9 @@ class DataLoader:
         return (self.dataset[at] for at in order)
 
 
-def _stack(samples: list[Any]) -> list[Any]:
-    return [np.stack(column) for column in zip(*samples, strict=True)]
+def _stack(samples: Sequence[Any]) -> Any:
+    if isinstance(samples[0], Mapping):
+        return {name: _stack([sample[name] for sample in samples]) for name in samples[0]}
+    if isinstance(samples[0], list | tuple):
+        return [np.stack(column) for column in zip(*samples, strict=True)]
+    return np.stack(samples)

@@ -396,3 +396,38 @@ def test_an_optimizer_names_what_it_cannot_take():
         paddle.optimizer.Adam(epsilon="1e-8")
     with pytest.raises(AttributeError, match="call `minimize` once"):
         paddle.optimizer.Adam().step()
+
+
+def test_fluid_keeps_its_own_shapes(executor, tmp_path):
+    layers, ids = paddle.fluid.layers, static.data("ids", [None, 1], "int64", lod_level=1)
+    x, ones = static.data("x", [None, 3]), paddle.ParamAttr(initializer=nn.initializer.Constant(1))
+    pooled = layers.sequence_pool(layers.embedding(ids, [9, 2], param_attr=ones), "sum")
+    total = pooled + layers.fill_constant_batch_size_like(x, [-1, 2], "float32", 10)
+    feed = {"ids": [[1, 2], [3]], "x": np.ones((2, 3))}
+    assert executor.run(feed=feed, fetch_list=[total])[0].tolist() == [[12, 12], [11, 11]]
+    paddle.fluid.io.save_inference_model(tmp_path / "model", ["ids"], [pooled], executor)
+    assert paddle.load(tmp_path / "model").predict({"ids": [[1, 2]]}).tolist() == [[2, 2]]
+    with pytest.raises(AttributeError, match=re.escape("`oarlock.fluid.layers.lstm` is not in")):
+        layers.lstm()
+
+
+def test_a_loader_stacks_arrays_lists_and_dicts_by_row():
+    samples, x = np.arange(6).reshape(3, 2), static.data("x", [None, 2])
+    for shaped in (lambda row: row, lambda row: [row], lambda row: {"x": row}):
+        loader = paddle.io.DataLoader(list(map(shaped, samples)), [x], None, False, batch_size=2)
+        assert [feed["x"].tolist() for feed in loader] == [[[0, 1], [2, 3]], [[4, 5]]]
+        assert len(loader) == 2
+
+
+@pytest.mark.parametrize(
+    "slip, message",
+    [
+        (lambda x: x.reshape(-1, 2), "takes a list of sizes"),
+        (lambda x: x[:, :, :], "got 3 indices"),
+        (lambda x: x.clip(min=x), "give a number"),
+        (lambda x: nn.Linear(2, 1, paddle.ParamAttr(None, nn.initializer.Normal)), "such as"),
+    ],
+)
+def test_slips_of_type_are_usage_errors(slip, message):
+    with pytest.raises(UsageError, match=message):
+        slip(static.data("x", [None, 2]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock._trace.variable import Variable, arrange, axis_of, inner_axis, tensor, trace
@@ -30,6 +30,8 @@ def resized(x: Variable, resize: Resize) -> Variable:
 
 def reshape(x: Variable, shape: Sequence[int], name: str | None = None) -> Variable:
     """0 copies an axis, and -1 takes what is left. No example's values may move to another."""
+    if not isinstance(shape, Iterable):
+        raise UsageError(f"`reshape` takes a list of sizes, not {shape!r}")
     skip, shape = int(tensor("reshape", x)._batched), list(shape)
     problem = UsageError(
         f"`reshape` cannot turn {x!r} into {shape}"
@@ -207,6 +209,8 @@ def subscript(x: Variable, index: Any) -> Variable:
     items = list(index) if isinstance(index, tuple) else [index]
     named = sum(item is not None and item is not ... for item in items)
     axis, rank = 0, x.ndim
+    if named > rank:
+        raise UsageError(f"{x!r} got {named} indices")
     for item in items:
         if item is ...:
             axis += rank - named

@@ -52,6 +52,10 @@ def make(
     name = attr.name or generate(f"{stem}.{'b' if is_bias else 'w'}")
     sizes = tuple(whole(f"a size of `{name}`", size, 1, 2**64) for size in shape)
     initializer = attr.initializer or default or (Constant() if is_bias else XavierUniform())
+    if not isinstance(initializer, Initializer):
+        raise UsageError(
+            f"`{name}` got the initializer {initializer!r}; give one such as `Normal()`"
+        )
     made = Parameter(op, name, sizes, attr, initializer._start(name, sizes))
     shared = default_main_program().vars.setdefault(name, made)
     if not isinstance(shared, Parameter) or (shared.op, shared.shape) != (op, sizes):
