@@ -1,7 +1,8 @@
 //! Runs a saved model's inference program in this process, with no server.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use oarlock_compute::{Communicator, ComputeError, Executor, Target};
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
@@ -15,9 +16,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::prepared::{Fed, Prepared};
+use crate::work::data_failure;
 use crate::{Reading, Work, scoring};
 
 const BATCH_SIZE: usize = 512;
+/// One thread parses for about this many.
+const MAX_THREADS: usize = 8;
 const IN_ORDER: Reading =
     Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
 
@@ -71,6 +75,12 @@ struct Workspace {
     prepared: Prepared,
     index: KeyIndex,
     has_weights: bool,
+}
+
+type Helper = (mpsc::Sender<Workspace>, mpsc::Receiver<Result<Workspace, PredictError>>);
+
+fn panicked() -> Failure {
+    Failure::other("internal error: a compute thread panicked")
 }
 
 impl Predictor {
@@ -153,18 +163,57 @@ impl Predictor {
         let Reading { batch_size, seed, shuffle, skip_bad_rows } = IN_ORDER;
         let plan = LanePlan { lane: 0, lanes: 1, batch_size, seed, shuffle, skip_bad_rows };
         let mut reader = LaneReader::new(dataset, plan, Cursor::default());
-        let mut space = self.workspace();
-        loop {
-            space.prepared.read(&self.work, &mut reader, &mut space.index)?;
-            if space.prepared.batch.rows == 0 {
-                return Ok(());
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        thread::scope(|scope| {
+            let helpers =
+                (0..threads).map(|_| self.start_helper(scope)).collect::<Result<Vec<_>, _>>()?;
+            // This thread reads and visits, and batch after batch goes to the next helper.
+            let (mut read, mut visited, mut end, mut spare) = (0, 0, None, Vec::new());
+            loop {
+                if end.is_none() && read < visited + 2 * threads {
+                    let mut space = spare.pop().unwrap_or_else(|| self.workspace());
+                    match reader.read(&mut space.prepared.batch).map_err(data_failure) {
+                        Ok(()) if space.prepared.batch.rows > 0 => {
+                            helpers[read % threads].0.send(space).map_err(|_| panicked())?;
+                            read += 1;
+                        }
+                        ended => end = Some(ended),
+                    }
+                } else if visited < read {
+                    let space = helpers[visited % threads]
+                        .1
+                        .recv()
+                        .map_err(|_| panicked())?
+                        .map_err(Failure::other)?;
+                    let feed = Fed(&self.work, &space.prepared);
+                    let groups = scoring::groups(&feed);
+                    visit(
+                        &space.prepared.batch,
+                        &Vec::from_iter(scoring::outputs(&space.executor, &feed, &groups)),
+                    )?;
+                    visited += 1;
+                    spare.push(space);
+                } else {
+                    return Ok(end.unwrap_or(Ok(()))?);
+                }
             }
-            self.run(&mut space).map_err(Failure::other)?;
-            let feed = Fed(&self.work, &space.prepared);
-            let groups = scoring::groups(&feed);
-            let outputs = Vec::from_iter(scoring::outputs(&space.executor, &feed, &groups));
-            visit(&space.prepared.batch, &outputs)?;
-        }
+        })
+    }
+
+    /// A thread that computes the batches that it is sent, in turn.
+    fn start_helper<'s>(&'s self, scope: &'s thread::Scope<'s, '_>) -> Result<Helper, Failure> {
+        let ((batches, inbox), (outbox, results)) = (mpsc::channel::<Workspace>(), mpsc::channel());
+        let compute = move || {
+            inbox.into_iter().try_for_each(|mut space| {
+                space.prepared.number_keys(&self.work, &mut space.index);
+                outbox.send(self.run(&mut space).map(|()| space)).ok()
+            })
+        };
+        thread::Builder::new()
+            .name("predict".into())
+            .spawn_scoped(scope, compute)
+            .map_err(Failure::other)?;
+        Ok((batches, results))
     }
 
     /// Scores the rows of `{"rows": [...], "context": {...}}`.
