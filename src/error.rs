@@ -2,7 +2,7 @@ use std::fmt;
 
 use oarlock_data::DataError;
 use oarlock_graph::GraphError;
-use oarlock_rolemaker::RoleError;
+use oarlock_rolemaker::{ExchangeError, RoleError};
 use oarlock_table::saved::SavedError;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::failure::Kind;
@@ -99,6 +99,16 @@ impl From<DataError> for Error {
         match error {
             DataError::Interrupted => Self::new(ErrorKind::Interrupted, error),
             _ if error.is_usage() => Self::usage(error),
+            _ => Self::other(error),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<ExchangeError> for Error {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::Mismatch(_) => Self::usage(error),
             _ => Self::other(error),
         }
     }

@@ -1,12 +1,11 @@
 use std::time::Duration;
 
 use oarlock_rolemaker::{
-    Environment, ExchangeError, GeneralOptions, PeerExchange, Role, Roster, UserDefinedRole,
-    environment, token,
+    Environment, GeneralOptions, PeerExchange, Role, Roster, UserDefinedRole, environment, token,
 };
 
 use super::signals;
-use crate::{Error, Result};
+use crate::Result;
 
 /// Decides what a process is in its job. `docs/paddle.md` lists each maker's variables. Making one
 /// contacts nobody.
@@ -66,11 +65,7 @@ impl RoleMaker {
             Source::Known(role) => return Ok((*role, None)),
             Source::Peers(exchange, vars) => (exchange, vars),
         };
-        let roster = exchange.join_unless(signals::host_interrupts, token().as_deref(), timeout);
-        let roster = roster.map_err(|error| match error {
-            ExchangeError::Mismatch(_) => Error::usage(error),
-            _ => Error::other(error),
-        })?;
+        let roster = exchange.join_unless(signals::host_interrupts, token().as_deref(), timeout)?;
         Ok((roster.role(&vars)?, Some(roster)))
     }
 

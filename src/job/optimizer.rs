@@ -1,6 +1,6 @@
 //! The `[optimizer]` section.
 
-use oarlock_graph::{GradientClip, GraphError, Optimizer, Rule, Training};
+use oarlock_graph::{GradientClip, Optimizer, Rule, Training};
 use toml::Value;
 
 use super::section::{Section, number_of};
@@ -74,12 +74,7 @@ fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimize
     if section.unread_keys().iter().any(|key| key == "schedule") {
         optimizer = section.section("schedule", |section| {
             let schedule = schedule::read(section)?;
-            optimizer.with_schedule(schedule).map_err(|error| match error {
-                GraphError::Setting { name, problem, .. } => {
-                    section.error(if name == "schedule" { "kind" } else { &name }, problem)
-                }
-                error => error.into(),
-            })
+            optimizer.with_schedule(schedule).map_err(|error| section.blame(error))
         })?;
     }
     let known: Vec<&str> = ["kind", "schedule"]
@@ -105,10 +100,7 @@ fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimize
         };
         let changed =
             section.take(&key, "a number, or true or false", change)?.unwrap_or(Ok(optimizer));
-        optimizer = changed.map_err(|error| match error {
-            GraphError::Setting { problem, .. } => section.error(&key, problem),
-            error => error.into(),
-        })?;
+        optimizer = changed.map_err(|error| section.blame(error))?;
     }
     for (name, text) in Rule::from(optimizer.clone()).settings() {
         text.parse::<Value>().into_iter().for_each(|value| section.record(name, value));

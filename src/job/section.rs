@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use oarlock_graph::GraphError;
 use toml::{Table, Value};
 
 use super::keys;
@@ -205,6 +206,20 @@ impl<'a> Section<'a> {
         self.resolved.remove(key);
         if is_given {
             tracing::info!("note: `{}` has no effect with {setting}", keys::join(&self.name, key));
+        }
+    }
+
+    /// Names the setting that `error` is about as a key of this section.
+    pub fn blame(&self, error: GraphError) -> Error {
+        match error {
+            // A schedule's own section says which it is by `kind`.
+            GraphError::Setting { name, problem, .. }
+                if name == "schedule" && self.name.ends_with(".schedule") =>
+            {
+                self.error("kind", problem)
+            }
+            GraphError::Setting { name, problem, .. } => self.error(&name, problem),
+            error => error.into(),
         }
     }
 

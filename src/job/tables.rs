@@ -1,6 +1,6 @@
 //! The `[table]` and `[tables.NAME]` sections.
 
-use oarlock_graph::{GraphError, TableOptions, Training};
+use oarlock_graph::{TableOptions, Training};
 
 use super::optimizer;
 use super::section::Section;
@@ -146,9 +146,6 @@ pub(super) fn options(
     for key in given.into_iter().filter(|_| !context.is_online) {
         section.is_moot(key, "no [online] section", true);
     }
-    options.check().map_err(|error| match error {
-        GraphError::Setting { name, problem, .. } => section.error(&name, problem),
-        error => error.into(),
-    })?;
+    options.check().map_err(|error| section.blame(error))?;
     Ok(options)
 }

@@ -50,8 +50,8 @@ fn play(
 ) {
     let member = |vars: Vars| {
         let mut options = FleetOptions::new(sandbox.path(output));
-options.keep_in_step = true;
-let mut fleet = fleet::init(RoleMaker::from_vars(vars)?, options)?;
+        options.keep_in_step = true;
+        let mut fleet = fleet::init(RoleMaker::from_vars(vars)?, options)?;
         let (Net { builder, loss, .. }, mut table) = (net()?, TableOptions::default());
         table.delete_threshold = 0.5;
         let optimizer = fleet.distributed_optimizer(Optimizer::adam(0.05), strategy.clone());

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result};
 use oarlock_launcher::{MAX_PER_ROLE, Places, StorePort};
-use oarlock_rolemaker::{ExchangeError, PeerExchange, Roster, endpoint, token};
+use oarlock_rolemaker::{PeerExchange, Roster, endpoint, token};
 
 use super::{LaunchArgs, usage};
+use crate::Result;
 
 /// As long as a job waits for its processes by default.
 const EXCHANGE_DEADLINE: Duration = Duration::from_secs(1800);
@@ -114,10 +114,7 @@ impl Share {
         }
         let (job_id, host) = (args.job_id.clone(), args.host.clone());
         let exchange = PeerExchange { master, job_id, nodes, rank, host, servers, trainers };
-        let roster = exchange.join(token().as_deref(), EXCHANGE_DEADLINE).map_err(|error| {
-            let is_mistake = matches!(error, ExchangeError::Mismatch(_));
-            Error::new(if is_mistake { ErrorKind::Usage } else { ErrorKind::Other }, error)
-        })?;
+        let roster = exchange.join(token().as_deref(), EXCHANGE_DEADLINE)?;
         let listed = |all: &[String], own: &Range<usize>| Places::Listed {
             endpoints: all.to_vec(),
             own: own.clone().collect(),
