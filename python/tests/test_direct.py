@@ -134,7 +134,7 @@ def test_a_restarted_server_is_never_passed_over(others, serve, command, tmp_pat
     with ExitStack() as stack:
         process, address = start("127.0.0.1:0")
         servers = [*serve(others), address]
-        client, other = Client(servers), Client(servers)
+        client, other, idle = Client(servers), Client(servers), Client(servers)
         train(client, 1)
         client.save(tmp_path / "saved")
         saved = client.pull("w")
@@ -147,6 +147,7 @@ def test_a_restarted_server_is_never_passed_over(others, serve, command, tmp_pat
                 stale.pull("w")
         client.load(tmp_path / "saved")
         np.testing.assert_array_equal(other.pull("w"), saved)
+        np.testing.assert_array_equal(idle.pull("w"), saved)
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
 

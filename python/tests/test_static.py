@@ -431,3 +431,12 @@ def test_a_loader_stacks_arrays_lists_and_dicts_by_row():
 def test_slips_of_type_are_usage_errors(slip, message):
     with pytest.raises(UsageError, match=message):
         slip(static.data("x", [None, 2]))
+
+
+def test_a_load_names_the_weights_that_it_did_not_find(executor, tmp_path, capfd):
+    for name, call in [("first", static.save), ("second", static.load)]:
+        with new_programs():
+            loss = nn.Linear(2, 1, name, "bias")(static.data("x", [None, 2])).mean()
+            paddle.optimizer.SGD(0.1).minimize(loss)
+            call(static.default_main_program(), tmp_path / "saved")
+    assert "nothing of the name and size of second, which" in capfd.readouterr().err

@@ -53,8 +53,35 @@ impl Fleet {
         if only.is_some_and(<[_]>::is_empty) {
             return Err(Error::usage("`load` was given an empty list of names"));
         }
-        let only = only.unwrap_or_default().iter().map(|&name| name.into()).collect();
-        self.edit(Edit { kind: Kind::Load.into(), folder: text_of(folder.as_ref())?, only })
+        let (folder, names) =
+            (folder.as_ref(), only.unwrap_or_default().iter().map(|&name| name.into()));
+        self.edit(Edit {
+            kind: Kind::Load.into(),
+            folder: text_of(folder)?,
+            only: names.collect(),
+        })?;
+        if let (None, Ok(saved)) = (only, Manifest::read(folder)) {
+            let program = self.program()?;
+            let tables = program
+                .origin
+                .main
+                .tables()
+                .into_iter()
+                .filter(|(name, _)| saved.tables.iter().all(|table| table.name != *name));
+            let parameters =
+                program.parameters().into_iter().filter(|info| !saved.parameters.contains(info));
+            let unmet = Vec::from_iter(
+                tables.map(|(name, _)| name).chain(parameters.map(|info| info.name)),
+            );
+            if !unmet.is_empty() {
+                tracing::warn!(
+                    "{} has nothing of the name and size of {}, which stay as they were",
+                    folder.display(),
+                    unmet.join(", ")
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Ends a day for every table that has options for it: decays the counters, ages the rows, and

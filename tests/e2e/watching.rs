@@ -141,6 +141,9 @@ fn async_shows_its_staleness_and_all_but_the_health_check_need_the_token() {
         .run(&format!("train job.toml --set output=other --status {address}"))
         .exits(2, "cannot listen|--status");
     sandbox.run("train job.toml --status 8000").exits(2, "HOST:PORT");
+    job.signal(Signal::INT);
+    job.wait();
+    assert!(sandbox.read("out/report.html").contains("training, async"));
 }
 
 #[test]

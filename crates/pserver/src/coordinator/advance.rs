@@ -30,7 +30,7 @@ impl Coordinator {
         }
         self.advance_exports(now, out)?;
         self.answer_calls(out)?;
-        if !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending() {
+        if self.is_ready_to_leave() {
             self.halt.take().map_or(Ok(()), Err)?;
             // Server 0 last: once it has gone, nobody could tell the others.
             self.leaving
@@ -111,6 +111,11 @@ impl Coordinator {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether a server wants to terminate, and its checkpoint is written.
+    pub(super) fn is_ready_to_leave(&self) -> bool {
+        !self.leaving.is_empty() && !self.saver_has_work() && !self.is_ending()
     }
 
     fn saver_has_work(&self) -> bool {

@@ -88,7 +88,11 @@ impl Coordinator {
                 .and_then(|link| Some(self.members.trainers.get(&link)?.index))
         });
         self.watch.pass_time(now, state);
-        if state.is_some() && now - self.watch.reported_at >= REPORT_EVERY {
+        let is_stopping = self.is_ready_to_leave();
+        let has_stopped = !std::mem::replace(&mut self.watch.was_stopping, is_stopping)
+            && is_stopping
+            && self.generation > 0;
+        if has_stopped || (state.is_some() && now - self.watch.reported_at >= REPORT_EVERY) {
             self.watch.reported_at = now;
             out.push(Effect::Disk(DiskJob(Job::Report(self.status(now).into()))));
         }

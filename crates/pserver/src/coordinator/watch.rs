@@ -32,6 +32,7 @@ pub(super) struct Watch {
     pub checkpoints: VecDeque<(Checkpoint, Duration)>,
     pub plots: Vec<Plots>,
     pub reported_at: Duration,
+    pub was_stopping: bool,
 }
 
 /// Seconds of training, and what was done in them.

@@ -106,12 +106,6 @@ impl Links {
         let (mut is_sent, mut missing_since) = (false, start);
         loop {
             let is_connected = self.links.iter().all(|link| link.is_welcomed);
-            if is_connected && !std::mem::replace(&mut is_sent, true) {
-                let unanswered =
-                    requests.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
-                unanswered
-                    .for_each(|((server, request), _)| self.send(*server, number, &round, request));
-            }
             if is_connected && answers.iter().all(Option::is_some) {
                 return self.accept(&requests, answers.into_iter().flatten().collect());
             }
@@ -119,7 +113,17 @@ impl Links {
                 missing_since = Instant::now();
             }
             self.check_wait(missing_since, start, waits_for_workers)?;
-            let Some((link, mail)) = self.mailbox.next(Instant::now() + TICK) else { continue };
+            // What came while this client was idle may say that a server is another one now.
+            let sends = is_connected && !is_sent;
+            let patience = if sends { Duration::ZERO } else { TICK };
+            let Some((link, mail)) = self.mailbox.next(Instant::now() + patience) else {
+                let unanswered =
+                    requests.iter().zip(&answers).filter(|(_, answer)| sends && answer.is_none());
+                unanswered
+                    .for_each(|((server, request), _)| self.send(*server, number, &round, request));
+                is_sent |= sends;
+                continue;
+            };
             let Some(server) = self.links.iter().position(|held| held.number == link) else {
                 continue;
             };
