@@ -20,10 +20,15 @@ SLOTS, DIM, BATCH, RATE = 26, 8, 512, 0.05
 
 def read(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and the ids numbered from 0, as torch's own module needs them."""
-    columns = [1, *range(-2 * SLOTS + 1, 0, 2)]
-    parts = [np.loadtxt(part, np.uint64, usecols=columns) for part in sorted(folder.glob("part-*"))]
-    rows = np.concatenate(parts)
-    return rows[:, :1].astype(np.float32), np.unique(rows[:, 1:], return_inverse=True)[1]
+    kept = folder / "numbered.npy"
+    if not kept.exists():
+        columns = [1, *range(-2 * SLOTS + 1, 0, 2)]
+        parts = sorted(folder.glob("part-*"))
+        rows = np.concatenate([np.loadtxt(part, np.int64, usecols=columns) for part in parts])
+        rows[:, 1:] = np.unique(rows[:, 1:], return_inverse=True)[1].reshape(len(rows), -1)
+        np.save(kept, rows)
+    rows = np.load(kept)
+    return rows[:, :1].astype(np.float32), rows[:, 1:].copy()
 
 
 def main(folder: str, rows_in: str, prefetch: str = "") -> None:

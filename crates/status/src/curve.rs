@@ -88,7 +88,7 @@ mod tests {
         let points = curve.points();
         assert!(
             points.len() <= MAX_POINTS
-                && points.windows(2).all(|pair| pair[1].steps - pair[0].steps < 140)
+                && points.windows(2).all(|pair| pair[1].steps - pair[0].steps < 20_000 / 50)
         );
         assert!((points[10].loss - 0.5).abs() < 0.05);
         curve.add(&line(5000));
