@@ -43,8 +43,10 @@ from oarlock._trace.elementwise import (
     tanh,
     where,
 )
+from oarlock._trace.extremes import argmax, argmin, max, min
 from oarlock._trace.layout import (
     concat,
+    expand,
     flatten,
     reshape,
     slice,
@@ -67,6 +69,8 @@ __all__ = [
     "matmul",
     "mean",
     "sum",
+    "argmax",
+    "argmin",
     "assign",
     "cast",
     "clip",
@@ -75,6 +79,7 @@ __all__ = [
     "divide",
     "equal",
     "exp",
+    "expand",
     "expand_as",
     "flatten",
     "full",
@@ -87,7 +92,9 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "max",
     "maximum",
+    "min",
     "minimum",
     "multiply",
     "not_equal",

@@ -183,6 +183,16 @@ def tile(x: Variable, repeat_times: Sequence[int], name: str | None = None) -> V
     return x
 
 
+def expand(x: Variable, shape: Sequence[int], name: str | None = None) -> Variable:
+    """Repeats the axes of size 1. -1 keeps an axis."""
+    while tensor("expand", x).ndim < len(shape):
+        x = unsqueeze(x, 0)
+    pairs = list(zip(x.shape, shape, strict=False))
+    if len(shape) != x.ndim or any(new not in (-1, old) and old != 1 for old, new in pairs):
+        raise UsageError(f"`expand` cannot turn {x!r} into {list(shape)}")
+    return tile(x, [1 if new in (-1, old) else new for old, new in pairs])
+
+
 def swapped(x: Variable, axis: int, other: int) -> Variable:
     axis, other = inner_axis("transpose", x, axis), inner_axis("transpose", x, other)
     if axis == other:

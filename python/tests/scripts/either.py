@@ -97,6 +97,11 @@ FUNCTIONS = {
     "more unary": lambda x: paddle.rsqrt(paddle.square(x) + 1) * paddle.sign(x) + paddle.tanh(x),
     "clip and scale": lambda x: paddle.scale(paddle.clip(x, -0.3), 2.0, 0.5, False),
     "extremes": lambda x: paddle.maximum(x, x * x) + paddle.minimum(x, paddle.ones_like(x) / 4),
+    "max and min": lambda x: x.max(1, keepdim=True) + paddle.min(x, [1, 2]).reshape([-1, 1, 1]),
+    "places": lambda x: (
+        x * (x.argmax(1, True) + paddle.argmin(x.sign(), -1, True)).astype("float32")
+    ),
+    "expand": lambda x: paddle.expand(x[:, :1], [-1, 3, 4]) * x,
     "logic": lambda x: (
         x * paddle.logical_or(x >= 0.2, paddle.logical_and(x < 0, x > -0.3)).astype("float32")
     ),
