@@ -31,8 +31,26 @@ pub struct S3 {
 
 struct Bucket {
     store: AmazonS3,
-    runtime: Runtime,
+    runtime: Driver,
     timeout: Duration,
+}
+
+/// A runtime that may be dropped anywhere: a bucket's last owner can be a network task, where
+/// dropping a plain one panics.
+struct Driver(Option<Runtime>);
+
+impl Driver {
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0.as_ref().expect("only dropping takes the runtime").block_on(future)
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
 impl S3 {
@@ -131,6 +149,7 @@ impl Bucket {
             .with_config(client(ClientConfigKey::Timeout), "7days")
             .with_retry(RetryConfig { max_retries: RETRIES, ..RetryConfig::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = Driver(Some(runtime));
         Ok(Bucket { store: builder.build().map_err(mistake)?, runtime, timeout })
     }
 
@@ -209,5 +228,13 @@ mod tests {
         assert!(!named(&[(SkipSignature, "false")]));
         assert!(named(&[(AccessKeyId, "a"), (SecretAccessKey, "b")]));
         assert!(named(&[(SkipSignature, "true")]));
+    }
+
+    #[test]
+    fn a_bucket_s_runtime_can_be_dropped_in_async_code() {
+        let driver = || Driver(tokio::runtime::Builder::new_current_thread().build().ok());
+        let inner = driver();
+        let dropping = std::thread::spawn(move || driver().block_on(async { drop(inner) }));
+        assert!(dropping.join().is_ok());
     }
 }
