@@ -73,7 +73,7 @@ def main() -> None:
     train, test = paddle.distributed.InMemoryDataset(), paddle.distributed.QueueDataset()
     for dataset, files in [(train, args.train), (test, args.test)]:
         dataset.init(use_var=line, batch_size=args.batch_size)
-        dataset.set_filelist(files)
+        dataset.set_filelist(fleet.util.get_file_shard(files))
     train.load_into_memory()
     train.global_shuffle(fleet)
     for _ in range(args.epochs):

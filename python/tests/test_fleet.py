@@ -16,6 +16,7 @@ from programs import dataset, model, new_programs, rows, weights, write
 import oarlock as paddle
 from oarlock import UsageError, fleet, static
 from oarlock._trace.process import Process, process
+from oarlock.regularizer import L1Decay
 
 JOB = Path(__file__).parent / "scripts" / "fleet_job.py"
 EXAMPLES = ROOT / "examples" / "python"
@@ -154,6 +155,42 @@ def test_pslibs_calls_and_the_collectives_work_in_geo(launch, tmp_path):
     assert (summary["mode"], summary["examples"]) == ("geo", 8)
 
 
+OWN_FILES = """
+import sys
+
+import oarlock as paddle
+from oarlock import fleet, static
+
+sys.path.append(sys.argv[1])
+from programs import dataset, model, weights
+
+fleet.init()
+net, executor = model(), static.Executor()
+fleet.distributed_optimizer(paddle.optimizer.SGD()).minimize(net.loss)
+if fleet.is_server():
+    fleet.init_server()
+    fleet.run_server()
+    sys.exit()
+
+def scored(files):
+    executor.run(static.default_startup_program())
+    executor.infer_from_dataset(dataset=dataset(net, files))
+    return sum(weights(total.name).sum() for total in net.histograms)
+
+own = [f"part-{fleet.worker_index()}"]
+counts = [scored(own), scored(fleet.util.get_file_shard(["part-2"])), scored(["part-2"])]
+assert counts == [700, [700, 0][fleet.worker_index()], 700], counts
+fleet.barrier_worker()
+executor.train_from_dataset(dataset=dataset(net, own))
+"""
+
+
+def test_workers_with_lists_of_their_own_score_every_row_and_cannot_train(parts, launch, tmp_path):
+    (tmp_path / "script.py").write_text(OWN_FILES)
+    launch("script.py", Path(__file__).parent, trainers=2, code=1)
+    assert "the fingerprint of the data files" in (tmp_path / "log/serverlog.0").read_text()
+
+
 def test_resume_goes_on_from_the_last_run(executor, parts, tmp_path):
     def train(output, epochs, resume):
         with new_programs():
@@ -238,6 +275,14 @@ def configured(**settings):
     fleet.confirm()
 
 
+def rule(key, value):
+    return {f"{TABLE}embedx_sgd_param.{key}": value}
+
+
+def sparse(optimizer):
+    fleet.distributed_optimizer(paddle.optimizer.SGD(), sparse_optimizer=optimizer)
+
+
 @pytest.mark.parametrize(
     "mistake, message",
     [
@@ -248,6 +293,9 @@ def configured(**settings):
         (lambda: configured(sparse_table_configs={TABLE + "size": 1}), "no `accessor.size`"),
         (lambda: configured(sparse_table_configs={"rows": 1}), "the tables are rows"),
         (lambda: configured(sparse_table_configs={"rows": {TABLE + "a": 1}}), "no `accessor.a`"),
+        (lambda: configured(sparse_table_configs=rule("adagrad.learning_rate", 1)), "`adam.*`"),
+        (lambda: configured(sparse_table_configs=rule("weight_bounds", [1])), "[lowest, highest]"),
+        (lambda: sparse(paddle.optimizer.SGD(weight_decay=L1Decay(0.1))), "not for tables"),
         (lambda: configured(is_fl_ps_mode=True), "supports only is_fl_ps_mode=False"),
         (lambda: fleet.save_persistables(None, "saved", mode=2), "[online]"),
         (lambda: fleet.init(is_collective=True), "supports only is_collective=False"),
@@ -285,6 +333,13 @@ def test_a_strategy_as_paddlerec_fills_it_in_trains(executor):
             sparse_table_configs={"rows": {TABLE + "ctr_accessor_param.click_coeff": 2}},
         )
     assert process.program._goal.training.tables["rows"].numbers == {"click_coeff": 2}
+
+
+def test_a_table_rule_with_no_name_is_adam_as_in_paddle(executor):
+    fleet.init()
+    configured(sparse_table_configs=rule("adam.learning_rate", 0.5))
+    chosen = process.program._goal.training.tables["rows"].optimizer
+    assert (chosen.kind, chosen.rate) == ("pslib_adam", 0.5)
 
 
 def test_the_short_name_has_the_same_submodules():

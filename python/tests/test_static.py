@@ -122,7 +122,9 @@ def test_a_saved_model_predicts_what_the_program_does(executor, tmp_path, comman
     net, columns = model(), rows(300, 1)
     test = static.default_main_program().clone(for_test=True)
     paddle.optimizer.Adam(0.03).minimize(net.loss)
-    executor.train_from_dataset(dataset=dataset(net, [write(tmp_path / "part", columns)]))
+    data = dataset(net, [write(tmp_path / "part", columns)])
+    with pytest.warns(UserWarning, match="does not print `fetch_list`"):
+        executor.train_from_dataset(dataset=data, fetch_list=[net.auc])
     with pytest.raises(UsageError, match="does not count"):
         weights(net.histograms[0].name)
     static.save_inference_model(tmp_path / "labelled", net.line, [net.auc], executor)

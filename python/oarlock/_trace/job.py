@@ -135,7 +135,7 @@ class Job:
             dims = [lowering.net.dims(value) for value in values]
             plan = Plan(self.worker().step(lowering.net, loss, values), lowering, dims)
             for name, axes in sizes.items():
-                self._longest[name] = max(axes, self._longest.get(name, ()))
+                self._longest[name] = tuple(map(max, axes, self._longest.get(name, axes)))
         # The plan keeps the fetched variables alive, so that their ids stay theirs.
         self._plans[key] = plan
         if len(self._plans) > _KEPT_STEPS:

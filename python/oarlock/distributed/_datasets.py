@@ -1,4 +1,4 @@
-"""Paddle's two datasets. Both stream MultiSlot files, which the job's lanes divide."""
+"""Paddle's two datasets. Both stream MultiSlot files."""
 
 from __future__ import annotations
 
@@ -40,7 +40,9 @@ class DatasetBase:
 
     def __init__(self) -> None:
         self._settings = dict(_DEFAULTS)
-        self._files: list[str] = []
+        # This worker's list, and the whole job's, which lanes divide for training.
+        self._own_files: list[str] = []
+        self._all_files: list[str] = []
         self._shuffles = False
         self._opened: dict[Any, _native.Dataset] = {}
         self.update_settings()
@@ -70,13 +72,17 @@ class DatasetBase:
     _init_distributed_settings = update_settings
 
     def set_filelist(self, filelist: Iterable[Path]) -> None:
-        """Every worker names all the files, or its `fleet.util.get_file_shard` of them."""
+        """To train, every worker names all the files, or its `fleet.util.get_file_shard` of them.
+
+        Inference reads just these files, whole.
+        """
         if isinstance(filelist, str | os.PathLike):
             raise UsageError(f"`set_filelist` takes a list, such as [{filelist!r}]")
-        self._files = process.unsharded(filelist)
+        files = filelist if isinstance(filelist, list) else list(filelist)
+        self._all_files, self._own_files = process.unsharded(files), list(map(str, files))
         self._opened.clear()
 
-    def _open(self, program: Program, slots: list[Slot]) -> _native.Dataset:
+    def _open(self, program: Program, slots: list[Slot], files: list[str]) -> _native.Dataset:
         settings = self._settings
         leading = [name for name in ("parse_ins_id", "parse_content") if settings[name]]
         slots = [*((name, "ignore", 0) for name in leading), *slots]
@@ -89,8 +95,8 @@ class DatasetBase:
         ]:
             hadoop += ["-D", f"{setting}={value}"] if value else []
         how = (program._seed(), pipe, shlex.join(hadoop))
-        if (key := (*slots, *how)) not in self._opened:
-            self._opened[key] = _native.Dataset(slots, self._files, *how)
+        if (key := (*slots, *how, *files)) not in self._opened:
+            self._opened[key] = _native.Dataset(slots, files, *how)
         program._line_order = self._use_var
         return self._opened[key]
 
@@ -144,15 +150,14 @@ class InMemoryDataset(DatasetBase):
         slots = [(first, kind, abs(width)), *((name, "ignore", 0) for name in others)]
         role = process.fleet if fleet is None else None
         part = (role.index, role.worker_num) if role else (0, 1)
-        return sum(
-            batch.rows for batch in self._open(default_main_program(), slots).batches(4096, *part)
-        )
+        data = self._open(default_main_program(), slots, self._all_files)
+        return sum(batch.rows for batch in data.batches(4096, *part))
 
     get_shuffle_data_size = get_memory_data_size
 
-    def _open(self, program: Program, slots: list[Slot]) -> _native.Dataset:
+    def _open(self, program: Program, slots: list[Slot], files: list[str]) -> _native.Dataset:
         self._check_loaded()
-        return super()._open(program, slots)
+        return super()._open(program, slots, files)
 
     def _check_loaded(self) -> None:
         if not (self._is_loaded and self._use_var):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -88,15 +89,22 @@ class Executor:
     ) -> None:
         """Trains for one epoch, on the job's own threads, and ends with a checkpoint.
 
-        The job's progress line, with its loss and AUC, stands in for printing `fetch_list`.
+        Those threads fetch nothing: `fetch_list` is not printed, and metrics are not counted.
         """
         only("train_from_dataset", fetch_handler=(fetch_handler, None))
         program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
-        variables_of(program, fetch_list)
         if program._goal is None:
             raise UsageError("`train_from_dataset` needs a program that `minimize` was called on")
+        # Nearly all of Paddle's scripts give one, so it cannot be an error.
+        if variables_of(program, fetch_list):
+            warnings.warn(
+                "`train_from_dataset` does not print `fetch_list`; the job's progress lines have"
+                " the loss and AUC, and `infer_from_dataset` prints any variable",
+                stacklevel=2,
+            )
         job = scope._job(program)
-        data = dataset._open(program, slots_of(job.model, program, dataset._use_var))
+        slots = slots_of(job.model, program, dataset._use_var)
+        data = dataset._open(program, slots, dataset._all_files)
         mode = job.goal.training.mode
         lanes = mode.lanes
         if lanes is None and mode.a_sync:
@@ -120,7 +128,7 @@ class Executor:
         print_period: int = 100,
         fetch_handler: None = None,
     ) -> None:
-        """Adds this worker's share of the rows to the program's metrics. It trains nothing."""
+        """Adds the rows of this worker's files to the program's metrics. It trains nothing."""
         only("infer_from_dataset", fetch_handler=(fetch_handler, None))
         program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
         fetch, period = variables_of(program, fetch_list), whole("print_period", print_period)
@@ -130,11 +138,14 @@ class Executor:
         run = _Run(program, scope, fetch, program._metrics)
         if not run.computed:
             raise UsageError("`infer_from_dataset` needs a `fetch_list` or a metric such as `auc`")
-        plan, role = run.plan(False, {}), run.job.native
-        data = dataset._open(program, slots_of(plan.lowering, program, dataset._use_var))
-        batches = data.batches(dataset._batch_size, role.index, role.worker_num)
+        plan = run.plan(False, {})
+        slots = slots_of(plan.lowering, program, dataset._use_var)
         run.begin_counting()
-        for number, batch in enumerate(batches, 1):
+        # A shard is empty where workers outnumber files.
+        if not dataset._own_files and run.job.native.worker_num > 1:
+            return
+        data = dataset._open(program, slots, dataset._own_files)
+        for number, batch in enumerate(data.batches(dataset._batch_size, 0, 1), 1):
             run.step(plan, batch)
             if fetch and number % period == 0:
                 shown = (f"{title}: {run.value(x)}" for title, x in zip(titles, fetch, strict=True))

@@ -50,7 +50,7 @@ data = dataset(net, files, paddle.distributed.InMemoryDataset)
 data.load_into_memory()
 data.global_shuffle(fleet)
 for epoch in range(3):
-    executor.train_from_dataset(dataset=data, fetch_list=[net.auc])
+    executor.train_from_dataset(dataset=data)
     if fleet.is_first_worker():
         fleet.save_persistables(executor, output / f"epoch-{epoch}")
     while "KILL" in os.environ and not killed.exists():

@@ -14,6 +14,7 @@ from oarlock.distributed.fleet._tables import table_options
 from oarlock.errors import UsageError
 from oarlock.optimizer import Optimizer
 from oarlock.optimizer._minimize import Weights
+from oarlock.regularizer import L1Decay
 
 
 class DistributedOptimizer:
@@ -73,6 +74,8 @@ def distributed_optimizer(
         raise UsageError(
             "give `grad_clip` and `parameters` to the first optimizer, for all weights"
         )
+    if isinstance(sparse._decay, L1Decay) and sparse._decay.coeff and sparse is not optimizer:
+        raise UsageError("`sparse_optimizer` has `L1Decay`, which is not for tables; use `L2Decay`")
     return DistributedOptimizer(
         optimizer, sparse, strategy or process.strategy or DistributedStrategy()
     )

@@ -4,7 +4,7 @@ Paddle wants them in a dict for each table, under its name. Here they may also s
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock._trace.refuse import number, one_of, whole
@@ -13,7 +13,7 @@ from oarlock._trace.variable import Parameter
 from oarlock.errors import UsageError
 
 _KEY = re.compile(r"table_parameters\.(.+?)\.(accessor\..+|\w+)")
-_RULE_KEY = re.compile(r"accessor\.(embedx?)_sgd_param\.(?:\w+\.)?(\w+)")
+_RULE_KEY = re.compile(r"accessor\.(embedx?)_sgd_param\.((?:\w+\.)?\w+)")
 
 _NUMBERS = [
     "nonclk_coeff",
@@ -26,13 +26,14 @@ _NUMBERS = [
 _DAYS = ["delete_after_unseen_days", "delta_keep_days"]
 # Where rows are kept, which changes no result.
 _STORAGE = ["shard_num", "accessor.fea_dim", "accessor.ctr_accessor_param.ssd_unseenday_threshold"]
+# Oarlock's name for each, and the group of keys from which Paddle reads its settings.
 _RULES = {
-    "SparseNaiveSGDRule": "pslib_naive",
-    "SparseAdaGradSGDRule": "pslib_adagrad",
-    "StdAdaGradSGDRule": "pslib_std_adagrad",
-    "SparseAdaGradV2SGDRule": "pslib_adagrad_v2",
-    "SparseAdamSGDRule": "pslib_adam",
-    "SparseSharedAdamSGDRule": "pslib_shared_adam",
+    "SparseNaiveSGDRule": ("pslib_naive", "naive"),
+    "SparseAdaGradSGDRule": ("pslib_adagrad", "adagrad"),
+    "StdAdaGradSGDRule": ("pslib_std_adagrad", "adagrad"),
+    "SparseAdaGradV2SGDRule": ("pslib_adagrad_v2", "adagrad"),
+    "SparseAdamSGDRule": ("pslib_adam", "adam"),
+    "SparseSharedAdamSGDRule": ("pslib_shared_adam", "adam"),
 }
 _RENAMED = {"beta1_decay_rate": "beta1", "beta2_decay_rate": "beta2", "ada_epsilon": "epsilon"}
 
@@ -59,7 +60,7 @@ def _options(table: Parameter, settings: dict[str, Any]) -> TableOptions:
     for key, value in settings.items():
         short = key.removeprefix("accessor.ctr_accessor_param.")
         if rule := _RULE_KEY.fullmatch(key):
-            rules.setdefault(rule[1], {})[_RENAMED.get(rule[2], rule[2])] = value
+            rules.setdefault(rule[1], {})[rule[2]] = value
         elif short in _NUMBERS or key == "accessor.embedx_threshold":
             options.numbers[short.removeprefix("accessor.")] = number(key, value)
         elif short in _DAYS:
@@ -72,23 +73,35 @@ def _options(table: Parameter, settings: dict[str, Any]) -> TableOptions:
             one_of(where, key, value, table.shape[1] - 1)
         elif key not in _STORAGE:
             raise UsageError(f"`sparse_table_configs` has no `{key}` for {where}")
-    ranges = {part: own.pop("initial_range", None) for part, own in rules.items()}
-    if ranges.get("embedx") is not None:
-        options.numbers["initial_range"] = ranges["embedx"]
     if "embedx" in rules:
         options.optimizer = _rule(where, rules["embedx"])
+        if (spread := options.optimizer.numbers.pop("initial_range", None)) is not None:
+            options.numbers["initial_range"] = spread
     if "embed" in rules:
-        # The first weight has a rule of its own only in rows that start narrow.
+        # The first weight has a rule of its own only in rows that start narrow, where it is 0.
         options.numbers.setdefault("embedx_threshold", 0)
         options.embed_optimizer = _rule(where, rules["embed"])
+        options.embed_optimizer.numbers.pop("initial_range", None)
     return options
 
 
-def _rule(where: str, settings: dict[str, Any]) -> Rule:
-    name = settings.pop("name", "SparseAdaGradSGDRule")
+def _rule(where: str, given: dict[str, Any]) -> Rule:
+    name = given.pop("name", "SparseAdamSGDRule")  # As in Paddle.
     one_of(where, "name", name, *_RULES)
-    rate = settings.pop("learning_rate", 0.001 if "Adam" in name else 0.05)
+    (kind, own_group), settings = _RULES[name], {}
+    for key, value in given.items():
+        group, _, setting = key.rpartition(".")
+        if group not in ("", own_group):
+            raise UsageError(
+                f"{where} has `{key}`, but its rule is {name}, which reads only `{own_group}.*`;"
+                " give the rule's `name`, or remove the key"
+            )
+        settings[_RENAMED.get(setting, setting)] = value
+    rate = settings.pop("learning_rate", 0.001 if own_group == "adam" else 0.05)
     if "weight_bounds" in settings:
-        settings["min_bound"], settings["max_bound"] = settings.pop("weight_bounds")
+        bounds = settings.pop("weight_bounds")
+        if not isinstance(bounds, Sequence) or len(bounds) != 2:
+            raise UsageError(f"{where} has `weight_bounds` {bounds!r}; give [lowest, highest]")
+        settings["min_bound"], settings["max_bound"] = bounds
     numbers = {key: number(key, value) for key, value in settings.items()}
-    return Rule(_RULES[name], number("learning_rate", rate), numbers)
+    return Rule(kind, number("learning_rate", rate), numbers)

@@ -37,7 +37,7 @@ def all_gather(input: float, comm_world: str = "worker") -> list[float]:
 
 
 def get_file_shard(files: Sequence[_File]) -> list[_File]:
-    """This worker's run of `files`. A dataset that is given it reads its lanes of all of them."""
+    """This worker's run of `files`. Training on it divides the rows of all of them."""
     if isinstance(files, str):
         raise UsageError(f"`get_file_shard` takes a list, such as [{files!r}]")
     shard = [files[at] for at in process.role().file_shard(len(files))]
