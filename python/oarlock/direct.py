@@ -87,13 +87,7 @@ class Client:
         recovery_timeout_seconds: float | None = None,
         tls: Mapping[str, _Path] | None = None,
     ) -> None:
-        if not isinstance(servers, Iterable | None):
-            raise UsageError("`servers` takes addresses, such as each server's `address`")
-        addresses = servers.split(",") if isinstance(servers, str) else list(servers or [])
-        if servers is not None and not addresses:
-            raise UsageError("`servers` is empty; list their addresses, or leave it out")
-        if not all(isinstance(address, str) for address in addresses):
-            raise UsageError("`servers` takes addresses, such as each server's `address`")
+        addresses = [] if servers is None else _addresses(servers)
         cluster = {
             "timeout_seconds": timeout_seconds,
             "recovery_timeout_seconds": recovery_timeout_seconds,
@@ -238,6 +232,16 @@ class Client:
                 )
             flat.append((name, None if keys is None else keys.ravel(), None, values.ravel()))
         return flat
+
+
+def _addresses(servers: str | Iterable[str]) -> list[str]:
+    listed = servers.split(",") if isinstance(servers, str) else servers
+    addresses = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not addresses:
+        raise UsageError("`servers` is empty; list their addresses, or leave it out")
+    if not all(isinstance(address, str) for address in addresses):
+        raise UsageError("`servers` takes addresses, such as each server's `address`")
+    return addresses
 
 
 def _seat(

@@ -1,16 +1,15 @@
 """The largest and smallest values along an axis, and their places."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from oarlock._trace.creation import assign
 from oarlock._trace.elementwise import cast, equal, maximum, minimum, where
-from oarlock._trace.layout import cut, listed, squeeze
+from oarlock._trace.layout import Axes, cut, listed, squeeze
 from oarlock._trace.variable import Variable, inner_axis, tensor
 from oarlock.errors import UsageError
 
-Axes = int | Sequence[int] | None
 Choice = Callable[[Variable, Variable], Variable]
 
 

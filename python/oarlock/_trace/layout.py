@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # From a shape to the new one. It is applied when tracing, and again once all sizes are known.
 Resize = Callable[[list[int]], list[int]]
 
+Axes = int | Sequence[int] | None
+
 _END = 2**62
 
 

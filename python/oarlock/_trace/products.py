@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from oarlock._trace.elementwise import cast
-from oarlock._trace.layout import listed, squeeze, swapped, unsqueeze
+from oarlock._trace.layout import Axes, listed, squeeze, swapped, unsqueeze
 from oarlock._trace.variable import Variable, arrange, axis_of, tensor, trace
 from oarlock.errors import UsageError
-
-Axes = int | Sequence[int] | None
 
 
 def _reduced(op: str, x: Variable, axis: Axes, keepdim: bool) -> Variable:

@@ -14,7 +14,7 @@ import numpy as np
 import ray
 from numpy.typing import NDArray
 
-from oarlock import _native
+from oarlock import _native, direct
 from oarlock._job import Job
 from oarlock._trace.process import process
 from oarlock.errors import Error, UsageError
@@ -109,8 +109,6 @@ class Actor:
             return _without_exit(lambda: call(worker))
 
     def serve_tables(self, options: dict[str, Any]) -> Place:
-        from oarlock import direct
-
         place = self.place()
         with self._state:
             self._server = self._server or direct.Server(place.address, **options)
@@ -121,8 +119,6 @@ class Actor:
         if self._worker and self._worker._weights is not None:
             return {name: _array(value) for name, value in self._worker._weights.items()}
         if isinstance(source, list):
-            from oarlock import direct
-
             with direct.Client(source) as client:
                 return client.get_weights()
         if source is None and process.is_distributed:
