@@ -13,6 +13,8 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::text::inert_but;
+
 /// `text` or `json`.
 pub const FORMAT_VARIABLE: &str = "OARLOCK_LOG_FORMAT";
 
@@ -66,6 +68,7 @@ fn format(level: Level, fields: Map<String, Value>) -> String {
     };
     if !is_json() {
         let message = fields.get("message").and_then(Value::as_str).unwrap_or_default();
+        let message = inert_but(&['\n', '\t'], message);
         return if level == "info" {
             format!("{message}\n")
         } else {
@@ -97,18 +100,8 @@ where
 struct Fields(Map<String, Value>);
 
 impl Visit for Fields {
-    /// Text from users' files must not drive the terminal.
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        let text = format!("{value:?}");
-        self.0.insert(
-            field.name().into(),
-            if is_json() {
-                text
-            } else {
-                text.replace('\x1b', "\\x1b").replace('\u{9b}', "\\u{9b}")
-            }
-            .into(),
-        );
+        self.0.insert(field.name().into(), format!("{value:?}").into());
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {
@@ -117,5 +110,18 @@ impl Visit for Fields {
 
     fn record_u64(&mut self, field: &Field, value: u64) {
         self.0.insert(field.name().into(), value.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_message_drives_the_terminal() {
+        assert_eq!(
+            line(Level::ERROR, "a\u{1b}[2J\r\u{7}\u{9d}\n\tb"),
+            "error: a\\u{1b}[2J\\r\\u{7}\\u{9d}\n\tb\n"
+        );
     }
 }

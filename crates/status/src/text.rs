@@ -56,9 +56,20 @@ impl Display for Table {
 }
 
 fn inert(text: &str) -> String {
-    text.chars()
-        .map(|char| if char.is_control() { char.escape_default().to_string() } else { char.into() })
-        .collect()
+    inert_but(&[], text)
+}
+
+/// Spells out the other control characters, as text from users' files must not drive a terminal.
+pub(crate) fn inert_but(kept: &[char], text: &str) -> String {
+    let mut inert = String::with_capacity(text.len());
+    for char in text.chars() {
+        if char.is_control() && !kept.contains(&char) {
+            inert.extend(char.escape_default());
+        } else {
+            inert.push(char);
+        }
+    }
+    inert
 }
 
 fn spark(curve: &[Point], of: fn(&Point) -> Option<f64>) -> Option<String> {
