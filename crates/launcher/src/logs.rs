@@ -76,7 +76,10 @@ impl LogDir {
 
     /// The addresses of the processes' metrics, if any, as Prometheus's file discovery reads them.
     pub fn write_targets(&self, addresses: &BTreeMap<Member, String>) -> Result<(), Cause> {
-        let target = |(member, address): (&Member, _)| serde_json::json!({ "targets": [address], "labels": { "process": member.to_string() } });
+        let target = |(member, address): (&Member, _)| {
+            let labels = serde_json::json!({ "process": member.to_string() });
+            serde_json::json!({ "targets": [address], "labels": labels })
+        };
         if addresses.is_empty() {
             Ok(())
         } else {

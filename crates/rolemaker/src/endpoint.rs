@@ -75,7 +75,7 @@ fn addresses(host: &str) -> Vec<IpAddr> {
 }
 
 /// The name or address alone, without brackets.
-pub fn host_of(endpoint: &str) -> &str {
+pub(crate) fn host_of(endpoint: &str) -> &str {
     without_brackets(endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host))
 }
 

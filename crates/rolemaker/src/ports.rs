@@ -35,7 +35,13 @@ impl Ports {
     fn claim_from(start: u64, count: usize, reuses: bool) -> io::Result<Ports> {
         let mut ports = Ports { numbers: Vec::new(), locks: Vec::new() };
         let start = start as usize % CANDIDATES.len();
-        for port in CANDIDATES.cycle().skip(start).take(CANDIDATES.len()) {
+        let mut candidates = CANDIDATES.cycle().skip(start).take(CANDIDATES.len());
+        while ports.numbers.len() < count {
+            let Some(port) = candidates.next() else {
+                return Err(io::Error::other(format!(
+                    "fewer than {count} are free in {CANDIDATES:?}"
+                )));
+            };
             match lock_if_free(port, reuses) {
                 Ok(lock) => {
                     ports.numbers.push(port);
@@ -44,11 +50,8 @@ impl Ports {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                 Err(error) => return Err(error),
             }
-            if ports.numbers.len() == count {
-                return Ok(ports);
-            }
         }
-        Err(io::Error::other(format!("fewer than {count} are free in {CANDIDATES:?}")))
+        Ok(ports)
     }
 }
 
@@ -77,5 +80,6 @@ mod tests {
             assert_eq!(lock_if_free(port, true).unwrap_err().kind(), ErrorKind::AddrInUse);
             TcpListener::bind((HOST, port)).unwrap();
         }
+        assert!(Ports::claim(0).unwrap().numbers.is_empty());
     }
 }
