@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from oarlock import _native
+from oarlock._ids import id_array
 from oarlock.errors import UsageError
 
 __all__ = ["Client", "Server"]
@@ -263,14 +264,7 @@ def _whole(name: str, value: object, bits: int = 32) -> int:
 
 def _keys(name: str, given: ArrayLike) -> NDArray[np.uint64]:
     """A negative key keeps its bits."""
-    keys = np.asarray(given)
-    if keys.dtype.kind not in "iu" and not isinstance(given, np.ndarray):
-        # numpy reads a list that has both small keys and keys above 2^63 as floats.
-        exact = np.asarray(given, dtype=object)
-        if all(
-            isinstance(key, numbers.Integral) and -(2**63) <= int(key) < 2**64 for key in exact.flat
-        ):
-            return np.array([int(key) % 2**64 for key in exact.flat], np.uint64).reshape(keys.shape)
+    keys = id_array(given)
     if keys.dtype.kind not in "iu":
         raise UsageError(
             f"the keys of table `{name}` must be 64-bit whole numbers, not {keys.dtype}"

@@ -6,8 +6,8 @@ from typing import Any
 
 from oarlock import static
 from oarlock._tensor import cast, full, full_like, reshape, squeeze
-from oarlock._trace.job import Path
 from oarlock._trace.layout import cut
+from oarlock._trace.options import Path
 from oarlock._trace.program import Program
 from oarlock._trace.refuse import missing
 from oarlock._trace.variable import Variable, tensor

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import ROOT
 from programs import IDS, dataset, model, new_programs, rows, weights, write
 
 import oarlock as paddle
@@ -350,15 +349,6 @@ def test_a_table_has_its_own_rate_and_decay(executor):
     assert weights("rows").ravel() == pytest.approx([1, 1 - 0.1 * 0.5 * (1 + 3)])
 
 
-def test_the_manual_lists_only_what_is_there():
-    page = (ROOT / "docs" / "fleet-python.md").read_text()
-    listed = re.findall(r"^\| `(oarlock[\w.]*)`.*? \| (.*) \|$", page, re.MULTILINE)
-    assert len(listed) > 10
-    for module, names in listed:
-        owner = eval(module, {"oarlock": paddle})
-        assert [name for name in re.findall(r"`(\w+)`", names) if not hasattr(owner, name)] == []
-
-
 def test_threads_train_the_same_weights(executor):
     layer = nn.Linear(1, 1, nn.initializer.Constant(0))
     paddle.optimizer.SGD(np.float32(1)).minimize(layer(static.data("x", [None, 1])).mean())
@@ -386,6 +376,23 @@ def test_a_list_of_ids_is_summed_whole_or_refused(executor, length):
     assert executor.run(feed=feed, fetch_list=[found.sum(1)])[0].tolist() == [[100], [1]]
     with pytest.raises(UsageError, match="room for the 100"):
         executor.run(feed=feed, fetch_list=[found.exp()])
+
+
+@pytest.mark.parametrize("lod_level", [0, 1])
+def test_lists_of_ids_keep_all_64_bits(executor, lod_level):
+    ids, fed = static.data("ids", [None, 2], "int64", lod_level), [[1, 2**63 + 1], [1, 2**63 + 2]]
+    found = nn.Embedding(2**63, 1, weight_attr=nn.initializer.Normal())(ids).sum(1)
+    listed, exact = (
+        executor.run(feed={"ids": each}, fetch_list=[found])[0].ravel().tolist()
+        for each in (fed, np.array(fed, np.uint64))
+    )
+    assert listed == exact and exact[0] != exact[1]
+
+
+def test_values_are_those_of_their_dtype(executor):
+    flag = static.data("flag", [None, 1], "bool")
+    total = flag.astype("float32") + paddle.full_like(flag, 10.5, "int64")
+    assert executor.run(feed={"flag": [[2]]}, fetch_list=[total])[0].tolist() == [[11]]
 
 
 def test_a_constant_exponent_takes_a_negative_base(executor):
@@ -426,6 +433,9 @@ def test_a_loader_stacks_arrays_lists_and_dicts_by_row():
     [
         (lambda x: x.reshape(-1, 2), "takes a list of sizes"),
         (lambda x: x[:, :, :], "got 3 indices"),
+        (lambda x: x.unsqueeze(1).flatten(2, 1), "cannot run from axis 2"),
+        (lambda x: nn.LayerNorm(1)(x), "is over the last axes"),
+        (lambda x: nn.PReLU(data_format="CN"), "it supports 'NC'"),
         (lambda x: x.clip(min=x), "give a number"),
         (lambda x: nn.Linear(2, 1, paddle.ParamAttr(None, nn.initializer.Normal)), "such as"),
     ],

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::blocking::blocking;
-use crate::graph::misuse;
+use crate::errors::misuse;
 
 /// A name, a kind and the width of a dense slot.
 pub type Slot = (String, String, usize);

@@ -1,6 +1,8 @@
 //! The one place where Rust's errors become the exceptions of `oarlock.errors`.
 
-use oarlock::ErrorKind;
+use std::fmt::Display;
+
+use oarlock::{Error, ErrorKind};
 use pyo3::prelude::*;
 
 mod python {
@@ -10,11 +12,19 @@ mod python {
 }
 
 /// The exception of the error's kind. Takes `GraphError` and `io::Error` too.
-pub fn raise(error: impl Into<oarlock::Error>) -> PyErr {
+pub fn raise(error: impl Into<Error>) -> PyErr {
     let error = error.into();
     match error.kind() {
         ErrorKind::Usage => python::UsageError::new_err(error.to_string()),
         ErrorKind::Interrupted => python::Interrupted::new_err(error.to_string()),
         _ => python::Error::new_err(error.to_string()),
     }
+}
+
+pub fn misuse(message: impl Display) -> PyErr {
+    raise(Error::new(ErrorKind::Usage, message))
+}
+
+pub fn json_error(error: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Other, error)
 }

@@ -9,9 +9,10 @@ use pyo3::prelude::*;
 
 use crate::blocking::blocking;
 use crate::data::{self, Batch, Dataset, Slot};
+use crate::errors::{misuse, raise};
 use crate::fleet_setup::{Options, Role};
 use crate::fleet_training::Training;
-use crate::graph::{self, Builder, Var, misuse, vars};
+use crate::graph::{self, Builder, Var, vars};
 use crate::unforked::Unforked;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -72,7 +73,7 @@ impl Fleet {
         let busy = || misuse("`minimize` was called while the job runs another call");
         let mut fleet = self.fleet.value.try_lock().ok_or_else(busy)?;
         let fleet = fleet.as_mut().ok_or_else(|| misuse(closed()))?;
-        training.optimizer(fleet)?.minimize(net.take()?, loss.0).map_err(crate::errors::raise)
+        training.optimizer(fleet)?.minimize(net.take()?, loss.0).map_err(raise)
     }
 
     fn init_server(&self, py: Python, folder: Option<PathBuf>) -> PyResult<()> {

@@ -1,4 +1,4 @@
-//! What `fleet.init` is told, read from the role makers and from `oarlock._trace.job.Options`.
+//! What `fleet.init` is told, read from the role makers and from `oarlock._trace.options`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,8 +6,7 @@ use std::time::Duration;
 use oarlock::fleet::{FleetOptions, GeneralOptions, RoleMaker, TlsFiles, UserDefinedRole};
 use pyo3::prelude::*;
 
-use crate::errors::raise;
-use crate::graph::misuse;
+use crate::errors::{misuse, raise};
 
 #[pyclass(frozen, module = "oarlock._native")]
 pub struct Role(pub RoleMaker);
@@ -66,10 +65,18 @@ pub struct Options {
     timeout_seconds: Option<f64>,
     recovery_timeout_seconds: Option<f64>,
     bind: Option<String>,
-    tls: Option<(PathBuf, PathBuf, PathBuf)>,
+    tls: Option<Tls>,
     half_precision: bool,
     memory_limit: Option<u64>,
     disk: Option<PathBuf>,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Tls {
+    authority: PathBuf,
+    certificate: PathBuf,
+    key: PathBuf,
 }
 
 impl Options {
@@ -82,7 +89,7 @@ impl Options {
         options.keep_checkpoints = self.keep_checkpoints.unwrap_or(options.keep_checkpoints);
         options.half_precision = self.half_precision;
         (options.memory_limit, options.disk) = (self.memory_limit, self.disk);
-        options.tls = self.tls.map(|(authority, own, key)| TlsFiles::new(authority, own, key));
+        options.tls = self.tls.map(|tls| TlsFiles::new(tls.authority, tls.certificate, tls.key));
         let address = |text: String| {
             text.parse().map_err(|_| misuse(format!("`bind` is `{text}`; give an IP address")))
         };

@@ -6,8 +6,7 @@ use oarlock::fleet::{DistributedOptimizer, DistributedStrategy, Fleet};
 use oarlock::graph::{GradientClip, Optimizer, Schedule, TableOptions};
 use pyo3::prelude::*;
 
-use crate::errors::raise;
-use crate::graph::misuse;
+use crate::errors::{misuse, raise};
 
 #[derive(FromPyObject)]
 pub struct Training {

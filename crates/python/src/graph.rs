@@ -4,7 +4,7 @@ use numpy::PyReadonlyArray1;
 use oarlock::graph::{self, Activation, DType, GraphError, Initializer, Lookup, Pooling};
 use pyo3::prelude::*;
 
-use crate::errors::raise;
+use crate::errors::{misuse, raise};
 
 #[pyclass(frozen, from_py_object, module = "oarlock._native")]
 #[derive(Clone, Copy)]
@@ -18,10 +18,6 @@ pub struct Builder(Option<graph::Builder>);
 
 /// An initializer's kind and its numbers.
 type Start<'py> = (String, PyReadonlyArray1<'py, f32>);
-
-pub fn misuse(message: impl std::fmt::Display) -> PyErr {
-    raise(oarlock::Error::new(oarlock::ErrorKind::Usage, message))
-}
 
 #[pymethods]
 impl Builder {

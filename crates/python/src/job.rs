@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use oarlock::fleet::RoleMaker;
 use oarlock::host::{self, Arguments};
-use oarlock::{Error, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::blocking::{blocking, interrupt_all};
-use crate::errors::raise;
+use crate::errors::{json_error, misuse, raise};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Job>()?;
@@ -29,9 +28,8 @@ impl Job {
     /// `settings` is a JSON list of keys with their values.
     #[new]
     fn new(file: Option<PathBuf>, folder: PathBuf, settings: &str, fresh: bool) -> PyResult<Self> {
-        let settings = serde_json::from_str(settings).map_err(|error| {
-            raise(Error::new(ErrorKind::Usage, format!("the job's arguments: {error}")))
-        })?;
+        let settings = serde_json::from_str(settings)
+            .map_err(|error| misuse(format!("the job's arguments: {error}")))?;
         let job = oarlock::Job::from_arguments(&Arguments { file, folder, settings });
         Ok(Self(job.map_err(raise)?.fresh(fresh)))
     }
@@ -48,10 +46,6 @@ impl Job {
             serde_json::to_string(&self.0.train(role)?).map_err(json_error)
         })
     }
-}
-
-pub fn json_error(error: serde_json::Error) -> Error {
-    Error::new(ErrorKind::Other, error)
 }
 
 /// A free port, which no other actor or launcher on this machine takes while this lives.

@@ -7,7 +7,7 @@ use oarlock::{Error, Result};
 use pyo3::prelude::*;
 
 use crate::blocking::blocking;
-use crate::job::json_error;
+use crate::errors::json_error;
 use crate::table::{self, Column, Table};
 
 /// Far below the limits of a request.

@@ -96,8 +96,9 @@ def full_like(
 ) -> Variable:
     # Nothing is greater than itself, and a comparison passes no gradient.
     nothing = trace("greater_than", [tensor("full_like", x), x], x.shape, apply("greater"))
-    emit = apply("scale", 1.0, _finite(fill_value))
-    return trace("scale", [nothing], x.shape, emit, dtype=dtype_of(dtype or x.dtype))
+    kind = dtype_of(dtype or x.dtype)
+    emit = apply("scale", 1.0, float(np.array(_finite(fill_value)).astype(kind)))
+    return trace("scale", [nothing], x.shape, emit, dtype=kind)
 
 
 def zeros_like(x: Variable, dtype: Any = None, name: str | None = None) -> Variable:

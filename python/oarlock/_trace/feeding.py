@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock._ids import id_array
 from oarlock._native import Batch
 from oarlock._trace.lower import Lowering, Sizes
 from oarlock._trace.program import Program
@@ -47,19 +48,21 @@ def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
         raise UsageError(f"the feed has {rows[few]} rows of `{few}` but {rows[many]} of `{many}`")
     batch = Batch(next(iter(rows.values()), 1))
     for name, data in lowering.numbers.items():
-        values = _flat(data, feed[name], math.prod(lowering.dims(data)))
+        values = _flat(data, _array(data, feed[name]), math.prod(lowering.dims(data)))
         if data.dtype != "float32" and values.dtype.kind == "f" and (values % 1 > 0).any():
             raise UsageError(f"input {data!r} was fed fractions; declare it as float32")
+        values = values != 0 if data.dtype == "bool" else values
         batch.floats(name, np.ascontiguousarray(values, np.float32))
     for name, data in lowering.ids.items():
         if data.lod_level and not isinstance(feed[name], np.ndarray):
-            bags = [_keys(data, _array(data, bag).ravel()) for bag in feed[name]]
+            bags = [_keys(data, _array(data, bag, are_ids=True).ravel()) for bag in feed[name]]
             keys = np.concatenate([np.zeros(0, np.uint64), *bags])
             offsets = np.cumsum([0, *map(len, bags)])
         else:
+            array = _array(data, feed[name], are_ids=True)
             is_open = data.lod_level or -1 in data.shape[1:]
-            width = math.prod(np.shape(feed[name])[1:] if is_open else data.shape[1:])
-            keys = _keys(data, _flat(data, feed[name], width))
+            width = math.prod(array.shape[1:] if is_open else data.shape[1:])
+            keys = _keys(data, _flat(data, array, width))
             offsets = np.arange(batch.rows + 1) * width
         if data.lod_level and name in lowering.places:
             _check_room(lowering, data, np.diff(offsets).max(initial=0))
@@ -105,9 +108,9 @@ def _rows(data: Variable, value: Any) -> int:
         raise UsageError(f"input {data!r} was fed {value!r}; give an array of rows") from None
 
 
-def _array(data: Variable, value: Any) -> Any:
+def _array(data: Variable, value: Any, are_ids: bool = False) -> Any:
     try:
-        array = np.asarray(value)
+        array = id_array(value) if are_ids else np.asarray(value)
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
@@ -118,8 +121,7 @@ def _array(data: Variable, value: Any) -> Any:
     return array
 
 
-def _flat(data: Variable, value: Any, width: int) -> Any:
-    array = _array(data, value)
+def _flat(data: Variable, array: Any, width: int) -> Any:
     # Axes of 1 may come and go, and an example may be flat, but its axes may not change places.
     fed, own = ([size for size in shape[1:] if size != 1] for shape in (array.shape, data.shape))
     is_turned = len(fed) > 1 and len(own) > 1 and -1 not in own and fed != own

@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,36 +15,15 @@ from oarlock import _native
 from oarlock._trace.goal import Goal
 from oarlock._trace.lookup import Slot
 from oarlock._trace.lower import Lowering, Sizes
+from oarlock._trace.options import Options, Path
 from oarlock._trace.parameters import Start
 from oarlock._trace.variable import Parameter, Variable
 from oarlock.errors import UsageError
-
-Path = str | os.PathLike[str]
 
 # Each new length of a sequence needs a step of its own.
 _KEPT_STEPS = 256
 _ROWS_AT_ONCE = 8192
 _MOST_FLOATS_READ = 2**30
-
-
-@dataclass
-class Options:
-    """The keywords of `fleet.init`. `crates/python/src/fleet_setup.rs` reads them."""
-
-    output: Path | None = None
-    resume: bool = False
-    threads: int | None = None
-    server_threads: int | None = None
-    checkpoint_every_seconds: float | None = None
-    checkpoint_every_steps: int | None = None
-    keep_checkpoints: int | None = None
-    timeout_seconds: float | None = None
-    recovery_timeout_seconds: float | None = None
-    bind: str | None = None
-    tls: tuple[Path, Path, Path] | None = None
-    half_precision: bool = False
-    memory_limit: int | None = None
-    disk: Path | None = None
 
 
 class Plan(NamedTuple):

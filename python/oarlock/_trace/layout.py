@@ -81,6 +81,8 @@ def flatten(
 ) -> Variable:
     start = axis_of("flatten", tensor("flatten", x), start_axis)
     stop = axis_of("flatten", x, stop_axis) + 1
+    if start >= stop:
+        raise UsageError(f"`flatten` cannot run from axis {start_axis} of {x!r} to {stop_axis}")
     if start == 0 and x._batched:
         return reshape(x, [-1, *x.shape[stop:]])
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from oarlock import _native
-from oarlock._trace.job import Job, Options
+from oarlock._trace.job import Job
+from oarlock._trace.options import Options
 from oarlock._trace.program import Program
 from oarlock.errors import UsageError
 

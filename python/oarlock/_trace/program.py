@@ -63,7 +63,7 @@ class Program:
         return [each for each in self.vars.values() if isinstance(each, Parameter)]
 
     def _seed(self) -> int:
-        return self.random_seed or _state.seed
+        return whole("random_seed", self.random_seed or _state.seed, 0, 2**64 - 1)
 
     def __str__(self) -> str:
         lines = (

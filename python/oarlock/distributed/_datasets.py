@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from oarlock import _native
 from oarlock._trace.feeding import Slot
-from oarlock._trace.job import Path
+from oarlock._trace.options import Path
 from oarlock._trace.process import process
 from oarlock._trace.program import Program, default_main_program
 from oarlock._trace.refuse import missing, only, whole

@@ -105,6 +105,8 @@ class PReLU(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        formats = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+        one_of("PReLU", "data_format", data_format, *formats)
         self._channels_last = not data_format.startswith("NC")
         self._weight = self.create_parameter(
             [num_parameters], weight_attr, None, False, Constant(init)
@@ -131,6 +133,9 @@ class LayerNorm(Layer):
         self.bias = self.create_parameter(flat, bias_attr, is_bias=True)
 
     def forward(self, input: Variable) -> Variable:
+        last = tensor("LayerNorm", input).shape[-len(self._shape) :]
+        if list(last) != list(self._shape) and -1 not in last:
+            raise UsageError(f"`LayerNorm` is over the last axes {self._shape}, unlike {input!r}")
         x = standardized(input, len(self._shape), self._epsilon)
         x = x if self.weight is None else x * reshape(self.weight, self._shape)
         return x if self.bias is None else x + reshape(self.bias, self._shape)

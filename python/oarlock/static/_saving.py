@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock._trace.feeding import slots_of
-from oarlock._trace.job import Path
+from oarlock._trace.options import Path
 from oarlock._trace.program import Program, default_main_program
 from oarlock._trace.scope import global_scope
 from oarlock._trace.variable import Variable

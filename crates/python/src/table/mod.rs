@@ -8,12 +8,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use numpy::PyReadonlyArray1;
-use oarlock::{Error, ErrorKind};
 use pyo3::prelude::*;
 
 pub use self::request::write_request;
 use crate::blocking::blocking;
-use crate::errors::raise;
+use crate::errors::misuse;
 
 #[derive(FromPyObject)]
 pub struct Column<'py> {
@@ -69,22 +68,21 @@ pub fn write_parquet(py: Python, columns: Vec<Column>, path: PathBuf) -> PyResul
 
 impl<'a> Table<'a> {
     pub fn new(columns: &'a [Column]) -> PyResult<Self> {
-        let usage = |message: String| raise(Error::new(ErrorKind::Usage, message));
         let (mut fields, mut first) = (Vec::new(), None);
         for column in columns {
             let name = &column.name;
             let (field, rows) = Field::new(column).ok_or_else(|| {
-                usage(format!("the arrays of column `{name}` do not fit together"))
+                misuse(format!("the arrays of column `{name}` do not fit together"))
             })?;
             let (other, wanted) = *first.get_or_insert((name, rows));
             if rows != wanted {
-                return Err(usage(format!(
+                return Err(misuse(format!(
                     "column `{name}` has {rows} rows and `{other}` has {wanted}; give columns of one length"
                 )));
             }
             fields.push(field);
         }
-        let (_, rows) = first.ok_or_else(|| usage("the table has no columns".into()))?;
+        let (_, rows) = first.ok_or_else(|| misuse("the table has no columns"))?;
         Ok(Self { fields, rows })
     }
 }

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from oarlock import _native
-from oarlock._trace.job import Options, Path
+from oarlock._trace.options import Options, Path
 from oarlock._trace.process import process
 from oarlock._trace.refuse import only
 from oarlock.distributed.fleet._strategy import DistributedStrategy

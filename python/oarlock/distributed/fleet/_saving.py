@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock._trace.job import Job, Path
+from oarlock._trace.job import Job
+from oarlock._trace.options import Path
 from oarlock._trace.process import process
 from oarlock._trace.program import Program, default_main_program
 from oarlock._trace.refuse import only

@@ -23,13 +23,14 @@ def barrier(comm_world: str = "worker") -> None:
 
 def all_reduce(input: Any, mode: str = "sum", comm_world: str = "worker") -> NDArray[Any]:
     """The members' `sum`, `max` or `min`, element by element, computed as float64."""
-    array = np.asarray(input)
+    array = _exact("all_reduce", np.asarray(input))
     reduced = process.role().all_reduce(array.astype(float).ravel().tolist(), mode, comm_world)
     return np.array(reduced, np.result_type(array, np.int8)).reshape(array.shape)
 
 
 def all_gather(input: float, comm_world: str = "worker") -> list[float]:
     """Every member's number, by rank."""
+    _exact("all_gather", np.asarray(input))
     gathered = process.role().all_gather(input, comm_world)
     return [
         int(each) if isinstance(input, int) and each.is_integer() else each for each in gathered
@@ -49,3 +50,11 @@ def get_file_shard(files: Sequence[_File]) -> list[_File]:
 def print_on_rank(message: Any, rank_id: int) -> None:
     if process.role().index == rank_id:
         print(message)
+
+
+def _exact(function: str, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > 2**53:
+        raise UsageError(
+            f"`{function}` sends float64, which rounds integers above 2^53; split them"
+        )
+    return array
