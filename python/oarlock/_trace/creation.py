@@ -33,7 +33,7 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
     )
     result.lod_level, result.stop_gradient = lod_level, True
     earlier = default_main_program().vars.setdefault(name, result)
-    if (earlier.op, earlier.shape, earlier.dtype) != ("data", result.shape, result.dtype):
+    if (earlier._op, earlier.shape, earlier.dtype) != ("data", result.shape, result.dtype):
         raise UsageError(f"the program already has {earlier!r}; give the input another name")
     return earlier
 

@@ -122,7 +122,7 @@ def square(x: Variable, name: str | None = None) -> Variable:
 
 def pow(x: Variable, y: Operand, name: str | None = None) -> Variable:
     """An exponent that is a variable needs `x` above 0."""
-    if isinstance(y, Variable) and y.op == "constant":
+    if isinstance(y, Variable) and y._op == "constant":
         y = y._detail
     return exp(y * log(x)) if isinstance(y, Variable) else unary("pow", x, y)
 
@@ -143,7 +143,7 @@ def clip(
 
 
 def cast(x: Variable, dtype: Any) -> Variable:
-    if tensor("cast", x).op == "metric":
+    if tensor("cast", x)._op == "metric":
         return recast(x, np.dtype(dtype).name)
     dtype = dtype_of(dtype)
     if dtype == "bool" and x.dtype != "bool":

@@ -24,8 +24,8 @@ def sizes_of(program: Program, feed: Mapping[str, Any]) -> Sizes:
     sizes = {}
     for name, value in feed.items():
         data = program.vars.get(name)
-        if data is None or data.op != "data":
-            inputs = ", ".join(each.name for each in program.vars.values() if each.op == "data")
+        if data is None or data._op != "data":
+            inputs = ", ".join(each.name for each in program.vars.values() if each._op == "data")
             raise UsageError(f"the feed has `{name}`, but the program's inputs are {inputs}")
         if -1 in data.shape[1:] and not data.lod_level:
             shape = _array(data, value).shape

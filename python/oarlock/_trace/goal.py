@@ -23,10 +23,10 @@ def holders(program: Program) -> dict[Parameter, Variable]:
     """Each of the program's weights, with the op that brings it into a builder."""
     found: dict[Parameter, Variable] = {}
     for node in walk(program.vars.values()):
-        if isinstance(node, Parameter) and node.op == "parameter":
+        if isinstance(node, Parameter) and node._op == "parameter":
             found[node] = node
-        for each in node.inputs:
-            if isinstance(each, Parameter) and each.op != "parameter":
+        for each in node._inputs:
+            if isinstance(each, Parameter) and each._op != "parameter":
                 found.setdefault(each, node)
     return found
 
@@ -54,10 +54,10 @@ class Goal:
             return
         reached = {node.name for node in walk([loss]) if isinstance(node, Parameter)}
         self._riders = [node for weights, node in held.items() if weights.name not in reached]
-        moved = {node.name for node in walk([loss], _differentiable) if node.op != "data"}
+        moved = {node.name for node in walk([loss], _differentiable) if node._op != "data"}
         for name, weights in self.weights.items():
             # Running statistics follow the batches, not a gradient.
-            is_statistic = weights.op == "held" and not weights._attr.trainable
+            is_statistic = weights._op == "held" and not weights._attr.trainable
             if not is_statistic and (
                 name not in moved or name in excluded or not weights.trainable
             ):
@@ -95,8 +95,8 @@ class Goal:
 
 
 def _differentiable(node: Variable) -> tuple[Variable, ...]:
-    rounds = node.op == "cast" and node.dtype != "float32"
-    return () if node.stop_gradient or rounds or node.op in _NO_GRADIENT else node.inputs
+    rounds = node._op == "cast" and node.dtype != "float32"
+    return () if node.stop_gradient or rounds or node._op in _NO_GRADIENT else node._inputs
 
 
 def _placeholder() -> Parameter:

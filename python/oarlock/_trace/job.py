@@ -122,7 +122,7 @@ class Job:
 
     def read(self, weights: Parameter) -> NDArray[np.float32]:
         """A parameter's values, or a table's rows for the ids below its declared size."""
-        if weights.op != "table":
+        if weights._op != "table":
             step = self.plan(False, [weights], {}).step
             return self.worker().run(step, _native.Batch(1))[0].reshape(weights.shape)
         count, dim = weights.shape

@@ -31,22 +31,22 @@ def look_up(table: Parameter, ids: Variable, padding: int | None) -> Variable:
     dim = table.shape[1]
     if not tensor("embedding", ids).dtype.startswith("int"):
         raise UsageError(f"{ids!r} cannot be looked up; ids are int64")
-    if ids.op == "data":
+    if ids._op == "data":
         if math.prod(ids.shape[1:]) == 1 and -1 not in ids.shape[1:]:
             rows = pooled(table, [Slot(ids, padding)])
             return resized(rows, lambda _: [*ids.shape, dim])
         return trace("sequence", [table, ids], [*ids.shape, dim], detail=Slot(ids, padding))
-    if ids.op not in ("cast", "reshape", "concat", "slice"):
+    if ids._op not in ("cast", "reshape", "concat", "slice"):
         raise UsageError(
             f"{ids!r} is computed, and cannot be looked up; ids are inputs, which may be reshaped,"
             " joined or sliced. Compute them in the reader"
         )
-    parts = [look_up(table, source, padding) for source in ids.inputs]
-    if ids.op == "reshape":
+    parts = [look_up(table, source, padding) for source in ids._inputs]
+    if ids._op == "reshape":
         return resized(parts[0], lambda old: [*ids._detail(old[:-1]), dim])
-    if ids.op == "slice":
+    if ids._op == "slice":
         return cut(parts[0], *ids._detail)
-    return concat(parts, ids._detail) if ids.op == "concat" else parts[0]
+    return concat(parts, ids._detail) if ids._op == "concat" else parts[0]
 
 
 def pooled(table: Parameter, slots: list[Slot]) -> Variable:
@@ -56,6 +56,6 @@ def pooled(table: Parameter, slots: list[Slot]) -> Variable:
 
 def unshaped(x: Variable) -> Variable:
     """What `x` is a reshaping of."""
-    while x.op == "reshape" and not x.stop_gradient:
-        x = x.inputs[0]
+    while x._op == "reshape" and not x.stop_gradient:
+        x = x._inputs[0]
     return x

@@ -43,7 +43,7 @@ class Lowering:
             if node not in self._values:
                 value = self._emit(self._forms[node])
                 # Frozen parameters are the optimizer's business, and inputs have no gradient.
-                if node.stop_gradient and node.inputs:
+                if node.stop_gradient and node._inputs:
                     value = self.net.apply("stop_gradient", [value])
                 self._values[node] = value
         return self._values[root]
@@ -67,39 +67,39 @@ class Lowering:
         if node in self._values:
             return []
         form = self._forms[node] = fused(node)
-        if form.op in _LOOKUPS:
+        if form._op in _LOOKUPS:
             return []
-        return [each for each in form.inputs if each.op != "held"]
+        return [each for each in form._inputs if each._op != "held"]
 
     def _emit(self, node: Variable) -> Var:
-        if node.op == "data":
+        if node._op == "data":
             return self.net.arrange("reshape", [self.column(node)], list(self.dims(node)))
-        if node.op in _LOOKUPS:
+        if node._op in _LOOKUPS:
             return self._look_up(node)
-        if isinstance(node, Parameter) and node.op != "table":
+        if isinstance(node, Parameter) and node._op != "table":
             if node.name not in self._named:
                 start = self._starts.get(node.name, node._start)
                 self._named[node.name] = self.net.parameter(node.name, list(node.shape), start)
             return self._named[node.name]
         if node._emit is None:
-            raise UsageError(f"{node!r} is a {node.op}, which has no value for a batch")
-        return node._emit(self.net, *(self._values[x] for x in node.inputs if x.op != "held"))
+            raise UsageError(f"{node!r} is a {node._op}, which has no value for a batch")
+        return node._emit(self.net, *(self._values[x] for x in node._inputs if x._op != "held"))
 
     def _look_up(self, node: Variable) -> Var:
-        weights = node.inputs[0]
+        weights = node._inputs[0]
         assert isinstance(weights, Parameter)
         if weights.name not in self._tables:
             start = self._starts.get(weights.name, weights._start)
             self._tables[weights.name] = self.net.table(weights.name, weights.shape[1], start)
         table = self._tables[weights.name]
-        if node.op == "pooled":
+        if node._op == "pooled":
             slots = [(self._keys(ids), padding, mean) for ids, padding, mean in node._detail]
             return self.net.embedding(table, slots)
         ids, padding, _ = node._detail
         dims = list(self.dims(ids))
         self.places[ids.name] = math.prod(dims)
         rows, mask = self.net.sequence(table, self._keys(ids), padding, math.prod(dims))
-        if node.op == "mask":
+        if node._op == "mask":
             return self.net.arrange("reshape", [mask], dims)
         return self.net.arrange("reshape", [rows], [*dims, weights.shape[1]])
 

@@ -104,9 +104,9 @@ def recast(x: Variable, dtype: str) -> Variable:
 
 def note_label(prediction: Variable | None, label: Variable) -> None:
     """Records that `label`, if it is an input, holds 0s and 1s, and what predicts it."""
-    while label.op in ("cast", "reshape"):
-        label = label.inputs[0]
-    if label.op == "data" and set(label.shape[1:]) <= {1}:
+    while label._op in ("cast", "reshape"):
+        label = label._inputs[0]
+    if label._op == "data" and set(label.shape[1:]) <= {1}:
         program = default_main_program()
         program._labels.setdefault(label.name, label)
         if prediction is not None:
@@ -114,8 +114,8 @@ def note_label(prediction: Variable | None, label: Variable) -> None:
 
 
 def _last_column(scores: Variable) -> Variable:
-    if scores.op == "concat" and scores.ndim == 2:
-        scores = scores.inputs[-1]
+    if scores._op == "concat" and scores.ndim == 2:
+        scores = scores._inputs[-1]
     return cut(scores, 1, -1, 2**62) if scores.ndim == 2 and scores.shape[1] > 1 else scores
 
 

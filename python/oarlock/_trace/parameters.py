@@ -58,7 +58,7 @@ def make(
         )
     made = Parameter(op, name, sizes, attr, initializer._start(name, sizes))
     shared = default_main_program().vars.setdefault(name, made)
-    if not isinstance(shared, Parameter) or (shared.op, shared.shape) != (op, sizes):
+    if not isinstance(shared, Parameter) or (shared._op, shared.shape) != (op, sizes):
         raise UsageError(f"the program already has {shared!r}, so {made!r} needs another name")
     default_startup_program().vars[name] = shared
     return shared

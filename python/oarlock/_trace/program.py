@@ -67,7 +67,7 @@ class Program:
 
     def __str__(self) -> str:
         lines = (
-            f"{each!r} = {each.op}({', '.join(source.name for source in each.inputs)})\n"
+            f"{each!r} = {each._op}({', '.join(source.name for source in each._inputs)})\n"
             for each in self.vars.values()
         )
         return "".join(lines)

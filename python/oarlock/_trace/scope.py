@@ -132,7 +132,7 @@ class Scope:
             return
         jobs = self._jobs_with([variable.name])
         is_late = process.shared or any(job.has_trained or job.loads for job in jobs)
-        if is_late or variable.op == "held":
+        if is_late or variable._op == "held":
             raise UsageError(
                 f"{variable!r} cannot be set: only a layer's own weights can, before any training"
                 " or loading, and in a cluster before `minimize`. Load a saved model instead"

@@ -55,7 +55,7 @@ class Variable:
         batched: bool | None = None,
         detail: Any = None,
     ) -> None:
-        self.op, self.inputs, self.shape = op, tuple(inputs), tuple(shape)
+        self._op, self._inputs, self.shape = op, tuple(inputs), tuple(shape)
         self.name, self.dtype = name or op, dtype
         self.stop_gradient = self.persistable = False
         self.lod_level = 0
@@ -147,9 +147,9 @@ def trace(
     """Adds an op to the default program. Without `emit`, it is the builder's method `op`."""
     program = default_main_program()
     for each in inputs:
-        if each.op == "table" and op not in ("pooled", "sequence"):
+        if each._op == "table" and op not in ("pooled", "sequence"):
             raise UsageError(f"`{op}` cannot take the table {each!r}, which is only looked up")
-        if each.op == "metric":
+        if each._op == "metric":
             raise UsageError(f"`{op}` cannot take the metric {each!r}, which is only fetched")
     name = f"{generate(op)}.tmp_0"
     result = Variable(op, inputs, shape, emit or apply(op), name=name, **more)
@@ -180,7 +180,7 @@ def walk(
             yield node
         elif node not in seen:
             seen.add(node)
-            inputs = list(inputs_of(node) if inputs_of else node.inputs)
+            inputs = list(inputs_of(node) if inputs_of else node._inputs)
             stack += [(node, True), *((each, False) for each in reversed(inputs))]
 
 

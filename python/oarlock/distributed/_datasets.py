@@ -62,7 +62,7 @@ class DatasetBase:
         only(
             "dataset", input_type=(new["input_type"], 0), download_cmd=(new["download_cmd"], "cat")
         )
-        if not all(isinstance(each, Variable) and each.op == "data" for each in new["use_var"]):
+        if not all(isinstance(each, Variable) and each._op == "data" for each in new["use_var"]):
             raise UsageError("`use_var` lists the variables that `static.data` returned")
         self._batch_size = whole("batch_size", new["batch_size"])
         self._thread_num = whole("thread_num", new["thread_num"])

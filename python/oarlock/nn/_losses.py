@@ -126,5 +126,5 @@ def _check_alike(function: str, input: Variable, label: Variable) -> None:
 def _check_binary(function: str, input: Variable, label: Variable, chance: Variable | None) -> None:
     _check_alike(function, input, label)
     # A label that was never whole may be a soft one.
-    if label.op == "cast" and label.inputs[0].dtype != "float32":
+    if label._op == "cast" and label._inputs[0].dtype != "float32":
         note_label(chance, label)

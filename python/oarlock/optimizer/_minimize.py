@@ -85,7 +85,7 @@ class Optimizer:
         if unknown := (excluded | (chosen or set())) - {p.name for p in program.all_parameters()}:
             raise UsageError(f"`{min(unknown)}` is not a parameter; those are {', '.join(weights)}")
         excluded |= set() if chosen is None else weights.keys() - chosen
-        if any(node.op == "batch_norm" and not node._detail for node in walk([loss])):
+        if any(node._op == "batch_norm" and not node._detail for node in walk([loss])):
             raise UsageError("a program that trains cannot hold a batch norm in `eval` mode")
         training.clip = self._clip._native if self._clip else None
         penalties = [
@@ -112,7 +112,7 @@ class Optimizer:
         decay = attr.regularizer or self._decay
         if isinstance(decay, L2Decay) or not decay.coeff:
             return []
-        if weights.op != "parameter" or self._clip:
+        if weights._op != "parameter" or self._clip:
             raise UsageError(
                 f"`{name}` cannot take `L1Decay`, which is for the weights of dense layers and not"
                 " for use with `grad_clip`"

@@ -160,7 +160,9 @@ class _Run:
     ) -> None:
         self.job: Job = scope._job(program)
         self._scope, self._metrics = scope, metrics
-        wanted = [each for each in fetch if each.op != "metric" and not isinstance(each, Parameter)]
+        wanted = [
+            each for each in fetch if each._op != "metric" and not isinstance(each, Parameter)
+        ]
         wanted += [each for metric in metrics for each in (metric.prediction, metric.label)]
         self.computed = list(dict.fromkeys(wanted))
         self._values: dict[Variable, NDArray[Any]] = {}
@@ -186,7 +188,7 @@ class _Run:
             metric.count(*pair, *map(self._scope._total, metric.totals))
 
     def value(self, variable: Variable) -> NDArray[Any]:
-        if variable.op == "metric":
+        if variable._op == "metric":
             totals = map(self._scope._total, variable._detail.metric.totals)
             return np.array(variable._detail.read(*totals), variable.dtype)
         return (
@@ -195,14 +197,14 @@ class _Run:
 
 
 def _is_fed(variable: Variable, feed: Mapping[str, Any]) -> bool:
-    return variable.op == "data" and variable.name in feed and not variable.lod_level
+    return variable._op == "data" and variable.name in feed and not variable.lod_level
 
 
 def _is_due(metric: Metric, fetch: list[Variable], feed: Mapping[str, Any]) -> bool:
     """A metric counts every batch that has its inputs, fetched or not."""
-    if any(each.op == "metric" and each._detail.metric is metric for each in fetch):
+    if any(each._op == "metric" and each._detail.metric is metric for each in fetch):
         return True
-    return all(x.name in feed for x in walk([metric.prediction, metric.label]) if x.op == "data")
+    return all(x.name in feed for x in walk([metric.prediction, metric.label]) if x._op == "data")
 
 
 def _program(program: Any) -> Program:

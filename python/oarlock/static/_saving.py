@@ -53,15 +53,15 @@ def save_inference_model(
     line, targets = variables_of(program, feed_vars), variables_of(program, fetch_vars)
     if not targets:
         raise UsageError("a model for inference needs at least one variable to fetch")
-    if any(each.op != "data" for each in line):
+    if any(each._op != "data" for each in line):
         # Paddle's serving takes looked-up rows. A model here holds its tables, and takes the ids.
-        line = program._line_order or [each for each in program.list_vars() if each.op == "data"]
+        line = program._line_order or [each for each in program.list_vars() if each._op == "data"]
     job = global_scope()._job(program)
     lowering = job.lowering(job.longest_fed(line))
     fed = {each.name for each in line}
     outputs: dict[str, Variable] = {}
     for target in targets:
-        value = target._detail.metric.prediction if target.op == "metric" else target
+        value = target._detail.metric.prediction if target._op == "metric" else target
         label = program._scored.get(value)
         if any(value is earlier for earlier in outputs.values()):
             continue

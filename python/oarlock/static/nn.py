@@ -92,14 +92,14 @@ def sequence_pool(
     one_of("sequence_pool", "pool_type", pool_type.lower(), "sum", "average")
     only("sequence_pool", pad_value=(pad_value, 0.0))
     rows = unshaped(tensor("sequence_pool", input))
-    if rows.op != "pooled" or not rows._detail[0].ids.lod_level:
+    if rows._op != "pooled" or not rows._detail[0].ids.lod_level:
         raise UsageError(
             f"`sequence_pool` takes only the lookup of an input with `lod_level=1`, not {input!r}"
         )
     if pool_type.lower() == "sum":
         # A lookup sums an example's rows already.
         return reshape(input, [0] * input.ndim)
-    (slot,), table = rows._detail, rows.inputs[0]
+    (slot,), table = rows._detail, rows._inputs[0]
     assert isinstance(table, Parameter)
     return reshape(pooled(table, [slot._replace(is_mean=True)]), input.shape)
 

@@ -33,7 +33,7 @@ class DistributedOptimizer:
         pslib's `minimize([loss], [scope])` works too: a job has one set of weights in any scope.
         """
         program, strategy = default_main_program(), self._strategy
-        tables = {each.name: each for each in program.all_parameters() if each.op == "table"}
+        tables = {each.name: each for each in program.all_parameters() if each._op == "table"}
         period = strategy.a_sync_configs["lr_decay_steps"]
         training = Training(
             self._dense._native_rule(period),

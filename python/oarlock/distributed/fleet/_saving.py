@@ -123,8 +123,8 @@ def _confirmed(job: Job) -> str:
 def _table(table_id: int) -> list[str]:
     weights = _job().goal.weights
     made = (process.program or default_main_program()).all_parameters()
-    tables = [[each.name] for each in made if each.op == "table" and each.name in weights]
-    tables.append([name for name, each in weights.items() if each.op != "table"])
+    tables = [[each.name] for each in made if each._op == "table" and each.name in weights]
+    tables.append([name for name, each in weights.items() if each._op != "table"])
     if table_id not in range(len(tables)):
         raise UsageError(f"`table_id` is {table_id}; this job has 0 to {len(tables) - 1}")
     return tables[table_id]
