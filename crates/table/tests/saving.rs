@@ -161,3 +161,18 @@ fn a_flipped_bit_anywhere_is_damage_to_its_file() {
         std::fs::write(&file, whole).unwrap();
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_save_is_installed_on_another_file_system() {
+    let (here, there) = (tempfile::tempdir().unwrap(), tempfile::tempdir_in("/dev/shm").unwrap());
+    let (staged, mut table, mut rows) = (here.path().join("staged"), table(), Rows::new());
+    push(&mut table, &mut rows, 0..100, 1);
+    save(&mut table, &staged, None, |_| {});
+    let manifest = Manifest::read(&staged).unwrap();
+    std::fs::remove_file(Manifest::path_in(&staged)).unwrap();
+
+    manifest.install(&staged, there.path()).unwrap();
+    assert_eq!(read(there.path()), rows);
+    assert!(!staged.exists());
+}

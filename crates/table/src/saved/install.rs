@@ -44,9 +44,9 @@ impl Manifest {
 
 fn bring(from: &Path, to: &Path) -> Result<(), SavedError> {
     let brought = match fs::rename(from, to) {
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            fs::copy(from, to).and_then(|_| File::open(to)?.sync_all())
-        }
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => fs::copy(from, to)
+            .and_then(|_| File::open(to)?.sync_all())
+            .and_then(|()| fs::remove_file(from)),
         renamed => renamed,
     };
     brought.map_err(SavedError::io("write", to))
