@@ -7,12 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use oarlock_pserver::{DirectConfig, DirectServer};
+use oarlock_table::ScratchFolder;
 use oarlock_trainer::{DirectClient, DirectLinks};
 pub use oarlock_trainer::{Pulled, Values};
 use oarlock_wire::grpc::{self, GrpcDialer};
 pub use oarlock_wire::proto::direct::{Definition, Seat};
 use oarlock_wire::{Dialer, LocalDialer, MAX_LANES};
-use tempfile::TempDir;
 
 use crate::fleet::{self, FleetOptions, NetworkThreads, signals};
 use crate::{Error, Result, job};
@@ -21,7 +21,7 @@ use crate::{Error, Result, job};
 pub struct Server {
     network: Option<(NetworkThreads, SocketAddr)>,
     server: DirectServer,
-    _disk: Option<TempDir>,
+    _disk: Option<ScratchFolder>,
 }
 
 /// Holds its own server if it was given no addresses.
@@ -71,11 +71,9 @@ impl Server {
     fn without_network(mut options: FleetOptions) -> Result<Self> {
         let parent = options.disk.clone().unwrap_or_else(std::env::temp_dir);
         let disk = options.memory_limit.map(|_| {
-            std::fs::create_dir_all(&parent)
-                .and_then(|()| TempDir::with_prefix_in("oarlock-rows-", &parent))
-                .map_err(|error| {
-                    Error::usage(format!("cannot use {} as `disk`: {error}", parent.display()))
-                })
+            ScratchFolder::new(&parent).map_err(|error| {
+                Error::usage(format!("cannot use {} as `disk`: {error}", parent.display()))
+            })
         });
         let disk = disk.transpose()?;
         options.disk = disk.as_ref().map(|disk| disk.path().into());

@@ -11,6 +11,7 @@ mod key_index;
 mod pslib;
 mod rule;
 pub mod saved;
+mod scratch;
 mod sparse;
 mod workers;
 
@@ -19,5 +20,6 @@ pub use hash::{server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;
 pub use rule::{all_finite, initial_state, update, update_rows};
+pub use scratch::ScratchFolder;
 pub use sparse::{Change, Counts, DiskTier, NotFinite, Publication, SparseTable, Spec, make_room};
 pub use workers::Workers;
