@@ -39,7 +39,7 @@ pub use csv::CsvOptions;
 pub use dataset::{Dataset, Labels};
 pub use error::DataError;
 pub use features::Features;
-pub use files::{Access, Files, Object, Store, is_hidden, is_remote};
+pub use files::{Access, Files, Object, Store, is_hidden_from, is_remote};
 pub use json::{JsonReader, JsonRequest};
 pub use label::{LabelScale, MAX_CLASSES, Task};
 pub use lane::{Cursor, LanePlan, LaneReader};

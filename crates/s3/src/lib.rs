@@ -114,7 +114,7 @@ impl Store for S3 {
 impl Bucket {
     fn open(name: &str, timeout: Duration) -> io::Result<Bucket> {
         // An error means that the program has chosen a provider already.
-        #[allow(deprecated)]
+        #[allow(deprecated, reason = "it lacks only post-quantum algorithms")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let builder = AmazonS3Builder::from_env();
         if !names_credentials(&builder) {

@@ -1,7 +1,7 @@
 //! Which keys a file, a folder or a glob names.
 
 use glob::{MatchOptions, Pattern, PatternError};
-use oarlock_data::is_hidden;
+use oarlock_data::is_hidden_from;
 
 const WITHIN_A_FOLDER: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -32,9 +32,7 @@ impl<'a> Selection<'a> {
 
     /// For a key in `folder`. A glob that matches a folder takes what is in it.
     pub fn takes(&self, key: &str) -> bool {
-        let mut below = key.get(self.folder.len()..).unwrap_or_default().split('/');
-        let asks_for_hidden = self.glob.is_some() && is_hidden(self.key.as_ref());
-        if !asks_for_hidden && below.any(|name| is_hidden(name.as_ref())) {
+        if is_hidden_from(self.key, key) {
             return false;
         }
         let mut ends = key.match_indices('/').map(|(end, _)| end).chain([key.len()]);
@@ -54,6 +52,7 @@ mod tests {
             ("log/", "log", &["log/a.gz", "log/day=1/b.gz"][..]),
             ("log/*.gz", "log", &["log/a.gz"]),
             ("log/day=*", "log", &["log/day=1/b.gz"]),
+            ("*/_temporary/*", "", &["log/_temporary/c.gz"]),
             ("**/*.gz", "", &["log/a.gz", "log/day=1/b.gz"]),
         ] {
             let selection = Selection::new(pattern).unwrap();

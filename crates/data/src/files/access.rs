@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hdfs::Hdfs;
+use super::hdfs::{Hdfs, is_absence};
 use super::{Stored, patterns};
 use crate::DataError;
 
@@ -94,10 +94,7 @@ impl Access {
     pub fn list(&self, path: &Path) -> Result<Vec<PathBuf>, DataError> {
         match self.resolve(&[path.into()]) {
             Err(DataError::NoFiles { .. }) => Ok(Vec::new()),
-            // Hadoop's client tells this from other failures only in words.
-            Err(DataError::Io { cause, .. })
-                if cause.to_string().contains("No such file") && is_remote(path) =>
-            {
+            Err(DataError::Io { cause, .. }) if is_remote(path) && is_absence(path, &cause) => {
                 Ok(Vec::new())
             }
             listed => listed,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::access::{Access, Reader, is_remote};
 use super::command::{CommandOutput, Given};
-use super::patterns::is_hidden;
+use super::patterns::is_hidden_from;
 
 const MAX_LISTING_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;
@@ -49,7 +49,8 @@ impl Hdfs<'_> {
                 Some((scheme, _)) if !is_remote(path.as_ref()) => format!("{scheme}:{path}"),
                 _ => path.to_owned(),
             };
-            let is_wanted = is_hidden(url.as_ref()) || !hides_a_part(path, url);
+            // A glob's listing shows what is in the folders that it matches, hidden ones too.
+            let is_wanted = !is_hidden_from(url, path);
             if matches!(entry, Entry::File(_)) {
                 files.extend(is_wanted.then_some(found));
             } else if Path::new(&found) != Path::new(url) {
@@ -74,10 +75,11 @@ impl Hdfs<'_> {
     }
 }
 
-/// A glob's listing shows what is in the folders that it matches, so any part may be the hidden one.
-fn hides_a_part(path: &str, url: &str) -> bool {
-    path.split('/')
-        .any(|part| is_hidden(part.as_ref()) && !url.split('/').any(|named| named == part))
+/// Hadoop's client tells a missing path from other failures only in words. A shell uses the same
+/// ones for a missing client, so they must come with the path's name.
+pub(super) fn is_absence(path: &Path, failure: &io::Error) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    failure.to_string().lines().any(|line| line.contains("No such file") && line.contains(&*name))
 }
 
 /// Reads a line of `hadoop fs -ls`, or a bare path. Others, such as `Found 3 items`, name nothing.

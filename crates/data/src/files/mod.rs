@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::access::{Access, Object, Store, is_remote};
 pub(crate) use self::fetched::Fetched;
-pub use self::patterns::is_hidden;
+pub use self::patterns::is_hidden_from;
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::stored::{Stored, gather};

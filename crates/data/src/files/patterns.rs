@@ -28,7 +28,7 @@ fn glob_matches(pattern: &Path) -> Result<Vec<PathBuf>, DataError> {
             path: error.path().to_owned(),
             cause: error.into(),
         })?;
-        if !is_hidden(&path) || is_hidden(pattern) {
+        if !is_hidden_from(text, &path.to_string_lossy()) {
             paths.push(path);
         }
     }
@@ -45,14 +45,26 @@ fn add_files(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<(), DataError> {
     }
     for entry in fs::read_dir(&path).map_err(DataError::io(&path))? {
         let child = entry.map_err(DataError::io(&path))?.path();
-        if !is_hidden(&child) {
+        if !child.file_name().is_some_and(|name| is_hidden(name.as_encoded_bytes())) {
             add_files(child, files)?;
         }
     }
     Ok(())
 }
 
-/// Covers the `_SUCCESS` and `.crc` files that Hadoop and Spark leave beside data.
-pub fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
+/// Whether `path` goes through a hidden name that `pattern` does not ask for, by spelling it or a
+/// glob such as `_*`.
+pub fn is_hidden_from(pattern: &str, path: &str) -> bool {
+    let asks_for = |name: &str| {
+        pattern.split('/').any(|part| match part.split_once(['*', '?', '[', '{']) {
+            Some((start, _)) => !start.is_empty() && name.starts_with(start),
+            None => part == name,
+        })
+    };
+    path.split('/').any(|name| is_hidden(name.as_bytes()) && !asks_for(name))
+}
+
+/// Covers the `_SUCCESS`, `_temporary` and `.crc` that Hadoop and Spark leave beside data.
+fn is_hidden(name: &[u8]) -> bool {
+    matches!(name, [b'.' | b'_', ..])
 }

@@ -91,3 +91,14 @@ fn hdfs_paths_are_listed_and_read_as_text() {
     let broken = Access { hdfs_list: "echo".into(), ..access };
     assert_bad_data(ids("hdfs:/none".into(), &broken), "cannot read hdfs:/none: `data.hdfs.cat`");
 }
+
+#[test]
+fn a_missing_client_is_not_taken_for_data_that_is_late() {
+    let list = |command: &str| {
+        Access { hdfs_list: command.into(), ..Access::default() }
+            .list("hdfs:/log/20240131".as_ref())
+    };
+    let absent = r#"list() { echo "ls: \`$1': No such file or directory" >&2; exit 1; }; list"#;
+    assert_eq!(list(absent).unwrap(), [] as [PathBuf; 0]);
+    assert_bad_data(list("LC_ALL=C env /no/hadoop fs -ls"), "exit status 127");
+}

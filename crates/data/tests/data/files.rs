@@ -22,6 +22,25 @@ fn folders_and_globs_are_sorted_and_skip_hidden_files() {
 }
 
 #[test]
+fn a_glob_enters_only_the_hidden_folders_that_it_names() {
+    let data = Data::new(&[""; 0]);
+    let [done, unfinished] = ["log/day/a.csv", "log/_temporary/a.csv"].map(|name| data.path(name));
+    for file in [&done, &unfinished] {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, "").unwrap();
+    }
+    for (pattern, found) in [
+        ("log/*/*.csv", &done),
+        ("**/*.csv", &done),
+        ("*/_temporary/*", &unfinished),
+        ("log/_*/a.csv", &unfinished),
+    ] {
+        let files = Access::default().resolve(&[data.path(pattern)]).unwrap();
+        assert_eq!(files, std::slice::from_ref(found), "{pattern}");
+    }
+}
+
+#[test]
 fn a_pattern_must_match() {
     let data = Data::new(&[""; 0]);
     assert_bad_setting(data.files(), "no data file matches");
