@@ -37,21 +37,16 @@ impl Label {
         let refuse = |problem: String| {
             Err(Error::usage(format!("the label `{}` {problem}", sample.columns[column])))
         };
-        // As the reader compares them.
-        let spelling = |cell: &str| {
-            let text = cell.trim().strip_suffix('.').unwrap_or(cell.trim());
-            sample.number(text).map_or(text.to_ascii_lowercase(), |number| number.to_string())
-        };
         let cells: Vec<Option<&str>> = sample
             .rows
             .iter()
             .map(|row| Some(&*row[column]).filter(|cell| !Sample::is_missing(cell)))
             .collect();
-        let mut values = BTreeMap::<String, (usize, &str)>::new();
+        let mut values = BTreeMap::<Vec<u8>, (usize, &str)>::new();
         cells
             .iter()
             .flatten()
-            .for_each(|cell| values.entry(spelling(cell)).or_insert((0, cell)).0 += 1);
+            .for_each(|cell| values.entry(Sample::class(cell)).or_insert((0, cell)).0 += 1);
         let mut values: Vec<(usize, &str)> = values.into_values().collect();
         let numbers: Option<Vec<f64>> =
             values.iter().map(|(_, cell)| sample.number(cell)).collect();
@@ -65,8 +60,8 @@ impl Label {
             Ok(Self { column, kind, truths })
         };
         let binary = |positive: Vec<String>| {
-            let spellings: Vec<String> = positive.iter().map(|value| spelling(value)).collect();
-            with(Kind::Binary { positive }, &|cell| spellings.contains(&spelling(cell)))
+            let classes: Vec<_> = positive.iter().map(|value| Sample::class(value)).collect();
+            with(Kind::Binary { positive }, &|cell| classes.contains(&Sample::class(cell)))
         };
 
         if !positive.is_empty() {
@@ -136,8 +131,8 @@ impl Label {
                 "the class {rare:.60?} hardly occurs in the sample. If it is a stray cell, correct it or give --positive. If it is real, rarer ones may be missing from data.classes, and would stop the job"
             );
         }
-        let commonest = values.iter().max().map(|(_, cell)| spelling(cell));
+        let commonest = values.iter().max().map(|(_, cell)| Sample::class(cell));
         let classes = values.iter().map(|(_, cell)| cell.to_string()).collect();
-        with(Kind::Multiclass { classes }, &|cell| Some(spelling(cell)) == commonest)
+        with(Kind::Multiclass { classes }, &|cell| Some(Sample::class(cell)) == commonest)
     }
 }

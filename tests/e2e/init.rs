@@ -111,6 +111,16 @@ fn the_label_decides_the_task_and_mistakes_are_named() {
 }
 
 #[test]
+fn classes_that_a_float_cannot_tell_apart_are_all_listed() {
+    let (sandbox, classes) = (Sandbox::empty(), [1, 2, 3].map(|last| 10_u64.pow(17) + last));
+    let rows = (0..60).map(|row| format!("k{},{}\n", row % 7, classes[row % 3]));
+    sandbox.write("data", format!("shop,item\n{}", String::from_iter(rows)));
+    sandbox.run("init data --label item").succeeds();
+    let listed = format!("classes = {:?}", classes.map(|class| class.to_string()));
+    assert!(sandbox.read("job.toml").contains(&listed));
+}
+
+#[test]
 fn every_text_format_is_recognised() {
     type Line = fn(u32, u32, f32) -> String;
     let formats: [(&str, Line); 7] = [

@@ -134,7 +134,7 @@ fn truth(text: &[u8]) -> Option<bool> {
 }
 
 /// One form for all the ways to write a class.
-fn class_spelling(text: &[u8]) -> Vec<u8> {
+pub(crate) fn class_spelling(text: &[u8]) -> Vec<u8> {
     let text = without_full_stop(text);
     // Long ids and hex codes such as `68e12345` must not be rounded into one another.
     match any_number(text).filter(|number| number.abs() < 1e15) {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::cell::{Decimal, is_missing, read_time};
 use crate::chunks::Chunks;
 use crate::csv::{Cells, Head, Layout};
-use crate::label::LabelRule;
+use crate::label::{LabelRule, class_spelling};
 use crate::libsvm::{Parts, is_comment};
 use crate::lines::tokens;
 use crate::slot_tokens::name_and_value;
@@ -131,6 +131,11 @@ impl Sample {
     pub fn truth(cell: &str) -> Option<bool> {
         let label = LabelRule::new(&Task::Binary, &[]).read(cell.as_bytes(), Decimal::Point).ok();
         label.map(|label| label == 1.0)
+    }
+
+    /// The same for all the cells that a job reads as one class.
+    pub fn class(cell: &str) -> Vec<u8> {
+        class_spelling(cell.trim().as_bytes())
     }
 
     fn decimal(&self) -> Decimal {
