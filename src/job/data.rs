@@ -43,21 +43,6 @@ pub(super) const KEYS: &[&str] = &[
     "shared_keys",
     "multiline",
 ];
-pub(super) const SLOT_KEYS: &[&str] = &[
-    "name",
-    "kind",
-    "width",
-    "count",
-    "first",
-    "table",
-    "dim",
-    "pooling",
-    "padding_id",
-    "max_len",
-    "candidate",
-];
-pub(super) const SPARSE_KEYS: &[&str] =
-    &["name", "table", "dim", "pooling", "padding_id", "max_len", "candidate"];
 
 pub(super) struct DataSpec {
     pub format: Format,

@@ -1,6 +1,6 @@
 //! Every key of a job file, and the nearest one to a misspelling.
 
-/// By section. An optimizer's settings depend on its kind, which checks them.
+/// By section, which may have several lists. An optimizer's settings depend on its kind, which checks them.
 const SECTIONS: &[(&str, &[&str])] = &[
     (
         "",
@@ -43,19 +43,25 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
     ("cluster.tls", &["authority", "certificate", "key"]),
     ("table", super::tables::KEYS),
+    ("table", super::tables::ONLINE_KEYS),
+    ("table", super::tables::SERVER_KEYS),
     ("online", super::online::KEYS),
     ("data.validation", &["fraction", "time"]),
     ("data.hdfs", &["list", "cat"]),
-    ("data.slots", super::data::SLOT_KEYS),
-    ("data.sparse", super::data::SPARSE_KEYS),
+    ("data.slots", super::columns::SLOT_KEYS),
+    ("data.slots", super::columns::EMBEDDING_KEYS),
+    ("data.sparse", &["name"]),
+    ("data.sparse", super::columns::EMBEDDING_KEYS),
 ];
 
 /// `None` for a section that checks its own keys.
-pub(super) fn of(section: &str) -> Option<&'static [&'static str]> {
-    let is_one_table =
-        section.strip_prefix("tables.").is_some_and(|name| !name.ends_with("optimizer"));
+pub(super) fn of(section: &str) -> Option<Vec<&'static str>> {
+    let is_in_optimizer =
+        |name: &str| name.split('.').skip(1).any(|key| key.ends_with("optimizer"));
+    let is_one_table = section.strip_prefix("tables.").is_some_and(|name| !is_in_optimizer(name));
     let section = if is_one_table { "table" } else { section };
-    SECTIONS.iter().find(|(name, _)| *name == section).map(|(_, keys)| *keys)
+    let lists = SECTIONS.iter().filter(|(name, _)| *name == section);
+    Some(Vec::from_iter(lists.flat_map(|(_, keys)| *keys).copied())).filter(|keys| !keys.is_empty())
 }
 
 /// What to say of a key that `section` does not have.

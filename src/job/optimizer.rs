@@ -30,7 +30,7 @@ const PSLIB: [(&str, Kind); 6] = [
 pub(super) fn read(section: &mut Section, is_pslib: bool) -> Result<Training> {
     let dense = section.section("dense", dense)?;
     let sparse = section.section("sparse", |section| sparse(section, is_pslib))?;
-    let has_clip = section.unread_keys().iter().any(|key| key == "clip");
+    let has_clip = section.peek("clip").is_some();
     Ok(Training {
         clip: has_clip.then(|| section.section("clip", clip)).transpose()?.flatten(),
         parameter_list: section.texts("parameter_list")?,
@@ -71,7 +71,7 @@ fn clip(section: &mut Section) -> Result<Option<GradientClip>> {
 fn one(section: &mut Section, kinds: &[(&'static str, Kind)]) -> Result<Optimizer> {
     let (kind, (make, learning_rate)) = section.choice_or_first("kind", kinds)?;
     let mut optimizer = make(learning_rate);
-    if section.unread_keys().iter().any(|key| key == "schedule") {
+    if section.peek("schedule").is_some() {
         optimizer = section.section("schedule", |section| {
             let schedule = schedule::read(section)?;
             optimizer.with_schedule(schedule).map_err(|error| section.blame(error))

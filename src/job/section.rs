@@ -29,11 +29,8 @@ impl<'a> Section<'a> {
     fn new(source: &'a Source, name: String, unread: Table) -> Result<Self> {
         let section = Self { source, name, unread, resolved: Table::new() };
         let kind = section.name.split('[').next().unwrap_or_default();
-        match section
-            .unread
-            .keys()
-            .find(|key| keys::of(kind).is_some_and(|known| !known.contains(&key.as_str())))
-        {
+        let Some(known) = keys::of(kind) else { return Ok(section) };
+        match section.unread.keys().find(|key| !known.contains(&key.as_str())) {
             Some(key) => Err(section
                 .error(key, format!("is not a key of a job file; {}", keys::advice(kind, key)))),
             None => Ok(section),
@@ -205,8 +202,13 @@ impl<'a> Section<'a> {
     pub fn is_moot(&mut self, key: &str, setting: impl Display, is_given: bool) {
         self.resolved.remove(key);
         if is_given {
-            tracing::info!("note: `{}` has no effect with {setting}", keys::join(&self.name, key));
+            self.note_moot(key, setting);
         }
+    }
+
+    /// Says the same of a key that stays in the resolved job.
+    pub fn note_moot(&self, key: &str, setting: impl Display) {
+        tracing::info!("note: `{}` has no effect with {setting}", keys::join(&self.name, key));
     }
 
     /// Names the setting that `error` is about as a key of this section.

@@ -93,7 +93,7 @@ pub(super) fn cluster(section: &mut Section, fleet: &mut FleetOptions) -> Result
         section.take("bind", "an IP address without a port, such as \"0.0.0.0\"", |value| {
             value.as_str()?.parse().ok()
         })?;
-    if section.unread_keys().iter().any(|key| key == "tls") {
+    if section.peek("tls").is_some() {
         fleet.tls = Some(section.section("tls", |tls| {
             let mut file = |key| tls.path(key).and_then(|path| tls.required(key, path));
             Ok(TlsFiles::new(file("authority")?, file("certificate")?, file("key")?))

@@ -7,7 +7,6 @@ use super::section::Section;
 use crate::Result;
 use crate::fleet::{FleetOptions, WhenFull};
 
-/// The last three are for the whole server, and so only in `[table]`.
 pub(super) const KEYS: &[&str] = &[
     "accessor",
     "optimizer",
@@ -19,17 +18,9 @@ pub(super) const KEYS: &[&str] = &[
     "embedx_threshold",
     "nonclk_coeff",
     "click_coeff",
-    "show_click_decay_rate",
-    "delete_threshold",
-    "delete_after_unseen_days",
-    "base_threshold",
-    "delta_threshold",
-    "delta_keep_days",
-    "memory_limit",
-    "when_full",
-    "disk",
 ];
-const ONLINE_KEYS: [&str; 6] = [
+/// For the end of a day, and for publishing.
+pub(super) const ONLINE_KEYS: &[&str] = &[
     "show_click_decay_rate",
     "delete_threshold",
     "delete_after_unseen_days",
@@ -37,6 +28,8 @@ const ONLINE_KEYS: [&str; 6] = [
     "delta_threshold",
     "delta_keep_days",
 ];
+/// For the whole server, and so only in `[table]`.
+pub(super) const SERVER_KEYS: &[&str] = &["memory_limit", "when_full", "disk"];
 
 pub(super) fn is_pslib(table: Option<&toml::Value>) -> bool {
     table.and_then(|table| table.get("accessor")?.as_str()) == Some("pslib")
@@ -98,16 +91,17 @@ pub(super) fn options(
     context: Context,
 ) -> Result<TableOptions> {
     let given: Vec<&str> =
-        ONLINE_KEYS.into_iter().filter(|key| section.peek(key).is_some()).collect();
+        ONLINE_KEYS.iter().copied().filter(|key| section.peek(key).is_some()).collect();
     let accessor = section.choice("accessor", &[("plain", false), ("pslib", true)])?;
     let is_pslib = accessor.map_or(context.all_are_pslib, |(_, is_pslib)| is_pslib);
-    match accessor {
-        Some((_, true)) => {
-            options = TableOptions::pslib();
-            options.optimizer.take_if(|_| context.all_are_pslib);
-        }
-        Some((_, false)) => options = TableOptions::default(),
-        None => {}
+    if accessor.is_some() {
+        let defaults = if is_pslib { TableOptions::pslib() } else { TableOptions::default() };
+        options.optimizer = defaults.optimizer.filter(|_| !context.all_are_pslib);
+        options.embed_optimizer = defaults.embed_optimizer;
+        options.initial_range = defaults.initial_range;
+        options.embedx_threshold = defaults.embedx_threshold;
+        options.show_click_decay_rate = defaults.show_click_decay_rate;
+        options.delete_threshold = defaults.delete_threshold;
     }
     for (key, setting) in
         [("optimizer", &mut options.optimizer), ("embed_optimizer", &mut options.embed_optimizer)]
@@ -144,7 +138,8 @@ pub(super) fn options(
         *setting = number(key)?.or(*setting);
     }
     for key in given.into_iter().filter(|_| !context.is_online) {
-        section.is_moot(key, "no [online] section", true);
+        // It still makes the table a managed one, which a run of the resolved job must match.
+        section.note_moot(key, "no [online] section");
     }
     options.check().map_err(|error| section.blame(error))?;
     Ok(options)

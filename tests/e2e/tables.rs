@@ -109,6 +109,21 @@ fn admission_and_half_precision_learn_in_every_mode_and_sync_keeps_one_digest() 
 }
 
 #[test]
+fn a_table_with_its_own_accessor_keeps_the_other_shared_options() {
+    let settings = "--set table.admit_after=3 --set tables.wide.accessor=pslib";
+    let text = Sandbox::new(&[100]).run(&format!("explain job.toml {settings}")).succeeds().stdout;
+    let policy = text.lines().find(|line| line.contains("embedx_threshold 10")).unwrap();
+    assert!(policy.contains("admit_after 3"), "{policy}");
+}
+
+#[test]
+fn the_resolved_job_continues_a_table_that_an_online_key_made_managed() {
+    let sandbox = Sandbox::new(&[100]);
+    sandbox.train((0, 0), "table.delete_threshold=1").succeeds();
+    assert_eq!(sandbox.run("train out/job.toml --set train.epochs=2").json()["examples"], 200);
+}
+
+#[test]
 fn mistakes_in_table_options_name_their_place() {
     let sandbox = Sandbox::new(&[100]);
     for (settings, words) in [
@@ -116,6 +131,7 @@ fn mistakes_in_table_options_name_their_place() {
         ("tables.wide.admit_aftr=2", "did you mean `tables.wide.admit_after`"),
         ("tables.wid.admit_after=2", "names `wid`|embedding, wide"),
         ("tables.wide.memory_limit=1GiB", "does not apply to one table"),
+        ("tables.wide.optimizer.schedule={kind='constant'}", "set it on the sparse optimizer"),
         ("table.when_full=evict", "needs `table.memory_limit`"),
         ("table.memory_limit=lots", "a size, such as"),
         ("table.accessor=pslib strategy.mode=geo", "is not for geo"),
