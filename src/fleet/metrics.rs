@@ -54,14 +54,8 @@ pub fn auc(fleet: &mut Fleet, positives: &[u64], negatives: &[u64]) -> Result<f6
     }
     let pairs = positives.iter().zip(negatives);
     let counts: Vec<f64> = pairs.flat_map(|(&up, &down)| [up as f64, down as f64]).collect();
-    let (mut above, mut all_negatives, mut area) = (0.0, 0.0, 0.0);
-    for &[positives, negatives] in sum(fleet, &counts)?.as_chunks().0.iter().rev() {
-        area += negatives * (above + positives / 2.0);
-        above += positives;
-        all_negatives += negatives;
-    }
-    let pairs = above * all_negatives;
-    Ok(if pairs == 0.0 { 0.5 } else { area / pairs })
+    let counts = sum(fleet, &counts)?;
+    Ok(oarlock_metrics::histogram_auc(counts.as_chunks().0.iter().copied()).unwrap_or(0.5))
 }
 
 fn mean(fleet: &mut Fleet, total: f64, examples: u64) -> Result<f64> {

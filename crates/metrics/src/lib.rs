@@ -7,6 +7,6 @@ mod ranking;
 mod report;
 mod scorer;
 
-pub use ranking::Curves;
+pub use ranking::{Curves, histogram_auc};
 pub use report::{Metric, Score, Summary, TestReport, TrainReport};
 pub use scorer::{Scored, Scorer, TaskKind, test_report};

@@ -143,13 +143,20 @@ pub(crate) fn merge(buckets: &mut Vec<Bucket>) {
     });
 }
 
-/// Of merged buckets. Ties count one half.
+/// Of merged buckets.
 pub(crate) fn auc(buckets: &[Bucket]) -> Option<f64> {
-    let (mut negatives, mut positives, mut wins) = (0.0, 0.0, 0.0);
-    for bucket in buckets {
-        wins += bucket.positives * (negatives + bucket.negatives / 2.0);
-        negatives += bucket.negatives;
-        positives += bucket.positives;
+    histogram_auc(buckets.iter().map(|bucket| [bucket.positives, bucket.negatives]))
+}
+
+/// From the weights of the positives and the negatives at each score, as it rises. Ties count one
+/// half. `None` if either class is absent.
+pub fn histogram_auc(histogram: impl IntoIterator<Item = [f64; 2]>) -> Option<f64> {
+    let (mut all_positives, mut all_negatives, mut wins) = (0.0, 0.0, 0.0);
+    for [positives, negatives] in histogram {
+        wins += positives * (all_negatives + negatives / 2.0);
+        all_positives += positives;
+        all_negatives += negatives;
     }
-    (negatives * positives > 0.0).then(|| wins / (negatives * positives))
+    let pairs = all_negatives * all_positives;
+    (pairs > 0.0).then(|| wins / pairs)
 }

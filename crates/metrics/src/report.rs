@@ -158,14 +158,6 @@ impl fmt::Display for Score {
     }
 }
 
-impl FromIterator<(String, Score)> for TestReport {
-    fn from_iter<I: IntoIterator<Item = (String, Score)>>(tasks: I) -> Self {
-        let mut tasks = tasks.into_iter().peekable();
-        let score = tasks.peek().map(|(_, score)| *score).unwrap_or_default();
-        Self { score, tasks: tasks.collect(), ..Self::default() }
-    }
-}
-
 impl std::iter::Sum for TrainReport {
     fn sum<I: Iterator<Item = Self>>(passes: I) -> Self {
         let mut all = Self::default();

@@ -44,8 +44,10 @@ pub struct Scorer {
 pub fn test_report(names: impl IntoIterator<Item = String>, scorers: &mut [Scorer]) -> TestReport {
     let (losses, tasks): (Vec<_>, Vec<_>) =
         names.into_iter().zip(scorers).partition(|(_, scorer)| scorer.kind == TaskKind::Loss);
-    let mut report: TestReport =
-        tasks.into_iter().map(|(name, scorer)| (name, scorer.score())).collect();
+    let tasks = Vec::from_iter(tasks.into_iter().map(|(name, scorer)| (name, scorer.score())));
+    let score = tasks.first().map(|(_, score)| *score).unwrap_or_default();
+    let mut report =
+        TestReport { score, tasks: tasks.into_iter().collect(), ..TestReport::default() };
     for (name, scorer) in losses {
         report.score.examples = scorer.examples;
         report.losses.insert(name, scorer.score().predicted_mean.unwrap_or_default());
