@@ -74,3 +74,8 @@ pub enum Loss {
     SoftmaxCrossEntropy,
     SquaredError,
 }
+
+impl Loss {
+    /// Paddle's, which keeps `Log` finite at 0 and 1.
+    pub const LOG_EPSILON: f32 = 1e-4;
+}

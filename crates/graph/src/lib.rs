@@ -34,7 +34,8 @@ pub use device::{Device, Place};
 pub use error::GraphError;
 pub use function::{Activation, Binary, Loss, Places, Pooling, Slot, Unary};
 pub use initializer::{Distribution, Initializer};
-pub use minimize::{Programs, Training, grad_name};
+use minimize::grad_name;
+pub use minimize::{Programs, Training};
 pub use op::{Op, OpKind};
 pub use optimizer::Optimizer;
 pub use passes::{

@@ -105,7 +105,7 @@ impl Training {
 }
 
 /// The variable that holds the gradient of a parameter or table.
-pub fn grad_name(name: &str) -> String {
+pub(crate) fn grad_name(name: &str) -> String {
     format!("{name}@grad")
 }
 

@@ -60,7 +60,7 @@ pub(crate) enum Bound {
 
 impl Rule {
     /// Leaves weights as they are.
-    pub const FROZEN: Self = Self { formula: Formula::Sgd, rate: 0.0, weight_decay: 0.0 };
+    pub(crate) const FROZEN: Self = Self { formula: Formula::Sgd, rate: 0.0, weight_decay: 0.0 };
 
     /// It has no learning rate, so schedules leave it alone.
     pub(crate) const fn running(keep: f32, share: f32) -> Self {

@@ -22,7 +22,7 @@ impl Shape {
     }
 
     /// The batch axis followed by `dims`.
-    pub fn batched(dims: &[usize]) -> Self {
+    pub(crate) fn batched(dims: &[usize]) -> Self {
         Self { axes: [None].into_iter().chain(dims.iter().copied().map(Some)).collect() }
     }
 

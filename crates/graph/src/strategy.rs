@@ -122,7 +122,7 @@ impl Mode {
     }
 
     /// Whether one update is made of several lanes' batches.
-    pub fn merges_lanes(self) -> bool {
+    pub(crate) fn merges_lanes(self) -> bool {
         matches!(self, Self::Sync | Self::HalfAsync)
     }
 }

@@ -4,9 +4,6 @@ use oarlock_graph::Loss;
 
 use super::elementwise::{sigmoid, zip_with};
 
-/// Paddle's, which keeps `log_loss` finite at 0 and 1.
-const LOG_LOSS_EPSILON: f32 = 1e-4;
-
 pub(super) fn softmax(x: &[f32], classes: usize, out: &mut [f32]) {
     for (x, out) in x.chunks_exact(classes).zip(out.chunks_exact_mut(classes)) {
         let (largest, sum) = shifted_exp_sum(x);
@@ -26,7 +23,7 @@ pub(super) fn softmax_grad(y: &[f32], dy: &[f32], classes: usize, out: &mut [f32
 pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) -> Result<(), f32> {
     match loss {
         Loss::Log => zip_with(x, labels, out, |p, y| {
-            -y * (p + LOG_LOSS_EPSILON).ln() - (1.0 - y) * (1.0 - p + LOG_LOSS_EPSILON).ln()
+            -y * (p + Loss::LOG_EPSILON).ln() - (1.0 - y) * (1.0 - p + Loss::LOG_EPSILON).ln()
         }),
         Loss::Logit => {
             zip_with(x, labels, out, |z, y| z.max(0.0) - z * y + (-z.abs()).exp().ln_1p())
@@ -51,7 +48,7 @@ pub(super) fn backward(loss: Loss, x: &[f32], labels: &[f32], dy: &[f32], out: &
     let width = x.len() / labels.len();
     match loss {
         Loss::Log => zip_with(x, labels, out, |p, y| {
-            -y / (p + LOG_LOSS_EPSILON) + (1.0 - y) / (1.0 - p + LOG_LOSS_EPSILON)
+            -y / (p + Loss::LOG_EPSILON) + (1.0 - y) / (1.0 - p + Loss::LOG_EPSILON)
         }),
         Loss::Logit => zip_with(x, labels, out, |z, y| sigmoid(z) - y),
         Loss::SquaredError => zip_with(x, labels, out, |x, y| 2.0 * (x - y)),

@@ -11,9 +11,6 @@ use super::feeds::{Feed, Source};
 use super::graph::{Graph, dims};
 use super::proto::{Attribute, BOOL, FLOAT, INT64, Model};
 
-/// As in the kernel.
-const LOG_LOSS_EPSILON: f32 = 1e-4;
-
 pub(super) struct Network<'a> {
     pub model: Model,
     pub feeds: Vec<Feed<'a>>,
@@ -251,7 +248,7 @@ impl Graph {
             Loss::Log => {
                 let (not_x, not_label) = (self.scale(x, -1.0, 1.0), self.scale(label, -1.0, 1.0));
                 let [hit, miss] = [(x, label), (&not_x, &not_label)].map(|(x, label)| {
-                    let x = self.with_scalar("Add", x, LOG_LOSS_EPSILON);
+                    let x = self.with_scalar("Add", x, Loss::LOG_EPSILON);
                     let log = self.node("Log", &[&x]);
                     self.node("Mul", &[label, &log])
                 });
