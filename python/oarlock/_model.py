@@ -51,7 +51,8 @@ class Model:
         if files := _files(data, columns):
             values = self._model.predict(files)
         else:
-            table = self._read_columns(_tables.named(data, columns or self.columns))
+            names = self.columns if columns is None else columns
+            table = self._read_columns(_tables.named(data, names))
             if self._model.reads_tables:
                 with _tables.Spool() as spool:
                     values = self._model.predict([spool.write(table, _TITLE)])

@@ -39,7 +39,7 @@ def named(table: Any, names: Sequence[str] | None = None) -> list[tuple[str, Any
                 f"the array has the shape {table.shape}, and should have one column for each of "
                 f"{list(names)}; name its own with `columns`, or give a dict of columns"
             )
-        return [(name, np.asanyarray(table)[:, at]) for at, name in enumerate(names)]
+        return [(str(name), np.asanyarray(table)[:, at]) for at, name in enumerate(names)]
     try:
         import pyarrow
 

@@ -303,6 +303,7 @@ def sparse(optimizer):
         (lambda: fleet.init(resume=True), "needs the `output`"),
         (lambda: fleet.init(timeout_seconds=-1), "`timeout_seconds` is -1"),
         (lambda: fleet.init(memory_limit="2GiB"), "give a whole number of bytes"),
+        (lambda: fleet.init(disk="rows"), "beyond a `memory_limit`"),
         (lambda: fleet.init(threads=-1), "`threads` is -1"),
         (lambda: fleet.init(tls={"key": "own.key"}), "give authority, certificate and key"),
         (lambda: fleet.util.all_gather(2**53 + 1), "rounds integers above 2^53"),

@@ -60,7 +60,7 @@ def test_every_kind_of_input_gives_the_commands_scores(model, predicted, command
         assert np.array_equal(model.predict(data), wanted)
         assert model.evaluate(data) == report
     assert np.array_equal(model.predict(frame[model.columns].to_numpy()), wanted)
-    assert np.array_equal(model.predict(frame.to_numpy(), columns=list(frame)), wanted)
+    assert np.array_equal(model.predict(frame.to_numpy(), columns=frame.columns), wanted)
     assert np.array_equal(model.predict(frame[::-3].assign(junk=object())), wanted[::-3])
     assert model.predict(frame[:0]).shape == (0,)
 

@@ -50,5 +50,7 @@ class Options:
                 is_negative = isinstance(value, Integral) and int(value) < 0
                 if not isinstance(value, kind) or is_negative:
                     raise UsageError(f"`{name}` is {value!r}; give {wanted}")
+        if self.disk is not None and self.memory_limit is None:
+            raise UsageError("`disk` takes the rows beyond a `memory_limit`; give that too")
         if self.tls is not None and self.tls.keys() != {"authority", "certificate", "key"}:
             raise UsageError(f"`tls` has {list(self.tls)}; give authority, certificate and key")
