@@ -8,6 +8,7 @@ mod infer;
 mod layout;
 mod numeric;
 mod parser;
+mod roles;
 mod schema;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 //! A saved folder holds one part file from each server and a manifest, written last.
 
 mod block;
+mod contents;
 mod install;
 mod manifest;
 mod mapped;
@@ -18,10 +19,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use block::Block;
+pub use contents::{Contents, TableTotals};
 pub use manifest::{Managed, Manifest, ParameterInfo, PartInfo, TableInfo};
 pub use mapped::Mapped;
 pub use published::{Version, Versions};
-pub use reader::{Contents, Saved, TableTotals};
+pub use reader::Saved;
 pub use record::{Head, Row, Stage};
 pub use restore::{Destination, Held, Selection};
 pub use row_writer::RowWriter;
