@@ -41,6 +41,23 @@ fn every_mode_learns_and_counts_each_occurrence_once() {
 }
 
 #[test]
+fn async_learns_with_many_batches_in_flight_and_counts_each_as_a_step() {
+    let sandbox = Sandbox::new(&[64 * 16 * 8]);
+    for (lanes, staleness) in [(64, 1), (4, 31)] {
+        let settings = format!(
+            "strategy.mode=async train.lanes={lanes} strategy.max_staleness={staleness} train.epochs=3 output={lanes} \
+             model.hidden=[32,32] optimizer.dense.kind=sgd optimizer.dense.learning_rate=0.5"
+        );
+        let summary = sandbox.train((2, 2), &settings).json();
+        assert!(summary["test"]["auc"].as_f64().unwrap() > 0.78, "{summary}");
+        // A lane's last batch may be short.
+        let batches = 3 * 64 * 8..=3 * (64 * 8 + lanes);
+        assert!(batches.contains(&summary["steps"].as_u64().unwrap()), "{summary}");
+        sandbox.assert_counts(&lanes.to_string(), 3);
+    }
+}
+
+#[test]
 fn every_model_and_optimizer_learns() {
     let sandbox = Sandbox::new(&[3000]);
     let models = ["lr", "dnn", "wide_deep", "deepfm"].map(|kind| format!("model.kind={kind}"));

@@ -320,7 +320,7 @@ pub enum OpKind {
         threads: usize,
         blocks: Vec<usize>,
     },
-    /// The example-weighted mean of a step's gradients, summed in lane order.
+    /// The example-weighted mean of the gradients that make one update. Sync sums them in lane order.
     #[serde(skip)]
     MergeLanes,
     /// parameter, delta. Rows also add the summable part of `rule`'s state.

@@ -56,7 +56,7 @@ impl DistributedStrategy {
         }
     }
 
-    /// Servers apply each batch on arrival.
+    /// Servers apply batches as they arrive: one by one, or with many lanes a few together.
     pub fn a_sync() -> Self {
         Self { a_sync: true, ..Self::sync() }
     }
@@ -119,11 +119,6 @@ impl Mode {
 
     pub fn is_geo(self) -> bool {
         matches!(self, Self::Geo { .. })
-    }
-
-    /// Whether one update is made of several lanes' batches.
-    pub(crate) fn merges_lanes(self) -> bool {
-        matches!(self, Self::Sync | Self::HalfAsync)
     }
 }
 

@@ -33,21 +33,17 @@ pub(super) fn add_rpc_global_flags_pass(programs: &mut Programs, context: &Conte
     Ok(())
 }
 
-/// Adds one update block for each owned slice and each table. In sync it merges the lanes first.
+/// Adds one update block for each owned slice and each table. It first merges the batches
+/// that make the update.
 pub(super) fn add_optimizer_pass(programs: &mut Programs, context: &Context) -> Done {
     let main = &mut programs.main;
     add_learning_rate_block(main, context);
     for (name, def, rule) in owned(context)? {
-        let mut ops = Vec::new();
-        let mut gradient = grad_name(&name);
+        let (gradient, merged) = (grad_name(&name), format!("{name}@merged"));
         main.declare(&gradient, VarDef::new(VarKind::Received, def.shape.clone()))?;
-        if context.layout.mode.merges_lanes() {
-            let merged = format!("{name}@merged");
-            main.declare(&merged, VarDef::new(VarKind::Tensor, def.shape.clone()))?;
-            ops.push(Op::new(OpKind::MergeLanes, [&gradient], [&merged]));
-            gradient = merged;
-        }
-        let mut inputs = vec![name.clone(), gradient];
+        main.declare(&merged, VarDef::new(VarKind::Tensor, def.shape.clone()))?;
+        let mut ops = vec![Op::new(OpKind::MergeLanes, [&gradient], [&merged])];
+        let mut inputs = vec![name.clone(), merged];
         if let Some(state) = state_def(rule, def.shape.width()) {
             main.vars.insert(state_name(&name), state);
             inputs.push(state_name(&name));

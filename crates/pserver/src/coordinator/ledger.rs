@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use oarlock_graph::Mode;
 use oarlock_wire::proto::{Deal, Push, PushId};
 
+use super::grouping::Grouping;
 use crate::node::LinkId;
 
 pub(super) struct Ledger {
@@ -89,14 +89,18 @@ impl Ledger {
         }
     }
 
-    /// The pushes that make the next update, in lane order. A test pass has no mode.
-    pub fn next(&mut self, mode: Option<Mode>) -> Option<Vec<(PushId, Push)>> {
-        match mode {
-            Some(Mode::Sync) => self.next_step(None),
-            Some(Mode::HalfAsync) => {
+    /// The pushes that make the next update, in the order in which to sum them.
+    pub fn next(&mut self, grouping: Grouping) -> Option<Vec<(PushId, Push)>> {
+        match grouping {
+            Grouping::Alone => self.next_alone(),
+            Grouping::AllLanes => self.next_step(None),
+            Grouping::ByTrainer => {
                 (0..self.trainers.len()).find_map(|at| self.next_step(Some(self.trainers[at])))
             }
-            _ => self.next_alone(),
+            Grouping::AsReady { .. } => {
+                let open = self.holders.iter().flatten().count();
+                self.next_ready(grouping.size(open, self.trainers.len()))
+            }
         }
     }
 
@@ -106,6 +110,26 @@ impl Ledger {
             batch == self.committed[lane as usize] && self.head(lane).is_some()
         })?;
         Some(self.take([lane]))
+    }
+
+    /// The oldest `wanted` batches that every server has staged.
+    ///
+    /// An end-of-epoch push lets fewer go, as it may be the last that its lane sends.
+    fn next_ready(&mut self, wanted: usize) -> Option<Vec<(PushId, Push)>> {
+        let (mut ready, mut ends_epoch) = (Vec::new(), false);
+        for (&(lane, batch), pending) in &self.pending {
+            let is_next =
+                batch == self.committed[lane as usize] || ready.last() == Some(&(batch - 1, lane));
+            if is_next && pending.staged == self.servers {
+                ready.push((batch, lane));
+                ends_epoch |= pending.push.examples == 0;
+            }
+        }
+        if ready.len() < wanted && !ends_epoch {
+            return None;
+        }
+        ready.sort_unstable();
+        Some(self.take(ready.into_iter().take(wanted).map(|(_, lane)| lane)))
     }
 
     /// The next step of one trainer's open lanes, or of all, once every server has staged it.
@@ -183,9 +207,9 @@ mod tests {
         let mut ledger = two_lanes_on_two_servers();
         stage(&mut ledger, &[0, 1], 1, 0, 5);
         stage(&mut ledger, &[0, 0], 0, 0, 5);
-        assert_eq!(ids(ledger.next(Some(Mode::Sync))), []);
+        assert_eq!(ids(ledger.next(Grouping::AllLanes)), []);
         stage(&mut ledger, &[1], 0, 0, 5);
-        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(0, 0), (1, 0)]);
+        assert_eq!(ids(ledger.next(Grouping::AllLanes)), [(0, 0), (1, 0)]);
         stage(&mut ledger, &[0, 1], 0, 0, 5);
         assert!(ledger.pending.is_empty());
     }
@@ -195,9 +219,9 @@ mod tests {
         let mut ledger = two_lanes_on_two_servers();
         stage(&mut ledger, &[0, 1], 0, 0, 0);
         stage(&mut ledger, &[0, 1], 1, 0, 5);
-        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(1, 0)]);
+        assert_eq!(ids(ledger.next(Grouping::AllLanes)), [(1, 0)]);
         stage(&mut ledger, &[0, 1], 1, 1, 0);
-        assert_eq!(ids(ledger.next(Some(Mode::Sync))), [(0, 0), (1, 1)]);
+        assert_eq!(ids(ledger.next(Grouping::AllLanes)), [(0, 0), (1, 1)]);
     }
 
     #[test]
@@ -206,9 +230,39 @@ mod tests {
         let mut ledger = Ledger::new(Deal::default(), [true; 4].into_iter(), &trainers, 1);
         stage(&mut ledger, &[0], 0, 0, 5);
         stage(&mut ledger, &[0], 1, 0, 5);
-        assert_eq!(ids(ledger.next(Some(Mode::HalfAsync))), []);
+        assert_eq!(ids(ledger.next(Grouping::ByTrainer)), []);
         stage(&mut ledger, &[0], 3, 0, 5);
-        assert_eq!(ids(ledger.next(Some(Mode::HalfAsync))), [(1, 0), (3, 0)]);
+        assert_eq!(ids(ledger.next(Grouping::ByTrainer)), [(1, 0), (3, 0)]);
+    }
+
+    /// Three of its batches make an update.
+    fn three_async_lanes() -> (Ledger, Grouping) {
+        let trainers = [(LinkId::Accepted(0), 1)];
+        let ledger = Ledger::new(Deal::default(), [true; 3].into_iter(), &trainers, 2);
+        (ledger, Grouping::AsReady { depth: 3 })
+    }
+
+    #[test]
+    fn an_async_update_takes_the_oldest_batches_and_skips_none_of_a_lane() {
+        let (mut ledger, grouping) = three_async_lanes();
+        stage(&mut ledger, &[0], 0, 0, 5);
+        stage(&mut ledger, &[0, 1], 0, 1, 5);
+        stage(&mut ledger, &[0, 1], 2, 0, 5);
+        stage(&mut ledger, &[0, 1], 2, 1, 5);
+        assert_eq!(ids(ledger.next(grouping)), []);
+        stage(&mut ledger, &[1], 0, 0, 5);
+        assert_eq!(ids(ledger.next(grouping)), [(0, 0), (2, 0), (0, 1)]);
+        assert_eq!(ids(ledger.next(grouping)), []);
+    }
+
+    #[test]
+    fn an_async_lane_needs_no_other_to_go_on_or_to_end() {
+        let (mut ledger, grouping) = three_async_lanes();
+        (0..3).for_each(|batch| stage(&mut ledger, &[0, 1], 1, batch, 5));
+        assert_eq!(ids(ledger.next(grouping)), [(1, 0), (1, 1), (1, 2)]);
+        stage(&mut ledger, &[0, 1], 1, 3, 5);
+        stage(&mut ledger, &[0, 1], 1, 4, 0);
+        assert_eq!(ids(ledger.next(grouping)), [(1, 3), (1, 4)]);
     }
 
     #[test]

@@ -3,116 +3,22 @@
 use std::time::Duration;
 
 use oarlock_graph::Mode;
-use oarlock_wire::proto::{Commit, Deal, Fence, Grant, Pass, Progress, Push, Staged, Step};
+use oarlock_wire::proto::{Deal, Fence, Pass, Progress};
 use oarlock_wire::{Failure, MAX_LANES, Message};
 
 use super::cut::{CallResult, Cursor, Cut, Position};
-use super::ledger::Ledger;
-use super::members::Members;
+use super::grouping::Grouping;
+use super::running::RunningPass;
 use super::tally::Tally;
 use super::{Coordinator, Stage};
 use crate::disk::{DiskJob, Job};
-use crate::node::{Effect, Effects, LinkId};
+use crate::node::{Effect, Effects};
 
 /// In sync the model depends on the lanes, so their default must not depend on the cluster.
 const SYNC_LANES: u32 = 4;
 /// How long a pass waits for connected trainers that have yet to ask for it. Later ones get their
 /// lanes by a new deal.
 const STRAGGLERS: Duration = Duration::from_secs(2);
-
-pub(super) struct RunningPass {
-    call: u32,
-    pub tally: Tally,
-    pub ledger: Option<Ledger>,
-}
-
-impl RunningPass {
-    /// Once no server would take an older deal's push, the trainers may have their lanes.
-    pub fn on_fenced(&mut self, server: usize, deal: Option<Deal>, run: u64, out: &mut Effects) {
-        let Some(ledger) = self
-            .ledger
-            .as_mut()
-            .filter(|ledger| deal == Some(ledger.deal) && ledger.unfenced.contains(&server))
-        else {
-            return;
-        };
-        ledger.unfenced.retain(|&other| other != server);
-        if !ledger.unfenced.is_empty() {
-            return;
-        }
-        let cursors = &self.tally.position.cursors;
-        for &trainer in &ledger.trainers {
-            let held = (0..)
-                .zip(cursors)
-                .zip(&ledger.holders)
-                .filter(|(_, holder)| **holder == Some(trainer));
-            let held = held.map(|((lane, &cursor), _)| (lane, cursor.into())).collect();
-            out.send(
-                trainer,
-                Message::Grant(Grant {
-                    deal,
-                    call: self.call,
-                    lanes: cursors.len() as u32,
-                    cursors: held,
-                    run,
-                }),
-            );
-        }
-    }
-
-    pub fn on_staged(&mut self, server: usize, staged: Staged) {
-        if let Some(ledger) = self.ledger.as_mut().filter(|ledger| staged.deal == Some(ledger.deal))
-        {
-            staged.pushes.into_iter().for_each(|push| ledger.stage(server, push));
-        }
-    }
-
-    /// In a fed pass, the open lanes whose trainers are not in it.
-    pub fn unfed_lanes(&self, members: &Members) -> impl Iterator<Item = u32> {
-        let open = (0..)
-            .zip(self.tally.open_lanes())
-            .filter(|&(_, is_open)| is_open && self.tally.pass.is_fed);
-        open.map(|(lane, _)| lane).filter(|&lane| self.feeder(lane, members).is_none())
-    }
-
-    /// The newest, if a trainer's old link has yet to time out.
-    fn feeder(&self, lane: u32, members: &Members) -> Option<LinkId> {
-        let callers = members.callers(self.call as usize);
-        callers.filter(|(_, trainer)| trainer.index == lane).map(|(link, _)| link).last()
-    }
-
-    /// Takes every step that is ready, and stops early at one after which a checkpoint is due.
-    fn commit(
-        &mut self,
-        mode: Option<Mode>,
-        now: Duration,
-        is_due: impl Fn(u64) -> bool,
-        mut note: impl FnMut(&Push, LinkId),
-    ) -> Result<Option<Commit>, Failure> {
-        let Some(ledger) = &mut self.ledger else { return Ok(None) };
-        let mut steps = Vec::new();
-        while let Some(step) = ledger.next(mode) {
-            self.tally.commit(step.iter().map(|(_, push)| push), now)?;
-            for (id, push) in &step {
-                ledger.holders[id.lane as usize].into_iter().for_each(|holder| note(push, holder));
-            }
-            for lane in step.iter().flat_map(|(_, push)| &push.spans).map(|span| span.lane as usize)
-            {
-                if self.tally.position.cursors[lane].epoch >= self.tally.pass.epochs {
-                    ledger.holders[lane] = None;
-                }
-            }
-            steps.push(Step {
-                pushes: step.into_iter().map(|(id, _)| id).collect(),
-                steps: self.tally.steps(),
-            });
-            if is_due(self.tally.steps()) {
-                break;
-            }
-        }
-        Ok((!steps.is_empty()).then_some(Commit { deal: Some(ledger.deal), steps }))
-    }
-}
 
 impl Coordinator {
     pub(super) fn begin_pass(
@@ -181,7 +87,7 @@ impl Coordinator {
                 );
             }
             if is_opening && !pass.is_fed && edit.is_none() {
-                self.describe_training(lanes, pass.batch_size, (trainers, threads), out);
+                self.describe_training(pass, lanes, (trainers, threads), out);
             }
         }
         if pass.trains && pass.edit.is_none() {
@@ -189,26 +95,20 @@ impl Coordinator {
             self.watch.epochs = pass.planned_epochs.max(pass.epochs);
         }
         self.saver.begin_pass(now, tally.steps());
-        self.enter(
-            Stage::Pass(Box::new(RunningPass { call: call as u32, tally, ledger: None })),
-            now,
-        );
+        self.enter(Stage::Pass(Box::new(RunningPass::new(call as u32, tally, self.mode))), now);
         Ok(())
     }
 
     fn describe_training(
         &self,
+        pass: &Pass,
         lanes: u32,
-        rows: u32,
         (trainers, threads): (u32, u32),
         out: &mut Effects,
     ) {
-        let together = match self.mode {
-            Mode::Sync => lanes,
-            Mode::HalfAsync => lanes.div_ceil(trainers),
-            _ => 1,
-        };
-        let (mode, global) = (self.mode.name(), u64::from(rows) * u64::from(together));
+        let together = Grouping::of(self.mode, pass).size(lanes as usize, trainers as usize);
+        let (mode, rows) = (self.mode.name(), pass.batch_size);
+        let global = u64::from(rows) * together as u64;
         self.note(format!("{mode} training: {lanes} lanes of {rows} rows on {threads} threads, global batch size {global}"), out);
         if threads > lanes {
             self.note(format!("warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"), out);
@@ -216,17 +116,29 @@ impl Coordinator {
     }
 
     pub(super) fn advance_pass(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
-        let Stage::Pass(pass) = &mut self.stage else { return Ok(()) };
+        let is_over = self.commit_ready(now, out)?;
+        self.report_progress(is_over, now, out);
+        if is_over && !self.saver.is_busy() {
+            self.end_pass(now, out);
+        } else if !is_over && self.leaving.is_empty() {
+            self.deal_if_needed(now, out);
+        }
+        Ok(())
+    }
+
+    /// Commits all that is ready, with any checkpoint that falls due. True once no lane is open.
+    fn commit_ready(&mut self, now: Duration, out: &mut Effects) -> Result<bool, Failure> {
+        let Stage::Pass(pass) = &mut self.stage else { return Ok(false) };
         let trains = pass.tally.pass.trains;
         let (saver, is_stopping) = (&mut self.saver, !self.leaving.is_empty());
-        let is_over = loop {
+        loop {
             let is_due = |steps| trains && !saver.is_busy() && saver.is_due(now, steps);
             // While a server waits to leave, nothing may be added to what its checkpoint holds.
             let commit = if is_stopping || saver.is_exporting() {
                 None
             } else {
                 let epochs = pass.tally.pass.epochs;
-                pass.commit(trains.then_some(self.mode), now, is_due, |push, holder| {
+                pass.commit(now, is_due, |push, holder| {
                     if let Some(trainer) = self.members.trainers.get(&holder).filter(|_| trains) {
                         self.watch.committed(push, trainer.index, epochs, now);
                     }
@@ -268,44 +180,46 @@ impl Coordinator {
                 );
             }
             if !has_committed {
-                break is_over;
+                return Ok(is_over);
             }
-        };
+        }
+    }
 
-        let mut lines = Vec::new();
-        if let Some(progress) = pass.tally.progress(now, is_over) {
-            lines.push(metrics_line(&progress, self.generation));
-            let has_end = !pass.tally.pass.is_fed && self.journal.is_none();
-            self.watch.expected_examples = if has_end { progress.expected_examples } else { 0 };
-            // A program that feeds batches shows its own progress.
-            if !pass.tally.pass.is_fed {
-                self.members.to_trainers(&Message::Progress(progress), out);
-            }
+    fn report_progress(&mut self, is_over: bool, now: Duration, out: &mut Effects) {
+        let Stage::Pass(pass) = &mut self.stage else { return };
+        let Some(progress) = pass.tally.progress(now, is_over) else { return };
+        let line = metrics_line(&progress, self.generation);
+        let has_end = !pass.tally.pass.is_fed && self.journal.is_none();
+        self.watch.expected_examples = if has_end { progress.expected_examples } else { 0 };
+        // A program that feeds batches shows its own progress.
+        if !pass.tally.pass.is_fed {
+            self.members.to_trainers(&Message::Progress(progress), out);
         }
-        if is_over && !self.saver.is_busy() {
-            let result = pass.tally.result();
-            if let CallResult::Validated(report) = &result {
-                let epoch = 1 + self
-                    .results
-                    .iter()
-                    .filter(|result| matches!(result, CallResult::Validated(_)))
-                    .count();
-                let (key, place) = match pass.tally.pass.label.as_str() {
-                    "" => ("epoch", serde_json::json!(epoch)),
-                    label => ("pass", label.into()),
-                };
-                let line = serde_json::json!({ "generation": self.generation, key: place, "steps": pass.tally.steps(), "validation": report });
-                lines.push(line);
-            }
-            if !trains {
-                self.watch.on_scored(pass.tally.plots());
-            }
-            self.complete(result, now);
-        } else if !is_over && !is_stopping {
-            self.deal_if_needed(now, out);
+        self.record_metrics(line, out);
+    }
+
+    fn end_pass(&mut self, now: Duration, out: &mut Effects) {
+        let Stage::Pass(pass) = &mut self.stage else { return };
+        let result = pass.tally.result();
+        if !pass.tally.pass.trains {
+            self.watch.on_scored(pass.tally.plots());
         }
-        lines.into_iter().for_each(|line| self.record_metrics(line, out));
-        Ok(())
+        if let CallResult::Validated(report) = &result {
+            let earlier =
+                self.results.iter().filter(|result| matches!(result, CallResult::Validated(_)));
+            let (key, place) = match pass.tally.pass.label.as_str() {
+                "" => ("epoch", serde_json::json!(1 + earlier.count())),
+                label => ("pass", label.into()),
+            };
+            let line = serde_json::json!({
+                "generation": self.generation,
+                key: place,
+                "steps": pass.tally.steps(),
+                "validation": report,
+            });
+            self.record_metrics(line, out);
+        }
+        self.complete(result, now);
     }
 
     /// Whenever a trainer comes or goes, all lanes are dealt anew from their committed cursors.
@@ -319,24 +233,8 @@ impl Coordinator {
         {
             return;
         }
-        let trainers: Vec<(LinkId, u32)> =
-            callers().map(|(link, trainer)| (link, trainer.threads)).collect();
-        let (deal, servers) = (
-            Deal { generation: self.generation, lease: self.lease + 1 },
-            self.members.servers.len(),
-        );
-        let ledger = if pass.tally.pass.is_fed {
-            // No other trainer has a fed lane's batches, so the deal waits for its own.
-            if pass.unfed_lanes(&self.members).next().is_some() {
-                return;
-            }
-            let holders = (0..)
-                .zip(pass.tally.open_lanes())
-                .map(|(lane, is_open)| pass.feeder(lane, &self.members).filter(|_| is_open));
-            Ledger::held_by(deal, holders.collect(), &trainers, servers)
-        } else {
-            Ledger::new(deal, pass.tally.open_lanes(), &trainers, servers)
-        };
+        let deal = Deal { generation: self.generation, lease: self.lease + 1 };
+        let Some(ledger) = pass.deal_among(&self.members, deal) else { return };
         self.watch.heard_of = callers().map(|(_, trainer)| (trainer.index, now)).collect();
         (self.lease, pass.ledger) = (deal.lease, Some(ledger));
         self.members.to_servers(

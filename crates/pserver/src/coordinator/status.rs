@@ -7,7 +7,7 @@ use oarlock_graph::Mode;
 use oarlock_status::{Checkpoint, Phase, Process, Role, Shares, Staleness, State, Status};
 use oarlock_wire::proto::hello::Kind;
 
-use super::passes::RunningPass;
+use super::running::RunningPass;
 use super::watch::{Account, Spent};
 use super::{Coordinator, Stage};
 use crate::disk::{DiskJob, Job};

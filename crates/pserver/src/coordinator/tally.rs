@@ -10,6 +10,7 @@ use oarlock_wire::proto::{Pass, Progress, Push, Skipped};
 use oarlock_wire::tensor::from_bytes;
 
 use super::cut::{CallResult, Position};
+use super::grouping::Grouping;
 
 /// Training AUC is only for watching, so it is kept coarse.
 const PROGRESS_BUCKETS: usize = 2048;
@@ -79,9 +80,10 @@ impl Tally {
     pub fn commit<'a>(
         &mut self,
         step: impl Iterator<Item = &'a Push>,
+        grouping: Grouping,
         now: Duration,
     ) -> Result<(), Failure> {
-        let mut steps = 0;
+        let mut steps = 0_u64;
         for push in step {
             let outcome =
                 push.outcome.as_ref().filter(|outcome| outcome.cursors.len() == push.spans.len());
@@ -101,7 +103,11 @@ impl Tally {
                 }
             }
             outcome.skipped.iter().try_for_each(|skipped| self.skip(skipped))?;
-            steps = outcome.batches.max(steps);
+            steps = if grouping.is_one_step() {
+                steps.max(outcome.batches)
+            } else {
+                steps.saturating_add(outcome.batches)
+            };
             self.position.totals.examples =
                 self.position.totals.examples.saturating_add(push.examples);
             self.window.examples = self.window.examples.saturating_add(push.examples);

@@ -5,27 +5,25 @@
 mod edits;
 mod loading;
 mod peeks;
+mod round;
 mod saving;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use oarlock_table::Workers;
 use oarlock_table::saved::SavedError;
-use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::{
     Applied, Commit, Deal, Fence, Fenced, Leaving, Pull, Push, Rows, Staged, Vitals,
 };
-use oarlock_wire::{Failure, MAX_IN_FLIGHT, MAX_LANES, Message};
+use oarlock_wire::{Failure, MAX_LANES, Message};
 
+use self::round::Round;
 use self::saving::Writing;
 use crate::ServerConfig;
 use crate::blueprint::Blueprint;
 use crate::memory::size_of_tables;
 use crate::node::{Effects, LinkId};
 use crate::store::Store;
-
-/// Geo may pull for more batches between two trades, and only the first of them is looked at.
-const MAX_TIMED_PULLS: usize = 2 * MAX_IN_FLIGHT;
 
 pub(crate) struct Host {
     blueprint: Blueprint,
@@ -45,26 +43,6 @@ pub(crate) struct Host {
     is_full: bool,
     /// Its staleness, since it was last taken.
     vitals: Vitals,
-}
-
-/// Everything that belongs to one deal of the lanes.
-struct Round {
-    deal: Deal,
-    /// For each lane, how many batches have been pulled for, applied, and staged or applied.
-    pulled: Vec<u64>,
-    applied: Vec<u64>,
-    received: Vec<u64>,
-    staged: BTreeMap<(u32, u64), (LinkId, Push)>,
-    staged_bytes: usize,
-    unreported: Vec<Push>,
-    parked: Vec<VecDeque<(LinkId, Pull)>>,
-    /// The job's steps, and the updates of this deal.
-    job_steps: u64,
-    steps: u64,
-    /// For each lane, `steps` at the pulls of its batches that are not applied yet.
-    pulled_at: Vec<VecDeque<u64>>,
-    /// For each trainer, `steps` and `applied` as they were when it last got the dense weights.
-    dense_sent: BTreeMap<LinkId, (u64, Vec<u64>)>,
 }
 
 impl Host {
@@ -105,17 +83,7 @@ impl Host {
             return Ok(false);
         };
         store.check_pull(&pull)?;
-        let lane = pull.lane as usize;
-        let parked = round.parked.get_mut(lane).ok_or("its lane does not exist")?;
-        if pull.batch < round.pulled[lane] {
-            return Ok(false);
-        }
-        round.pulled[lane] = pull.batch.saturating_add(1);
-        if parked.len() >= MAX_IN_FLIGHT {
-            return Err(format!("its lane already has {MAX_IN_FLIGHT} pulls waiting"));
-        }
-        parked.push_back((from, pull));
-        Ok(true)
+        round.park(from, pull)
     }
 
     pub fn push(&mut self, from: LinkId, mut push: Push) -> Result<(), String> {
@@ -124,21 +92,8 @@ impl Host {
         else {
             return Ok(());
         };
-        let first = *push.spans.first().ok_or("it names no batch")?;
-        if round.received.get(first.lane as usize).is_some_and(|&received| first.end <= received) {
+        if !round.is_next(&push)? {
             return Ok(());
-        }
-        let is_next = |lane: u32, batch| round.received.get(lane as usize) == Some(&batch);
-        if !push.spans.is_sorted_by(|a, b| a.lane < b.lane)
-            || !push
-                .spans
-                .iter()
-                .all(|span| span.first < span.end && is_next(span.lane, span.first))
-        {
-            return Err("it does not hold its lanes' next batches".into());
-        }
-        if round.staged.range((first.lane, 0)..=(first.lane, u64::MAX)).count() >= MAX_IN_FLIGHT {
-            return Err(format!("its lane already has {MAX_IN_FLIGHT} pushes waiting"));
         }
         if let Some(update) = &mut push.update {
             if push.examples == 0 {
@@ -146,17 +101,8 @@ impl Host {
             }
             store.admit(update)?;
         }
-        push.spans.iter().for_each(|span| round.received[span.lane as usize] = span.end);
-        let report = Push {
-            spans: push.spans.clone(),
-            examples: push.examples,
-            outcome: push.outcome.take(),
-            ..Push::default()
-        };
-        round.unreported.push(report);
-        round.staged_bytes += bytes_of(&push);
+        round.stage(from, push);
         store.budget.iter_mut().for_each(|budget| budget.note_staged(round.staged_bytes));
-        round.staged.insert((first.lane, first.first), (from, push));
         Ok(())
     }
 
@@ -216,21 +162,7 @@ impl Host {
                 && self.round.as_ref().is_none_or(|round| deal.lease > round.deal.lease)
         };
         let Some(deal) = deal.filter(is_newer) else { return };
-        let lanes = lanes.min(MAX_LANES) as usize;
-        self.round = Some(Round {
-            deal,
-            pulled: vec![0; lanes],
-            applied: vec![0; lanes],
-            received: vec![0; lanes],
-            staged: BTreeMap::new(),
-            staged_bytes: 0,
-            unreported: Vec::new(),
-            parked: vec![VecDeque::new(); lanes],
-            job_steps: steps,
-            steps: 0,
-            pulled_at: vec![VecDeque::new(); lanes],
-            dense_sent: BTreeMap::new(),
-        });
+        self.round = Some(Round::new(deal, lanes.min(MAX_LANES) as usize, steps));
         out.report(Message::Fenced(Fenced { deal: Some(deal) }));
     }
 
@@ -245,13 +177,8 @@ impl Host {
             let mut pushes = Vec::new();
             // A push that is no longer staged was committed by an earlier copy of this message.
             for id in &step.pushes {
-                let Some((from, push)) = round.staged.remove(&(id.lane, id.batch)) else {
-                    continue;
-                };
-                push.spans.iter().for_each(|span| round.applied[span.lane as usize] = span.end);
+                let Some((from, push)) = round.take(id, &mut self.vitals) else { continue };
                 lanes.extend(push.spans.iter().map(|span| span.lane as usize));
-                round.staged_bytes -= bytes_of(&push);
-                round.note_staleness(&push, &mut self.vitals);
                 pushes.push(push);
                 if self.blueprint.mode.is_geo() {
                     out.send(
@@ -269,25 +196,8 @@ impl Host {
 
     fn answer_pulls(&mut self, lane: usize, out: &mut Effects) -> Result<(), Failure> {
         let (Some(store), Some(round)) = (&mut self.store, &mut self.round) else { return Ok(()) };
-        while round.parked[lane].front().is_some_and(|(_, pull)| pull.after <= round.applied[lane])
-            && let Some((from, pull)) = round.parked[lane].pop_front()
-        {
-            if round.pulled_at[lane].len() < MAX_TIMED_PULLS {
-                round.pulled_at[lane].push_back(round.steps);
-            }
-            let wants_dense = match (pull.dense(), round.dense_sent.get(&from)) {
-                (Dense::Never, _) => false,
-                (Dense::IfStale, Some((steps, applied))) => {
-                    // Once in as many updates as there are lanes, and whenever the bound demands it.
-                    round.steps > *steps
-                        && (applied[lane] < pull.after
-                            || round.steps - steps >= applied.len() as u64)
-                }
-                _ => true,
-            };
-            if wants_dense {
-                round.dense_sent.insert(from, (round.steps, round.applied.clone()));
-            }
+        while let Some((from, pull)) = round.next_answerable(lane) {
+            let wants_dense = round.sends_dense(from, &pull);
             let factors = (wants_dense && pull.with_state)
                 .then(|| self.blueprint.rate_factors(round.job_steps));
             let (tables, dense) =
@@ -331,27 +241,4 @@ impl Host {
             }
         }
     }
-}
-
-impl Round {
-    fn note_staleness(&mut self, push: &Push, vitals: &mut Vitals) {
-        for span in &push.spans {
-            let pulls = &mut self.pulled_at[span.lane as usize];
-            let batches = (span.end - span.first).min(pulls.len() as u64) as usize;
-            if let Some(then) = pulls.drain(..batches).next().filter(|_| push.update.is_some()) {
-                vitals.batches += 1;
-                vitals.staleness_sum += self.steps - then;
-                vitals.most_staleness = vitals.most_staleness.max(self.steps - then);
-            }
-        }
-    }
-}
-
-fn bytes_of(push: &Push) -> usize {
-    push.update.as_ref().map_or(0, |update| {
-        let values =
-            update.tables.iter().flat_map(|table| &table.values).map(|values| values.values.len());
-        let keys = update.tables.iter().map(|table| table.keys.len() + table.counts.len());
-        update.dense.len() + values.chain(keys).sum::<usize>()
-    })
 }
