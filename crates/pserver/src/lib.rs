@@ -8,6 +8,7 @@ mod coordinator;
 mod direct;
 mod disk;
 mod host;
+mod mailbox;
 mod memory;
 mod merge;
 mod node;

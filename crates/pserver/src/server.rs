@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -12,11 +12,10 @@ use oarlock_wire::proto::Vitals;
 use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
 
+use crate::mailbox::{Mail, Mailbox, mailbox};
 use crate::memory::table_figures;
 use crate::{Disk, DiskJob, Effect, Event, LinkId, Node, ServerConfig};
 
-/// With this many events waiting, links stop reading.
-const MAX_WAITING: usize = 256;
 const TICK: Duration = Duration::from_millis(100);
 /// Under load, staged pushes are still reported after this many events.
 const EVENTS_PER_TICK: usize = 16;
@@ -32,8 +31,7 @@ pub struct Server {
 pub struct ServerHandle(Arc<Shared>);
 
 struct Shared {
-    inputs: Sender<Input>,
-    waiting: AtomicUsize,
+    inputs: Mailbox<Input>,
     next_link: AtomicU64,
     is_started: AtomicBool,
     is_finished: AtomicBool,
@@ -60,10 +58,9 @@ struct LinkInbox(ServerHandle, LinkId);
 impl Server {
     /// `dialer` reaches server 0, and is not used by it.
     pub fn start(config: &ServerConfig, dialer: Option<Arc<dyn Dialer>>) -> Result<Self, Failure> {
-        let (inputs, receiver) = mpsc::channel();
+        let (inputs, receiver) = mailbox();
         let handle = ServerHandle(Arc::new(Shared {
             inputs,
-            waiting: AtomicUsize::new(0),
             next_link: AtomicU64::new(0),
             is_started: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
@@ -156,10 +153,7 @@ impl ServerHandle {
     }
 
     fn post(&self, input: Input) {
-        self.0.waiting.fetch_add(1, Relaxed);
-        if self.0.inputs.send(input).is_err() {
-            self.0.waiting.fetch_sub(1, Relaxed);
-        }
+        self.0.inputs.post(input);
     }
 
     fn work_disk(&self, mut disk: Disk, jobs: Receiver<DiskJob>) {
@@ -171,7 +165,7 @@ impl ServerHandle {
     fn work_node(
         &self,
         mut node: Node,
-        inputs: Receiver<Input>,
+        inputs: Mail<Input>,
         dialer: Option<&dyn Dialer>,
         disk: &Sender<DiskJob>,
     ) -> Result<(), Failure> {
@@ -181,12 +175,11 @@ impl ServerHandle {
         let (mut busy, mut measure_at) = (Duration::ZERO, Duration::ZERO);
         loop {
             let input = match handled {
-                0 => inputs.recv_timeout(TICK).ok(),
+                0 => inputs.next_within(TICK),
                 EVENTS_PER_TICK => None,
-                _ => inputs.try_recv().ok(),
+                _ => inputs.next_waiting(),
             };
             handled = if input.is_some() { handled + 1 } else { 0 };
-            self.0.waiting.fetch_sub(usize::from(input.is_some()), Relaxed);
             let event = match input {
                 Some(Input::Abandon) => {
                     return Err(Failure::interrupted("the server was abandoned"));
@@ -262,6 +255,6 @@ impl Inbox for LinkInbox {
     }
 
     fn is_full(&self) -> bool {
-        self.0.0.waiting.load(Relaxed) >= MAX_WAITING
+        self.0.0.inputs.is_full()
     }
 }

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 
 use oarlock_status::{Figure, Source, Status};
@@ -12,9 +11,7 @@ use oarlock_wire::{Acceptor, DIRECT_PROGRAM, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
 
 use super::{DirectConfig, DirectNode};
-
-/// With this many requests waiting, links stop reading.
-const MAX_WAITING: usize = 256;
+use crate::mailbox::{Mail, Mailbox, mailbox};
 
 /// Serves until it is dropped.
 pub struct DirectServer {
@@ -23,8 +20,7 @@ pub struct DirectServer {
 }
 
 struct Queue {
-    inputs: Sender<(u64, Input)>,
-    waiting: AtomicUsize,
+    inputs: Mailbox<(u64, Input)>,
     next_link: AtomicU64,
     figures: Mutex<Vec<Figure>>,
 }
@@ -42,13 +38,9 @@ struct LinkInbox(Arc<Queue>, u64);
 
 impl DirectServer {
     pub fn start(config: DirectConfig) -> Result<Self, Failure> {
-        let (inputs, receiver) = mpsc::channel();
-        let queue = Arc::new(Queue {
-            inputs,
-            waiting: AtomicUsize::new(0),
-            next_link: AtomicU64::new(0),
-            figures: Mutex::default(),
-        });
+        let (inputs, receiver) = mailbox();
+        let queue =
+            Arc::new(Queue { inputs, next_link: AtomicU64::new(0), figures: Mutex::default() });
         let own = queue.clone();
         let thread =
             thread::Builder::new().name("server".into()).spawn(move || own.work(config, receiver));
@@ -74,19 +66,15 @@ impl Drop for DirectServer {
 
 impl Queue {
     fn post(&self, link: u64, input: Input) {
-        self.waiting.fetch_add(1, Relaxed);
-        if self.inputs.send((link, input)).is_err() {
-            self.waiting.fetch_sub(1, Relaxed);
-        }
+        self.inputs.post((link, input));
     }
 
-    fn work(&self, config: DirectConfig, inputs: Receiver<(u64, Input)>) {
+    fn work(&self, config: DirectConfig, inputs: Mail<(u64, Input)>) {
         let welcome = Welcome { incarnation: config.incarnation, ..Welcome::default() };
         let mut node = DirectNode::new(config);
         // Each link with its client, once that has said hello.
         let mut links = HashMap::<u64, (Box<dyn Outbox>, Option<u64>)>::new();
-        for (link, input) in inputs {
-            self.waiting.fetch_sub(1, Relaxed);
+        while let Some((link, input)) = inputs.next() {
             let message = match input {
                 Input::Stop => return,
                 Input::Message(message) => *message,
@@ -165,6 +153,6 @@ impl Inbox for LinkInbox {
     }
 
     fn is_full(&self) -> bool {
-        self.0.waiting.load(Relaxed) >= MAX_WAITING
+        self.0.inputs.is_full()
     }
 }

@@ -1,0 +1,49 @@
+//! The queue in front of a server's thread. Posting never blocks; links stop reading while it is full.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+const MAX_WAITING: usize = 256;
+
+pub(crate) struct Mailbox<T>(Sender<T>, Arc<AtomicUsize>);
+
+pub(crate) struct Mail<T>(Receiver<T>, Arc<AtomicUsize>);
+
+pub(crate) fn mailbox<T>() -> (Mailbox<T>, Mail<T>) {
+    let ((sender, receiver), waiting) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+    (Mailbox(sender, waiting.clone()), Mail(receiver, waiting))
+}
+
+impl<T> Mailbox<T> {
+    pub fn post(&self, input: T) {
+        self.1.fetch_add(1, Relaxed);
+        if self.0.send(input).is_err() {
+            self.1.fetch_sub(1, Relaxed);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.1.load(Relaxed) >= MAX_WAITING
+    }
+}
+
+impl<T> Mail<T> {
+    pub fn next(&self) -> Option<T> {
+        self.taken(self.0.recv().ok())
+    }
+
+    pub fn next_within(&self, time: Duration) -> Option<T> {
+        self.taken(self.0.recv_timeout(time).ok())
+    }
+
+    pub fn next_waiting(&self) -> Option<T> {
+        self.taken(self.0.try_recv().ok())
+    }
+
+    fn taken(&self, input: Option<T>) -> Option<T> {
+        self.1.fetch_sub(usize::from(input.is_some()), Relaxed);
+        input
+    }
+}
