@@ -124,6 +124,15 @@ impl FleetOptions {
                 "`init_from` lies in `output`, which the new run would change; choose another `output`",
             ));
         }
+        if self.memory_limit.is_none() && (self.disk.is_some() || self.when_full != WhenFull::Disk)
+        {
+            return Err(Error::usage("`when_full` and `disk` need a `memory_limit`; set one"));
+        }
+        if self.disk.is_some() && self.when_full != WhenFull::Disk {
+            return Err(Error::usage(
+                "`disk` is unused unless `when_full` is `Disk`; leave it out",
+            ));
+        }
         self.online.iter().try_for_each(OnlineOptions::check)?;
         check("threads", self.threads, Self::THREADS)?;
         check("server_threads", self.server_threads, Self::THREADS)?;

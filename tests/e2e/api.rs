@@ -1,7 +1,9 @@
 //! The `fleet` API when it is misused.
 
 use oarlock::data::{DataOptions, Dataset, Format, Slot};
-use oarlock::fleet::{self, DistributedStrategy, Fleet, FleetOptions, RoleMaker, TrainOptions};
+use oarlock::fleet::{
+    self, DistributedStrategy, Fleet, FleetOptions, RoleMaker, TrainOptions, WhenFull,
+};
 use oarlock::graph::{Activation, Builder, Optimizer};
 use oarlock::{ErrorKind, Result};
 
@@ -56,6 +58,19 @@ fn calls_out_of_order_and_data_that_does_not_fit_are_refused() -> Result<()> {
     options.epochs = 0;
     assert_refused(worker()?.train_from_dataset(&data, &options), "`epochs` is 0");
     Ok(())
+}
+
+#[test]
+fn options_of_the_memory_limit_are_refused_where_they_would_do_nothing() {
+    let init = |limit, when_full, disk: Option<&str>| {
+        let mut options = FleetOptions::new("unused");
+        (options.memory_limit, options.when_full) = (limit, when_full);
+        options.disk = disk.map(Into::into);
+        fleet::init(RoleMaker::stand_alone(), options)
+    };
+    assert_refused(init(None, WhenFull::Disk, Some("rows")), "need a `memory_limit`");
+    assert_refused(init(None, WhenFull::Evict, None), "need a `memory_limit`");
+    assert_refused(init(Some(1 << 30), WhenFull::Evict, Some("rows")), "`disk` is unused");
 }
 
 #[test]
