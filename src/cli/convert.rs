@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use oarlock_convert::paddle::{self, ExportOptions, ImportOptions, Layout, Rule, TableChoice};
@@ -88,8 +88,7 @@ pub fn export(args: ExportArgs) -> Result<()> {
 
 pub fn import(args: ImportArgs) -> Result<()> {
     let choose = |text: &String| {
-        args.choice(text)
-            .map_err(|problem| Error::new(ErrorKind::Usage, format!("--table {text}: {problem}")))
+        args.choice(text).map_err(|problem| Error::usage(format!("--table {text}: {problem}")))
     };
     let tables = args.table.iter().map(choose).collect::<Result<_>>()?;
     let options = ImportOptions { tables, is_partial: args.partial };

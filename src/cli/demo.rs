@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use crate::fleet::RoleMaker;
-use crate::{Error, ErrorKind, Job, Result};
+use crate::{Error, Job, Result};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -30,10 +30,9 @@ struct World {
 
 pub fn run() -> Result<()> {
     let unusable = |error| {
-        Error::new(
-            ErrorKind::Other,
-            format!("cannot write the demo's files: {error}; set TMPDIR to a folder with room"),
-        )
+        Error::other(format!(
+            "cannot write the demo's files: {error}; set TMPDIR to a folder with room"
+        ))
     };
     let folder = tempfile::tempdir().map_err(unusable)?;
     let (mut world, job) = (World::new(), folder.path().join("job.toml"));

@@ -2,7 +2,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::{Error, ErrorKind, InitOptions, Job, Result};
+use crate::{Error, InitOptions, Job, Result};
 use clap::Args;
 
 #[derive(Args)]
@@ -26,10 +26,7 @@ pub struct InitArgs {
 
 pub fn run(InitArgs { files, label, out, time, positive }: InitArgs) -> Result<()> {
     let unwritable = |why: &dyn std::fmt::Display| {
-        Error::new(
-            ErrorKind::Usage,
-            format!("cannot write {}: {why}; give --out another path", out.display()),
-        )
+        Error::usage(format!("cannot write {}: {why}; give --out another path", out.display()))
     };
     if out.exists() {
         return Err(unwritable(&"it exists, and may hold your edits"));

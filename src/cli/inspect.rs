@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 use oarlock_table::saved::{Saved, Stage};
 use serde::Serialize;
 use serde_json::{Number, json};
@@ -27,10 +27,10 @@ pub fn open(folder: &Path) -> Result<Saved> {
     let folder = &Saved::newest_in(folder)?;
     if !Saved::is_begun_in(folder) {
         let advice = "give <output>/model, <output>/published, or a folder in <output>/checkpoints";
-        return Err(Error::new(
-            ErrorKind::Usage,
-            format!("{} holds no model or checkpoint; {advice}", folder.display()),
-        ));
+        return Err(Error::usage(format!(
+            "{} holds no model or checkpoint; {advice}",
+            folder.display()
+        )));
     }
     Ok(Saved::open(folder)?)
 }
@@ -59,10 +59,9 @@ fn print_rows(saved: &Saved, name: &str) -> Result<()> {
     let tables = &saved.manifest().tables;
     let Some(index) = tables.iter().position(|table| table.name == name) else {
         let names: Vec<&str> = tables.iter().map(|table| table.name.as_str()).collect();
-        return Err(Error::new(
-            ErrorKind::Usage,
-            format!("--rows: there is no table `{name}`; the tables are {names:?}"),
-        ));
+        return Err(Error::usage(format!(
+            "--rows: there is no table `{name}`; the tables are {names:?}"
+        )));
     };
     stdout::stream(|out| {
         let (mut written, mut weights) = (Ok(()), vec![0.0; tables[index].dim]);

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use crate::fleet::{GeneralOptions, RoleMaker};
 use crate::process::run;
-use crate::{Error, ErrorKind, Job, Model, Result};
+use crate::{Error, Job, Model, Result};
 use clap::FromArgMatches;
 use oarlock_rolemaker::{KvServer, Role, environment, token};
 use oarlock_status::log;
@@ -133,7 +133,9 @@ fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
-            Error::new(ErrorKind::Usage, format!("cannot listen on {listen}: {error}; give --listen a free HOST:PORT of this machine"))
+            Error::usage(format!(
+                "cannot listen on {listen}: {error}; give --listen a free HOST:PORT of this machine"
+            ))
         })?;
         let address = listener.local_addr()?;
         if token.is_none() && !address.ip().is_loopback() {

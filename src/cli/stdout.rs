@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 pub struct Stdout {
     lock: StdoutLock<'static>,
@@ -15,9 +15,7 @@ pub fn stream(write: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> Resul
     let written = write(&mut out).and(out.flush().map_err(Error::from));
     match &out.get_ref().fault {
         Some(fault) if fault.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        Some(fault) => {
-            Err(Error::new(ErrorKind::Other, format!("cannot write to standard output: {fault}")))
-        }
+        Some(fault) => Err(Error::other(format!("cannot write to standard output: {fault}"))),
         None => written,
     }
 }

@@ -1,6 +1,6 @@
 //! The settings that a checkpoint records, so that a later run can tell what has changed.
 //!
-//! Keys and values in `fixed` are compared with those that earlier releases saved, so they must
+//! Keys and values in `fixed` are compared with those in saved checkpoints, so they must
 //! keep their spelling.
 
 use std::collections::BTreeMap;
@@ -83,7 +83,7 @@ impl Settings {
 
 impl Fleet {
     /// `dataset`, read as the run in `output` has read its data. Cursors point into one order of
-    /// the rows, and earlier releases ordered Parquet as text in the cache.
+    /// the rows, and a checkpoint without `reads_in_place` has Parquet in the order of its cached text.
     pub(crate) fn as_resumed(&self, dataset: &Dataset) -> Result<Dataset> {
         let spools = self.trainer.as_ref().is_some_and(Trainer::caches_parquet);
         if spools { dataset.spooled() } else { Ok(dataset.clone()) }

@@ -1,5 +1,6 @@
 //! The server's calls.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use oarlock_graph::{Mode, server_programs};
@@ -30,6 +31,14 @@ impl Fleet {
             )?;
         self.monitor.cancel_once_started(barrier, move || server.is_started());
         Ok(())
+    }
+
+    /// [`init_server`](Self::init_server), with `folder` as
+    /// [`FleetOptions::init_from`](super::FleetOptions::init_from). Every server must name the same.
+    pub fn init_server_from(&mut self, folder: impl Into<PathBuf>) -> Result<()> {
+        self.options.init_from = Some(folder.into());
+        self.options.check()?;
+        self.init_server()
     }
 
     /// Serves until the workers have stopped. On SIGINT or SIGTERM it writes a checkpoint, and

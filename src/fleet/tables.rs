@@ -64,7 +64,7 @@ impl Distributed {
 }
 
 impl Settings {
-    /// A table that has no options adds nothing, as in earlier releases.
+    /// A table that has no options adds nothing, so that a checkpoint without any matches.
     pub(super) fn add_tables(&mut self, program: &Distributed) {
         for (name, spec) in program.table_specs() {
             let options = program.training.options_of(&name);

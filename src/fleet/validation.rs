@@ -6,7 +6,7 @@
 use oarlock_metrics::{Metric, TestReport};
 use oarlock_trainer::Trainer;
 
-use super::worker::Course;
+use super::requests::Course;
 use super::{Fleet, TrainOptions};
 use crate::data::Dataset;
 use crate::model::has_one_class;

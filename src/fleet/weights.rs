@@ -10,7 +10,7 @@ use oarlock_wire::proto::edit::Kind;
 use oarlock_wire::proto::{Edit, Export, Pass};
 use serde::de::IgnoredAny;
 
-use super::worker::fitted;
+use super::requests::fitted;
 use super::{Fleet, Settings};
 use crate::data::Format;
 use crate::{Error, Result};

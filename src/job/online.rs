@@ -62,8 +62,8 @@ pub(super) fn read(section: &mut Section) -> Result<OnlineOptions> {
 }
 
 /// The keys of `[data]` that say what a row means. An online job keeps its first pass's features,
-/// so it could not honour a change to them. They are compared with those that earlier releases
-/// saved, so a new key must stay out of the resolved job while it has its default.
+/// so it could not honour a change to them. They are compared with those in saved
+/// checkpoints, so a new key must stay out of the resolved job while it has its default.
 pub(super) fn data_settings(job: &toml::Table) -> Settings {
     const FREE: [&str; 7] =
         ["train", "test", "max_bad_rows", "cache_limit", "pipe_command", "hdfs", "timeout_seconds"];

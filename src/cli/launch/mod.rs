@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Result, process};
+use crate::{Error, Result, process};
 use clap::Parser;
 use oarlock_launcher::{Launch, METRICS_VARIABLE, Program, STATUS_VARIABLE};
 use oarlock_status::log;
@@ -27,7 +27,7 @@ pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
                 ..
             }) => {
                 return process::run(|| {
-                    Err(usage(
+                    Err(Error::usage(
                         "each process needs its own port; give --metrics before the job file",
                     ))
                 });
@@ -62,7 +62,7 @@ pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
         };
         launch.run().map_err(|error| {
             failure_code = Some(error.exit_code());
-            Error::new(ErrorKind::Other, error)
+            Error::other(error)
         })
     });
     failure_code.unwrap_or(code)
@@ -71,7 +71,7 @@ pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
 fn or_variable(flag: &Option<String>, variable: &str) -> Result<Option<String>> {
     let text = flag.clone().or(std::env::var(variable).ok()).filter(|text| !text.is_empty());
     let check = |text: String| {
-        args::address(&text).map_err(|why| usage(format!("{variable} is {text:?}; {why}")))
+        args::address(&text).map_err(|why| Error::usage(format!("{variable} is {text:?}; {why}")))
     };
     text.map(check).transpose()
 }
@@ -98,7 +98,7 @@ fn program(mut args: Vec<OsString>, python: Option<&OsStr>) -> Result<Program> {
     }
     args.insert(0, "train".into());
     let path = std::env::current_exe().map_err(|error| {
-        Error::new(ErrorKind::Other, format!("cannot find the oarlock program itself: {error}"))
+        Error::other(format!("cannot find the oarlock program itself: {error}"))
     })?;
     Ok(Program { path: path.into(), args })
 }
@@ -109,9 +109,5 @@ fn become_only_process(program: &Program, variables: [(&str, Option<String>); 2]
     let variables =
         variables.into_iter().chain([format]).filter_map(|(name, value)| Some((name, value?)));
     let error = program.command().envs(variables).exec();
-    usage(format!("cannot run `{}`: {error}", program.path.display()))
-}
-
-fn usage(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Usage, message)
+    Error::usage(format!("cannot run `{}`: {error}", program.path.display()))
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use oarlock_launcher::{MAX_PER_ROLE, Places, StorePort};
 use oarlock_rolemaker::{PeerExchange, Roster, endpoint, token};
 
-use super::{LaunchArgs, usage};
-use crate::Result;
+use super::LaunchArgs;
+use crate::{Error, Result};
 
 /// As long as a job waits for its processes by default.
 const EXCHANGE_DEADLINE: Duration = Duration::from_secs(1800);
@@ -38,7 +38,7 @@ impl Share {
         let per_stage =
             [args.heter_worker_num.len(), args.heter_workers.len(), args.heter_devices.len()];
         if per_stage.iter().any(|&given| given != 0 && given != stages) {
-            return Err(usage(
+            return Err(Error::usage(
                 "--heter-worker-num, --heter-workers and --heter-devices must have one item for each stage, with semicolons between",
             ));
         }
@@ -55,13 +55,17 @@ impl Share {
         }));
         if wanted.iter().all(|role| role.count.is_none() && role.list.is_none()) {
             let advice = "give --server-num and --trainer-num, or --servers and --trainers";
-            return std::env::var_os("TRAINING_ROLE").map(|_| None).ok_or_else(|| usage(advice));
+            return std::env::var_os("TRAINING_ROLE")
+                .map(|_| None)
+                .ok_or_else(|| Error::usage(advice));
         }
         if args.nnodes == 1 || wanted.iter().any(|role| role.list.is_some()) {
             return Share::from_flags(args, &wanted).map(Some);
         }
         if stages > 0 {
-            return Err(usage("across machines, heter workers need lists; give --heter-workers"));
+            return Err(Error::usage(
+                "across machines, heter workers need lists; give --heter-workers",
+            ));
         }
         // Kubeflow sets one of the two variables, and means none of the other role.
         let default = usize::from(args.server_num.or(args.trainer_num).is_some());
@@ -87,7 +91,7 @@ impl Share {
                     .extend((0..endpoints.len()).filter(|&at| own.contains(&endpoints[at]))),
                 Places::Free(_) if own.len() == listed.len() => {}
                 Places::Free(_) => {
-                    return Err(usage(
+                    return Err(Error::usage(
                         "the lists name other machines, so every role needs one; give --servers, --trainers and any --heter-workers",
                     ));
                 }
@@ -101,16 +105,21 @@ impl Share {
     fn from_peers(args: &LaunchArgs, servers: usize, trainers: usize) -> Result<Share> {
         let nodes = args.nnodes;
         let master = args.master.clone().ok_or_else(|| {
-            usage(format!("--nnodes is {nodes}; give --master HOST:PORT, where the nodes meet"))
+            Error::usage(format!(
+                "--nnodes is {nodes}; give --master HOST:PORT, where the nodes meet"
+            ))
         })?;
         if servers.max(trainers) > MAX_PER_ROLE || servers + trainers == 0 {
-            return Err(usage(format!(
+            return Err(Error::usage(format!(
                 "--server-num is {servers} and --trainer-num {trainers}; a node runs at least one process, and at most {MAX_PER_ROLE} of each role"
             )));
         }
         let rank = usize::try_from(args.rank).ok();
         if rank.is_some_and(|rank| rank >= nodes) {
-            return Err(usage(format!("--rank is {}; it must be below --nnodes", args.rank)));
+            return Err(Error::usage(format!(
+                "--rank is {}; it must be below --nnodes",
+                args.rank
+            )));
         }
         let (job_id, host) = (args.job_id.clone(), args.host.clone());
         let exchange = PeerExchange { master, job_id, nodes, rank, host, servers, trainers };
@@ -132,7 +141,7 @@ impl Share {
 impl Wanted<'_> {
     fn endpoints(&self, first_port: usize) -> Result<Option<Vec<String>>> {
         let Some(list) = self.list else { return Ok(None) };
-        let wrong = |problem| usage(format!("{} is {list:?}, but {problem}", self.flag));
+        let wrong = |problem| Error::usage(format!("{} is {list:?}, but {problem}", self.flag));
         let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
         let endpoints = items.enumerate().map(|(at, item)| match endpoint::parse_host(item) {
             Some(host) => endpoint::parse(&format!("{host}:{}", first_port.saturating_add(at))),
@@ -152,7 +161,7 @@ impl Wanted<'_> {
 fn count(flag: Option<usize>, variable: &str) -> Result<Option<usize>> {
     let text = std::env::var(variable).ok().filter(|text| flag.is_none() && !text.is_empty());
     let Some(text) = text else { return Ok(flag) };
-    let wrong = |_| usage(format!("{variable} is {text:?}; set it to a whole number"));
+    let wrong = |_| Error::usage(format!("{variable} is {text:?}; set it to a whole number"));
     text.parse().map(Some).map_err(wrong)
 }
 
@@ -160,7 +169,9 @@ fn count(flag: Option<usize>, variable: &str) -> Result<Option<usize>> {
 fn own_among(listed: &[String], host: Option<&str>) -> Result<HashSet<String>> {
     let mut seen = HashSet::new();
     if let Some(twice) = listed.iter().find(|at| !seen.insert(at.to_ascii_lowercase())) {
-        return Err(usage(format!("{twice} is listed twice; give each process a port of its own")));
+        return Err(Error::usage(format!(
+            "{twice} is listed twice; give each process a port of its own"
+        )));
     }
     let on = |host| -> HashSet<String> {
         listed.iter().filter(|at| endpoint::is_on(at, host)).cloned().collect()
@@ -172,7 +183,7 @@ fn own_among(listed: &[String], host: Option<&str>) -> Result<HashSet<String>> {
     }
     if own.is_empty() && !listed.is_empty() {
         let here = host.unwrap_or("this machine");
-        return Err(usage(format!(
+        return Err(Error::usage(format!(
             "no item of the lists is on {here}; set --host (or POD_IP) to this machine's name in them"
         )));
     }

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use self::arrivals::Arrivals;
 pub use self::options::{Late, OnlineOptions};
 use self::plan::{Action, Note, Pass, Plan};
-use super::worker::{Call, Course};
+use super::requests::{Call, Course};
 use super::{Fleet, Settings, TrainOptions};
 use crate::data::{DataOptions, Dataset, Format};
 use crate::{Error, Result};

@@ -99,7 +99,7 @@ impl ModelSpec {
         Ok(Self { name, embedding_dim, design })
     }
 
-    /// Names no setting that has its default, so that earlier releases' checkpoints still match.
+    /// Names no setting that has its default, so that a checkpoint that lacks it still matches.
     pub fn describe(&self, settings: &mut Settings) {
         let Design { hidden, layers, loss_weights, .. } = &self.design;
         settings.fix("model.kind", self.name);
