@@ -128,6 +128,23 @@ def shapes(bench: Bench) -> None:
     table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Bytes sent", rows)
 
 
+def lanes(bench: Bench) -> None:
+    """What more lanes cost in accuracy, in one epoch."""
+    job, counts = bench.clicks(bench.rows) / "light.toml", (2, 4, 16, 64)
+    found = bench.medians(
+        {
+            f"{mode}, {count}": bench.job(job, f"strategy.mode={mode}", f"train.lanes={count}")
+            for mode in ("async", "sync")
+            for count in counts
+        }
+    )
+    rows = [
+        " | ".join([mode, *(f"{found[f'{mode}, {count}']['auc']:.4f}" for count in counts)])
+        for mode in ("async", "sync")
+    ]
+    table(" | ".join(["Test AUC, by lanes", *map(str, counts)]), rows)
+
+
 def checkpoints(bench: Bench) -> None:
     """Training on 10 million rows that all keep changing, with more and more checkpoints."""
     job = bench.distinct_keys(10**7) / "light.toml"
