@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Result};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use oarlock_convert::paddle::{self, ExportOptions, ImportOptions, Layout, Rule, TableChoice};
@@ -10,6 +9,7 @@ use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};
 
 use super::{inspect, stdout};
+use crate::{Error, Result};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("format").required(true)))]

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use crate::fleet::RoleMaker;
-use crate::{Error, Job, Result};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::stdout;
+use crate::fleet::RoleMaker;
+use crate::{Error, Job, Result};
 
 const JOB: &str = r#"output = "run"
 

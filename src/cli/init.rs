@@ -2,8 +2,9 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::{Error, InitOptions, Job, Result};
 use clap::Args;
+
+use crate::{Error, InitOptions, Job, Result};
 
 #[derive(Args)]
 pub struct InitArgs {

@@ -1,12 +1,12 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::{Error, Result};
 use oarlock_table::saved::{Saved, Stage};
 use serde::Serialize;
 use serde_json::{Number, json};
 
 use super::stdout;
+use crate::{Error, Result};
 
 #[derive(Serialize)]
 struct RowLine<'a> {

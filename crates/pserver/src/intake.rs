@@ -7,16 +7,16 @@ use std::time::Duration;
 
 const MAX_WAITING: usize = 256;
 
-pub(crate) struct Mailbox<T>(Sender<T>, Arc<AtomicUsize>);
+pub(crate) struct Intake<T>(Sender<T>, Arc<AtomicUsize>);
 
-pub(crate) struct Mail<T>(Receiver<T>, Arc<AtomicUsize>);
+pub(crate) struct Backlog<T>(Receiver<T>, Arc<AtomicUsize>);
 
-pub(crate) fn mailbox<T>() -> (Mailbox<T>, Mail<T>) {
+pub(crate) fn intake<T>() -> (Intake<T>, Backlog<T>) {
     let ((sender, receiver), waiting) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
-    (Mailbox(sender, waiting.clone()), Mail(receiver, waiting))
+    (Intake(sender, waiting.clone()), Backlog(receiver, waiting))
 }
 
-impl<T> Mailbox<T> {
+impl<T> Intake<T> {
     pub fn post(&self, input: T) {
         self.1.fetch_add(1, Relaxed);
         if self.0.send(input).is_err() {
@@ -29,7 +29,7 @@ impl<T> Mailbox<T> {
     }
 }
 
-impl<T> Mail<T> {
+impl<T> Backlog<T> {
     pub fn next(&self) -> Option<T> {
         self.taken(self.0.recv().ok())
     }

@@ -8,7 +8,7 @@ mod coordinator;
 mod direct;
 mod disk;
 mod host;
-mod mailbox;
+mod intake;
 mod memory;
 mod merge;
 mod node;

@@ -12,7 +12,7 @@ use oarlock_wire::proto::Vitals;
 use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
 
-use crate::mailbox::{Mail, Mailbox, mailbox};
+use crate::intake::{Backlog, Intake, intake};
 use crate::memory::table_figures;
 use crate::{Disk, DiskJob, Effect, Event, LinkId, Node, ServerConfig};
 
@@ -31,7 +31,7 @@ pub struct Server {
 pub struct ServerHandle(Arc<Shared>);
 
 struct Shared {
-    inputs: Mailbox<Input>,
+    inputs: Intake<Input>,
     next_link: AtomicU64,
     is_started: AtomicBool,
     is_finished: AtomicBool,
@@ -58,7 +58,7 @@ struct LinkInbox(ServerHandle, LinkId);
 impl Server {
     /// `dialer` reaches server 0, and is not used by it.
     pub fn start(config: &ServerConfig, dialer: Option<Arc<dyn Dialer>>) -> Result<Self, Failure> {
-        let (inputs, receiver) = mailbox();
+        let (inputs, receiver) = intake();
         let handle = ServerHandle(Arc::new(Shared {
             inputs,
             next_link: AtomicU64::new(0),
@@ -165,7 +165,7 @@ impl ServerHandle {
     fn work_node(
         &self,
         mut node: Node,
-        inputs: Mail<Input>,
+        inputs: Backlog<Input>,
         dialer: Option<&dyn Dialer>,
         disk: &Sender<DiskJob>,
     ) -> Result<(), Failure> {

@@ -11,7 +11,7 @@ use oarlock_wire::{Acceptor, DIRECT_PROGRAM, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
 
 use super::{DirectConfig, DirectNode};
-use crate::mailbox::{Mail, Mailbox, mailbox};
+use crate::intake::{Backlog, Intake, intake};
 
 /// Serves until it is dropped.
 pub struct DirectServer {
@@ -20,7 +20,7 @@ pub struct DirectServer {
 }
 
 struct Queue {
-    inputs: Mailbox<(u64, Input)>,
+    inputs: Intake<(u64, Input)>,
     next_link: AtomicU64,
     figures: Mutex<Vec<Figure>>,
 }
@@ -38,7 +38,7 @@ struct LinkInbox(Arc<Queue>, u64);
 
 impl DirectServer {
     pub fn start(config: DirectConfig) -> Result<Self, Failure> {
-        let (inputs, receiver) = mailbox();
+        let (inputs, receiver) = intake();
         let queue =
             Arc::new(Queue { inputs, next_link: AtomicU64::new(0), figures: Mutex::default() });
         let own = queue.clone();
@@ -69,7 +69,7 @@ impl Queue {
         self.inputs.post((link, input));
     }
 
-    fn work(&self, config: DirectConfig, inputs: Mail<(u64, Input)>) {
+    fn work(&self, config: DirectConfig, inputs: Backlog<(u64, Input)>) {
         let welcome = Welcome { incarnation: config.incarnation, ..Welcome::default() };
         let mut node = DirectNode::new(config);
         // Each link with its client, once that has said hello.
