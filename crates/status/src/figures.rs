@@ -53,6 +53,12 @@ pub fn resident_bytes() -> Option<u64> {
 }
 
 impl Status {
+    /// While it trains. Unlike the curve's last point, this falls when the job stands still.
+    pub(crate) fn present_rate(&self) -> Option<f64> {
+        let rates = self.processes.iter().filter_map(|process| process.examples_per_second);
+        rates.reduce(|sum, rate| sum + rate).filter(|_| self.phase == Phase::Training)
+    }
+
     /// A rollback lowers the totals, so all are gauges.
     pub(crate) fn figures(&self) -> impl Iterator<Item = Figure> {
         let (train, last) = (self.summary.train, self.curve.last());
@@ -60,14 +66,12 @@ impl Status {
             .processes
             .iter()
             .filter(|process| matches!(process.state, State::Missing | State::Silent));
-        let rate = last
-            .filter(|_| self.phase == Phase::Training)
-            .map_or(0.0, |point| point.examples_per_second);
+        let rate = self.present_rate().unwrap_or(0.0);
         let figures = [
             ("job_examples", "Examples trained on", Some(train.examples as f64)),
             ("job_steps", "Steps taken", Some(train.steps as f64)),
             ("job_skipped_rows", "Bad rows passed over", Some(train.skipped_rows as f64)),
-            ("job_examples_per_second", "The latest speed", Some(rate)),
+            ("job_examples_per_second", "The speed of the last seconds", Some(rate)),
             ("job_loss", "The latest training loss", last.map(|point| point.loss)),
             ("job_auc", "The latest training AUC", last.and_then(|point| point.auc)),
             (

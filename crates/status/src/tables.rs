@@ -34,7 +34,7 @@ impl Status {
         let rate = if is_over {
             Some(train.examples_per_second)
         } else {
-            last.map(|point| point.examples_per_second)
+            self.present_rate().or(last.map(|point| point.examples_per_second))
         };
         let share =
             self.share_done().map(|share| format!(" ({})", percent(share))).unwrap_or_default();
