@@ -43,7 +43,7 @@ fn every_mode_learns_and_counts_each_occurrence_once() {
 #[test]
 fn async_learns_with_many_batches_in_flight_and_counts_each_as_a_step() {
     let sandbox = Sandbox::new(&[64 * 16 * 8]);
-    for (lanes, staleness) in [(64, 1), (4, 31)] {
+    for (lanes, staleness) in [(64, 1), (4, 31), (160, 1)] {
         let settings = format!(
             "strategy.mode=async train.lanes={lanes} strategy.max_staleness={staleness} train.epochs=3 output={lanes} \
              model.hidden=[32,32] optimizer.dense.kind=sgd optimizer.dense.learning_rate=0.5"

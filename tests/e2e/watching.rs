@@ -147,6 +147,23 @@ fn async_shows_its_staleness_and_all_but_the_health_check_need_the_token() {
 }
 
 #[test]
+fn a_frozen_async_trainer_is_named_although_its_batches_wait_and_the_speed_falls() {
+    let (sandbox, address) = (Sandbox::new(&[20_000]), format!("127.0.0.1:{}", free_port()));
+    let settings = "--set cluster.timeout_seconds=100 --set strategy.mode=async --set strategy.max_staleness=63";
+    let shape = "--server-num 1 --trainer-num 1";
+    let job = sandbox.start(&format!("launch {shape} --status {address} {ENDLESS} {settings}"));
+    await_status(&address, "progress", |status| status["curve"][0].is_object());
+    let speed = || figure(&get(&address, "/metrics", "").1, "oarlock_job_examples_per_second");
+    let (before, trainer) = (speed(), sandbox.pids()[1]);
+    signal(trainer, Signal::STOP);
+    await_status(&address, "the silence", says("trainer 0 has sent nothing"));
+    await_that("the speed to fall", || speed() < before / 2.0);
+    signal(trainer, Signal::CONT);
+    job.signal(Signal::TERM);
+    job.wait();
+}
+
+#[test]
 fn on_request_every_line_of_the_log_is_json() {
     let sandbox = Sandbox::new(&[500]);
     let lines = |log: &str| {

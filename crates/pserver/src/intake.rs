@@ -7,43 +7,49 @@ use std::time::Duration;
 
 const MAX_WAITING: usize = 256;
 
-pub(crate) struct Intake<T>(Sender<T>, Arc<AtomicUsize>);
+pub(crate) struct Intake<T> {
+    sender: Sender<T>,
+    waiting: Arc<AtomicUsize>,
+}
 
-pub(crate) struct Backlog<T>(Receiver<T>, Arc<AtomicUsize>);
+pub(crate) struct Backlog<T> {
+    receiver: Receiver<T>,
+    waiting: Arc<AtomicUsize>,
+}
 
 pub(crate) fn intake<T>() -> (Intake<T>, Backlog<T>) {
     let ((sender, receiver), waiting) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
-    (Intake(sender, waiting.clone()), Backlog(receiver, waiting))
+    (Intake { sender, waiting: waiting.clone() }, Backlog { receiver, waiting })
 }
 
 impl<T> Intake<T> {
     pub fn post(&self, input: T) {
-        self.1.fetch_add(1, Relaxed);
-        if self.0.send(input).is_err() {
-            self.1.fetch_sub(1, Relaxed);
+        self.waiting.fetch_add(1, Relaxed);
+        if self.sender.send(input).is_err() {
+            self.waiting.fetch_sub(1, Relaxed);
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.1.load(Relaxed) >= MAX_WAITING
+        self.waiting.load(Relaxed) >= MAX_WAITING
     }
 }
 
 impl<T> Backlog<T> {
     pub fn next(&self) -> Option<T> {
-        self.taken(self.0.recv().ok())
+        self.taken(self.receiver.recv().ok())
     }
 
     pub fn next_within(&self, time: Duration) -> Option<T> {
-        self.taken(self.0.recv_timeout(time).ok())
+        self.taken(self.receiver.recv_timeout(time).ok())
     }
 
     pub fn next_waiting(&self) -> Option<T> {
-        self.taken(self.0.try_recv().ok())
+        self.taken(self.receiver.try_recv().ok())
     }
 
     fn taken(&self, input: Option<T>) -> Option<T> {
-        self.1.fetch_sub(usize::from(input.is_some()), Relaxed);
+        self.waiting.fetch_sub(usize::from(input.is_some()), Relaxed);
         input
     }
 }

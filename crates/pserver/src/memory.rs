@@ -148,8 +148,9 @@ impl Budget {
         // The estimate is generous, so it may eat into the slack.
         if self.for_steps() > self.for_rows + self.limit.bytes / 8 {
             return Err(SavedError::NoRoom(format!(
-                "a step's messages and rows take about {}, which `memory_limit` ({limit}) has no room for; raise it, add servers, or lower train.batch_size (in geo, k_steps)",
-                ByteSize(self.for_steps())
+                "a step's messages and rows take about {}, but `memory_limit` ({limit}) leaves them {}; raise it, add servers, or lower train.batch_size, train.lanes or strategy.max_staleness (in geo, k_steps)",
+                ByteSize(self.for_steps()),
+                ByteSize(self.for_rows)
             )));
         }
         if bytes <= self.room() {

@@ -49,7 +49,7 @@ impl Coordinator {
             Stage::Pass(pass) => {
                 if let Some(ledger) = &pass.ledger {
                     let trainers =
-                        ledger.awaited().filter_map(|link| self.members.trainers.get(&link));
+                        pass.awaited().filter_map(|link| self.members.trainers.get(&link));
                     busy.extend(trainers.map(|trainer| format!("trainer {}", trainer.index)));
                     busy.extend(ledger.unfenced.iter().copied().map(server));
                 }

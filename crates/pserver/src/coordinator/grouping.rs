@@ -3,8 +3,8 @@
 use oarlock_graph::Mode;
 use oarlock_wire::proto::Pass;
 
-/// Async spreads the batches that may be in flight over about this many updates, so that a gradient
-/// is no older on a large cluster than on a small one. Dozens of updates from one stale model
+/// Async spreads the batches that may be in flight over about this many updates, so that gradients
+/// are no older on a large cluster than on a small one. Dozens of updates from one stale model
 /// overshoot, and ruin it.
 const UPDATES_IN_FLIGHT: usize = 3;
 
@@ -42,6 +42,11 @@ impl Grouping {
             Self::ByTrainer => lanes.div_ceil(trainers.max(1)),
             Self::AsReady { depth } => (lanes * depth / UPDATES_IN_FLIGHT).max(1),
         }
+    }
+
+    /// How many of its pushes an update may wait for from one lane.
+    pub fn depth(self) -> usize {
+        if let Self::AsReady { depth } = self { depth } else { 1 }
     }
 
     /// Whether an update is one of the job's `steps`, rather than each of its batches.

@@ -97,9 +97,8 @@ impl Ledger {
             Grouping::ByTrainer => {
                 (0..self.trainers.len()).find_map(|at| self.next_step(Some(self.trainers[at])))
             }
-            Grouping::AsReady { .. } => {
-                let open = self.holders.iter().flatten().count();
-                self.next_ready(grouping.size(open, self.trainers.len()))
+            Grouping::AsReady { depth } => {
+                self.next_ready(grouping.size(self.holders.len(), self.trainers.len()), depth)
             }
         }
     }
@@ -112,20 +111,21 @@ impl Ledger {
         Some(self.take([lane]))
     }
 
-    /// The oldest `wanted` batches that every server has staged.
+    /// The oldest `wanted` batches that every server has staged, or fewer if no lane can add one.
     ///
-    /// An end-of-epoch push lets fewer go, as it may be the last that its lane sends.
-    fn next_ready(&mut self, wanted: usize) -> Option<Vec<(PushId, Push)>> {
-        let (mut ready, mut ends_epoch) = (Vec::new(), false);
-        for (&(lane, batch), pending) in &self.pending {
-            let is_next =
-                batch == self.committed[lane as usize] || ready.last() == Some(&(batch - 1, lane));
-            if is_next && pending.staged == self.servers {
-                ready.push((batch, lane));
-                ends_epoch |= pending.push.examples == 0;
-            }
+    /// `wanted` does not fall as lanes end, and an end-of-epoch push goes alone: either would split
+    /// the last batches of an epoch into many updates from one stale model.
+    fn next_ready(&mut self, wanted: usize, depth: usize) -> Option<Vec<(PushId, Push)>> {
+        let ends_epoch = |&lane: &u32| self.head(lane).is_some_and(|push| push.examples == 0);
+        let ending = self.open().map(|(lane, _)| lane).find(ends_epoch);
+        if let Some(lane) = ending {
+            return Some(self.take([lane]));
         }
-        if ready.len() < wanted && !ends_epoch {
+        let mut ready = Vec::from_iter(self.open().flat_map(|(lane, _)| {
+            let batches = self.ready(lane, depth).take_while(|(_, push)| push.examples > 0);
+            batches.map(move |(batch, _)| (batch, lane))
+        }));
+        if ready.is_empty() || (ready.len() < wanted && self.awaited(depth).next().is_some()) {
             return None;
         }
         ready.sort_unstable();
@@ -136,9 +136,7 @@ impl Ledger {
     ///
     /// A lane's end-of-epoch push waits for those of all the others, so no step spans epochs.
     fn next_step(&mut self, of: Option<LinkId>) -> Option<Vec<(PushId, Push)>> {
-        let open = (0..)
-            .zip(&self.holders)
-            .filter(|(_, holder)| holder.is_some() && (of.is_none() || of == **holder));
+        let open = self.open().filter(|&(_, holder)| of.is_none_or(|of| of == holder));
         let heads: Vec<(u32, bool)> = open
             .map(|(lane, _)| Some((lane, self.head(lane)?.examples > 0)))
             .collect::<Option<_>>()?;
@@ -155,17 +153,31 @@ impl Ledger {
         self.pending.is_empty() && self.unfenced.is_empty()
     }
 
-    /// The trainers whose next pushes are missing.
-    pub fn awaited(&self) -> impl Iterator<Item = LinkId> {
-        (0..)
-            .zip(&self.holders)
-            .filter(|(lane, _)| self.head(*lane).is_none())
-            .filter_map(|(_, holder)| *holder)
+    /// The trainers whose pushes are missing, if a lane owes `depth`, or those that end its epoch.
+    pub fn awaited(&self, depth: usize) -> impl Iterator<Item = LinkId> {
+        let has_sent_all = move |lane| {
+            let mut ready = (1..).zip(self.ready(lane, depth));
+            ready.any(|(count, (_, push))| count == depth || push.examples == 0)
+        };
+        self.open().filter(move |&(lane, _)| !has_sent_all(lane)).map(|(_, holder)| holder)
+    }
+
+    /// The lanes that have batches left, with their trainers.
+    fn open(&self) -> impl Iterator<Item = (u32, LinkId)> {
+        (0..).zip(&self.holders).filter_map(|(lane, holder)| Some((lane, (*holder)?)))
+    }
+
+    /// Of a lane's next `depth` batches, the first ones that every server has staged.
+    fn ready(&self, lane: u32, depth: usize) -> impl Iterator<Item = (u64, &Push)> {
+        let first = self.committed[lane as usize];
+        (first..first.saturating_add(depth as u64)).map_while(move |batch| {
+            let pending = self.pending.get(&(lane, batch))?;
+            (pending.staged == self.servers).then_some((batch, &pending.push))
+        })
     }
 
     fn head(&self, lane: u32) -> Option<&Push> {
-        let pending = self.pending.get(&(lane, self.committed[lane as usize]))?;
-        (pending.staged == self.servers).then_some(&pending.push)
+        self.ready(lane, 1).next().map(|(_, push)| push)
     }
 
     fn take(&mut self, lanes: impl IntoIterator<Item = u32>) -> Vec<(PushId, Push)> {
@@ -256,13 +268,19 @@ mod tests {
     }
 
     #[test]
-    fn an_async_lane_needs_no_other_to_go_on_or_to_end() {
+    fn the_end_of_an_epoch_goes_alone_and_makes_no_async_update_smaller() {
         let (mut ledger, grouping) = three_async_lanes();
-        (0..3).for_each(|batch| stage(&mut ledger, &[0, 1], 1, batch, 5));
-        assert_eq!(ids(ledger.next(grouping)), [(1, 0), (1, 1), (1, 2)]);
-        stage(&mut ledger, &[0, 1], 1, 3, 5);
-        stage(&mut ledger, &[0, 1], 1, 4, 0);
-        assert_eq!(ids(ledger.next(grouping)), [(1, 3), (1, 4)]);
+        stage(&mut ledger, &[0, 1], 0, 0, 0);
+        stage(&mut ledger, &[0, 1], 1, 0, 5);
+        stage(&mut ledger, &[0, 1], 1, 1, 0);
+        assert_eq!(ids(ledger.next(grouping)), [(0, 0)]);
+        ledger.holders[0] = None;
+        assert_eq!((ids(ledger.next(grouping)), ledger.awaited(3).count()), (vec![], 1));
+        stage(&mut ledger, &[0, 1], 2, 0, 5);
+        assert_eq!((ids(ledger.next(grouping)), ledger.awaited(3).count()), (vec![], 1));
+        stage(&mut ledger, &[0, 1], 2, 1, 0);
+        assert_eq!(ids(ledger.next(grouping)), [(1, 0), (2, 0)]);
+        assert_eq!(ids(ledger.next(grouping)), [(1, 1)]);
     }
 
     #[test]

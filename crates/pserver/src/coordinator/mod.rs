@@ -236,7 +236,10 @@ impl Coordinator {
                 pass.on_fenced(server, fenced.deal, self.run, out)
             }
             (Some(server), Message::Staged(staged), Stage::Pass(pass)) => {
-                pass.on_staged(server, staged)
+                pass.on_staged(server, staged, |link| {
+                    let trainer = self.members.trainers.get(&link);
+                    self.watch.heard_of.extend(trainer.map(|trainer| (trainer.index, now)));
+                })
             }
             (
                 Some(server),

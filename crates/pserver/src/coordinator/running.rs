@@ -57,11 +57,23 @@ impl RunningPass {
         }
     }
 
-    pub fn on_staged(&mut self, server: usize, staged: Staged) {
-        if let Some(ledger) = self.ledger.as_mut().filter(|ledger| staged.deal == Some(ledger.deal))
-        {
-            staged.pushes.into_iter().for_each(|push| ledger.stage(server, push));
+    /// Gives `heard_of` the trainer of each push.
+    pub fn on_staged(&mut self, server: usize, staged: Staged, mut heard_of: impl FnMut(LinkId)) {
+        let Some(ledger) = self.ledger.as_mut().filter(|ledger| staged.deal == Some(ledger.deal))
+        else {
+            return;
+        };
+        for push in staged.pushes {
+            let holder =
+                push.spans.first().and_then(|span| *ledger.holders.get(span.lane as usize)?);
+            holder.into_iter().for_each(&mut heard_of);
+            ledger.stage(server, push);
         }
+    }
+
+    /// The trainers that owe a push, once for each lane.
+    pub fn awaited(&self) -> impl Iterator<Item = LinkId> {
+        self.ledger.iter().flat_map(|ledger| ledger.awaited(self.grouping.depth()))
     }
 
     /// In a fed pass, the open lanes whose trainers are not in it.

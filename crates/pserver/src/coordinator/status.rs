@@ -79,7 +79,7 @@ impl Coordinator {
             .filter(|pass| pass.tally.open_lanes().any(|is_open| is_open))
             .and_then(|pass| pass.ledger.as_ref());
         let state = ledger.map(|ledger| {
-            let mut awaited = ledger.awaited();
+            let mut awaited = ledger.awaited(1);
             let first = (self.mode == Mode::Sync && ledger.trainers.len() > 1)
                 .then(|| awaited.next())
                 .flatten();
@@ -152,9 +152,8 @@ impl Coordinator {
         );
         // A geo trainer is heard of only when it trades.
         let is_timed = self.phase() == Phase::Training && !self.mode.is_geo();
-        let awaited = BTreeSet::from_iter(
-            ledger.iter().filter(|_| is_timed).flat_map(|ledger| ledger.awaited()),
-        );
+        let timed = self.training().filter(|_| is_timed);
+        let awaited = BTreeSet::from_iter(timed.into_iter().flat_map(RunningPass::awaited));
         let here = BTreeMap::from_iter(
             self.members
                 .trainers

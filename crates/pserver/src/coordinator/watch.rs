@@ -20,7 +20,7 @@ pub(super) struct Watch {
     state: Option<Option<u32>>,
     counted_at: Duration,
     faded_at: Duration,
-    /// When each trainer last had a batch committed or was dealt its lanes.
+    /// When each trainer last had a batch staged or committed, or was dealt its lanes.
     pub heard_of: BTreeMap<u32, Duration>,
     pub vitals: BTreeMap<usize, (Vitals, Duration)>,
     /// Of the latest training pass, with its epochs and expected examples.

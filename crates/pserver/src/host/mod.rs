@@ -187,7 +187,7 @@ impl Host {
                     );
                 }
             }
-            round.steps += u64::from(pushes.iter().any(|push| push.update.is_some()));
+            round.updates += u64::from(pushes.iter().any(|push| push.update.is_some()));
             store.apply(&self.workers, &pushes, round.job_steps)?;
             round.job_steps = step.steps.max(round.job_steps);
         }

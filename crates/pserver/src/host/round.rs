@@ -23,10 +23,10 @@ pub(super) struct Round {
     parked: Vec<VecDeque<(LinkId, Pull)>>,
     /// The job's steps, and the updates of this deal.
     pub job_steps: u64,
-    pub steps: u64,
+    pub updates: u64,
     /// The pushes that made those updates.
     updating_pushes: u64,
-    /// For each lane, `steps` at the pulls of its batches that are not applied yet.
+    /// For each lane, `updates` at the pulls of its batches that are not applied yet.
     pulled_at: Vec<VecDeque<u64>>,
     /// For each trainer, `updating_pushes` and `applied` when it last got the dense weights.
     dense_sent: BTreeMap<LinkId, (u64, Vec<u64>)>,
@@ -44,7 +44,7 @@ impl Round {
             unreported: Vec::new(),
             parked: vec![VecDeque::new(); lanes],
             job_steps,
-            steps: 0,
+            updates: 0,
             updating_pushes: 0,
             pulled_at: vec![VecDeque::new(); lanes],
             dense_sent: BTreeMap::new(),
@@ -70,7 +70,7 @@ impl Round {
     pub fn next_answerable(&mut self, lane: usize) -> Option<(LinkId, Pull)> {
         let next = self.parked[lane].pop_front_if(|(_, pull)| pull.after <= self.applied[lane])?;
         if self.pulled_at[lane].len() < MAX_TIMED_PULLS {
-            self.pulled_at[lane].push_back(self.steps);
+            self.pulled_at[lane].push_back(self.updates);
         }
         Some(next)
     }
@@ -143,8 +143,8 @@ impl Round {
             let batches = (span.end - span.first).min(pulls.len() as u64) as usize;
             if let Some(then) = pulls.drain(..batches).next().filter(|_| push.update.is_some()) {
                 vitals.batches += 1;
-                vitals.staleness_sum += self.steps - then;
-                vitals.most_staleness = vitals.most_staleness.max(self.steps - then);
+                vitals.staleness_sum += self.updates - then;
+                vitals.most_staleness = vitals.most_staleness.max(self.updates - then);
             }
         }
     }
