@@ -7,6 +7,8 @@ use crate::saved::{Head, SavedError, SnapshotKind, Stage};
 
 /// Rows that one call looks at on disk, so that it returns soon even if it takes none.
 const SCAN_STEP: usize = 16 * 1024;
+/// Sorted rows lie all over memory, so each is fetched this many rows before it is written.
+const ROWS_AHEAD: usize = 12;
 
 pub(crate) struct Reading {
     kind: SnapshotKind,
@@ -87,14 +89,14 @@ impl Reading {
                     left.reverse();
                     *next += 1;
                 }
+                let partition = &table.partitions[*next - 1];
                 while !is_full(records)
                     && let Some((_, (stage, row))) = left.pop()
                 {
-                    table.partitions[*next - 1][stage].write_record(
-                        row,
-                        false,
-                        &mut records[stage as usize],
-                    );
+                    if let Some(&(_, (stage, row))) = left.iter().nth_back(ROWS_AHEAD) {
+                        partition[stage].slabs.prefetch_row(row);
+                    }
+                    partition[stage].write_record(row, false, &mut records[stage as usize]);
                 }
                 is_done = left.is_empty() && *next == table.partitions.len();
             }

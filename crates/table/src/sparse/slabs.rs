@@ -49,10 +49,15 @@ impl Slabs {
     #[inline(always)]
     pub fn guess(&self, hash: u64) -> Option<u32> {
         let row = self.probe(hash, |_| true).ok()?;
+        self.prefetch_row(row);
+        Some(row)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_row(&self, row: u32) {
         let words = self.row(row);
         prefetch(&words[0]);
         prefetch(&words[words.len() - 1]);
-        Some(row)
     }
 
     #[inline(always)]
