@@ -24,39 +24,45 @@ pub struct Feeder {
 }
 
 impl Feeder {
+    /// Fails if a peek gives no sound value, which only garbled rows may cause.
     pub fn go_on(
         &mut self,
         job: &Job,
         (trainer, servers): (usize, usize),
         output: &Path,
         session: &mut Session,
-    ) {
+    ) -> Result<(), String> {
         let works = || [Mode::Sync, job.mode].map(|mode| job.fed_work(mode, servers));
         let [reading, training] = self.works.get_or_insert_with(works);
         if self.is_peeking {
-            let Some(peek) = session.take_peek() else { return };
-            assert!(peek.compute(&mut Worker::default()).unwrap()[0][0] > 0.0);
+            let Some(peek) = session.take_peek() else { return Ok(()) };
+            match peek.compute(&mut Worker::default()) {
+                Ok(values) if values[0][0] > 0.0 => {}
+                other => return Err(format!("a peek gave {other:?}")),
+            }
             self.is_peeking = false;
         } else if (self.fed > 0 && session.fate().is_none()) || session.exported().is_none() {
-            return;
+            return Ok(());
         } else if (trainer, self.fed) == (0, FIRST_EPOCH)
             && !std::mem::replace(&mut self.has_exported, true)
         {
             let folder = output.join("exported").display().to_string();
-            return session.export(Export {
+            session.export(Export {
                 attachment: "{}".into(),
                 folder,
                 with_state: true,
                 ..Export::default()
             });
+            return Ok(());
         } else if self.fed.is_multiple_of(3) {
             let batch = job.fed_batch(trainer, 0).unwrap();
             session.begin_peek(Peek::new(reading, batch));
             self.is_peeking = true;
-            return;
+            return Ok(());
         }
         let batch = job.fed_batch(trainer, self.fed);
         (self.fed, self.has_ended) = (self.fed + 1, batch.is_none());
         session.feed(training.clone(), batch);
+        Ok(())
     }
 }

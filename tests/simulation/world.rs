@@ -344,12 +344,14 @@ impl<'a> World<'a> {
                     && *calls == 1
                     && !feeder.has_ended
                 {
-                    feeder.go_on(
+                    let fed = feeder.go_on(
                         self.job,
                         (index, self.addresses.len()),
                         self.output.path(),
                         session,
                     );
+                    assert!(self.garbles || fed.is_ok(), "{fed:?} after {:?}", self.faults);
+                    self.has_failed |= fed.is_err();
                 } else if self.job.course == Course::Online && *calls == 0 {
                     session.propose(Turn::default(), None, None);
                     *calls = 1;
