@@ -2,6 +2,7 @@
 //! Unlike one, it may deliver an old message again.
 
 use std::collections::VecDeque;
+use std::path::Path;
 
 use oarlock_wire::{Message, proto};
 use prost::Message as _;
@@ -83,7 +84,12 @@ impl Link {
 }
 
 /// Another message that still decodes. Ids and sizes come early, so early bytes are hit most.
-pub fn garble(message: Message, random: &mut impl Rng) -> Message {
+///
+/// Folders stay under `output`, since servers really write to them.
+pub fn garble(message: Message, output: &Path, random: &mut impl Rng) -> Message {
+    let inside = format!("folder: \"{}/", output.display());
+    let folders = |message: &Message| format!("{message:?}").matches(&inside).count();
+    let named = folders(&message);
     let bytes = proto::Message { body: Some(message) }.encode_to_vec();
     let attempt = || {
         let (mut bytes, at) = (bytes.clone(), random.random::<f64>().powi(2) * bytes.len() as f64);
@@ -91,5 +97,8 @@ pub fn garble(message: Message, random: &mut impl Rng) -> Message {
             if random.random() { random.random() } else { random.random_range(0..9) };
         proto::Message::decode(&bytes[..]).ok()?.body
     };
-    std::iter::repeat_with(attempt).flatten().next().unwrap()
+    std::iter::repeat_with(attempt)
+        .flatten()
+        .find(|garbled| named == 0 || folders(garbled) == named)
+        .unwrap()
 }

@@ -430,7 +430,7 @@ impl<'a> World<'a> {
 
     fn send(&mut self, link: u64, from: usize, mut message: Message) {
         if self.garbles && self.random.random_ratio(1, 30) {
-            message = garble(message, &mut self.random);
+            message = garble(message, self.output.path(), &mut self.random);
         }
         if let Some(link) = self.links.get_mut(&link) {
             link.send(from, message);
