@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+pub use oarlock_compute::has_cuda;
 use oarlock_status::log;
 use oarlock_table::saved::{Mapped, Saved};
 

@@ -17,6 +17,7 @@ pub mod host;
 mod init;
 mod job;
 mod model;
+mod place;
 mod process;
 mod zoo;
 
@@ -33,4 +34,5 @@ pub use init::InitOptions;
 pub use job::{ExplainOptions, Job};
 pub use model::Model;
 pub use oarlock_metrics::{Metric, Score, Summary, TestReport, TrainReport};
+pub use place::Place;
 pub use process::run_main;

@@ -7,8 +7,8 @@ use oarlock_table::saved::Saved;
 use oarlock_trainer::{PredictError, Predictor};
 
 use crate::data::{DataOptions, open_files};
-use crate::fleet::signals;
-use crate::{Error, Result};
+use crate::fleet::{Precision, signals};
+use crate::{Error, Place, Result};
 
 /// A saved model, which predicts in this process. It needs no cluster.
 pub struct Model {
@@ -25,7 +25,14 @@ impl Model {
     /// A large model's rows stay in its files. These may be renamed or deleted while it is open,
     /// but not written to.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_on(folder, Place::Cpu)
+    }
+
+    /// Like [`open`](Self::open), for a model that computes on `place`, wherever it was trained.
+    pub fn open_on(folder: impl AsRef<Path>, place: Place) -> Result<Self> {
+        let device = place.open(0, Precision::F32)?;
         let (saved, predictor) = Predictor::open(folder.as_ref())?;
+        let predictor = predictor.on(&device)?;
         Ok(Self { tasks: oarlock_trainer::tasks(predictor.program()), saved, predictor })
     }
 

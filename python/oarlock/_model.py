@@ -9,25 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _native, _tables
+from oarlock._trace.places import place_of
 from oarlock.errors import UsageError
 
 _TITLE = "the table"
 
 
-def load(model: str | os.PathLike[str]) -> "Model":
+def load(model: str | os.PathLike[str], device: str = "cpu") -> "Model":
     """Opens and verifies a job's `model` folder, a published version, or the newest in
-    `published`."""
-    return Model(model)
+    `published`. It computes on `device`: "cpu", "gpu" or "gpu:N"."""
+    return Model(model, device)
 
 
 class Model:
     """A saved model, which predicts in this process. Any number of threads may share one."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._model, self._folder = _native.Model(folder), os.path.abspath(folder)
+    def __init__(self, folder: str | os.PathLike[str], device: str = "cpu") -> None:
+        self._device = place_of("load", device)._device
+        self._model, self._folder = _native.Model(folder, self._device), os.path.abspath(folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._folder, self.digest)
+        return _reopen, (self._folder, self.digest, self._device)
 
     def __repr__(self) -> str:
         return f"Model({self._folder!r})"
@@ -80,8 +82,8 @@ class Model:
         return read if wanted and wanted == {name.lower() for name, _ in read} else table
 
 
-def _reopen(folder: str, digest: str) -> Model:
-    model = Model(folder)
+def _reopen(folder: str, digest: str, device: str = "cpu") -> Model:
+    model = Model(folder, device)
     if model.digest != digest:
         raise UsageError(f"{folder} now holds another model than the one that was pickled")
     return model

@@ -1,6 +1,7 @@
 """The top-level names of `paddle`, so that `import oarlock as paddle` works."""
 
 from oarlock import (
+    _native,
     distributed,
     fleet,
     fluid,
@@ -13,14 +14,14 @@ from oarlock import (
     utils,
 )
 from oarlock._trace.parameters import ParamAttr, create_parameter
+from oarlock._trace.places import CPUPlace, CUDAPlace, get_device, set_device
 from oarlock._trace.program import seed
 from oarlock._trace.refuse import missing
 from oarlock._trace.variable import Variable as Tensor
-from oarlock.errors import UsageError
-from oarlock.framework import CPUPlace
 
 __all__ = [
     "CPUPlace",
+    "CUDAPlace",
     "ParamAttr",
     "Tensor",
     "create_parameter",
@@ -59,7 +60,6 @@ refuse = missing(
         "no_grad": _STATIC_ONLY,
         "jit": _STATIC_ONLY,
         "save": "use `oarlock.static.save`",
-        "CUDAPlace": "programs run on the CPU; use `CPUPlace`",
         "shape": "use `x.shape`, and 0 or -1 in `reshape` for a size that the feed decides",
     },
 )
@@ -77,21 +77,16 @@ def get_default_dtype() -> str:
     return float32
 
 
-def get_device() -> str:
-    return "cpu"
-
-
-def set_device(device: str) -> CPUPlace:
-    if device != "cpu":
-        raise UsageError(f"`set_device` got {device!r}, but programs run on the CPU; use 'cpu'")
-    return CPUPlace()
-
-
 def is_compiled_with_cuda() -> bool:
+    """Whether this machine has a GPU that CUDA can use, since scripts choose their place by it."""
+    return _native.has_cuda()
+
+
+def is_compiled_with_xpu() -> bool:
     return False
 
 
-is_compiled_with_npu = is_compiled_with_xpu = is_compiled_with_cuda
+is_compiled_with_npu = is_compiled_with_xpu
 
 
 def is_compiled_with_custom_device(device_type: str) -> bool:

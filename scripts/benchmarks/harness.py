@@ -61,10 +61,10 @@ class Bench:
             subprocess.run([self.python, "-m", "pip", "install", "-q", *PACKAGES], check=True)
             (self.work / "venv" / "complete").touch()
 
-    def clicks(self, rows: int) -> Path:
+    def clicks(self, rows: int, python: str = "") -> Path:
         folder = self.work / f"clicks-{rows}"
         if not (folder / "meta.json").exists():
-            make = [self.python, str(PEER / "make_clicks.py"), "--rows", str(rows)]
+            make = [python or self.python, str(PEER / "make_clicks.py"), "--rows", str(rows)]
             subprocess.run([*make, "--out", str(folder)], check=True, stdout=sys.stderr)
         return with_jobs(folder)
 

@@ -109,6 +109,9 @@ pub enum Command {
         /// Begin each line with the row's text in this column
         #[arg(long, value_name = "COLUMN")]
         id: Option<String>,
+        /// Where to compute: cpu, gpu, or gpu:N for a GPU by its number
+        #[arg(long, default_value_t)]
+        device: crate::Place,
     },
     /// Print a model's scores on the files, as JSON
     Eval {
@@ -117,6 +120,9 @@ pub enum Command {
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
         files: Vec<PathBuf>,
+        /// Where to compute: cpu, gpu, or gpu:N for a GPU by its number
+        #[arg(long, default_value_t)]
+        device: crate::Place,
     },
     /// Answer POST /predict over HTTP, and pick up new versions of the model
     Serve {

@@ -56,9 +56,11 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Role { maker } => run(|| role(maker)),
         Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
         Command::TableServer(args) => run(|| table_server::run(args)),
-        Command::Predict { model, files, id } => run(|| predict(&model, &files, id.as_deref())),
-        Command::Eval { model, files } => {
-            run(|| stdout::json(&Model::open(model)?.evaluate(files)?))
+        Command::Predict { model, files, id, device } => {
+            run(|| predict(&Model::open_on(model, device)?, &files, id.as_deref()))
+        }
+        Command::Eval { model, files, device } => {
+            run(|| stdout::json(&Model::open_on(model, device)?.evaluate(files)?))
         }
         Command::Serve { model, listen, threads } => {
             run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
@@ -147,8 +149,7 @@ fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
     })
 }
 
-fn predict(model: &Path, files: &[PathBuf], id: Option<&str>) -> Result<()> {
-    let model = Model::open(model)?;
+fn predict(model: &Model, files: &[PathBuf], id: Option<&str>) -> Result<()> {
     stdout::stream(|out| {
         let mut line = |id: Option<&str>, values: &[f32]| {
             id.map_or(Ok(()), |id| write!(out, "{}\t", tab_separable(id)))?;

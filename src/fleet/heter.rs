@@ -18,9 +18,9 @@ use crate::{Error, Result};
 const WELCOMED_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) fn check(role: &Role) -> Result<()> {
-    match role.heter_device().filter(|device| *device != "cpu") {
+    match role.heter_device().filter(|device| device.starts_with("xpu")) {
         Some(device) => Err(Error::usage(format!(
-            "HETER_DEVICE_TYPE asks for {device}, but Oarlock computes on the CPU only; set it to cpu"
+            "HETER_DEVICE_TYPE asks for {device}, but Oarlock computes on CPUs and GPUs only; set it to cpu or gpu"
         ))),
         None => Ok(()),
     }
@@ -43,10 +43,12 @@ impl Fleet {
                 "PADDLE_STAGE_TRAINERS_NUM leaves {endpoint} of PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST in no stage; make the two agree"
             ))
         })?;
+        let device = self.training_device()?;
         self.settle_mode()?;
         let threads =
             self.options.threads.unwrap_or((cores() / self.role.local_processes()).max(1));
-        let worker = Arc::new(HeterWorker::start(self.stage_program(stage + 1)?, threads)?);
+        let worker =
+            Arc::new(HeterWorker::start(self.stage_program(stage + 1)?, &device, threads)?);
         let listener = network.bind_to(&endpoint)?;
         // Only once server 0 knows of this worker, or the job could end without telling it.
         self.follow_job(&network, || {
@@ -68,11 +70,8 @@ impl Fleet {
             return Ok(None);
         };
         let stage = |(number, endpoints): (usize, Vec<String>)| {
-            Ok(Stage {
-                dialer: network.dialer_to(endpoints.clone()),
-                endpoints,
-                program: self.stage_program(number)?.to_string(),
-            })
+            let dialer = network.dialer_to(endpoints.clone());
+            Ok(Stage::new(endpoints, dialer, &self.stage_program(number)?))
         };
         let stages = (1..).zip(self.role.heter_stages()).map(stage).collect::<Result<_>>()?;
         Ok(Some(Pipeline {
@@ -83,7 +82,7 @@ impl Fleet {
     }
 
     fn stage_program(&self, stage: usize) -> Result<Program> {
-        let (program, stages) = (self.program()?, self.role.heter_stages().len());
+        let (program, stages) = (self.program()?, self.heter_stages());
         Ok(heter_programs(&program.origin, program.layout, stages, stage)?.programs.main)
     }
 

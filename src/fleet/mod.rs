@@ -14,6 +14,7 @@
 //! role variables the process is the only worker, and holds the server too.
 
 mod auto;
+mod device;
 pub(crate) mod exposure;
 mod heter;
 pub mod metrics;
@@ -39,6 +40,7 @@ mod worker;
 use std::sync::Arc;
 
 pub(crate) use network::{NetworkThreads, warn_if_open};
+pub use oarlock_compute::Precision;
 pub use oarlock_graph::DistributedStrategy;
 use oarlock_pserver::Server;
 pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefinedRole};

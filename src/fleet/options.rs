@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
-use super::{OnlineOptions, WhenFull};
-use crate::{Error, Result};
+use super::{OnlineOptions, Precision, WhenFull};
+use crate::{Error, Place, Result};
 
 /// Where a job keeps its results, and how its processes behave. `docs/job.md` has the same
 /// settings as keys of a job file.
@@ -19,6 +19,11 @@ pub struct FleetOptions {
     pub fresh: bool,
     /// Compute threads in each worker. Default: `CPU_NUM`, or else its share of the machine's cores.
     pub threads: Option<usize>,
+    /// Where workers and heter workers compute. Default: the CPU, or for a heter worker what
+    /// `HETER_DEVICE_TYPE` says.
+    pub device: Place,
+    /// Anything but the default needs a GPU.
+    pub precision: Precision,
     /// Threads that each server applies updates on. Default: its share of the machine's cores.
     pub server_threads: Option<usize>,
     /// The longest time between two checkpoints. Default: five minutes.
@@ -91,6 +96,8 @@ impl FleetOptions {
             output: output.into(),
             fresh: false,
             threads: None,
+            device: Place::Cpu,
+            precision: Precision::F32,
             server_threads: None,
             checkpoint_every: Duration::from_secs(300),
             checkpoint_every_steps: None,

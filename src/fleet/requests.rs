@@ -98,13 +98,9 @@ impl Fleet {
             ..Pass::default()
         };
         self.pass(
-            split_trainer_programs(
-                &program.origin,
-                program.layout,
-                self.role.heter_stages().len(),
-            )?
-            .programs
-            .main,
+            split_trainer_programs(&program.origin, program.layout, self.heter_stages())?
+                .programs
+                .main,
             dataset,
             reading,
             settings,
@@ -137,7 +133,8 @@ impl Fleet {
             dataset.rows.clone(),
             reading,
             program.half_precision,
-        )?;
+        )?
+        .on(&if pass.trains { self.training_device() } else { self.device() }?)?;
         settings.add_data(dataset);
         let pass = Pass {
             batch_size: reading.batch_size as u32,

@@ -106,7 +106,9 @@ impl Fleet {
     fn fed_work(&self, main: Program, fetch: &[String]) -> Result<Arc<Work>> {
         let program = self.program()?;
         let tables = program.origin.main.tables();
-        Ok(Work::fed(main, &tables, self.server_num(), fetch.into(), program.half_precision)?
-            .into())
+        let device = if main.loss.is_some() { self.training_device() } else { self.device() }?;
+        let work =
+            Work::fed(main, &tables, self.server_num(), fetch.into(), program.half_precision)?;
+        Ok(work.on(&device)?.into())
     }
 }

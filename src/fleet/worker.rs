@@ -22,13 +22,15 @@ impl Fleet {
         if !self.is_worker() || self.trainer.is_some() {
             return Err(Error::usage("call `init_worker` once, and only if `is_worker`"));
         }
+        // A missing GPU shows now, before any server waits for this worker.
+        self.device()?;
         self.settle_mode()?;
         let pipeline = self.pipeline()?;
         let config = TrainerConfig {
             index: self.index(),
             servers: self.server_num(),
             // One set of threads for each stage that a batch may be waiting on.
-            threads: self.threads() * (1 + self.role.heter_stages().len()),
+            threads: self.threads() * (1 + self.heter_stages()),
             agreement: self.program()?.agreement(),
             incarnation: self.incarnation,
             recovery_timeout: self.network.as_ref().map(|_| self.options.recovery_timeout),

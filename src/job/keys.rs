@@ -32,6 +32,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "batch_size",
             "lanes",
             "threads",
+            "device",
+            "precision",
             "shuffle",
             "init_from",
             "early_stopping",

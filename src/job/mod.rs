@@ -139,6 +139,7 @@ impl Job {
             fleet.init_server()?;
             return fleet.run_server().map(|()| None);
         }
+        fleet.training_device()?;
         fleet.init_worker()?;
         let summary = self.work(&mut fleet).map_err(|error| fleet.fail(error))?;
         Ok(fleet.is_first_worker().then_some(summary))

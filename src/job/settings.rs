@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::section::Section;
-use crate::fleet::{DistributedStrategy, FleetOptions, TlsFiles, TrainOptions};
-use crate::{Metric, Result};
+use crate::fleet::{DistributedStrategy, FleetOptions, Precision, TlsFiles, TrainOptions};
+use crate::{Metric, Place, Result};
 
 const DEFAULT_K_STEPS: u32 = 100;
 
@@ -14,6 +14,11 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
         (section.within("epochs", TrainOptions::EPOCHS)?, section.flag("shuffle")?);
     fleet.init_from = section.path("init_from")?;
     fleet.threads = section.within("threads", FleetOptions::THREADS)?;
+    let device = section.take("device", Place::FORMS, |value| value.as_str()?.parse().ok())?;
+    fleet.device = device.unwrap_or_default();
+    section.record("device", fleet.device.to_string());
+    let precisions = [("f32", Precision::F32), ("bf16", Precision::Bf16)];
+    (_, fleet.precision) = section.choice_or_first("precision", &precisions)?;
     Ok(TrainOptions {
         epochs: section.default("epochs", epochs, defaults.epochs),
         shuffle: section.default("shuffle", shuffle, defaults.shuffle),

@@ -126,3 +126,17 @@ fn every_wait_ends_and_names_who_is_missing() {
     sandbox.start_member(&vars[1], settings).wait().exits(1, "server 0 did not answer");
     sandbox.start_member(&vars[0], settings).wait().exits(1, "trainer|server 1");
 }
+
+#[test]
+fn a_device_or_precision_that_cannot_be_had_is_refused() {
+    let sandbox = Sandbox::new(&[100]);
+    sandbox.train((0, 0), "train.device=tpu").exits(2, "train.device|cpu, gpu, or gpu:N");
+    sandbox.train((0, 0), "train.precision=bf16").exits(2, "bf16 needs a GPU");
+    let cause = if cfg!(feature = "gpu") { "GPU" } else { "--features gpu" };
+    sandbox
+        .train((1, 1), "train.device=gpu:999")
+        .exits(2, &format!("cannot compute on a GPU|{cause}"));
+    assert!(sandbox.checkpoints().is_empty());
+    assert_eq!(sandbox.train((0, 0), "").json()["device"], "cpu");
+    sandbox.run("eval out/model test --device gpu:999").exits(2, "cannot compute on a GPU");
+}

@@ -114,18 +114,39 @@ fn heter_workers_are_told_their_stages() {
 }
 
 #[test]
+fn gpus_go_to_the_workers_of_gpu_stages_and_then_to_the_trainers() {
+    let sandbox = Sandbox::empty();
+    sandbox.write("show", "echo $CUDA_VISIBLE_DEVICES $FLAGS_selected_gpus $HETER_DEVICE_TYPE");
+    let launch = |gpus: &str| {
+        let flags = "--worker_num 2 --heter_worker_num 1;2 --heter_devices cpu;gpu";
+        let mut command =
+            sandbox.command(OARLOCK, &format!("launch {flags} --gpus {gpus} sh show"));
+        Running::start(command.env("CUDA_VISIBLE_DEVICES", "4,5,6")).wait()
+    };
+    launch("6,4,5").succeeds();
+    let logs =
+        ["serverlog.0", "heterlog.0", "heterlog.1", "heterlog.2", "workerlog.0", "workerlog.1"];
+    assert_eq!(
+        logs.map(|log| sandbox.read(&format!("log/{log}")).trim().to_owned()),
+        ["4,5,6", "4,5,6 cpu", "6 0 gpu", "4 0 gpu", "5 0 cpu", "6 0 cpu"]
+    );
+    launch("4,0").exits(2, "CUDA_VISIBLE_DEVICES|choose among those");
+}
+
+#[test]
 fn paddle_flags_that_cannot_be_honoured_are_refused() {
     let sandbox = Sandbox::empty();
     for (flags, words) in [
         ("", "--server-num and --trainer-num"),
-        ("--server_num 1 --gpus 0,1", "CPUs only"),
+        ("--server_num 1 --xpus 0,1", "CPUs and GPUs only"),
+        ("--server_num 1 --gpus 0,x", "--gpus"),
         ("--server_num 1 --run_mode collective", "parameter-server jobs"),
         ("--server_num 1 --coordinator_num 1", "federated"),
         ("--server_num 1 --nnodes 2:4", "elastic"),
         ("--server_num 1 --nnodes 2", "--master"),
         ("--server_num 1 --nnodes 2 --master 127.0.0.1:1 --rank 2", "--rank is 2"),
         ("--server_num 1 --master etcd://127.0.0.1:1", "--master"),
-        ("--heter_worker_num 1 --heter_devices gpu", "use cpu"),
+        ("--heter_worker_num 1 --heter_devices xpu", "use cpu or gpu"),
         ("--heter_worker_num 1;1 --heter_devices cpu", "one item for each stage"),
         ("--heter_worker_num 1;0", "--heter-worker-num is 0"),
         ("--servers 127.0.0.1:0", "--servers|port"),

@@ -44,13 +44,15 @@ impl Feed for Batch {
 struct Weights;
 
 impl Communicator for Weights {
-    fn recv(&mut self, weights: &mut [f32]) {
-        if weights[0] == 0.0 {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
+        let is_first = weights[0] == 0.0;
+        if is_first {
             weights
                 .iter_mut()
                 .enumerate()
                 .for_each(|(at, weight)| *weight = 0.05 * (at as f32).cos());
         }
+        is_first
     }
     fn pull_sparse(&mut self, _: usize, rows: &mut [f32]) {
         self.recv(rows);

@@ -1,22 +1,38 @@
 use std::sync::Arc;
+use std::time::Duration;
 
-use oarlock_graph::{GraphError, Loss, OpKind, Rule, VarKind};
+use oarlock_graph::{GraphError, Loss, OpKind, Rule};
 
-use crate::Plan;
-use crate::kernels::sequence::{self, Sequences};
-use crate::kernels::{self, Operand, RowIndex, Setting, all_finite};
-use crate::plan::{Action, Instruction, Place, Value};
+use crate::kernels::{self, RowIndex, all_finite};
+use crate::plan::{Action, Place, Value};
+use crate::{Plan, cpu};
 
 /// Runs one program again and again. Buffers grow to the largest batch and are then reused.
 pub struct Executor {
     plan: Arc<Plan>,
-    memory: Memory,
-    scratch: Vec<f32>,
+    backend: Box<dyn Backend>,
 }
 
-struct Memory {
-    weights: Vec<f32>,
-    buffers: Vec<Vec<f32>>,
+/// Holds an executor's buffers on one device, and computes there.
+pub(crate) trait Backend: Send {
+    fn recv(
+        &mut self,
+        plan: &Plan,
+        communicator: &mut dyn Communicator,
+    ) -> Result<(), ComputeError>;
+    /// A buffer for the host to write. `None` if there is no memory for it.
+    fn fill(&mut self, buffer: usize, len: usize) -> Option<&mut [f32]>;
+    /// Runs an instruction, or queues it.
+    fn compute(&mut self, plan: &Plan, index: usize, feed: &dyn Feed) -> Result<(), ComputeError>;
+    /// Waits for what is queued, and brings these values to the host.
+    fn finish(&mut self, _: &Plan, _: &dyn Feed, _: &[&Value]) -> Result<(), ComputeError> {
+        Ok(())
+    }
+    /// `None` for an input, and for what is only on the device.
+    fn floats(&self, place: &Place) -> Option<&[f32]>;
+    fn take_waited(&mut self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// One batch, with its keys already deduplicated. Numbers refer to the [`Plan`]'s lists.
@@ -34,8 +50,9 @@ pub trait Feed {
 
 /// Carries out the ops that reach beyond the batch. Gradients passed to it are finite.
 pub trait Communicator {
-    /// Brings the flat dense weights up to date. They are as the last call left them.
-    fn recv(&mut self, weights: &mut [f32]);
+    /// Brings the flat dense weights up to date. They are as the last call left them. False if they
+    /// have not changed, which spares a GPU their copy.
+    fn recv(&mut self, weights: &mut [f32]) -> bool;
     /// Fills one row for each distinct key.
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]);
     /// Adds a gradient to the batch's push.
@@ -70,15 +87,19 @@ pub enum ComputeError {
     Unsupported { op: String },
     #[error("the tensors that came for `{op}` are not of its sizes")]
     Misfit { op: String },
+    #[error("{0}")]
+    Gpu(String),
     #[error(transparent)]
     Graph(#[from] GraphError),
 }
 
 impl Executor {
     pub fn new(plan: Arc<Plan>) -> Self {
-        let buffers = vec![Vec::new(); plan.buffers];
-        let memory = Memory { weights: vec![0.0; plan.weights_len()], buffers };
-        Self { plan, memory, scratch: Vec::new() }
+        let backend = match plan.placed.clone() {
+            Some(placed) => placed.backend(),
+            None => Box::new(cpu::Memory::new(&plan)),
+        };
+        Self { plan, backend }
     }
 
     /// Runs a program that is not split on one batch of at least one row.
@@ -102,7 +123,7 @@ impl Executor {
         feed: &impl Feed,
         communicator: &mut impl Communicator,
     ) -> Result<Option<Handover>, ComputeError> {
-        let plan = Arc::clone(&self.plan);
+        let plan = &*Arc::clone(&self.plan);
         let mut is_checked = false;
         for (index, (instruction, op)) in
             plan.instructions.iter().zip(plan.program.ops()).enumerate().skip(from)
@@ -113,13 +134,18 @@ impl Executor {
             }
             match (&instruction.action, &op.kind) {
                 (Action::Nothing, _) => {}
-                (Action::Recv, _) => communicator.recv(&mut self.memory.weights),
+                (Action::Recv, _) => self.backend.recv(plan, communicator)?,
+                (&Action::Pull { table }, _) => {
+                    let len = feed.distinct_keys(table) * plan.tables[table].dim;
+                    communicator.pull_sparse(table, self.fill(index, index, len)?);
+                }
+                (&Action::Hash { len }, _) => {
+                    kernels::write_batch_hash(feed.batch_hash(), self.fill(index, index, len)?);
+                }
                 (&Action::HandOver(stage), _) => {
-                    self.check(feed, instruction.inputs.iter(), index)?;
-                    let tensors = instruction
-                        .inputs
-                        .iter()
-                        .map(|value| self.memory.read(feed, value).to_vec());
+                    self.check(feed, &Vec::from_iter(&instruction.inputs), &[], index)?;
+                    let tensors =
+                        instruction.inputs.iter().map(|value| self.read(feed, value).to_vec());
                     return Ok(Some(Handover {
                         stage,
                         tensors: tensors.collect(),
@@ -132,30 +158,23 @@ impl Executor {
                         return Err(ComputeError::Misfit { op: plan.program.describe(op) });
                     }
                     for ((buffer, _), bytes) in buffers.iter().zip(received) {
-                        let (buffer, (floats, _)) =
-                            (&mut self.memory.buffers[*buffer], bytes.as_ref().as_chunks());
-                        buffer.clear();
-                        buffer.extend(floats.iter().copied().map(f32::from_le_bytes));
+                        let (floats, _) = bytes.as_ref().as_chunks();
+                        let buffer = self.fill(index, *buffer, floats.len())?;
+                        buffer
+                            .iter_mut()
+                            .zip(floats)
+                            .for_each(|(to, from)| *to = f32::from_le_bytes(*from));
                     }
                 }
                 (Action::Send(targets), _) => {
                     for (target, gradient) in targets.iter().zip(&instruction.inputs) {
-                        communicator.send(*target, self.memory.read(feed, gradient));
+                        communicator.send(*target, self.read(feed, gradient));
                     }
                 }
                 (Action::Update(target), OpKind::Update { rule }) => {
-                    communicator.update(
-                        *target,
-                        *rule,
-                        self.memory.read(feed, &instruction.inputs[0]),
-                    );
+                    communicator.update(*target, *rule, self.read(feed, &instruction.inputs[0]));
                 }
-                _ => {
-                    let mut out = std::mem::take(&mut self.memory.buffers[index]);
-                    let filled = self.fill(index, feed, communicator, &mut out);
-                    self.memory.buffers[index] = out;
-                    filled?;
-                }
+                _ => self.backend.compute(plan, index, feed)?,
             }
         }
         if !is_checked {
@@ -164,125 +183,63 @@ impl Executor {
         Ok(None)
     }
 
-    /// The value of a variable after the last run on `feed`.
+    /// The value of a variable after the last run on `feed`. A GPU gives back only the program's
+    /// outputs and losses, and the plan's `fetch`.
     pub fn fetch<'a>(&'a self, feed: &'a impl Feed, name: &str) -> Option<&'a [f32]> {
-        self.plan.values.get(name).map(|value| self.memory.read(feed, value))
+        read(&*self.backend, feed, self.plan.values.get(name)?)
+    }
+
+    /// The name of its GPU, if it has one, and how long it has waited for that since the last call.
+    pub fn take_gpu_wait(&mut self) -> Option<(&str, Duration)> {
+        Some((self.plan.placed.as_ref()?.gpu(), self.backend.take_waited()))
     }
 
     fn fill(
         &mut self,
         index: usize,
-        feed: &impl Feed,
-        communicator: &mut impl Communicator,
-        out: &mut Vec<f32>,
-    ) -> Result<(), ComputeError> {
-        let Self { plan, memory, scratch } = self;
-        let (Instruction { inputs, action }, op) =
-            (&plan.instructions[index], &plan.program.ops()[index]);
-        let rows = feed.rows();
-        let mut resize = |floats: usize| {
-            let reserved = out.try_reserve(floats.saturating_sub(out.len()));
-            reserved
-                .map_err(|_| ComputeError::OutOfMemory { op: plan.program.describe(op), floats })?;
-            out.resize(floats, 0.0);
-            Ok::<(), ComputeError>(())
-        };
-        match (action, &op.kind) {
-            (&Action::Pull { table }, _) => {
-                resize(feed.distinct_keys(table) * plan.tables[table].dim)?;
-                communicator.pull_sparse(table, out);
-            }
-            (
-                Action::Lookup { table, lookups },
-                OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots },
-            ) => {
-                let (dim, input) = (plan.tables[*table].dim, memory.read(feed, &inputs[0]));
-                let slots = kernels::Slots {
-                    dim,
-                    slots,
-                    index: &|slot| feed.row_index(*table, lookups[slot]),
-                };
-                if matches!(op.kind, OpKind::Embedding { .. }) {
-                    resize(rows * lookups.len() * dim)?;
-                    kernels::pool(&slots, input, out);
-                } else {
-                    resize(feed.distinct_keys(*table) * dim)?;
-                    kernels::scatter(&slots, input, out);
-                }
-            }
-            (
-                Action::Lookup { table, lookups },
-                OpKind::Sequence { places }
-                | OpKind::SequenceMask { places }
-                | OpKind::SequenceGrad { places },
-            ) => {
-                let (dim, input) = (plan.tables[*table].dim, memory.read(feed, &inputs[0]));
-                let (max_len, index) = (places.max_len, feed.row_index(*table, lookups[0]));
-                let sequences = Sequences { dim, max_len, index };
-                match op.kind {
-                    OpKind::Sequence { .. } => {
-                        resize(rows * max_len * dim)?;
-                        sequence::lay_out(&sequences, input, out);
-                    }
-                    OpKind::SequenceMask { .. } => {
-                        resize(rows * max_len)?;
-                        sequence::mask(&sequences, out);
-                    }
-                    _ => {
-                        resize(feed.distinct_keys(*table) * dim)?;
-                        sequence::gather_gradient(&sequences, input, out);
-                    }
-                }
-            }
-            (Action::Compute(shape), OpKind::BatchHash) => {
-                resize(shape.width())?;
-                kernels::write_batch_hash(feed.batch_hash(), out);
-            }
-            (Action::Compute(shape), kind) => {
-                let is_rows =
-                    matches!(plan.program.vars[&op.outputs[0]].kind, VarKind::Rows { .. });
-                resize(if is_rows {
-                    memory.read(feed, &inputs[0]).len()
-                } else {
-                    shape.len(rows)
-                })?;
-                let operands = inputs
-                    .iter()
-                    .map(|value| Operand { values: memory.read(feed, value), shape: &value.shape });
-                let setting = Setting { rows, is_scoring: plan.is_scoring, shape, scratch };
-                kernels::run(kind, operands, setting, out).map_err(|class| {
-                    let classes = inputs[0].shape.last().unwrap_or(1);
-                    ComputeError::BadClass { op: plan.program.describe(op), class, classes }
-                })?;
-            }
-            _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
-        }
-        Ok(())
+        buffer: usize,
+        len: usize,
+    ) -> Result<&mut [f32], ComputeError> {
+        self.backend.fill(buffer, len).ok_or_else(|| self.plan.out_of_memory(index, len))
+    }
+
+    fn read<'a>(&'a self, feed: &'a impl Feed, value: &Value) -> &'a [f32] {
+        read(&*self.backend, feed, value).expect("`check` has brought it to the host")
     }
 
     /// Checks everything that leaves the executor, once the first `done` instructions have run.
-    fn check_results(&self, feed: &impl Feed, done: usize) -> Result<(), ComputeError> {
-        let Plan { program, instructions, values, .. } = &*self.plan;
+    fn check_results(&mut self, feed: &impl Feed, done: usize) -> Result<(), ComputeError> {
+        let Plan { program, instructions, values, fetched, .. } = &*Arc::clone(&self.plan);
         let named = program.loss.iter().chain(program.outputs.iter().map(|output| &output.var));
         let gradients = instructions[done..].iter().flat_map(|instruction| &instruction.inputs);
-        self.check(feed, named.filter_map(|name| values.get(name)).chain(gradients), done)
+        let results = Vec::from_iter(named.filter_map(|name| values.get(name)).chain(gradients));
+        self.check(feed, &results, fetched, done)
     }
 
-    /// Only on a fault does it look through every buffer, for the op where the fault began.
-    fn check<'a>(
-        &self,
+    /// Brings `results` and `others` to the host. Only if a result is not finite does it look
+    /// through every buffer, for the op where the fault began.
+    fn check(
+        &mut self,
         feed: &impl Feed,
-        mut results: impl Iterator<Item = &'a Value>,
+        results: &[&Value],
+        others: &[Value],
         done: usize,
     ) -> Result<(), ComputeError> {
-        let Plan { program, values, .. } = &*self.plan;
-        if results.all(|value| all_finite(self.memory.read(feed, value))) {
+        let plan = &*Arc::clone(&self.plan);
+        self.backend.finish(plan, feed, &Vec::from_iter(results.iter().copied().chain(others)))?;
+        if results.iter().all(|value| all_finite(self.read(feed, value))) {
             return Ok(());
         }
-        let is_faulty = |name: &String| {
-            values.get(name).is_some_and(|value| !all_finite(self.memory.read(feed, value)))
-        };
-        let source = program.ops()[..done].iter().find(|op| op.outputs.iter().any(is_faulty));
+        let (program, mut source) = (&plan.program, None);
+        for op in &program.ops()[..done] {
+            let outputs =
+                Vec::from_iter(op.outputs.iter().filter_map(|name| plan.values.get(name)));
+            self.backend.finish(plan, feed, &outputs)?;
+            if !outputs.iter().all(|value| all_finite(self.read(feed, value))) {
+                source = Some(op);
+                break;
+            }
+        }
         Err(ComputeError::NotFinite {
             op: source.map_or_else(|| "the program".into(), |op| program.describe(op)),
             advice: match source.map(|op| &op.kind) {
@@ -299,12 +256,14 @@ impl Executor {
     }
 }
 
-impl Memory {
-    fn read<'a>(&'a self, feed: &'a impl Feed, value: &Value) -> &'a [f32] {
-        match &value.place {
-            Place::Input(input) => feed.floats(*input),
-            Place::Weights(range) => &self.weights[range.clone()],
-            Place::Buffer(buffer) => &self.buffers[*buffer],
-        }
+/// `None` if it is only on the device.
+pub(crate) fn read<'a>(
+    backend: &'a dyn Backend,
+    feed: &'a dyn Feed,
+    value: &Value,
+) -> Option<&'a [f32]> {
+    match &value.place {
+        Place::Input(input) => Some(feed.floats(*input)),
+        place => backend.floats(place),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use oarlock_graph::{DType, GraphError, OpKind, Program, Shape, VarKind};
 
-use crate::{ComputeError, Target};
+use crate::device::Placed;
+use crate::{ComputeError, Device, Precision, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
-#[derive(Debug)]
 pub struct Plan {
     pub program: Program,
     pub inputs: Vec<InputPlan>,
@@ -22,6 +23,10 @@ pub struct Plan {
     pub(crate) buffers: usize,
     /// Whether it only scores, in which case no row's outputs may depend on its batch.
     pub(crate) is_scoring: bool,
+    /// What callers read after a run.
+    pub(crate) fetched: Vec<Value>,
+    /// `None` on the CPU.
+    pub(crate) placed: Option<Arc<dyn Placed>>,
 }
 
 #[derive(Debug)]
@@ -58,6 +63,10 @@ pub(crate) enum Action {
         lookups: Vec<usize>,
     },
     Recv,
+    /// Writes the batch's hash, on the host.
+    Hash {
+        len: usize,
+    },
     Pull {
         table: usize,
     },
@@ -76,7 +85,7 @@ pub(crate) struct Value {
     pub shape: Shape,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
     Input(usize),
     Weights(Range<usize>),
@@ -101,12 +110,31 @@ impl Plan {
             buffers: program.ops().len(),
             is_scoring: program.loss.is_none()
                 && !(program.outputs.is_empty() && program.losses.is_empty()),
+            fetched: Vec::new(),
+            placed: None,
         };
         for index in 0..program.ops().len() {
             let instruction = plan.resolve(&program, index)?;
             plan.instructions.push(instruction);
         }
         Ok(Self { program, ..plan })
+    }
+
+    /// Moves it from the CPU to `device`, from where the variables in `fetch` come back too.
+    pub fn move_to(&mut self, device: &Device, fetch: &[String]) -> Result<(), ComputeError> {
+        let Some(gpu) = &device.gpu else { return Ok(()) };
+        let names = self.program.output_vars().into_iter().chain(fetch.iter().cloned());
+        self.fetched = names.filter_map(|name| self.values.get(&name).cloned()).collect();
+        // So that scores are those that a saved model gives on any device.
+        let precision = if self.is_scoring { Precision::F32 } else { device.precision };
+        self.placed = Some(gpu.place(self, precision)?);
+        Ok(())
+    }
+
+    /// The first table with the same lookups as this one, and so with the same keys and index.
+    pub fn first_alike(&self, table: usize) -> usize {
+        let is_alike = |other: &TablePlan| other.lookups == self.tables[table].lookups;
+        self.tables.iter().position(is_alike).unwrap_or(table)
     }
 
     /// Floats in all dense parameters.
@@ -116,6 +144,19 @@ impl Plan {
 
     pub fn input(&self, name: &str) -> Option<usize> {
         self.inputs.iter().position(|input| input.name == name)
+    }
+
+    pub(crate) fn out_of_memory(&self, index: usize, floats: usize) -> ComputeError {
+        ComputeError::OutOfMemory { op: self.program.describe(&self.program.ops()[index]), floats }
+    }
+
+    pub(crate) fn bad_class(&self, index: usize, class: f32) -> ComputeError {
+        let classes = self.instructions[index].inputs[0].shape.last().unwrap_or(1);
+        ComputeError::BadClass {
+            op: self.program.describe(&self.program.ops()[index]),
+            class,
+            classes,
+        }
     }
 
     fn resolve(&mut self, program: &Program, index: usize) -> Result<Instruction, ComputeError> {
@@ -184,6 +225,7 @@ impl Plan {
             OpKind::Send { .. } => {
                 Action::Send((0..op.inputs.len()).map(Target::Parameter).collect())
             }
+            OpKind::BatchHash => Action::Hash { len: program.var(&op.outputs[0])?.shape.width() },
             &OpKind::HeterSend { stage } => Action::HandOver(stage),
             OpKind::HeterRecv { .. } => {
                 place = None;
@@ -243,5 +285,12 @@ impl Plan {
     fn target(&self, program: &Program, name: &str) -> Option<Target> {
         let parameter = self.parameters.iter().position(|(parameter, _)| parameter == name);
         parameter.map(Target::Parameter).or_else(|| self.table(program, name).map(Target::Table))
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Place {
+    pub fn buffer(&self) -> Option<usize> {
+        if let Self::Buffer(buffer) = *self { Some(buffer) } else { None }
     }
 }

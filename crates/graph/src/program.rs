@@ -248,7 +248,7 @@ impl Program {
     }
 
     /// The variables that outputs and their metrics read.
-    pub(crate) fn output_vars(&self) -> Vec<String> {
+    pub fn output_vars(&self) -> Vec<String> {
         self.outputs
             .iter()
             .flat_map(|out| [out.var.clone()].into_iter().chain(out.label.clone()))

@@ -8,7 +8,6 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use crate::Launch;
 use crate::clock::WakingClock;
 use crate::console::{Console, own_line};
 use crate::error::Cause;
@@ -20,6 +19,7 @@ use crate::process::{Exit, Process, State};
 use crate::signals::Signals;
 use crate::supervisor::{Order, Supervisor, Verdict};
 use crate::watching::Watching;
+use crate::{Launch, gpus};
 
 /// Dropping it kills every process.
 pub(crate) struct Cluster<'a> {
@@ -148,6 +148,7 @@ impl<'a> Cluster<'a> {
     fn start_member(&mut self, member: Member, log: File) -> Result<(), Cause> {
         let mut command = self.launch.program.command();
         self.layout.set_variables(&mut command, member, self.logs.path());
+        gpus::set_variables(self.launch, self.layout, &mut command, member);
         self.identity.set_variables(&mut command);
         self.watching.set_variables(&mut command, member);
         let key = self.listener.invite(&mut command).map_err(Cause::system("set up heartbeats"))?;

@@ -116,6 +116,12 @@ impl Layout {
         self.members.iter().copied()
     }
 
+    /// A heter worker's stage, counted from 1.
+    pub fn heter_stage(&self, member: Member) -> Option<usize> {
+        let Member::HeterWorker(index) = member else { return None };
+        self.heter_workers().nth(index).map(|(stage, _)| stage)
+    }
+
     /// Whether no other machine takes part.
     pub fn is_whole_job(&self) -> bool {
         self.members.len() == self.servers.len() + self.stages.iter().map(Vec::len).sum::<usize>()

@@ -7,6 +7,7 @@ mod clock;
 mod cluster;
 mod console;
 mod error;
+mod gpus;
 mod heartbeat;
 mod identity;
 mod layout;
@@ -43,6 +44,11 @@ pub struct Launch {
     pub trainers: Places,
     /// The job's heter workers, stage by stage.
     pub heter_stages: Vec<Places>,
+    /// The stages, counted from 1, whose workers compute on GPUs.
+    pub gpu_stages: Vec<usize>,
+    /// This machine's GPUs to hand out, as `CUDA_VISIBLE_DEVICES` names them. With none, every
+    /// process sees what the launcher does.
+    pub gpus: Vec<String>,
     /// Where server 0 hosts the KV store.
     pub store: StorePort,
     /// How often each killed or frozen process is started again while the job makes no progress.

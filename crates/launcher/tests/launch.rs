@@ -127,6 +127,8 @@ fn mistakes_in_use_are_named_and_exit_2() {
         trainers: Places::Free(1),
         store: StorePort::Any,
         heter_stages: Vec::new(),
+        gpu_stages: Vec::new(),
+        gpus: Vec::new(),
         max_restart: 3,
         log_dir,
         status: None,

@@ -45,6 +45,8 @@ pub struct Fleet {
     #[pyo3(get)]
     server_num: usize,
     #[pyo3(get)]
+    heter_stages: usize,
+    #[pyo3(get)]
     worker_endpoints: Vec<String>,
     #[pyo3(get)]
     server_endpoints: Vec<String>,
@@ -62,6 +64,7 @@ impl Fleet {
             index: fleet.index(),
             worker_num: fleet.worker_num(),
             server_num: fleet.server_num(),
+            heter_stages: fleet.heter_stages(),
             worker_endpoints: fleet.worker_endpoints().to_vec(),
             server_endpoints: fleet.server_endpoints().to_vec(),
             fleet: Unforked::new(fleet),
@@ -74,6 +77,10 @@ impl Fleet {
         let mut fleet = self.fleet.value.try_lock().ok_or_else(busy)?;
         let fleet = fleet.as_mut().ok_or_else(|| misuse(closed()))?;
         training.optimizer(fleet)?.minimize(net.take()?, loss.0).map_err(raise)
+    }
+
+    fn set_device(&self, py: Python, device: &str) -> PyResult<()> {
+        self.call(py, |fleet| device.parse().map(|place| fleet.set_device(place)))
     }
 
     fn init_server(&self, py: Python, folder: Option<PathBuf>) -> PyResult<()> {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use oarlock::fleet::{FleetOptions, GeneralOptions, RoleMaker, TlsFiles, UserDefinedRole};
+use oarlock::fleet::{
+    FleetOptions, GeneralOptions, Precision, RoleMaker, TlsFiles, UserDefinedRole,
+};
 use pyo3::prelude::*;
 
 use crate::errors::{misuse, raise};
@@ -67,6 +69,7 @@ pub struct Options {
     bind: Option<String>,
     tls: Option<Tls>,
     half_precision: bool,
+    precision: String,
     memory_limit: Option<u64>,
     disk: Option<PathBuf>,
 }
@@ -88,6 +91,11 @@ impl Options {
         options.checkpoint_every_steps = self.checkpoint_every_steps;
         options.keep_checkpoints = self.keep_checkpoints.unwrap_or(options.keep_checkpoints);
         options.half_precision = self.half_precision;
+        options.precision = match self.precision.as_str() {
+            "f32" => Precision::F32,
+            "bf16" => Precision::Bf16,
+            other => return Err(misuse(format!("`precision` is {other:?}; give f32 or bf16"))),
+        };
         (options.memory_limit, options.disk) = (self.memory_limit, self.disk);
         options.tls = self.tls.map(|tls| TlsFiles::new(tls.authority, tls.certificate, tls.key));
         let address = |text: String| {

@@ -1,7 +1,7 @@
 //! The program builder, which `oarlock._trace.lower` replays a trace into.
 
 use numpy::PyReadonlyArray1;
-use oarlock::graph::{self, Activation, DType, GraphError, Initializer, Lookup, Pooling};
+use oarlock::graph::{self, Activation, DType, Device, GraphError, Initializer, Lookup, Pooling};
 use pyo3::prelude::*;
 
 use crate::errors::{misuse, raise};
@@ -14,7 +14,12 @@ pub struct Var(pub graph::Var);
 pub struct Table(graph::Table);
 
 #[pyclass(module = "oarlock._native")]
-pub struct Builder(Option<graph::Builder>);
+pub struct Builder {
+    net: Option<graph::Builder>,
+    /// Where the next ops run in a heter job; 0 is the trainer.
+    #[pyo3(set)]
+    stage: Option<usize>,
+}
 
 /// An initializer's kind and its numbers.
 type Start<'py> = (String, PyReadonlyArray1<'py, f32>);
@@ -23,7 +28,7 @@ type Start<'py> = (String, PyReadonlyArray1<'py, f32>);
 impl Builder {
     #[new]
     fn new(seed: u64) -> Self {
-        Self(Some(graph::Builder::new(seed)))
+        Self { net: Some(graph::Builder::new(seed)), stage: None }
     }
 
     fn dense(&mut self, name: &str, width: usize) -> PyResult<Var> {
@@ -69,66 +74,70 @@ impl Builder {
     /// The builder's method of this name, for those that take variables and numbers.
     #[pyo3(signature = (op, inputs, numbers = Vec::new()))]
     fn apply(&mut self, op: &str, inputs: Vec<Var>, numbers: Vec<f32>) -> PyResult<Var> {
-        let (net, inputs) = (self.net()?, vars(&inputs));
-        built(match (op, &inputs[..], &numbers[..]) {
-            ("constant", [], &[value]) => net.constant(value),
-            ("exp", &[x], []) => net.exp(x),
-            ("log", &[x], []) => net.log(x),
-            ("sqrt", &[x], []) => net.sqrt(x),
-            ("relu", &[x], []) => net.relu(x),
-            ("sigmoid", &[x], []) => net.sigmoid(x),
-            ("tanh", &[x], []) => net.tanh(x),
-            ("softmax", &[x], []) => net.softmax(x),
-            ("sum", &[x], []) => net.sum(x),
-            ("mean", &[x], []) => net.mean(x),
-            ("stop_gradient", &[x], []) => net.stop_gradient(x),
-            ("to_float", &[x], []) => net.cast(x, DType::F32),
-            ("to_int", &[x], []) => net.cast(x, DType::Int),
-            ("pow", &[x], &[exponent]) => net.pow(x, exponent),
-            ("dropout", &[x], &[rate]) => net.dropout(x, rate),
-            ("scale", &[x], &[scale, bias]) => net.scale(x, scale, bias),
-            ("clip", &[x], &[min, max]) => net.clip(x, min, max),
-            ("add", &[a, b], []) => net.add(a, b),
-            ("sub", &[a, b], []) => net.sub(a, b),
-            ("mul", &[a, b], []) => net.mul(a, b),
-            ("div", &[a, b], []) => net.div(a, b),
-            ("greater", &[a, b], []) => net.greater(a, b),
-            ("equal", &[a, b], []) => net.equal(a, b),
-            ("matmul", &[a, b], []) => net.matmul(a, b),
-            ("log_loss", &[a, b], []) => net.log_loss(a, b),
-            ("logit_loss", &[a, b], []) => net.logit_loss(a, b),
-            ("softmax_cross_entropy", &[a, b], []) => net.softmax_cross_entropy(a, b),
-            ("select", &[condition, a, b], []) => net.select(condition, a, b),
-            ("linear", &[x, w, b], []) => net.linear(x, w, b, Activation::Identity),
-            ("linear_relu", &[x, w, b], []) => net.linear(x, w, b, Activation::Relu),
-            ("linear_sigmoid", &[x, w, b], []) => net.linear(x, w, b, Activation::Sigmoid),
-            ("linear_tanh", &[x, w, b], []) => net.linear(x, w, b, Activation::Tanh),
-            _ => return Err(misuse(format!("the builder has no `{op}` of these arguments"))),
+        let inputs = vars(&inputs);
+        self.guarded(op, |net| {
+            Some(match (op, &inputs[..], &numbers[..]) {
+                ("constant", [], &[value]) => net.constant(value),
+                ("exp", &[x], []) => net.exp(x),
+                ("log", &[x], []) => net.log(x),
+                ("sqrt", &[x], []) => net.sqrt(x),
+                ("relu", &[x], []) => net.relu(x),
+                ("sigmoid", &[x], []) => net.sigmoid(x),
+                ("tanh", &[x], []) => net.tanh(x),
+                ("softmax", &[x], []) => net.softmax(x),
+                ("sum", &[x], []) => net.sum(x),
+                ("mean", &[x], []) => net.mean(x),
+                ("stop_gradient", &[x], []) => net.stop_gradient(x),
+                ("to_float", &[x], []) => net.cast(x, DType::F32),
+                ("to_int", &[x], []) => net.cast(x, DType::Int),
+                ("pow", &[x], &[exponent]) => net.pow(x, exponent),
+                ("dropout", &[x], &[rate]) => net.dropout(x, rate),
+                ("scale", &[x], &[scale, bias]) => net.scale(x, scale, bias),
+                ("clip", &[x], &[min, max]) => net.clip(x, min, max),
+                ("add", &[a, b], []) => net.add(a, b),
+                ("sub", &[a, b], []) => net.sub(a, b),
+                ("mul", &[a, b], []) => net.mul(a, b),
+                ("div", &[a, b], []) => net.div(a, b),
+                ("greater", &[a, b], []) => net.greater(a, b),
+                ("equal", &[a, b], []) => net.equal(a, b),
+                ("matmul", &[a, b], []) => net.matmul(a, b),
+                ("log_loss", &[a, b], []) => net.log_loss(a, b),
+                ("logit_loss", &[a, b], []) => net.logit_loss(a, b),
+                ("softmax_cross_entropy", &[a, b], []) => net.softmax_cross_entropy(a, b),
+                ("select", &[condition, a, b], []) => net.select(condition, a, b),
+                ("linear", &[x, w, b], []) => net.linear(x, w, b, Activation::Identity),
+                ("linear_relu", &[x, w, b], []) => net.linear(x, w, b, Activation::Relu),
+                ("linear_sigmoid", &[x, w, b], []) => net.linear(x, w, b, Activation::Sigmoid),
+                ("linear_tanh", &[x, w, b], []) => net.linear(x, w, b, Activation::Tanh),
+                _ => return None,
+            })
         })
     }
 
     /// Likewise for those that take axes and sizes.
     fn arrange(&mut self, op: &str, inputs: Vec<Var>, sizes: Vec<usize>) -> PyResult<Var> {
-        let (net, inputs) = (self.net()?, vars(&inputs));
-        built(match (op, &inputs[..], &sizes[..]) {
-            ("concat", parts, &[axis]) => net.concat(parts, axis),
-            ("slice", &[x], &[axis, start, end]) => net.slice(x, axis, start..end),
-            ("gather", &[x], [axis, indices @ ..]) => net.gather(x, *axis, indices),
-            ("transpose", &[x], &[axis, other]) => net.transpose(x, axis, other),
-            ("reshape", &[x], dims) if net.dims(x).is_ok_and(|own| own == dims) => Ok(x),
-            ("reshape", &[x], dims) => net.reshape(x, dims),
-            ("reduce_sum", &[x], &[axis]) => net.reduce_sum(x, axis),
-            ("reduce_mean", &[x], &[axis]) => net.reduce_mean(x, axis),
-            _ => return Err(misuse(format!("the builder has no `{op}` of these arguments"))),
+        let inputs = vars(&inputs);
+        self.guarded(op, |net| {
+            Some(match (op, &inputs[..], &sizes[..]) {
+                ("concat", parts, &[axis]) => net.concat(parts, axis),
+                ("slice", &[x], &[axis, start, end]) => net.slice(x, axis, start..end),
+                ("gather", &[x], [axis, indices @ ..]) => net.gather(x, *axis, indices),
+                ("transpose", &[x], &[axis, other]) => net.transpose(x, axis, other),
+                ("reshape", &[x], dims) if net.dims(x).is_ok_and(|own| own == dims) => Ok(x),
+                ("reshape", &[x], dims) => net.reshape(x, dims),
+                ("reduce_sum", &[x], &[axis]) => net.reduce_sum(x, axis),
+                ("reduce_mean", &[x], &[axis]) => net.reduce_mean(x, axis),
+                _ => return None,
+            })
         })
     }
 
     fn batch_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
-        built(self.net()?.batch_norm(name, x.0))
+        self.guarded("batch_norm", |net| Some(net.batch_norm(name, x.0)))
     }
 
     fn data_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
-        built(self.net()?.data_norm(name, x.0))
+        self.guarded("data_norm", |net| Some(net.data_norm(name, x.0)))
     }
 
     fn dims(&mut self, x: Var) -> PyResult<Vec<usize>> {
@@ -142,11 +151,30 @@ impl Builder {
 
 impl Builder {
     pub fn take(&mut self) -> PyResult<graph::Builder> {
-        self.0.take().ok_or_else(used_up)
+        self.net.take().ok_or_else(used_up)
+    }
+
+    /// Adds an op at the present stage. `build` gives `None` if it does not know it.
+    fn guarded(
+        &mut self,
+        op: &str,
+        build: impl FnOnce(&mut graph::Builder) -> Option<Result<graph::Var, GraphError>>,
+    ) -> PyResult<Var> {
+        let device = self.stage.map(|at| if at == 0 { Device::Trainer } else { Device::Heter(at) });
+        let result = match device {
+            Some(device) => {
+                self.net()?.device_guard(device, |net| Ok(build(net))).map_err(raise)?
+            }
+            None => build(self.net()?),
+        };
+        built(
+            result
+                .ok_or_else(|| misuse(format!("the builder has no `{op}` of these arguments")))?,
+        )
     }
 
     fn net(&mut self) -> PyResult<&mut graph::Builder> {
-        self.0.as_mut().ok_or_else(used_up)
+        self.net.as_mut().ok_or_else(used_up)
     }
 }
 

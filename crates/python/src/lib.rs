@@ -26,5 +26,11 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     fleet::register(module)?;
     module.add_class::<model::Model>()?;
     module.add_function(wrap_pyfunction!(table::write_parquet, module)?)?;
+    module.add_function(wrap_pyfunction!(has_cuda, module)?)?;
     Ok(())
+}
+
+#[pyfunction]
+fn has_cuda(py: Python) -> bool {
+    py.detach(oarlock::host::has_cuda)
 }

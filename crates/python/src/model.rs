@@ -29,9 +29,9 @@ pub struct Model {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python, folder: PathBuf) -> PyResult<Self> {
+    fn new(py: Python, folder: PathBuf, device: &str) -> PyResult<Self> {
         blocking(py, || {
-            let model = oarlock::Model::open(folder)?;
+            let model = oarlock::Model::open_on(folder, device.parse()?)?;
             Ok(Self {
                 // Now, since the job may go on and replace the folder.
                 digest: model.digest()?,

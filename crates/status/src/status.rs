@@ -126,13 +126,15 @@ pub struct Checkpoint {
     pub age_seconds: f64,
 }
 
-/// They add up to 1.
+/// The first three add up to 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shares {
     pub reading: f64,
     pub waiting: f64,
     pub computing: f64,
+    /// The part of `computing` in which threads waited for a GPU.
+    pub gpu: f64,
 }
 
 /// Of one output, on the test or validation data.
@@ -147,12 +149,13 @@ pub struct Plots {
 
 impl Shares {
     /// From seconds of work, out of `available` seconds of threads.
-    pub fn of(reading: f64, computing: f64, available: f64) -> Option<Self> {
+    pub fn of(reading: f64, computing: f64, gpu: f64, available: f64) -> Option<Self> {
         let whole = available.max(reading + computing);
         let (reading, computing) = (reading / whole, computing / whole);
         (whole > 0.0).then(|| Self {
             reading,
             computing,
+            gpu: (gpu / whole).min(computing),
             waiting: (1.0 - reading - computing).max(0.0),
         })
     }

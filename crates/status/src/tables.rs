@@ -40,6 +40,10 @@ impl Status {
             self.share_done().map(|share| format!(" ({})", percent(share))).unwrap_or_default();
         let lines = [
             ("State", Some(format!("{:?}, {}", self.phase, self.summary.mode).to_lowercase())),
+            (
+                "Device",
+                Some(self.summary.device.clone()).filter(|name| !matches!(&**name, "" | "cpu")),
+            ),
             ("Epoch", (self.epochs > 0).then(|| format!("{} of {}", self.epoch, self.epochs))),
             ("Examples", Some(grouped(train.examples) + &share)),
             ("Examples/s", rate.map(|rate| grouped(rate as u64))),

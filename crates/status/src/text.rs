@@ -24,7 +24,11 @@ impl Display for Status {
         if let Some(time) = self.time {
             let [reading, waiting, computing] =
                 [time.reading, time.waiting, time.computing].map(percent);
-            writeln!(f, "reading {reading}, waiting for servers {waiting}, computing {computing}")?;
+            write!(f, "reading {reading}, waiting for servers {waiting}, computing {computing}")?;
+            if time.gpu > 0.0 {
+                write!(f, " ({} on the GPU)", percent(time.gpu))?;
+            }
+            writeln!(f)?;
         }
         writeln!(f, "{}", inert(&self.verdict))
     }

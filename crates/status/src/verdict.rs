@@ -70,6 +70,11 @@ impl Status {
         }
         let threads: u32 = self.processes.iter().filter_map(|trainer| trainer.threads).sum();
         match ranked(|server| server.busy).first() {
+            _ if time.gpu >= (time.computing - time.gpu).max(time.reading).max(time.waiting) => {
+                format!(
+                    "most of the time {goes} to the GPU, so more GPUs or bf16 would speed the job up"
+                )
+            }
             _ if time.computing >= time.reading.max(time.waiting) => {
                 format!(
                     "most of the time {goes} to computing, so more cores would speed the job up"
@@ -112,14 +117,15 @@ mod tests {
             phase: Phase::Training,
             processes: vec![process(Role::Server, 0), trainer(2), trainer(3)],
             lanes: vec![Lane::default(); 2],
-            time: Shares::of(1.0, 7.0, 10.0),
+            time: Shares::of(1.0, 7.0, 0.0, 10.0),
             ..Status::default()
         };
         type Change = fn(&mut Status);
-        let changes: [(Change, &str); 9] = [
+        let changes: [(Change, &str); 10] = [
             (|_| {}, "goes to computing"),
-            (|status| status.time = Shares::of(6.0, 3.0, 10.0), "reading the data"),
-            (|status| status.time = Shares::of(1.0, 1.0, 10.0), "no server is busy"),
+            (|status| status.time = Shares::of(1.0, 7.0, 5.0, 10.0), "goes to the GPU"),
+            (|status| status.time = Shares::of(6.0, 3.0, 0.0, 10.0), "reading the data"),
+            (|status| status.time = Shares::of(1.0, 1.0, 0.0, 10.0), "no server is busy"),
             (|status| status.lanes.truncate(1), "2 trainer threads for 1 lanes"),
             (|status| status.processes[0].busy = Some(0.9), "server 0 is what"),
             (

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use oarlock_compute::{Communicator, ComputeError, Executor, Target};
+use oarlock_compute::{Communicator, ComputeError, Device, Executor, Target};
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
 use oarlock_graph::{Program, Rule, VarKind};
 use oarlock_metrics::Scored;
@@ -134,6 +134,11 @@ impl Predictor {
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
         Ok(Self { features, weights, json, work, idle: Mutex::default() })
+    }
+
+    /// Moves it from the CPU to `device`, before any prediction.
+    pub fn on(self, device: &Device) -> Result<Self, Failure> {
+        Ok(Self { work: self.work.on(device)?, ..self })
     }
 
     pub fn program(&self) -> &Program {
@@ -280,10 +285,12 @@ struct FromFiles<'a> {
 }
 
 impl Communicator for FromFiles<'_> {
-    fn recv(&mut self, weights: &mut [f32]) {
-        if !std::mem::replace(self.has_weights, true) {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
+        let is_first = !std::mem::replace(self.has_weights, true);
+        if is_first {
             weights.iter_mut().zip(self.weights.dense()).for_each(|(out, saved)| *out = *saved);
         }
+        is_first
     }
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {

@@ -7,6 +7,7 @@ use oarlock_wire::proto::{Cursor, Outcome, PushId, Span, Update};
 use oarlock_wire::tensor::to_bytes;
 
 use crate::communicator::LocalCopy;
+use crate::effort::add_gpu_use;
 use crate::prepared::Prepared;
 use crate::work::{Exchange, Work};
 
@@ -89,6 +90,7 @@ impl Round {
         self.outcome.loss_sum += outcome.loss_sum;
         self.outcome.reading_seconds += outcome.reading_seconds;
         self.outcome.computing_seconds += outcome.computing_seconds;
+        outcome.gpus.into_iter().for_each(|gpu| add_gpu_use(&mut self.outcome.gpus, gpu));
         for skipped in outcome.skipped {
             match self.outcome.skipped.iter_mut().find(|known| known.epoch == skipped.epoch) {
                 Some(known) => known.rows += skipped.rows,

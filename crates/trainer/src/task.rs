@@ -7,10 +7,11 @@ use oarlock_compute::{Communicator, Executor, Feed};
 use oarlock_data::{Cursor, LaneReader};
 use oarlock_table::KeyIndex;
 use oarlock_wire::Failure;
-use oarlock_wire::proto::{self, Deal, Outcome, Scores, Skipped, Tensor, Update};
+use oarlock_wire::proto::{self, Deal, GpuUse, Outcome, Scores, Skipped, Tensor, Update};
 use oarlock_wire::tensor::to_bytes;
 
 use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
+use crate::effort::{add_gpu_use, gpu_use};
 use crate::feed::FedBatch;
 use crate::heter::{Interruption, Routes};
 use crate::prepared::{Fed, Prepared};
@@ -153,12 +154,12 @@ impl Worker {
             Weights::Pulled { rows, dense } => {
                 let mut communicator =
                     GradientCommunicator::new(work, prepared, rows, dense, &mut self.loaded_dense);
-                execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
+                outcome.gpus = execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
                 if trains { communicator.into_updates() } else { Vec::new() }
             }
             Weights::Local { copy, places } => {
                 let mut communicator = GeoCommunicator { work, prepared, copy, places };
-                execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
+                outcome.gpus = execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
                 Vec::new()
             }
         };
@@ -188,28 +189,34 @@ impl Worker {
     }
 }
 
-/// Runs the program on one batch, with its heter stages if it has any.
+/// Runs the program on one batch, with its heter stages if it has any. Gives the GPUs that it used.
 fn execute(
     executor: &mut Executor,
     feed: &Fed,
     communicator: &mut impl Communicator,
     routes: Option<&mut Routes>,
-) -> Result<(), Failure> {
+) -> Result<Vec<GpuUse>, Failure> {
     let Some(routes) = routes else {
-        return executor.run(feed, communicator).map_err(Failure::other);
+        executor.run(feed, communicator).map_err(Failure::other)?;
+        return Ok(Vec::from_iter(gpu_use(executor)));
     };
-    let (mut from, mut received) = (0, Vec::new());
+    let (mut from, mut received, mut gpus) = (0, Vec::new(), Vec::new());
     while let Some(handover) =
         executor.advance(from, &received, feed, communicator).map_err(Failure::other)?
     {
         if std::mem::replace(&mut from, handover.next) == 0 {
             routes.begin_batch();
         }
-        match routes.exchange(handover, feed.rows()) {
-            Ok(tensors) => received = tensors,
+        let parameter = |name: &str| executor.fetch(feed, name).unwrap_or_default();
+        match routes.exchange(handover, feed.rows(), parameter) {
+            Ok(answer) => {
+                received = answer.tensors;
+                answer.gpu.into_iter().for_each(|gpu| add_gpu_use(&mut gpus, gpu));
+            }
             Err(Interruption::Lost) => from = 0,
             Err(Interruption::Failed(failure)) => return Err(failure),
         }
     }
-    Ok(())
+    gpu_use(executor).into_iter().for_each(|gpu| add_gpu_use(&mut gpus, gpu));
+    Ok(gpus)
 }

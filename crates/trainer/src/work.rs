@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use oarlock_compute::{InputPlan, Plan};
+use oarlock_compute::{Device, InputPlan, Plan};
 use oarlock_data::{Batch, Column, DataError, Dataset};
 use oarlock_graph::{DType, OpKind, Program, Rule};
 use oarlock_metrics::TaskKind;
@@ -114,6 +114,13 @@ impl Work {
         Ok(Self { fetch, ..Self::bound(plan, columns, servers, half_precision)? })
     }
 
+    /// Moves it from the CPU to `device`, before it first runs.
+    pub fn on(mut self, device: &Device) -> Result<Self, Failure> {
+        let plan = Arc::get_mut(&mut self.plan).expect("no executor has it yet");
+        plan.move_to(device, &self.fetch).map_err(Failure::other)?;
+        Ok(self)
+    }
+
     /// Each one's name, and its floats a row unless it holds ids.
     pub fn inputs(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
         self.plan.inputs.iter().map(|input| (input.name.as_str(), floats_of(input)))
@@ -139,12 +146,7 @@ impl Work {
             .as_ref()
             .and_then(|name| plan.input(name))
             .map(|input| columns[input]);
-        let first_alike = |table: usize| {
-            (0..table)
-                .find(|&other| plan.tables[other].lookups == plan.tables[table].lookups)
-                .unwrap_or(table)
-        };
-        let key_sets = (0..plan.tables.len()).map(first_alike).collect();
+        let key_sets = (0..plan.tables.len()).map(|table| plan.first_alike(table)).collect();
         let slices = slices_by_server(&plan, servers)
             .ok_or_else(|| Failure::other("the program's `recv` op does not fit its parameters"))?;
         let exchange = Exchange::of(&plan);

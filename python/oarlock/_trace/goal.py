@@ -65,9 +65,9 @@ class Goal:
         if not moved & set(self.weights) - set(self.training.frozen):
             raise UsageError(f"the loss {loss!r} depends on no parameter that is trained")
 
-    def build(self, sizes: Sizes, starts: Mapping[str, Start]) -> tuple[Lowering, Var]:
-        """The model in a new builder, with its loss."""
-        lowering = Lowering(self.seed, sizes, starts)
+    def build(self, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0) -> tuple[Lowering, Var]:
+        """The model in a new builder, with its loss, for a job with so many heter stages."""
+        lowering = Lowering(self.seed, sizes, starts, stages)
         net = lowering.net
         loss = net.apply("constant", [], [0.0]) if self.loss is None else lowering.value(self.loss)
         # The builder drops weights that the loss does not read, but other programs may need them.

@@ -45,8 +45,9 @@ class Job:
         self._longest: dict[str, tuple[int, ...]] = {}
         self._starts = dict(starts)
         self._plans: dict[Any, Plan] = {}
+        self._device = "cpu"
         self._process = os.getpid()
-        self.model, loss = goal.build({}, starts)
+        self.model, loss = goal.build({}, starts, native.heter_stages)
         native.minimize(self.model.net, loss, goal.training)
 
     @classmethod
@@ -79,6 +80,12 @@ class Job:
             )
         return self.native
 
+    def use(self, device: str) -> None:
+        """Where the next steps and passes are computed."""
+        if device != self._device:
+            self.native.set_device(device)
+            self._device = device
+
     def stop(self) -> None:
         if not self.is_stopped:
             self.worker().stop_worker()
@@ -103,7 +110,7 @@ class Job:
         return {x.name: self._longest[x.name] for x in inputs if x.name in self._longest}
 
     def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
-        key = (trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
+        key = (self._device, trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
         plan = self._plans.pop(key, None)
         if plan is None:
             lowering, loss = (

@@ -23,7 +23,7 @@ _LOOKUPS = ("pooled", "sequence", "mask")
 class Lowering:
     """One builder, and what has been written to it."""
 
-    def __init__(self, seed: int, sizes: Sizes, starts: Mapping[str, Start]) -> None:
+    def __init__(self, seed: int, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0) -> None:
         self.net = Builder(seed)
         # The inputs that it reads, by name.
         self.ids: dict[str, Variable] = {}
@@ -32,7 +32,7 @@ class Lowering:
         self.places: dict[str, int] = {}
         # Those whose open axes it has had to guess.
         self.guessed: list[Variable] = []
-        self._sizes, self._starts = sizes, starts
+        self._sizes, self._starts, self._stages = sizes, starts, stages
         self._named: dict[str, Var] = {}
         self._tables: dict[str, Table] = {}
         self._values: dict[Variable, Var] = {}
@@ -41,11 +41,13 @@ class Lowering:
     def value(self, root: Variable) -> Var:
         for node in walk([root], self._operands):
             if node not in self._values:
+                self.net.stage = self._stage(node)
                 value = self._emit(self._forms[node])
                 # Frozen parameters are the optimizer's business, and inputs have no gradient.
                 if node.stop_gradient and node._inputs:
                     value = self.net.apply("stop_gradient", [value])
                 self._values[node] = value
+        self.net.stage = None
         return self._values[root]
 
     def column(self, data: Variable) -> Var:
@@ -62,6 +64,13 @@ class Lowering:
             return self._sizes[data.name]
         self.guessed.append(data)
         return tuple(_ANY_LENGTH if size == -1 else size for size in data.shape[1:])
+
+    def _stage(self, node: Variable) -> int | None:
+        if node._stage is None or not self._stages:
+            return None
+        number, device = node._stage
+        # The trainer takes a closing "cpu" part that has no stage of its own.
+        return 0 if device == "cpu" and number > self._stages else number
 
     def _operands(self, node: Variable) -> list[Variable]:
         if node in self._values:

@@ -18,6 +18,7 @@ _KINDS: list[tuple[list[str], Any, str]] = [
     (_COUNTS, Integral | None, "a whole number above 0"),
     (_TIMES, Real | None, "a number of seconds above 0"),
     (["memory_limit"], Integral | None, "a whole number of bytes"),
+    (["precision"], str, "f32 or bf16"),
     (["bind"], str | None, "an IP address"),
     (["tls"], Mapping | None, "a dict with the keys of a job's [cluster.tls]"),
 ]
@@ -39,6 +40,7 @@ class Options:
     bind: str | None = None
     tls: Mapping[str, Path] | None = None
     half_precision: bool = False
+    precision: str = "f32"
     memory_limit: int | None = None
     disk: Path | None = None
 

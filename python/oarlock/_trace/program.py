@@ -31,6 +31,8 @@ class Program:
         self._is_startup = False
         # The inputs in the order of the last dataset's lines.
         self._line_order: list[Variable] = []
+        # What `device_guard` has named for the trainer, and then for each heter stage.
+        self._stage_devices = ["cpu"]
         self._fleet_opt = None
 
     def clone(self, for_test: bool = False) -> Program:

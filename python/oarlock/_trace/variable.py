@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from oarlock._trace.places import present_stage
 from oarlock._trace.program import default_main_program, generate
 from oarlock._trace.refuse import missing
 from oarlock.errors import UsageError
@@ -64,6 +65,7 @@ class Variable:
         # What fusing and lowering need to know of this op.
         self._detail = detail
         self._readers: list[Variable] = []
+        self._stage = present_stage()
 
     @property
     def ndim(self) -> int:

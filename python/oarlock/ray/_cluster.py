@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import secrets
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -79,6 +80,11 @@ class Cluster:
         """Runs a job, given as to `oarlock.train`, and returns its summary."""
         checked = Job.of(job, fresh).overridden(overrides)
         settings, variables = checked.settings(), self._role_variables()
+        if self.trainers[0]._request.gpus and settings["train"]["device"] == "cpu":
+            warnings.warn(
+                'the trainers have GPUs, which this job leaves idle; set train.device to "gpu"',
+                stacklevel=2,
+            )
         if "server_threads" not in settings["cluster"] and (threads := _threads(self.servers[0])):
             checked = checked.overridden({"cluster.server_threads": threads})
         renew(self._members())

@@ -3,6 +3,7 @@
 from oarlock._trace.creation import data
 from oarlock._trace.metrics import auc, ctr_metric_bundle
 from oarlock._trace.parameters import create_parameter
+from oarlock._trace.places import CPUPlace, device_guard
 from oarlock._trace.program import (
     Program,
     default_main_program,
@@ -12,7 +13,6 @@ from oarlock._trace.program import (
 from oarlock._trace.refuse import missing
 from oarlock._trace.scope import Scope, global_scope, scope_guard
 from oarlock._trace.variable import Variable
-from oarlock.framework import CPUPlace
 from oarlock.static import nn
 from oarlock.static._executor import Executor
 from oarlock.static._saving import load, save, save_inference_model, set_program_state
@@ -29,6 +29,7 @@ __all__ = [
     "data",
     "default_main_program",
     "default_startup_program",
+    "device_guard",
     "global_scope",
     "load",
     "nn",
@@ -43,7 +44,6 @@ __getattr__ = missing(
     {
         "load_inference_model": "use `oarlock.load`",
         "CompiledProgram": "give the executor the program itself",
-        "device_guard": "with heter workers, dense layers are shared out among the stages in order",
         "Print": "fetch the variable",
     },
 )

@@ -14,22 +14,20 @@ from oarlock._trace.feeding import batch_of, sizes_of, slots_of
 from oarlock._trace.job import Job, Plan
 from oarlock._trace.lower import Sizes
 from oarlock._trace.metrics import Metric
+from oarlock._trace.places import CPUPlace, Place, place_of
 from oarlock._trace.program import Program, default_main_program
 from oarlock._trace.refuse import only, whole
 from oarlock._trace.scope import Scope, global_scope
 from oarlock._trace.variable import Parameter, Variable, tensor, walk
 from oarlock.distributed._datasets import DatasetBase
 from oarlock.errors import UsageError
-from oarlock.framework import CPUPlace
 
 Fetch = Variable | str | Sequence[Variable | str] | None
 
 
 class Executor:
-    def __init__(self, place: CPUPlace | str | None = None) -> None:
-        if not (place is None or place == "cpu" or isinstance(place, CPUPlace)):
-            raise UsageError(f"`Executor` got the place {place!r}; programs run on `CPUPlace()`")
-        self.place = CPUPlace()
+    def __init__(self, place: Place | str | None = None) -> None:
+        self.place = place_of("Executor", place)
 
     def run(
         self,
@@ -53,9 +51,20 @@ class Executor:
         with scope._turn:
             return self._run(program, scope, feed, variables_of(program, fetch_list))
 
-    @staticmethod
+    def _job(self, program: Program, scope: Scope) -> Job:
+        job = scope._job(program)
+        job.use(self.place._device)
+        is_on_cpu = self.place == CPUPlace() and not job.native.heter_stages
+        if is_on_cpu and len(program._stage_devices) > 1:
+            warnings.warn(
+                "`device_guard` places ops only in a job with heter workers, so this program runs"
+                " on the CPU; for a GPU, give the executor a `CUDAPlace`",
+                stacklevel=3,
+            )
+        return job
+
     def _run(
-        program: Program, scope: Scope, feed: Mapping[str, Any], fetch: list[Variable]
+        self, program: Program, scope: Scope, feed: Mapping[str, Any], fetch: list[Variable]
     ) -> list[NDArray[Any]]:
         if program._is_startup and not feed:
             scope._start_anew(program)
@@ -65,7 +74,7 @@ class Executor:
         metrics = [each for each in program._metrics if trains or _is_due(each, fetch, feed)]
         # Ids are not values of the graph.
         fed = {each: np.asarray(feed[each.name]) for each in fetch if _is_fed(each, feed)}
-        run = _Run(program, scope, [each for each in fetch if each not in fed], metrics)
+        run = _Run(self._job(program, scope), scope, [each for each in fetch if each not in fed], metrics)
         plan = run.plan(trains, sizes_of(program, feed))
         batch = batch_of(plan.lowering, feed)
         run.job.has_trained |= trains
@@ -102,7 +111,7 @@ class Executor:
                 " the loss and AUC, and `infer_from_dataset` prints any variable",
                 stacklevel=2,
             )
-        job = scope._job(program)
+        job = self._job(program, scope)
         slots = slots_of(job.model, program, dataset._use_var)
         data = dataset._open(program, slots, dataset._all_files)
         mode = job.goal.training.mode
@@ -135,7 +144,7 @@ class Executor:
         titles = fetch_info or [each.name for each in fetch]
         if len(titles) != len(fetch):
             raise UsageError("`fetch_info` needs one title for each of `fetch_list`")
-        run = _Run(program, scope, fetch, program._metrics)
+        run = _Run(self._job(program, scope), scope, fetch, program._metrics)
         if not run.computed:
             raise UsageError("`infer_from_dataset` needs a `fetch_list` or a metric such as `auc`")
         plan = run.plan(False, {})
@@ -156,9 +165,9 @@ class _Run:
     """What one call computes, and its values for the last batch."""
 
     def __init__(
-        self, program: Program, scope: Scope, fetch: list[Variable], metrics: list[Metric]
+        self, job: Job, scope: Scope, fetch: list[Variable], metrics: list[Metric]
     ) -> None:
-        self.job: Job = scope._job(program)
+        self.job = job
         self._scope, self._metrics = scope, metrics
         wanted = [
             each for each in fetch if each._op != "metric" and not isinstance(each, Parameter)

@@ -196,7 +196,12 @@ def test_actors_get_their_resources_and_leave_nothing_behind(job, tmp_path):
         assert server.host == trainer.host == ray.util.get_node_ip_address()
         assert server.address != trainer.address
         socket.create_server((server.host, int(server.address.split(":")[1]))).close()
-        assert cluster.train(job, train={"epochs": start + 1})["examples"] == 4000 * (start + 1)
+        if start == 0:
+            with pytest.warns(UserWarning, match="leaves idle"):
+                summary = cluster.train(job, train={"epochs": 1})
+        else:
+            summary = cluster.train(job, train={"epochs": 2, "device": "gpu"})
+        assert (summary["examples"], summary["device"] != "cpu") == (4000 * (start + 1), start == 1)
 
         pids = [member.pid for member in members]
         cluster.stop()

@@ -22,9 +22,12 @@ pub struct LaunchArgs {
     /// How many heter workers to start in each stage, such as "2;1"
     #[arg(long, alias = "heter_worker_num", value_name = "H[;H]", value_delimiter = ';')]
     pub heter_worker_num: Vec<usize>,
-    /// Each heter stage's device; only cpu can run
-    #[arg(long, alias = "heter_devices", value_name = "D[;D]", value_delimiter = ';', value_parser = cpu)]
-    pub heter_devices: Vec<()>,
+    /// Each heter stage's device: cpu or gpu
+    #[arg(long = "heter-devices", alias = "heter_devices", value_name = "D[;D]", value_delimiter = ';', value_parser = is_gpu)]
+    pub is_gpu_stage: Vec<bool>,
+    /// The GPUs to hand out, one to each heter worker of a gpu stage and then to each trainer
+    #[arg(long, aliases = ["devices", "selected_gpus"], value_name = "N[,N]", value_delimiter = ',', value_parser = gpu)]
+    pub gpus: Vec<String>,
     /// Receives serverlog.i, workerlog.i, heterlog.i and pids.json
     #[arg(
         long,
@@ -85,7 +88,7 @@ struct OtherFlag {
     refusal: &'static str,
 }
 
-const OTHER_FLAGS: [OtherFlag; 11] = [
+const OTHER_FLAGS: [OtherFlag; 12] = [
     OtherFlag {
         names: &["run-mode", "run_mode"],
         harmless: &["ps", "ps-heter"],
@@ -132,9 +135,14 @@ const OTHER_FLAGS: [OtherFlag; 11] = [
         refusal: "federated learning is not supported",
     },
     OtherFlag {
-        names: &["devices", "gpus", "xpus", "selected_gpus", "selected_xpus", "enable_gpu_log"],
+        names: &["xpus", "selected_xpus"],
         harmless: &[],
-        refusal: "Oarlock runs on CPUs only; leave the flag out",
+        refusal: "Oarlock computes on CPUs and GPUs only; leave the flag out, or use --gpus",
+    },
+    OtherFlag {
+        names: &["enable_gpu_log"],
+        harmless: &["0", "false"],
+        refusal: "the launcher keeps no log of the GPUs; --status shows their share of the time",
     },
     OtherFlag {
         names: &[
@@ -174,8 +182,20 @@ fn without_empty_variable(arg: Arg) -> Arg {
     if is_empty { arg.env(None) } else { arg }
 }
 
-fn cpu(device: &str) -> Result<(), &'static str> {
-    (device == "cpu").then_some(()).ok_or("heter workers run on CPUs only; use cpu")
+fn is_gpu(device: &str) -> Result<bool, &'static str> {
+    matches!(device, "cpu" | "gpu").then_some(device == "gpu").ok_or("use cpu or gpu")
+}
+
+/// As in Paddle, these are the machine's own numbers. Those that a scheduler has hidden stay hidden.
+fn gpu(name: &str) -> Result<String, String> {
+    let name = name.trim();
+    match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(visible) if name.is_empty() || !visible.split(',').any(|each| each.trim() == name) => {
+            Err(format!("CUDA_VISIBLE_DEVICES is {visible:?}; choose among those"))
+        }
+        Err(_) if name.parse::<u16>().is_err() => Err("give the GPUs' numbers, such as 0,1".into()),
+        _ => Ok(name.into()),
+    }
 }
 
 fn host(text: &str) -> Result<String, &'static str> {

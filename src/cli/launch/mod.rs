@@ -16,8 +16,13 @@ pub use self::flags::LaunchArgs;
 use self::share::Share;
 use super::args::{self, Cli, Command, WatchArgs};
 
-pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
+pub fn run(mut args: LaunchArgs, python: Option<&OsStr>) -> u8 {
+    let gpu_stages =
+        Vec::from_iter((1..).zip(&args.is_gpu_stage).filter_map(|(at, is)| is.then_some(at)));
     if is_job(&args.command[0]) {
+        if !args.gpus.is_empty() && gpu_stages.is_empty() {
+            args.command.splice(1..1, ["--set", "train.device=gpu"].map(OsString::from));
+        }
         // A mistake in the flags is reported once, before anything starts.
         let train = ["oarlock", "train"].map(OsString::from);
         match Cli::try_parse_from(train.iter().chain(&args.command)) {
@@ -43,16 +48,23 @@ pub fn run(args: LaunchArgs, python: Option<&OsStr>) -> u8 {
         let Some(Share { servers, trainers, heter_stages, store, roster: _roster }) =
             Share::of(&args)?
         else {
+            let gpus = Some(args.gpus.join(",")).filter(|gpus| !gpus.is_empty());
             return Err(become_only_process(
                 &program,
-                [(STATUS_VARIABLE, status), (METRICS_VARIABLE, metrics)],
+                [
+                    (STATUS_VARIABLE, status),
+                    (METRICS_VARIABLE, metrics),
+                    ("CUDA_VISIBLE_DEVICES", gpus),
+                ],
             ));
         };
-        let LaunchArgs { max_restart, log_dir, .. } = args;
+        let LaunchArgs { max_restart, log_dir, gpus, .. } = args;
         let launch = Launch {
             servers,
             trainers,
             heter_stages,
+            gpu_stages,
+            gpus,
             store,
             max_restart,
             log_dir,
@@ -104,7 +116,7 @@ fn program(mut args: Vec<OsString>, python: Option<&OsStr>) -> Result<Program> {
 }
 
 /// For a pod whose operator has already given it a role. Returns only if it fails.
-fn become_only_process(program: &Program, variables: [(&str, Option<String>); 2]) -> Error {
+fn become_only_process(program: &Program, variables: [(&str, Option<String>); 3]) -> Error {
     let format = (log::FORMAT_VARIABLE, log::is_json().then(|| "json".into()));
     let variables =
         variables.into_iter().chain([format]).filter_map(|(name, value)| Some((name, value?)));

@@ -36,7 +36,7 @@ impl Share {
     pub fn of(args: &LaunchArgs) -> Result<Option<Share>> {
         let stages = args.heter_worker_num.len().max(args.heter_workers.len());
         let per_stage =
-            [args.heter_worker_num.len(), args.heter_workers.len(), args.heter_devices.len()];
+            [args.heter_worker_num.len(), args.heter_workers.len(), args.is_gpu_stage.len()];
         if per_stage.iter().any(|&given| given != 0 && given != stages) {
             return Err(Error::usage(
                 "--heter-worker-num, --heter-workers and --heter-devices must have one item for each stage, with semicolons between",

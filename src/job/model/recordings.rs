@@ -72,10 +72,11 @@ struct Server<'a> {
 }
 
 impl Communicator for Server<'_> {
-    fn recv(&mut self, weights: &mut [f32]) {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
         for (name, range) in &self.plan.parameters {
             weights[range.clone()].copy_from_slice(&self.weights[name]);
         }
+        true
     }
 
     fn pull_sparse(&mut self, _: usize, rows: &mut [f32]) {

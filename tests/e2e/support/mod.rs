@@ -1,3 +1,4 @@
+pub mod deep;
 mod process;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,21 @@ use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const OARLOCK: &str = env!("CARGO_BIN_EXE_oarlock");
+/// `scripts/gpu-check` builds tests for another machine, which finds the program by its name.
+pub const OARLOCK: &str = match option_env!("OARLOCK_TEST_PROGRAM") {
+    Some(name) => name,
+    None => env!("CARGO_BIN_EXE_oarlock"),
+};
+/// How programs, and a GPU's driver, are found.
+const INHERITED: [&str; 7] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "OARLOCK_GPU",
+    "CUDA_VISIBLE_DEVICES",
+    "VK_DRIVER_FILES",
+    "VK_ICD_FILENAMES",
+    "MESA_SHADER_CACHE_DIR",
+];
 pub const MODES: [&str; 3] = ["sync", "async", "geo"];
 
 const JOB: &str = r#"output = "out"
@@ -84,7 +99,9 @@ impl Sandbox {
     pub fn command(&self, program: &str, line: &str) -> Command {
         let mut command = Command::new(program);
         command.args(line.split_whitespace()).current_dir(self.folder.path());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.env_clear();
+        command
+            .envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command
     }
 

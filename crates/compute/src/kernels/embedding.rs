@@ -138,7 +138,11 @@ fn for_each_bag(
 
 /// The rows of a bag that are not padding, each with its factor in the pooled row.
 #[inline(always)]
-fn weighted(bag: &[u32], weights: &[f32], pooling: Pooling) -> impl Iterator<Item = (usize, f32)> {
+pub(crate) fn weighted(
+    bag: &[u32],
+    weights: &[f32],
+    pooling: Pooling,
+) -> impl Iterator<Item = (usize, f32)> {
     let share = match pooling {
         Pooling::Mean => 1.0 / bag.iter().filter(|&&row| row != PADDING).count().max(1) as f32,
         _ => 1.0,

@@ -30,18 +30,21 @@ pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) ->
         }
         Loss::SquaredError => zip_with(x, labels, out, |x, y| (x - y) * (x - y)),
         Loss::SoftmaxCrossEntropy => {
+            check_classes(labels, x.len() / labels.len())?;
             let rows = x.chunks_exact(x.len() / labels.len());
             for ((logits, &class), out) in rows.zip(labels).zip(out) {
-                let logit = logits
-                    .get(class as usize)
-                    .filter(|_| class >= 0.0 && class.fract() == 0.0)
-                    .ok_or(class)?;
                 let (largest, sum) = shifted_exp_sum(logits);
-                *out = sum.ln() - (logit - largest);
+                *out = sum.ln() - (logits[class as usize] - largest);
             }
         }
     }
     Ok(())
+}
+
+/// Fails with the first label that is not one of so many classes.
+pub(crate) fn check_classes(labels: &[f32], classes: usize) -> Result<(), f32> {
+    let is_class = |label: f32| label >= 0.0 && label.fract() == 0.0 && (label as usize) < classes;
+    labels.iter().find(|&&label| !is_class(label)).map_or(Ok(()), |&label| Err(label))
 }
 
 pub(super) fn backward(loss: Loss, x: &[f32], labels: &[f32], dy: &[f32], out: &mut [f32]) {

@@ -20,11 +20,16 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 use oarlock_graph::{OpKind, Shape};
 
 use self::batch_product::Product;
-use self::random::Draws;
 
 pub(crate) use elementwise::all_finite;
 pub(crate) use embedding::{Slots, pool, scatter};
-pub(crate) use random::write_batch_hash;
+pub(crate) use random::{Draws, write_batch_hash};
+#[cfg(feature = "gpu")]
+pub(crate) use {
+    embedding::weighted,
+    loss::check_classes,
+    random::{MIXERS, dropout_threshold},
+};
 
 pub use embedding::{PADDING, RowIndex};
 pub use product::multiply;

@@ -6,15 +6,17 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::embedding::add_scaled;
 
+pub(crate) const MIXERS: [u32; 2] = [0x7feb_352d, 0x846c_a68b];
+
 /// Sixteen bits to a float, which holds them exactly.
 pub(crate) fn write_batch_hash(hash: u64, out: &mut [f32]) {
     (0..).zip(out).for_each(|(part, out)| *out = f32::from((hash >> (16 * part)) as u16));
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Draws {
-    first: u32,
-    step: u32,
+pub(crate) struct Draws {
+    pub first: u32,
+    pub step: u32,
 }
 
 impl Draws {
@@ -28,14 +30,14 @@ impl Draws {
     #[inline(always)]
     fn bits(self, number: u32) -> u32 {
         let mut bits = self.first.wrapping_add(self.step.wrapping_mul(number));
-        for factor in [0x7feb_352d, 0x846c_a68b] {
+        for factor in MIXERS {
             bits = (bits ^ (bits >> 16)).wrapping_mul(factor);
         }
         bits
     }
 
     /// For each of `count` draws by each of `rows` examples, the other example that it falls on.
-    fn negatives(self, rows: usize, count: usize) -> impl Iterator<Item = usize> {
+    pub fn negatives(self, rows: usize, count: usize) -> impl Iterator<Item = usize> {
         (0..rows * count).map(move |draw| {
             let skipped = (u64::from(self.bits(draw as u32)) * (rows as u64 - 1)) >> 32;
             (draw / count + 1 + skipped as usize) % rows
@@ -43,9 +45,14 @@ impl Draws {
     }
 }
 
+/// The least draw that keeps a value.
+pub(crate) fn dropout_threshold(rate: f32) -> u32 {
+    (f64::from(rate) * 2_f64.powi(32)) as u32
+}
+
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn dropout(x: &[f32], rate: f32, draws: Draws, out: &mut [f32]) {
-    let (least, scale) = ((f64::from(rate) * 2_f64.powi(32)) as u32, 1.0 / (1.0 - rate));
+    let (least, scale) = (dropout_threshold(rate), 1.0 / (1.0 - rate));
     let mut number = 0_u32;
     for (out, x) in out.iter_mut().zip(x) {
         *out = x * if draws.bits(number) >= least { scale } else { 0.0 };

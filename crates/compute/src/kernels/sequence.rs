@@ -52,7 +52,7 @@ fn gather_rows(dim: usize, sequences: &Sequences, gradient: &[f32], out: &mut [f
 
 /// Visits each id that is kept, with its place in `[batch, max_len]`, its row and its weight.
 #[inline(always)]
-fn for_each_id(sequences: &Sequences, mut visit: impl FnMut(usize, usize, f32)) {
+pub(crate) fn for_each_id(sequences: &Sequences, mut visit: impl FnMut(usize, usize, f32)) {
     let Sequences { max_len, index: RowIndex { offsets, rows, weights }, .. } = *sequences;
     for (example, bounds) in offsets.windows(2).enumerate() {
         let (start, mut end) = (bounds[0] as usize, bounds[1] as usize);

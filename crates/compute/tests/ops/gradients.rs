@@ -1,4 +1,4 @@
-//! Every op's gradient against central differences.
+//! Every op's gradient against central differences, and with the `gpu` feature against a GPU's.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,10 @@ fn check(name: &str, model: impl Fn(&mut Builder, Var) -> Built) -> Vec<&'static
     let squares = net.mul(result, result).unwrap();
     let loss = net.mean(squares).unwrap();
 
-    let (mut executor, batch, mut store) = for_training(&minimize(net, loss));
+    let origin = minimize(net, loss);
+    #[cfg(feature = "gpu")]
+    crate::gpu::compare(name, &origin);
+    let (mut executor, batch, mut store) = for_training(&origin);
     let plan = store.plan.clone();
     let mut loss_at = |store: &mut Store| {
         executor.run(&batch, store).unwrap();

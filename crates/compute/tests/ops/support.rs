@@ -57,8 +57,9 @@ pub struct Store {
 }
 
 impl Communicator for Store {
-    fn recv(&mut self, weights: &mut [f32]) {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
         weights.copy_from_slice(&self.weights[..weights.len()]);
+        true
     }
     fn pull_sparse(&mut self, _: usize, rows: &mut [f32]) {
         rows.copy_from_slice(&self.weights[self.plan.weights_len()..]);
@@ -79,9 +80,13 @@ pub fn minimize(net: Builder, loss: Var) -> Programs {
     Programs::minimize(net, loss, Optimizer::sgd(0.1), Optimizer::sgd(0.1)).unwrap()
 }
 
-pub fn for_training(origin: &Programs) -> (Executor, Batch, Store) {
+pub fn training_program(origin: &Programs) -> Program {
     let layout = Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 };
-    prepare(origin, trainer_programs(origin, layout).unwrap().programs.main)
+    trainer_programs(origin, layout).unwrap().programs.main
+}
+
+pub fn for_training(origin: &Programs) -> (Executor, Batch, Store) {
+    prepare(origin, training_program(origin))
 }
 
 pub fn prepare(origin: &Programs, program: Program) -> (Executor, Batch, Store) {

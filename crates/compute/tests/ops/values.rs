@@ -19,6 +19,8 @@ fn program(model: impl Fn(&mut Builder, Var) -> Built) -> Programs {
 }
 
 fn run(origin: &Programs, trains: bool) -> (Vec<f32>, Store) {
+    #[cfg(feature = "gpu")]
+    crate::gpu::compare("values", origin);
     let (mut executor, batch, mut store) = match trains {
         true => for_training(origin),
         false => prepare(origin, inference_program(origin, 1).unwrap()),

@@ -1,12 +1,13 @@
 //! Passes that share a trainer's program out among the stages of heter workers.
 //!
 //! The ops are put in runs of one stage each. The trainer sends a stage what its next run reads
-//! and does not yet have, weights included, and receives what anyone else will read. So heter
-//! workers keep nothing beyond the batch, and any worker of a stage can take any batch.
+//! and does not yet have, and receives what anyone else will read. A stage's `recv` takes its weights
+//! from the trainer too, when they have changed. So any worker of a stage can take any batch.
 
 use std::collections::BTreeSet;
 
 use super::Context;
+use super::trainer::recv_op;
 use crate::device::stages_of;
 use crate::op::NONE;
 use crate::{GraphError, Op, OpKind, Program, Programs, VarKind};
@@ -49,15 +50,22 @@ pub(super) fn split_heter_worker_ops_pass(programs: &mut Programs, context: &Con
         main.ops_mut().push(Op::new(OpKind::HeterSend { stage: 0 }, run.gives, NONE));
     }
     main.drop_unused_vars();
-    main.vars.values_mut().for_each(|def| def.kind = VarKind::Tensor);
+    let others = main.vars.values_mut().filter(|def| def.kind != VarKind::Parameter);
+    others.for_each(|def| def.kind = VarKind::Tensor);
+    let recv = recv_op(&main, Vec::new());
+    main.ops_mut().insert(0, recv);
     programs.main = main;
     Ok(())
 }
 
-/// Drops the start-up of all that the split program does not hold: on a heter worker, everything.
-pub(super) fn delete_startup_useless_ops_var_pass(programs: &mut Programs, _: &Context) -> Done {
+/// Drops the start-up of all that the split program does not hold: on a heter worker, whose weights
+/// come with its first batch, everything.
+pub(super) fn delete_startup_useless_ops_var_pass(
+    programs: &mut Programs,
+    context: &Context,
+) -> Done {
     let mut held = programs.main.clone();
-    held.vars.retain(|_, def| def.kind != VarKind::Tensor);
+    held.vars.retain(|_, def| def.kind != VarKind::Tensor && context.index == 0);
     programs.startup.keep_startup_of(&held);
     Ok(())
 }
@@ -72,7 +80,8 @@ fn runs(program: &Program, stages: usize) -> Result<Vec<Run>, GraphError> {
         let elsewhere = staged.iter().filter(|(other, _)| *other != stage);
         let wanted: BTreeSet<&String> =
             elsewhere.flat_map(|(_, op)| &op.inputs).chain(&results).collect();
-        let mut held = BTreeSet::new();
+        let mut held: BTreeSet<String> =
+            program.vars_of(VarKind::Parameter).map(|(name, _)| name.clone()).collect();
         for run in runs.iter_mut().filter(|run| run.stage == stage) {
             for op in &run.ops {
                 run.takes

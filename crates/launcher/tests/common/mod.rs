@@ -53,6 +53,8 @@ fn act_as_launcher() {
         trainers: Places::Free(2),
         store: StorePort::Any,
         heter_stages: Vec::new(),
+        gpu_stages: Vec::new(),
+        gpus: Vec::new(),
         max_restart,
         log_dir: "log".into(),
         status: None,

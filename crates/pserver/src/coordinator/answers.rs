@@ -72,6 +72,7 @@ impl Coordinator {
         let mut summary =
             self.journal.as_ref().map_or_else(|| summarize(&self.results), Journal::summary);
         summary.mode = self.mode.name().into();
+        summary.device = self.watch.device();
         summary.restarts = self.restarts + self.members.new_restarts;
         summary
     }

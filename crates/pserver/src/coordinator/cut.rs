@@ -1,6 +1,6 @@
 //! Where the job stood at a checkpoint, and whether a new run may go on from there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use oarlock_metrics::{Summary, TestReport, TrainReport};
@@ -31,6 +31,9 @@ pub(crate) struct Cut {
     /// False if the run began in a release that read Parquet through the cache, in another order.
     #[serde(default)]
     pub reads_in_place: bool,
+    /// The GPUs that computed it, for the summary of a run that has nothing left to do.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub gpus: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

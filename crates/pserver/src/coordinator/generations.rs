@@ -59,6 +59,7 @@ impl Coordinator {
         (self.run, self.generation, self.restarts, self.was_finished, self.damaged) =
             (run, generation, restarts, was_finished, damaged);
         self.results = cut.as_ref().map_or_else(Vec::new, |cut| cut.results.clone());
+        self.watch.resume(cut.as_ref());
         self.features = cut.as_ref().and_then(|cut| cut.features.clone());
         if let Some(journal) = &mut self.journal {
             *journal = cut.as_ref().and_then(|cut| cut.journal.clone()).unwrap_or_default();

@@ -169,6 +169,7 @@ impl Coordinator {
                     features: self.features.clone(),
                     journal: self.journal.clone(),
                     reads_in_place: !self.caches_parquet,
+                    gpus: self.watch.gpus.clone(),
                 };
                 self.members.to_servers(
                     &saver.begin_checkpoint(

@@ -57,6 +57,7 @@ impl Coordinator {
             time: Shares::of(
                 total(|spent| spent.reading),
                 total(|spent| spent.computing),
+                total(|spent| spent.gpu),
                 available,
             )
             .filter(|_| total(|spent| spent.examples) > 0.0),
@@ -183,7 +184,12 @@ impl Coordinator {
                     .filter(|_| account.seconds > 0.0)
                     .map(|spent| spent.examples / account.seconds),
                 time: spent.zip(threads).and_then(|(spent, threads)| {
-                    Shares::of(spent.reading, spent.computing, account.seconds * f64::from(threads))
+                    Shares::of(
+                        spent.reading,
+                        spent.computing,
+                        spent.gpu,
+                        account.seconds * f64::from(threads),
+                    )
                 }),
                 holding_up: spent
                     .filter(|_| self.mode == Mode::Sync && here.len() > 1 && link.is_some())

@@ -205,6 +205,7 @@ impl Coordinator {
             features: self.features.clone(),
             journal: self.journal.clone(),
             reads_in_place: true,
+            gpus: self.watch.gpus.clone(),
             ..Cut::default()
         };
         serde_json::to_value(cut).map_err(Failure::other)

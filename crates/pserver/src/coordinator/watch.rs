@@ -1,16 +1,17 @@
 //! What the coordinator notes only to show it. No decision depends on any of it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use oarlock_status::{Checkpoint, Curve, Lane, Plots};
 use oarlock_wire::proto::{Push, Vitals};
 
-use super::cut::Cursor;
+use super::cut::{Cursor, Cut};
 
 /// Older work counts for this much after each second, in the recent figures.
 const FADING: f64 = 0.7;
 const MAX_CHECKPOINTS: usize = 5;
+const MAX_GPU_NAMES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -33,6 +34,9 @@ pub(super) struct Watch {
     pub plots: Vec<Plots>,
     pub reported_at: Duration,
     pub was_stopping: bool,
+    /// The kinds that have trained; until any batch has, those of the checkpoint.
+    pub gpus: BTreeSet<String>,
+    has_trained: bool,
 }
 
 /// Seconds of training, and what was done in them.
@@ -51,6 +55,8 @@ pub(super) struct Spent {
     pub examples: f64,
     pub reading: f64,
     pub computing: f64,
+    /// Part of `computing`.
+    pub gpu: f64,
     pub holding_up: f64,
 }
 
@@ -95,8 +101,31 @@ impl Watch {
             spent.examples += push.examples as f64;
             spent.reading += seconds_in(outcome.reading_seconds);
             spent.computing += seconds_in(outcome.computing_seconds);
+            spent.gpu += outcome.gpus.iter().map(|gpu| seconds_in(gpu.seconds)).sum::<f64>();
         }
         self.heard_of.insert(trainer, now);
+        if push.examples > 0 && !std::mem::replace(&mut self.has_trained, true) {
+            self.gpus.clear();
+        }
+        for gpu in &outcome.gpus {
+            if self.gpus.len() < MAX_GPU_NAMES && !self.gpus.contains(&gpu.name) {
+                self.gpus.insert(format!("{:.256}", gpu.name));
+            }
+        }
+    }
+
+    pub fn resume(&mut self, cut: Option<&Cut>) {
+        if let Some(cut) = cut.filter(|_| !self.has_trained) {
+            self.gpus.clone_from(&cut.gpus);
+        }
+    }
+
+    pub fn device(&self) -> String {
+        self.gpus
+            .iter()
+            .cloned()
+            .reduce(|all, next| format!("{all}, {next}"))
+            .unwrap_or("cpu".into())
     }
 
     pub fn on_vitals(&mut self, server: usize, vitals: Vitals, is_training: bool, now: Duration) {
@@ -130,7 +159,13 @@ impl Watch {
 impl Account {
     fn fade(&mut self) {
         let trainers = self.trainers.values_mut().flat_map(|spent| {
-            [&mut spent.examples, &mut spent.reading, &mut spent.computing, &mut spent.holding_up]
+            [
+                &mut spent.examples,
+                &mut spent.reading,
+                &mut spent.computing,
+                &mut spent.gpu,
+                &mut spent.holding_up,
+            ]
         });
         let figures = trainers
             .chain(self.busy.values_mut().flatten())

@@ -217,6 +217,18 @@ impl Role {
         }
     }
 
+    /// How many trainers, or heter trainers, come before this one on its host. If they are not
+    /// listed, all count.
+    pub fn local_rank(&self) -> usize {
+        let (listed, position) = match self.kind {
+            RoleKind::HeterTrainer => {
+                (&self.heter_stages().concat(), self.index.saturating_sub(self.trainer_count))
+            }
+            _ => (&self.trainer_endpoints, self.index),
+        };
+        listed.get(..position).map_or(position, |earlier| self.count_local(earlier))
+    }
+
     /// How many of the job's servers share this process's host.
     pub fn local_servers(&self) -> usize {
         self.count_local(&self.server_endpoints)

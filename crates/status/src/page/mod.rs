@@ -10,7 +10,7 @@ use crate::{Plots, Point, Shares, Status, Table};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 const REFRESH_SECONDS: u32 = 3;
-const COLOURS: [&str; 3] = ["first", "second", "third"];
+const COLOURS: [&str; 4] = ["first", "second", "third", "fourth"];
 
 impl Status {
     /// A page that `is_live` reloads itself.
@@ -102,11 +102,15 @@ fn table(Table { title, rows }: &Table) -> Markup {
 }
 
 fn time_bar(time: Shares) -> Markup {
-    let parts = [
-        ("computing", 0.0, time.computing),
+    let mut parts = vec![
+        ("computing", time.gpu, time.computing - time.gpu),
         ("waiting for servers", time.computing, time.waiting),
         ("reading", 1.0 - time.reading, time.reading),
     ];
+    if time.gpu > 0.0 {
+        parts[0].0 = "computing on the CPU";
+        parts.push(("on the GPU", 0.0, time.gpu));
+    }
     html! {
         svg viewBox="0 0 1 1" preserveAspectRatio="none" height="18" aria-hidden="true" {
             @for ((_, start, share), colour) in parts.iter().zip(COLOURS) {

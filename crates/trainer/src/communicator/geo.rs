@@ -238,8 +238,9 @@ impl GeoCommunicator<'_> {
 }
 
 impl Communicator for GeoCommunicator<'_> {
-    fn recv(&mut self, weights: &mut [f32]) {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
         weights.copy_from_slice(&self.copy.dense.lock().weights);
+        true
     }
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {

@@ -55,13 +55,16 @@ impl<'a> GradientCommunicator<'a> {
 }
 
 impl Communicator for GradientCommunicator<'_> {
-    fn recv(&mut self, weights: &mut [f32]) {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
+        let mut has_changed = false;
         for (server, (message, loaded)) in self.dense.iter().zip(self.loaded.iter_mut()).enumerate()
         {
             if std::mem::replace(loaded, message.number) != message.number {
                 self.work.place_dense(server, &message.bytes, weights);
+                has_changed = true;
             }
         }
+        has_changed
     }
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {

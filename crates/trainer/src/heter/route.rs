@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use oarlock_compute::Handover;
+use oarlock_graph::{Program, VarKind};
 use oarlock_wire::proto::{Hello, Tensors, hello};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Dialer, Failure, LEAST_FOR_WORK, Mailbox, Message, Outbox, RELEASE};
+use parking_lot::Mutex;
+
+use super::weights::StageWeights;
 
 /// How long a worker may take to answer before the stage's next one is dialled as well.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -22,10 +25,13 @@ pub struct Pipeline {
 
 #[derive(Clone)]
 pub struct Stage {
-    pub endpoints: Vec<String>,
-    pub dialer: Arc<dyn Dialer>,
-    /// The text of the program that its workers must run.
-    pub program: String,
+    endpoints: Vec<String>,
+    dialer: Arc<dyn Dialer>,
+    /// The text of the program that its workers must run, and that program's parameters.
+    program: String,
+    parameters: Vec<String>,
+    /// For each worker, the digest of the weights that this trainer last sent it.
+    sent: Arc<[Mutex<Option<u64>>]>,
 }
 
 pub(crate) enum Interruption {
@@ -58,6 +64,18 @@ struct Link {
     is_welcomed: bool,
 }
 
+impl Stage {
+    pub fn new(endpoints: Vec<String>, dialer: Arc<dyn Dialer>, program: &Program) -> Self {
+        Self {
+            sent: endpoints.iter().map(|_| Mutex::default()).collect(),
+            endpoints,
+            dialer,
+            program: program.to_string(),
+            parameters: program.vars_of(VarKind::Parameter).map(|(name, _)| name.clone()).collect(),
+        }
+    }
+}
+
 impl Pipeline {
     /// Waits until every worker has accepted this trainer's program, or until `is_moot`.
     pub fn meet_all(&self, is_moot: impl Fn() -> bool) -> Result<(), Failure> {
@@ -86,43 +104,48 @@ impl Routes {
         self.routes.iter_mut().for_each(|route| route.part = 0);
     }
 
-    /// Has a worker run its stage's next part of the batch, and gives that part's results.
-    pub fn exchange(
+    /// Has a worker run its stage's next part of the batch, and gives its answer. `parameter` gives
+    /// the batch's weights by name.
+    pub fn exchange<'a>(
         &mut self,
         handover: Handover,
         rows: usize,
-    ) -> Result<Vec<Bytes>, Interruption> {
+        parameter: impl Fn(&str) -> &'a [f32],
+    ) -> Result<Tensors, Interruption> {
         let at = handover.stage - 1;
-        if self.routes[at].part == 0 {
+        let part = self.routes[at].part;
+        if part == 0 {
             self.choose(at).map_err(Interruption::Failed)?;
         }
         let (pipeline, route) = (&self.pipeline, &mut self.routes[at]);
         let stage = &pipeline.stages[at];
-        let link = route.links.last().ok_or(Interruption::Lost)?;
-        let (number, endpoint) = (link.number, &stage.endpoints[link.worker]);
         let tensors = handover.tensors.into_iter().map(to_bytes).collect();
-        link.outbox.send(Message::Tensors(Tensors {
-            part: route.part,
-            rows: rows as u32,
-            tensors,
-        }));
+        let request = Tensors { part, rows: rows as u32, tensors, ..Tensors::default() };
         route.part += 1;
-
-        let deadline = Instant::now() + pipeline.recovery_timeout.max(LEAST_FOR_WORK);
-        while route.links.last().is_some_and(|link| link.number == number) {
-            if let Some(answer) =
-                route.read(pipeline, stage, deadline).map_err(Interruption::Failed)?
-            {
-                return Ok(answer.tensors);
-            }
-            if Instant::now() >= deadline {
-                let failure = format!(
-                    "heter worker {endpoint} did not finish a batch within cluster.recovery_timeout_seconds"
-                );
-                return Err(Interruption::Failed(Failure::other(failure)));
-            }
+        if part > 0 {
+            return route.ask(pipeline, stage, request);
         }
-        Err(Interruption::Lost)
+
+        let weights =
+            StageWeights::new(stage.parameters.iter().map(|name| parameter(name)).collect());
+        let digest = weights.digest;
+        // Held until the worker has them, so that the other threads need not send them too.
+        let mut sent = stage.sent[route.links.last().ok_or(Interruption::Lost)?.worker].lock();
+        if *sent != Some(digest) {
+            let only_weights =
+                Tensors { digest, weights: Some(weights.bytes()), ..Tensors::default() };
+            route.ask(pipeline, stage, only_weights)?;
+            *sent = Some(digest);
+        }
+        drop(sent);
+        match route.ask(pipeline, stage, Tensors { digest, ..request.clone() })? {
+            Tensors { lacks_weights: true, .. } => route.ask(
+                pipeline,
+                stage,
+                Tensors { digest, weights: Some(weights.bytes()), ..request },
+            ),
+            answer => Ok(answer),
+        }
     }
 
     /// Leaves last the most preferred worker that answers, so that one that comes back gets its
@@ -155,6 +178,33 @@ impl Routes {
 }
 
 impl Route {
+    /// Of the chosen worker.
+    fn ask(
+        &mut self,
+        pipeline: &Pipeline,
+        stage: &Stage,
+        request: Tensors,
+    ) -> Result<Tensors, Interruption> {
+        let link = self.links.last().ok_or(Interruption::Lost)?;
+        let (number, endpoint) = (link.number, &stage.endpoints[link.worker]);
+        link.outbox.send(Message::Tensors(request));
+        let deadline = Instant::now() + pipeline.recovery_timeout.max(LEAST_FOR_WORK);
+        while self.links.last().is_some_and(|link| link.number == number) {
+            if let Some(answer) =
+                self.read(pipeline, stage, deadline).map_err(Interruption::Failed)?
+            {
+                return Ok(answer);
+            }
+            if Instant::now() >= deadline {
+                let failure = format!(
+                    "heter worker {endpoint} did not finish a batch within cluster.recovery_timeout_seconds"
+                );
+                return Err(Interruption::Failed(Failure::other(failure)));
+            }
+        }
+        Err(Interruption::Lost)
+    }
+
     fn dial(&mut self, pipeline: &Pipeline, stage: &Stage, worker: usize) {
         let hello = Hello {
             release: RELEASE.into(),

@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use oarlock_compute::{Communicator, Executor, Feed, Plan, RowIndex, Target};
+use bytes::Bytes;
+use oarlock_compute::{Communicator, Device, Executor, Feed, Plan, RowIndex, Target};
 use oarlock_graph::{Program, Rule};
 use oarlock_wire::proto::{Tensors, Welcome};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Acceptor, Failure, Inbox, MAX_BATCH_ROWS, Message, Outbox};
 use parking_lot::Mutex;
 
+use super::weights::Kept;
+use crate::effort::gpu_use;
+
 /// Its threads end once it and its links are dropped.
 pub struct HeterWorker {
     plan: Arc<Plan>,
     program: Arc<str>,
+    kept: Arc<Kept>,
     /// Holds at most one request for each link.
     requests: Sender<Request>,
 }
@@ -34,6 +39,11 @@ struct Peer {
 /// The forward values of a batch wait here for its backward part.
 struct Batch {
     executor: Executor,
+    kept: Arc<Kept>,
+    /// The newest that this link has named, which it keeps alive, and the digest of the executor's.
+    weights: Option<Arc<Bytes>>,
+    loaded: Option<u64>,
+    weights_len: usize,
     rows: u32,
     /// The next part's number and first op.
     next: (u32, usize),
@@ -46,16 +56,17 @@ struct PeerInbox {
 }
 
 impl HeterWorker {
-    pub fn start(program: Program, threads: usize) -> Result<Self, Failure> {
+    pub fn start(program: Program, device: &Device, threads: usize) -> Result<Self, Failure> {
         let text = program.to_string().into();
-        let plan = Arc::new(Plan::new(program, &[]).map_err(Failure::other)?);
+        let mut plan = Plan::new(program, &[]).map_err(Failure::other)?;
+        plan.move_to(device, &[]).map_err(Failure::other)?;
         let (requests, queue) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
         for number in 0..threads {
             let queue = queue.clone();
             crate::trainer::spawn_compute_thread(number, move || work(&queue))?;
         }
-        Ok(Self { plan, program: text, requests })
+        Ok(Self { plan: plan.into(), program: text, kept: Arc::default(), requests })
     }
 }
 
@@ -71,8 +82,20 @@ fn work(queue: &Mutex<Receiver<Request>>) {
 }
 
 impl Batch {
-    fn run(&mut self, Tensors { part, rows, tensors }: Tensors) -> Result<Tensors, Failure> {
+    fn run(&mut self, request: Tensors) -> Result<Tensors, Failure> {
+        let Tensors { part, rows, tensors, digest, weights, .. } = request;
+        let mut new_weights = None;
         if part == 0 {
+            if weights.as_ref().is_some_and(|weights| weights.len() != 4 * self.weights_len) {
+                return Err(Failure::other("it was sent weights that do not fit its stage"));
+            }
+            self.weights = self.kept.get(digest, weights);
+            if self.weights.is_none() || rows == 0 {
+                return Ok(Tensors { lacks_weights: self.weights.is_none(), ..Tensors::default() });
+            }
+            if self.loaded.replace(digest) != Some(digest) {
+                new_weights = self.weights.as_deref();
+            }
             (self.rows, self.next) = (rows, (0, 0));
         }
         let out_of_turn = || Failure::other("it was sent a part of a batch out of turn");
@@ -81,11 +104,13 @@ impl Batch {
         {
             return Err(out_of_turn());
         }
-        let mut nothing = Nothing { rows: rows as usize };
-        let handover = self.executor.advance(self.next.1, &tensors, &nothing.clone(), &mut nothing);
+        let feed = Nothing { rows: rows as usize };
+        let handover =
+            self.executor.advance(self.next.1, &tensors, &feed, &mut FromTrainer(new_weights));
         let handover = handover.map_err(Failure::other)?.ok_or_else(out_of_turn)?;
         self.next = (part + 1, handover.next);
-        Ok(Tensors { part, rows, tensors: handover.tensors.into_iter().map(to_bytes).collect() })
+        let tensors = handover.tensors.into_iter().map(to_bytes).collect();
+        Ok(Tensors { part, rows, tensors, gpu: gpu_use(&mut self.executor), ..Tensors::default() })
     }
 }
 
@@ -107,7 +132,15 @@ impl Peer {
 
 impl Acceptor for HeterWorker {
     fn accept(&self, outbox: Box<dyn Outbox>) -> Box<dyn Inbox> {
-        let batch = Batch { executor: Executor::new(self.plan.clone()), rows: 0, next: (0, 0) };
+        let batch = Batch {
+            executor: Executor::new(self.plan.clone()),
+            kept: self.kept.clone(),
+            weights: None,
+            loaded: None,
+            weights_len: self.plan.weights_len(),
+            rows: 0,
+            next: (0, 0),
+        };
         let peer = Peer {
             outbox: Mutex::new(Some(outbox)),
             may_ask: AtomicBool::new(false),
@@ -144,8 +177,7 @@ impl Inbox for PeerInbox {
     }
 }
 
-/// A stage's program has no inputs, tables or servers: all that it reads comes by `heter_recv`.
-#[derive(Clone)]
+/// A stage's program has no inputs or tables: all but its weights comes by `heter_recv`.
 struct Nothing {
     rows: usize,
 }
@@ -168,8 +200,13 @@ impl Feed for Nothing {
     }
 }
 
-impl Communicator for Nothing {
-    fn recv(&mut self, _: &mut [f32]) {}
+/// The stage's weights, if they have changed.
+struct FromTrainer<'a>(Option<&'a Bytes>);
+
+impl Communicator for FromTrainer<'_> {
+    fn recv(&mut self, weights: &mut [f32]) -> bool {
+        self.0.inspect(|bytes| bytemuck::cast_slice_mut(weights).copy_from_slice(bytes)).is_some()
+    }
 
     fn pull_sparse(&mut self, _: usize, _: &mut [f32]) {}
 

@@ -41,6 +41,7 @@ class DistributedOptimizer:
             strategy._mode(),
             tables=table_options(strategy.sparse_table_configs, tables),
         )
+        heter_device = strategy._heter_device()
         goal = self._dense._goal(loss, training, parameter_list, no_grad_set)
         if process.is_distributed:
             assert process.options.output is not None
@@ -48,6 +49,8 @@ class DistributedOptimizer:
                 process.role(), process.options.output, goal, global_scope()._starts
             )
             process.jobs.append(process.shared)
+            if not (process.role().is_worker or process.role().is_server):
+                process.shared.use(heter_device)
         program._goal, process.program = goal, program
         return [], []
 

@@ -78,15 +78,17 @@ class DistributedStrategy:
     def __repr__(self) -> str:
         return f"DistributedStrategy({vars(self)})"
 
+    def _heter_device(self) -> str:
+        device = str(self.a_sync_configs["heter_worker_device_guard"]).lower()
+        if device not in ("cpu", "gpu"):
+            raise UsageError(f"`heter_worker_device_guard` is {device!r}; give 'cpu' or 'gpu'")
+        return device
+
     def _mode(self) -> Mode:
         for name in _CONFIGS:
             _check_keys(name, getattr(self, name))
         configs, dumps = self.a_sync_configs, self.trainer_desc_configs
-        only(
-            "a_sync_configs",
-            heter_worker_device_guard=(configs["heter_worker_device_guard"], "cpu"),
-            use_ps_gpu=(configs["use_ps_gpu"], 0),
-        )
+        only("a_sync_configs", use_ps_gpu=(configs["use_ps_gpu"], 0))
         only(
             "DistributedStrategy",
             is_fl_ps_mode=(self.is_fl_ps_mode, False),

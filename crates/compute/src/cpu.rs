@@ -1,0 +1,130 @@
+//! One executor's buffers in the host's memory. Ops run at once, on the calling thread.
+
+use oarlock_graph::{OpKind, VarKind};
+
+use crate::executor::Backend;
+use crate::kernels::sequence::{self, Sequences};
+use crate::kernels::{self, Operand, Setting};
+use crate::plan::{Action, Instruction, Place, Value};
+use crate::{Communicator, ComputeError, Feed, Plan};
+
+pub(crate) struct Memory {
+    weights: Vec<f32>,
+    buffers: Vec<Vec<f32>>,
+    scratch: Vec<f32>,
+}
+
+impl Memory {
+    pub fn new(plan: &Plan) -> Self {
+        let (weights, buffers) = (vec![0.0; plan.weights_len()], vec![Vec::new(); plan.buffers]);
+        Self { weights, buffers, scratch: Vec::new() }
+    }
+
+    fn run(
+        &mut self,
+        plan: &Plan,
+        index: usize,
+        feed: &dyn Feed,
+        out: &mut Vec<f32>,
+    ) -> Result<(), ComputeError> {
+        let Self { weights, buffers, scratch } = self;
+        let read = |value: &Value| match &value.place {
+            Place::Input(input) => feed.floats(*input),
+            Place::Weights(range) => &weights[range.clone()],
+            Place::Buffer(buffer) => &buffers[*buffer],
+        };
+        let (Instruction { inputs, action }, op) =
+            (&plan.instructions[index], &plan.program.ops()[index]);
+        let rows = feed.rows();
+        let mut resize =
+            |floats| resize(out, floats).map(drop).ok_or_else(|| plan.out_of_memory(index, floats));
+        match (action, &op.kind) {
+            (
+                Action::Lookup { table, lookups },
+                OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots },
+            ) => {
+                let (dim, input) = (plan.tables[*table].dim, read(&inputs[0]));
+                let slots = kernels::Slots {
+                    dim,
+                    slots,
+                    index: &|slot| feed.row_index(*table, lookups[slot]),
+                };
+                if matches!(op.kind, OpKind::Embedding { .. }) {
+                    resize(rows * lookups.len() * dim)?;
+                    kernels::pool(&slots, input, out);
+                } else {
+                    resize(feed.distinct_keys(*table) * dim)?;
+                    kernels::scatter(&slots, input, out);
+                }
+            }
+            (
+                Action::Lookup { table, lookups },
+                OpKind::Sequence { places }
+                | OpKind::SequenceMask { places }
+                | OpKind::SequenceGrad { places },
+            ) => {
+                let (dim, input) = (plan.tables[*table].dim, read(&inputs[0]));
+                let (max_len, index) = (places.max_len, feed.row_index(*table, lookups[0]));
+                let sequences = Sequences { dim, max_len, index };
+                match op.kind {
+                    OpKind::Sequence { .. } => {
+                        resize(rows * max_len * dim)?;
+                        sequence::lay_out(&sequences, input, out);
+                    }
+                    OpKind::SequenceMask { .. } => {
+                        resize(rows * max_len)?;
+                        sequence::mask(&sequences, out);
+                    }
+                    _ => {
+                        resize(feed.distinct_keys(*table) * dim)?;
+                        sequence::gather_gradient(&sequences, input, out);
+                    }
+                }
+            }
+            (Action::Compute(shape), kind) => {
+                let is_rows =
+                    matches!(plan.program.vars[&op.outputs[0]].kind, VarKind::Rows { .. });
+                resize(if is_rows { read(&inputs[0]).len() } else { shape.len(rows) })?;
+                let operands =
+                    inputs.iter().map(|value| Operand { values: read(value), shape: &value.shape });
+                let setting = Setting { rows, is_scoring: plan.is_scoring, shape, scratch };
+                kernels::run(kind, operands, setting, out)
+                    .map_err(|class| plan.bad_class(index, class))?;
+            }
+            _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Memory {
+    fn recv(&mut self, _: &Plan, communicator: &mut dyn Communicator) -> Result<(), ComputeError> {
+        communicator.recv(&mut self.weights);
+        Ok(())
+    }
+
+    fn fill(&mut self, buffer: usize, len: usize) -> Option<&mut [f32]> {
+        resize(&mut self.buffers[buffer], len)
+    }
+
+    fn compute(&mut self, plan: &Plan, index: usize, feed: &dyn Feed) -> Result<(), ComputeError> {
+        let mut out = std::mem::take(&mut self.buffers[index]);
+        let done = self.run(plan, index, feed, &mut out);
+        self.buffers[index] = out;
+        done
+    }
+
+    fn floats(&self, place: &Place) -> Option<&[f32]> {
+        match place {
+            Place::Input(_) => None,
+            Place::Weights(range) => Some(&self.weights[range.clone()]),
+            Place::Buffer(buffer) => Some(&self.buffers[*buffer]),
+        }
+    }
+}
+
+fn resize(buffer: &mut Vec<f32>, len: usize) -> Option<&mut [f32]> {
+    buffer.try_reserve(len.saturating_sub(buffer.len())).ok()?;
+    buffer.resize(len, 0.0);
+    Some(buffer)
+}
