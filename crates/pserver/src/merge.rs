@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use oarlock_table::{Counts, KeyIndex, all_finite};
+use oarlock_table::{Counts, KeyIndex, Workers, all_finite};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_KEYS};
 
 pub(crate) const OVERFLOW_ADVICE: &str =
     "lower the learning rate; checkpoints and models on disk are untouched";
+
+/// The fewest that repay waking a thread.
+pub(crate) const FLOATS_PER_THREAD: usize = 1 << 18;
 
 /// A step's gradients for one table, summed by key.
 #[derive(Default)]
@@ -67,9 +70,14 @@ pub(crate) fn key_count(keys: &[u8]) -> Result<usize, String> {
 }
 
 /// Aligns the floats if need be, and refuses any that is not finite.
-pub(crate) fn admit_floats(bytes: &mut Bytes, target: &str) -> Result<(), String> {
+pub(crate) fn admit_floats(
+    workers: &Workers,
+    bytes: &mut Bytes,
+    target: &str,
+) -> Result<(), String> {
     let values = from_bytes::<f32>(bytes).unwrap_or_default();
-    if !all_finite(&values) {
+    let check = |part| all_finite(part).then_some(()).ok_or(());
+    if workers.try_each(values.chunks(FLOATS_PER_THREAD), check).is_err() {
         return Err(format!("it holds a value for {target} that is not finite; {OVERFLOW_ADVICE}"));
     }
     if let Cow::Owned(aligned) = values {

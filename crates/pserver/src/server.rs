@@ -47,6 +47,7 @@ struct Shown {
     busy: Duration,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly all are events")]
 enum Input {
     Accepted(LinkId, Box<dyn Outbox>),
     Event(Event),

@@ -1,18 +1,24 @@
 //! The weights that one server holds, built from its programs' optimize blocks.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 
 use bytes::Bytes;
 use oarlock_table::saved::{Held, SavedError, TableInfo};
 use oarlock_table::{Change, Counts, DenseSlice, DiskTier, NotFinite, SparseTable, Workers};
 use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
-use oarlock_wire::tensor::{from_bytes, to_bytes};
+use oarlock_wire::tensor::{Buffers, from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
 use crate::MemoryLimit;
 use crate::blueprint::{Blueprint, Optimized};
 use crate::memory::Budget;
-use crate::merge::{Merged, OVERFLOW_ADVICE, Parts, add_weighted, admit_floats, key_count};
+use crate::merge::{
+    FLOATS_PER_THREAD, Merged, OVERFLOW_ADVICE, Parts, add_weighted, admit_floats, key_count,
+};
+
+/// Dense weights that are updated together, few enough to stay in a core's cache with their state.
+const BLOCK: usize = 1 << 14;
 
 pub(crate) struct Store {
     blueprint: Blueprint,
@@ -20,6 +26,7 @@ pub(crate) struct Store {
     pub tables: Vec<SparseTable>,
     /// The dense weights as a message, until they next change.
     encoded_dense: Option<Bytes>,
+    buffers: Buffers,
     merged: Merged,
     pub budget: Option<Budget>,
     /// Under a memory limit, where rows go, if anywhere.
@@ -46,6 +53,7 @@ impl Store {
             dense,
             tables,
             encoded_dense: None,
+            buffers: Buffers::default(),
             merged: Merged::default(),
             budget,
             tier,
@@ -120,21 +128,33 @@ impl Store {
         pull.keys.iter().zip(&mut self.tables).map(rows).collect()
     }
 
-    pub fn dense_bytes(&mut self) -> Bytes {
+    pub fn dense_bytes(&mut self, workers: &Workers) -> Bytes {
         let encode = || {
-            to_bytes(self.dense.iter().map(|slice| &slice.weights[..]).collect::<Vec<_>>().concat())
+            let mut flat = self.buffers.take();
+            flat.resize(self.blueprint.dense_len(), 0.0);
+            let workers =
+                if flat.len() > FLOATS_PER_THREAD { workers } else { &Workers::default() };
+            let mut rest = &mut flat[..];
+            let runs = self.dense.iter().flat_map(|slice| slice.weights.chunks(BLOCK));
+            let copies = Vec::from_iter(runs.map(|run| (run, rest.split_off_mut(..run.len()))));
+            let Ok(()) = workers.try_each(copies.into_iter(), |(from, to)| {
+                to.into_iter().for_each(|to| to.copy_from_slice(from));
+                Ok::<(), Infallible>(())
+            });
+            // Under a memory limit, no spare copy is kept.
+            if self.budget.is_some() { to_bytes(flat) } else { self.buffers.lend(flat) }
         };
         self.encoded_dense.get_or_insert_with(encode).clone()
     }
 
     /// Checks an update's sizes and values, and puts it in the form that `apply` reads in place.
-    pub fn admit(&self, update: &mut Update) -> Result<(), String> {
+    pub fn admit(&self, workers: &Workers, update: &mut Update) -> Result<(), String> {
         if update.tables.len() != self.tables.len()
             || update.dense.len() != 4 * self.blueprint.dense_len()
         {
             return Err("its tables or dense weights are not this model's".into());
         }
-        admit_floats(&mut update.dense, "the dense parameters")?;
+        admit_floats(workers, &mut update.dense, "the dense parameters")?;
         for ((update, table), spec) in
             update.tables.iter_mut().zip(&self.tables).zip(&self.blueprint.tables)
         {
@@ -153,7 +173,7 @@ impl Store {
             if let Some(Cow::Owned(decoded)) = values.decode() {
                 *values = Tensor { values: to_bytes(decoded), ..Tensor::default() };
             }
-            admit_floats(&mut values.values, &format!("table `{}`", spec.name))?;
+            admit_floats(workers, &mut values.values, &format!("table `{}`", spec.name))?;
         }
         Ok(())
     }
@@ -212,22 +232,25 @@ impl Store {
             .iter()
             .map(|(update, weight)| (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight))
             .collect();
-        let is_large = self.blueprint.dense_len() * lanes.len() > 1 << 18;
-        let mut end = 0;
-        let slices = self.dense.iter_mut().zip(&self.blueprint.slices).map(|(slice, spec)| {
-            end += spec.len;
-            (slice, spec, end - spec.len..end)
-        });
+        let is_large = self.blueprint.dense_len() * lanes.len() > FLOATS_PER_THREAD;
+        let (mut blocks, mut end) = (Vec::new(), 0);
+        for (slice, spec) in self.dense.iter_mut().zip(&self.blueprint.slices) {
+            blocks.extend(slice.blocks(BLOCK).into_iter().map(|block| {
+                let start = end;
+                end += block.weights.len();
+                (block, spec, start..end)
+            }));
+        }
         let workers = if is_large { workers } else { &Workers::default() };
-        workers.try_each(slices, |(slice, spec, range)| {
+        workers.try_each(blocks.into_iter(), |(block, spec, range)| {
             let is_finite = match &lanes[..] {
-                [(only, _)] => slice.apply(&only[range], factor),
+                [(only, _)] => block.apply(&only[range], factor),
                 lanes => {
                     let mut mean = vec![0.0; range.len()];
                     lanes.iter().for_each(|(values, weight)| {
                         add_weighted(&values[range.clone()], *weight, &mut mean)
                     });
-                    slice.apply(&mean, factor)
+                    block.apply(&mean, factor)
                 }
             };
             let overflow = || {

@@ -34,13 +34,31 @@ impl DenseSlice {
     /// or its state stopped being finite.
     #[must_use]
     pub fn apply(&mut self, values: &[f32], factor: f32) -> bool {
-        match self.rule {
-            Some(rule) => update(rule.scaled(factor), &mut self.weights, &mut self.state, values),
-            None => {
-                self.weights.iter_mut().zip(values).for_each(|(weight, delta)| *weight += delta)
-            }
+        apply(self.rule, &mut self.weights, &mut self.state, values, factor)
+    }
+
+    /// Runs of `len` weights, which threads can update at once, with the same result as `apply`.
+    /// Every one must be applied.
+    pub fn blocks(&mut self, len: usize) -> Vec<DenseBlock<'_>> {
+        let (rule, whole, scalars) = (self.rule, self.weights.len(), self.scalars());
+        let block = |weights, planes| DenseBlock { rule, weights, planes, scalars: Vec::new() };
+        if whole <= len {
+            return vec![block(&mut self.weights, vec![&mut self.state])];
         }
-        all_finite(&self.weights) && all_finite(&self.state)
+        let planes = self.state.len() - scalars;
+        let (planes, scalars) = self.state.split_at_mut(planes);
+        let mut blocks =
+            Vec::from_iter(self.weights.chunks_mut(len).map(|run| block(run, Vec::new())));
+        for plane in planes.chunks_mut(whole) {
+            blocks
+                .iter_mut()
+                .zip(plane.chunks_mut(len))
+                .for_each(|(block, run)| block.planes.push(run));
+        }
+        // The scalars move alike in every block, so the first keeps them and the rest get copies.
+        blocks[1..].iter_mut().for_each(|block| block.scalars = scalars.to_vec());
+        blocks[0].planes.push(scalars);
+        blocks
     }
 
     /// Floats of state that the whole parameter shares; the rest is one float a weight, in planes.
@@ -49,10 +67,77 @@ impl DenseSlice {
     }
 }
 
+/// Part of a [`DenseSlice`].
+pub struct DenseBlock<'a> {
+    rule: Option<Rule>,
+    pub weights: &'a mut [f32],
+    /// Its state is these, and then `scalars`.
+    planes: Vec<&'a mut [f32]>,
+    scalars: Vec<f32>,
+}
+
+impl DenseBlock<'_> {
+    /// As [`DenseSlice::apply`].
+    #[must_use]
+    pub fn apply(mut self, values: &[f32], factor: f32) -> bool {
+        if let ([state], []) = (&mut self.planes[..], &self.scalars[..]) {
+            return apply(self.rule, self.weights, state, values, factor);
+        }
+        let parts = self.planes.iter().map(|plane| &plane[..]).chain([&self.scalars[..]]);
+        let mut state = Vec::from_iter(parts).concat();
+        let is_finite = apply(self.rule, self.weights, &mut state, values, factor);
+        self.planes.into_iter().fold(&state[..], |state, plane| {
+            let (own, rest) = state.split_at(plane.len());
+            plane.copy_from_slice(own);
+            rest
+        });
+        is_finite
+    }
+}
+
+fn apply(
+    rule: Option<Rule>,
+    weights: &mut [f32],
+    state: &mut [f32],
+    values: &[f32],
+    factor: f32,
+) -> bool {
+    match rule {
+        Some(rule) => update(rule.scaled(factor), weights, state, values),
+        None => weights.iter_mut().zip(values).for_each(|(weight, delta)| *weight += delta),
+    }
+    all_finite(weights) && all_finite(state)
+}
+
 /// The run of a dense table that a server holds, where no program has placed it. It may be empty.
 pub fn dense_span(name: &str, len: usize, (server, servers): (usize, usize)) -> Range<usize> {
     let (first, piece) =
         ((xxh3_64(name.as_bytes()) % servers as u64) as usize, slice_len(len, servers));
     let start = len.min((server + servers - first) % servers * piece);
     start..len.min(start + piece)
+}
+
+#[test]
+fn blocks_change_no_bit() {
+    use oarlock_graph::{Distribution, Optimizer};
+
+    let optimizers = [
+        Optimizer::sgd(0.1),
+        Optimizer::adagrad(0.1),
+        Optimizer::adam(0.1),
+        Optimizer::rmsprop(0.1),
+    ];
+    for rule in optimizers.map(|it| Some(Rule::from(it).per_weight())).into_iter().chain([None]) {
+        for len in [3, 5, 10] {
+            let init = Init::new(Distribution::Uniform(0.5), 1, "w");
+            let [mut whole, mut parted] = [(); 2].map(|()| DenseSlice::new(0, 0, 10, &init, rule));
+            for step in 0..3 {
+                let gradient = Vec::from_iter((0..10).map(|at| ((at + 10 * step) as f32).sin()));
+                assert!(whole.apply(&gradient, 0.5));
+                let mut blocks = parted.blocks(len).into_iter().zip(gradient.chunks(len));
+                assert!(blocks.all(|(block, gradient)| block.apply(gradient, 0.5)));
+            }
+            assert_eq!((whole.weights, whole.state), (parted.weights, parted.state), "{rule:?}");
+        }
+    }
 }

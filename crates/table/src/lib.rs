@@ -15,7 +15,7 @@ mod scratch;
 mod sparse;
 mod workers;
 
-pub use dense::{DenseSlice, dense_span};
+pub use dense::{DenseBlock, DenseSlice, dense_span};
 pub use hash::{server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;

@@ -9,6 +9,7 @@ use oarlock_graph::{DType, OpKind, Program, Rule};
 use oarlock_metrics::TaskKind;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
+use oarlock_wire::tensor::Buffers;
 
 /// How far ahead a test pass fetches rows; they do not change meanwhile.
 const TEST_PREFETCH: u32 = 2;
@@ -27,6 +28,8 @@ pub struct Work {
     pub(crate) key_sets: Vec<usize>,
     /// For each server, the runs of the flat dense weights that it holds, in message order.
     pub(crate) slices: Vec<Vec<Range<usize>>>,
+    /// For each server, those of its dense gradients.
+    pub(crate) gradient_buffers: Vec<Buffers>,
     /// Progress shows the AUC of the first task alone, if it has one.
     pub(crate) scores_in_training: usize,
     /// Of pulled rows and of their gradients.
@@ -166,6 +169,7 @@ impl Work {
             click,
             key_sets,
             slices,
+            gradient_buffers: (0..servers).map(|_| Buffers::default()).collect(),
             encodings,
         })
     }

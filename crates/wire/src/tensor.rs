@@ -1,12 +1,14 @@
 //! Flat arrays as message bytes, without a copy wherever the layout allows.
 
 use std::borrow::Cow;
+use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use multiversion::multiversion;
+use parking_lot::Mutex;
 
 use crate::proto::Tensor;
 use crate::proto::tensor::Encoding;
@@ -21,6 +23,39 @@ impl<T: Pod> AsRef<[u8]> for Owner<T> {
 
 pub fn to_bytes<T: Pod + Send>(values: Vec<T>) -> Bytes {
     if values.is_empty() { Bytes::new() } else { Bytes::from_owner(Owner(values)) }
+}
+
+/// Large buffers that come back when their message is dropped. Fresh ones would cost a page fault
+/// for every 4 KiB. It holds as many as have ever been in use at once.
+#[derive(Default)]
+pub struct Buffers(Arc<Mutex<Vec<Vec<f32>>>>);
+
+struct Lent(Owner<f32>, Weak<Mutex<Vec<Vec<f32>>>>);
+
+impl Buffers {
+    /// With whatever it held last.
+    pub fn take(&self) -> Vec<f32> {
+        self.0.lock().pop().unwrap_or_default()
+    }
+
+    /// As [`to_bytes`], for a buffer that was taken here.
+    pub fn lend(&self, values: Vec<f32>) -> Bytes {
+        Bytes::from_owner(Lent(Owner(values), Arc::downgrade(&self.0)))
+    }
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(buffers) = self.1.upgrade() {
+            buffers.lock().push(std::mem::take(&mut self.0.0));
+        }
+    }
 }
 
 /// Copies only if the bytes are not aligned. `None` if they are not a whole number of values.

@@ -35,8 +35,11 @@ use crate::{ComputeError, Plan};
 const INSTALL_CUDA: &str =
     "install it with `pip install 'oarlock[cuda]'`, or add its folder to LD_LIBRARY_PATH";
 
-/// By API and number. They stay open, so that their kernels are compiled once in a process.
-static OPENED: Mutex<BTreeMap<(&str, usize), Arc<dyn Gpu>>> = Mutex::new(BTreeMap::new());
+/// An API, and a number among its GPUs.
+type Address = (&'static str, usize);
+
+/// They stay open, so that their kernels are compiled once in a process.
+static OPENED: Mutex<BTreeMap<Address, Arc<dyn Gpu>>> = Mutex::new(BTreeMap::new());
 /// CubeCL numbers a kernel's temporaries with one counter for the whole process.
 static TRANSLATING: Mutex<()> = Mutex::new(());
 

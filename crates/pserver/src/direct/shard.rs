@@ -326,7 +326,8 @@ impl Shard {
                 part.name, defined.definition
             )));
         }
-        admit_floats(&mut part.values, &format!("table `{}`", part.name)).map_err(Failure::usage)
+        admit_floats(&self.workers, &mut part.values, &format!("table `{}`", part.name))
+            .map_err(Failure::usage)
     }
 
     fn make_room(&mut self, traffic: usize) -> Result<(), Failure> {

@@ -99,7 +99,7 @@ impl Host {
             if push.examples == 0 {
                 return Err("it has an update but no examples".into());
             }
-            store.admit(update)?;
+            store.admit(&self.workers, update)?;
         }
         round.stage(from, push);
         store.budget.iter_mut().for_each(|budget| budget.note_staged(round.staged_bytes));
@@ -200,8 +200,10 @@ impl Host {
             let wants_dense = round.sends_dense(from, &pull);
             let factors = (wants_dense && pull.with_state)
                 .then(|| self.blueprint.rate_factors(round.job_steps));
-            let (tables, dense) =
-                (store.pull(&self.workers, &pull)?, wants_dense.then(|| store.dense_bytes()));
+            let (tables, dense) = (
+                store.pull(&self.workers, &pull)?,
+                wants_dense.then(|| store.dense_bytes(&self.workers)),
+            );
             out.send(
                 from,
                 Message::Rows(Rows {

@@ -36,7 +36,7 @@ impl Host {
             let rows = Rows {
                 batch: pull.batch,
                 tables: store.pull(&self.workers, &pull)?,
-                dense: Some(store.dense_bytes()),
+                dense: Some(store.dense_bytes(&self.workers)),
                 is_peek: true,
                 ..Rows::default()
             };

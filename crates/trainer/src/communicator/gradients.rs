@@ -2,7 +2,6 @@ use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
 use oarlock_wire::proto::{TableUpdate, Tensor, Update};
-use oarlock_wire::tensor::to_bytes;
 
 use crate::Work;
 use crate::prepared::Prepared;
@@ -49,7 +48,8 @@ impl<'a> GradientCommunicator<'a> {
     pub fn into_updates(self) -> Vec<Update> {
         self.updates
             .into_iter()
-            .map(|(tables, dense)| Update { tables, dense: to_bytes(dense) })
+            .zip(&self.work.gradient_buffers)
+            .map(|((tables, dense), buffers)| Update { tables, dense: buffers.lend(dense) })
             .collect()
     }
 }
@@ -81,6 +81,10 @@ impl Communicator for GradientCommunicator<'_> {
             match target {
                 Target::Parameter(parameter) => {
                     let (_, whole) = &self.work.plan.parameters[parameter];
+                    if dense.capacity() == 0 {
+                        *dense = self.work.gradient_buffers[server].take();
+                        dense.clear();
+                    }
                     dense.reserve_exact(self.work.dense_len(server) - dense.len());
                     for slice in
                         self.work.slices[server].iter().filter(|slice| whole.contains(&slice.start))
