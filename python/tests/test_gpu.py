@@ -21,7 +21,10 @@ def trained(*places):
         net = model()
         paddle.optimizer.SGD(0.5).minimize(net.loss)
         static.Executor().run(static.default_startup_program())
-        steps = [static.Executor(p).run(feed=rows(64, at), fetch_list=[net.losses]) for at, p in enumerate(places)]
+        steps = [
+            static.Executor(p).run(feed=rows(64, at), fetch_list=[net.losses])
+            for at, p in enumerate(places)
+        ]
         return np.array(steps), weights(static.default_main_program().all_parameters()[-1].name)
 
 

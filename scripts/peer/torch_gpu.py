@@ -33,7 +33,9 @@ def read(folder: Path) -> tuple[Tensor, Tensor, int]:
     kept = folder / "numbered.npz"
     if not kept.exists():
         files = [*sorted(folder.glob("part-*")), folder / "test.txt"]
-        rows = pd.concat(pd.read_csv(file, sep=" ", header=None, engine="pyarrow") for file in files)
+        rows = pd.concat(
+            pd.read_csv(file, sep=" ", header=None, engine="pyarrow") for file in files
+        )
         floats = rows.iloc[:, [1, *range(3, 3 + DENSE)]].to_numpy(np.float32)
         ids = pd.factorize(rows.iloc[:, 4 + DENSE :: 2].to_numpy().ravel())[0]
         np.savez(kept, floats=np.ascontiguousarray(floats), ids=ids.reshape(-1, SLOTS))

@@ -65,7 +65,9 @@ class Goal:
         if not moved & set(self.weights) - set(self.training.frozen):
             raise UsageError(f"the loss {loss!r} depends on no parameter that is trained")
 
-    def build(self, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0) -> tuple[Lowering, Var]:
+    def build(
+        self, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0
+    ) -> tuple[Lowering, Var]:
         """The model in a new builder, with its loss, for a job with so many heter stages."""
         lowering = Lowering(self.seed, sizes, starts, stages)
         net = lowering.net

@@ -23,7 +23,9 @@ _LOOKUPS = ("pooled", "sequence", "mask")
 class Lowering:
     """One builder, and what has been written to it."""
 
-    def __init__(self, seed: int, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0) -> None:
+    def __init__(
+        self, seed: int, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0
+    ) -> None:
         self.net = Builder(seed)
         # The inputs that it reads, by name.
         self.ids: dict[str, Variable] = {}

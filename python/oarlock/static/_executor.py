@@ -74,7 +74,9 @@ class Executor:
         metrics = [each for each in program._metrics if trains or _is_due(each, fetch, feed)]
         # Ids are not values of the graph.
         fed = {each: np.asarray(feed[each.name]) for each in fetch if _is_fed(each, feed)}
-        run = _Run(self._job(program, scope), scope, [each for each in fetch if each not in fed], metrics)
+        run = _Run(
+            self._job(program, scope), scope, [each for each in fetch if each not in fed], metrics
+        )
         plan = run.plan(trains, sizes_of(program, feed))
         batch = batch_of(plan.lowering, feed)
         run.job.has_trained |= trains

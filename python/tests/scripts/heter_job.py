@@ -38,7 +38,8 @@ else:
     executor = static.Executor(paddle.CPUPlace())
     executor.run(static.default_startup_program())
     fleet.init_worker()
-    data = dataset(SimpleNamespace(line=[click, dense, *slots]), sorted(Path().glob("part-*")))
+    line = [click, dense, *slots]
+    data = dataset(SimpleNamespace(line=line), sorted(Path().glob("part-*")))
     executor.train_from_dataset(dataset=data)
-    fleet.save_inference_model(executor, f"{sys.argv[1]}/model", ["dense", "C1", "C2", "C3"], chance)
+    fleet.save_inference_model(executor, f"{sys.argv[1]}/model", [x.name for x in line], chance)
     fleet.stop_worker()
