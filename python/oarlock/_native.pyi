@@ -156,6 +156,7 @@ class Fleet:
     worker_num: int
     server_num: int
     heter_stages: int
+    heter_stage: int | None
     worker_endpoints: list[str]
     server_endpoints: list[str]
     def __init__(self, role: Role, output: _Folder, options: object) -> None: ...

@@ -58,6 +58,34 @@ def test_a_job_trains_and_a_model_predicts_on_a_gpu(job, tmp_path):
         paddle.load(folder, device="gpu:99")
 
 
+def test_bf16_is_for_training_alone(run, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import sys, oarlock as paddle\n"
+        "from oarlock import fleet, static\n"
+        "fleet.init(precision=sys.argv[1])\n"
+        "y = static.nn.fc(static.data('x', [None, 3]), 1)\n"
+        "test = static.default_main_program().clone(for_test=True)\n"
+        "paddle.optimizer.SGD(0.1).minimize(y.mean())\n"
+        "executor, feed = static.Executor('gpu'), {'x': [[0.123456, 0.654321, 0.987654]]}\n"
+        "print(*(executor.run(program, feed, [y])[0].item() for program in (test, None)))\n"
+    )
+    exact, rounded = (run(sys.executable, "script.py", p).stdout.split() for p in ("f32", "bf16"))
+    assert exact[0] == exact[1] == rounded[0] != rounded[1]
+
+
+def test_a_forked_child_is_refused_its_parents_gpu(job, run, tmp_path):
+    paddle.train(job)
+    (tmp_path / "script.py").write_text(
+        "import os, oarlock\n"
+        "model = oarlock.load('run/model', device='gpu')\n"
+        "model.predict('test.csv')\n"
+        "if os.fork():\n"
+        "    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))\n"
+        "model.predict('test.csv')\n"
+    )
+    assert "start it with `spawn`" in run(sys.executable, "script.py", code=1).stderr
+
+
 def test_device_guards_decide_the_heter_stages(command, run, launch, tmp_path):
     write(tmp_path / "part-0", rows(700, 0))
     assert "runs on the CPU" in run(sys.executable, HETER_JOB, "alone", "cpu").stderr
@@ -65,11 +93,10 @@ def test_device_guards_decide_the_heter_stages(command, run, launch, tmp_path):
     def predictions(output):
         return np.array(run(command, "predict", f"{output}/model", "part-0").stdout.split(), float)
 
-    for output, flags, guard in [
-        ("flag", ["1;1", "--heter-devices", "gpu;cpu"], "cpu"),
-        ("strategy", ["1"], "gpu"),
-    ]:
-        launch("--heter-worker-num", *flags, HETER_JOB, output, guard)
+    for output, workers, strategy in [("two", "1;1", "gpu"), ("one", "1", "cpu")]:
+        launch("--heter-worker-num", workers, HETER_JOB, output, strategy)
+        logs = sorted(tmp_path.glob("log/heterlog.*"))
+        assert [log.name for log in logs if "computing on GPU" in log.read_text()] == ["heterlog.0"]
         assert json.loads((tmp_path / output / "summary.json").read_text())["device"] != "cpu"
         assert "computing on GPU" not in (tmp_path / "log/workerlog.0").read_text()
         np.testing.assert_allclose(predictions(output), predictions("alone"), atol=1e-4)

@@ -12,16 +12,11 @@ impl Fleet {
         self.options.device = place;
     }
 
-    /// How many stages of heter workers the job has. A server is not told, and gives 0.
-    pub fn heter_stages(&self) -> usize {
-        self.role.heter_stages().len()
-    }
-
+    /// For scoring, which is in f32 so that it gives what the saved model will.
     pub(super) fn device(&self) -> Result<Device> {
-        self.place().open(self.role.local_rank(), self.options.precision)
+        self.place().open(self.role.local_rank(), Precision::F32)
     }
 
-    /// Like [`device`](Self::device), for the process that runs the dense layers in training.
     pub(crate) fn training_device(&self) -> Result<Device> {
         let has_layers = self.is_heter_worker() || !self.role.is_heter_job();
         if has_layers && self.place() == Place::Cpu && self.options.precision != Precision::F32 {
@@ -30,7 +25,7 @@ impl Fleet {
                 "the precision bf16 needs a GPU; set {device} to gpu, or the precision to f32"
             )));
         }
-        self.device()
+        self.place().open(self.role.local_rank(), self.options.precision)
     }
 
     fn place(&self) -> Place {

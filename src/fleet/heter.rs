@@ -32,13 +32,24 @@ impl Fleet {
         self.role.kind() == RoleKind::HeterTrainer
     }
 
+    /// How many stages of heter workers the job has. A server is not told, and gives 0.
+    pub fn heter_stages(&self) -> usize {
+        self.role.heter_stages().len()
+    }
+
+    /// A heter worker's own stage, counted from 1.
+    pub fn heter_stage(&self) -> Option<usize> {
+        let endpoint = self.role.current_endpoint().filter(|_| self.is_heter_worker())?;
+        let is_own = |stage: &Vec<String>| stage.iter().any(|listed| listed == endpoint);
+        Some(self.role.heter_stages().iter().position(is_own)? + 1)
+    }
+
     /// Runs this stage's part of the trainers' batches until the job ends.
     pub fn run_heter_worker(&mut self) -> Result<()> {
         let misuse = || Error::usage("call `run_heter_worker` only if `is_heter_worker`");
         let network = self.network.clone().filter(|_| self.is_heter_worker()).ok_or_else(misuse)?;
-        let (stages, endpoint) =
-            (self.role.heter_stages(), self.role.current_endpoint().ok_or_else(misuse)?.to_owned());
-        let stage = stages.iter().position(|stage| stage.contains(&endpoint)).ok_or_else(|| {
+        let endpoint = self.role.current_endpoint().ok_or_else(misuse)?.to_owned();
+        let stage = self.heter_stage().ok_or_else(|| {
             Error::usage(format!(
                 "PADDLE_STAGE_TRAINERS_NUM leaves {endpoint} of PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST in no stage; make the two agree"
             ))
@@ -47,8 +58,7 @@ impl Fleet {
         self.settle_mode()?;
         let threads =
             self.options.threads.unwrap_or((cores() / self.role.local_processes()).max(1));
-        let worker =
-            Arc::new(HeterWorker::start(self.stage_program(stage + 1)?, &device, threads)?);
+        let worker = Arc::new(HeterWorker::start(self.stage_program(stage)?, &device, threads)?);
         let listener = network.bind_to(&endpoint)?;
         // Only once server 0 knows of this worker, or the job could end without telling it.
         self.follow_job(&network, || {

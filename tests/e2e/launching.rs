@@ -131,6 +131,11 @@ fn gpus_go_to_the_workers_of_gpu_stages_and_then_to_the_trainers() {
         ["4,5,6", "4,5,6 cpu", "6 0 gpu", "4 0 gpu", "5 0 cpu", "6 0 cpu"]
     );
     launch("4,0").exits(2, "CUDA_VISIBLE_DEVICES|choose among those");
+    sandbox.run("launch --heter_worker_num 1 --gpus 3 sh show").succeeds();
+    assert_eq!(sandbox.read("log/heterlog.0").trim(), "3 0 gpu");
+    sandbox
+        .run("launch --heter_worker_num 1 --heter_devices cpu --gpus 3 job.toml")
+        .exits(2, "no gpu stage");
 }
 
 #[test]

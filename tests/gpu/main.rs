@@ -119,6 +119,18 @@ fn a_heter_job_with_a_gpu_stage_survives_a_kill() {
 }
 
 #[test]
+fn a_gpu_worker_in_bf16_outlives_a_trainer() {
+    let sandbox = Sandbox::new(&[3000]);
+    let settings = format!("{LONG} model.hidden=[64,48] train.epochs=4 train.precision=bf16");
+    let flags = "--server-num 1 --trainer-num 2 --heter-worker-num 1;1 --heter-devices gpu;gpu";
+    let job = sandbox
+        .start(&format!("launch {flags} job.toml --set {}", settings.replace(' ', " --set ")));
+    kill(&sandbox, "trainers", 1);
+    assert!(auc(&job.wait().json()) > 0.78);
+    sandbox.assert_counts("out", 4);
+}
+
+#[test]
 fn heter_stages_change_no_bit_of_a_gpus_model() {
     let (sandbox, settings) = (deep::sandbox(), format!("model.kind=din train.epochs=1 {GPU}"));
     let flags = "--server-num 1 --trainer-num 1 --heter-worker-num 1;1";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use oarlock_graph::{DType, GraphError, OpKind, Program, Shape, VarKind};
 
 use crate::device::Placed;
-use crate::{ComputeError, Device, Precision, Target};
+use crate::{ComputeError, Device, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
 pub struct Plan {
@@ -125,9 +125,7 @@ impl Plan {
         let Some(gpu) = &device.gpu else { return Ok(()) };
         let names = self.program.output_vars().into_iter().chain(fetch.iter().cloned());
         self.fetched = names.filter_map(|name| self.values.get(&name).cloned()).collect();
-        // So that scores are those that a saved model gives on any device.
-        let precision = if self.is_scoring { Precision::F32 } else { device.precision };
-        self.placed = Some(gpu.place(self, precision)?);
+        self.placed = Some(gpu.place(self, device.precision)?);
         Ok(())
     }
 

@@ -47,6 +47,8 @@ pub struct Fleet {
     #[pyo3(get)]
     heter_stages: usize,
     #[pyo3(get)]
+    heter_stage: Option<usize>,
+    #[pyo3(get)]
     worker_endpoints: Vec<String>,
     #[pyo3(get)]
     server_endpoints: Vec<String>,
@@ -65,6 +67,7 @@ impl Fleet {
             worker_num: fleet.worker_num(),
             server_num: fleet.server_num(),
             heter_stages: fleet.heter_stages(),
+            heter_stage: fleet.heter_stage(),
             worker_endpoints: fleet.worker_endpoints().to_vec(),
             server_endpoints: fleet.server_endpoints().to_vec(),
             fleet: Unforked::new(fleet),

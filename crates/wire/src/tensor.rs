@@ -40,6 +40,9 @@ impl Buffers {
 
     /// As [`to_bytes`], for a buffer that was taken here.
     pub fn lend(&self, values: Vec<f32>) -> Bytes {
+        if values.is_empty() {
+            return Bytes::new();
+        }
         Bytes::from_owner(Lent(Owner(values), Arc::downgrade(&self.0)))
     }
 }

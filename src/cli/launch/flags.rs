@@ -22,7 +22,7 @@ pub struct LaunchArgs {
     /// How many heter workers to start in each stage, such as "2;1"
     #[arg(long, alias = "heter_worker_num", value_name = "H[;H]", value_delimiter = ';')]
     pub heter_worker_num: Vec<usize>,
-    /// Each heter stage's device: cpu or gpu
+    /// Each heter stage's device: cpu, or gpu, which is the default with --gpus
     #[arg(long = "heter-devices", alias = "heter_devices", value_name = "D[;D]", value_delimiter = ';', value_parser = is_gpu)]
     pub is_gpu_stage: Vec<bool>,
     /// The GPUs to hand out, one to each heter worker of a gpu stage and then to each trainer
@@ -79,6 +79,19 @@ pub struct LaunchArgs {
     /// The port at which server 0 hosts the job's KV store
     #[arg(long, aliases = ["gloo_port", "http_port", "http-port"], env = "PADDLE_GLOO_PORT", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = MACHINES)]
     pub gloo_port: Option<u16>,
+}
+
+impl LaunchArgs {
+    pub fn stages(&self) -> usize {
+        self.heter_worker_num.len().max(self.heter_workers.len())
+    }
+
+    /// Counted from 1.
+    pub fn gpu_stages(&self) -> Vec<usize> {
+        let is_gpu =
+            |stage: &usize| *self.is_gpu_stage.get(stage - 1).unwrap_or(&!self.gpus.is_empty());
+        (1..=self.stages()).filter(is_gpu).collect()
+    }
 }
 
 /// Flags of Paddle's that are refused, unless their value asks for what happens anyway.

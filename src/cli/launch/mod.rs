@@ -17,10 +17,13 @@ use self::share::Share;
 use super::args::{self, Cli, Command, WatchArgs};
 
 pub fn run(mut args: LaunchArgs, python: Option<&OsStr>) -> u8 {
-    let gpu_stages =
-        Vec::from_iter((1..).zip(&args.is_gpu_stage).filter_map(|(at, is)| is.then_some(at)));
+    let gpu_stages = args.gpu_stages();
     if is_job(&args.command[0]) {
         if !args.gpus.is_empty() && gpu_stages.is_empty() {
+            if !args.is_gpu_stage.is_empty() {
+                let problem = "--gpus is given, but --heter-devices has no gpu stage; change one";
+                return process::run(|| Err(Error::usage(problem)));
+            }
             args.command.splice(1..1, ["--set", "train.device=gpu"].map(OsString::from));
         }
         // A mistake in the flags is reported once, before anything starts.

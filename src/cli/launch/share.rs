@@ -34,7 +34,7 @@ struct Wanted<'a> {
 impl Share {
     /// `None` if no cluster is asked for and this process already has a role.
     pub fn of(args: &LaunchArgs) -> Result<Option<Share>> {
-        let stages = args.heter_worker_num.len().max(args.heter_workers.len());
+        let stages = args.stages();
         let per_stage =
             [args.heter_worker_num.len(), args.heter_workers.len(), args.is_gpu_stage.len()];
         if per_stage.iter().any(|&given| given != 0 && given != stages) {

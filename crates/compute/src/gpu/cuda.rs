@@ -6,6 +6,7 @@
 use std::ffi::{CStr, CString};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use cubecl::Compiler;
@@ -27,6 +28,8 @@ use super::trace::{Arguments, ENTRY_POINT, THREADS};
 
 /// CUDA's own waits have no deadline, and spin on a core that could read data.
 const POLL: Duration = Duration::from_micros(20);
+
+const MATCH_NVRTC: &str = "use the NVRTC of the CUDA version that `nvidia-smi` shows";
 
 pub(super) struct Cuda {
     context: Arc<CudaContext>,
@@ -100,13 +103,13 @@ fn machine_code(text: &str, (major, minor): (i32, i32)) -> Result<Vec<u8>, Fault
         let log = nvrtc::result::get_program_log(program).unwrap_or_default();
         let _ = nvrtc::result::destroy_program(program);
         compiled.map(|()| code).map_err(|error| {
-                let log = CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default();
-                let log = log.to_string_lossy();
-                Fault::Other(format!(
-                    "NVRTC cannot compile for it ({error}: {}); install the NVRTC of the CUDA version that `nvidia-smi` shows",
-                    log.trim()
-                ))
-            })
+            let log = CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default();
+            let log = log.to_string_lossy();
+            Fault::Other(format!(
+                "NVRTC cannot compile for it ({error}: {}); {MATCH_NVRTC}",
+                log.trim()
+            ))
+        })
     }
 }
 
@@ -144,9 +147,11 @@ impl Driver for Cuda {
     }
 
     fn compile(&self, source: &Source) -> Result<Self::Kernel, Fault> {
-        let module = self
-            .context
-            .load_module(Ptx::from_binary(machine_code(&source.text, self.capability)?))?;
+        let code = Ptx::from_binary(machine_code(&source.text, self.capability)?);
+        let module = self.context.load_module(code).map_err(|error| match error.into() {
+            Fault::Other(cause) => Fault::Other(format!("{cause}; {MATCH_NVRTC}")),
+            fault => fault,
+        })?;
         Ok((module.load_function(ENTRY_POINT)?, source.shared_bytes as u32))
     }
 
@@ -236,22 +241,39 @@ impl Queue<Cuda> for Stream {
     }
 
     fn finish(&mut self, downloads: &mut [(&CudaSlice<f32>, &mut [f32])]) -> Result<(), Fault> {
-        let (stream, start) = (self.stream.cu_stream(), Instant::now());
+        let stream = self.stream.cu_stream();
         self.stream.context().bind_to_thread()?;
         for (from, to) in downloads {
             assert!(to.len() <= from.len());
             // SAFETY: it fits, and `to` is not read unless the wait below succeeds.
             unsafe { driver::result::memcpy_dtoh_async(to, self.address(from), stream) }?;
         }
-        loop {
-            // SAFETY: the stream is alive.
-            match unsafe { driver::sys::cuStreamQuery(stream) } {
-                driver::sys::CUresult::CUDA_ERROR_NOT_READY if start.elapsed() > PATIENCE => {
-                    return Err(Fault::TimedOut);
-                }
-                driver::sys::CUresult::CUDA_ERROR_NOT_READY => std::thread::sleep(POLL),
-                done => return Ok(done.result()?),
-            }
+        wait(&self.stream)
+    }
+}
+
+/// Once one wait has timed out, none is tried, so that the process can end.
+fn wait(stream: &CudaStream) -> Result<(), Fault> {
+    static IS_STUCK: AtomicBool = AtomicBool::new(false);
+    let start = Instant::now();
+    stream.context().bind_to_thread()?;
+    while !IS_STUCK.load(Relaxed) && start.elapsed() < PATIENCE {
+        // SAFETY: the stream is alive.
+        match unsafe { driver::sys::cuStreamQuery(stream.cu_stream()) } {
+            driver::sys::CUresult::CUDA_ERROR_NOT_READY => std::thread::sleep(POLL),
+            done => return Ok(done.result()?),
+        }
+    }
+    IS_STUCK.store(true, Relaxed);
+    Err(Fault::TimedOut)
+}
+
+/// It goes before the buffers, on any thread, and the wait binds the context that they need.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if wait(&self.stream).is_err() {
+            // Its drop would hang, or panic.
+            std::mem::forget(self.blas.take());
         }
     }
 }
@@ -272,7 +294,7 @@ impl DerefMut for Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        if self.stream.synchronize().is_ok() {
+        if wait(&self.stream).is_ok() {
             let floats = std::mem::take(&mut self.floats);
             // SAFETY: `staging` allocated it, and no copy is under way.
             let _ = unsafe { driver::result::free_host(floats.as_mut_ptr().cast()) };

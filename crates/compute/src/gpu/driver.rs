@@ -17,6 +17,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub(super) enum Fault {
     OutOfMemory,
+    /// One buffer would pass what the device can address.
+    TooLarge,
     TimedOut,
     Other(String),
 }

@@ -12,7 +12,7 @@ use super::driver::{Driver, Fault, Queue};
 use super::sparse::Csr;
 use super::steps::{Launch, Product, Step};
 use super::trace::{Arguments, Scalar};
-use super::{Compiled, failure};
+use super::{Compiled, check_not_forked, failure};
 use crate::executor::{Backend, read};
 use crate::kernels::{Draws, check_classes};
 use crate::plan::{Place, Value};
@@ -25,7 +25,7 @@ const MOST_FLOATS: usize = i32::MAX as usize;
 
 pub(super) struct Memory<D: Driver> {
     program: Arc<Compiled<D>>,
-    /// Opened by the first batch, which can report a fault.
+    /// Opened by the first batch, which can report a fault. It is dropped before the buffers.
     queue: Option<D::Queue>,
     /// The program's, and last the host's flat weights.
     buffers: Vec<Buffer<D>>,
@@ -209,8 +209,11 @@ impl<D: Driver> Memory<D> {
         Ok(())
     }
 
-    /// Also drops what was queued, so that the next batch starts clean.
+    /// Also empties the queue and frees the device's buffers, so that the next batch starts clean.
     fn failure(&mut self, fault: Fault, task: &str) -> ComputeError {
+        if let Some(queue) = self.queue.as_mut().filter(|_| !matches!(fault, Fault::TimedOut)) {
+            let _ = queue.finish(&mut []);
+        }
         let held = self.buffers.iter().flat_map(|buffer| &buffer.device).map(|(_, len)| 4 * len);
         let error = failure(self.program.driver.name(), fault, task, held.sum());
         self.buffers.iter_mut().for_each(|buffer| (buffer.device, buffer.version) = (None, 0));
@@ -225,6 +228,7 @@ impl<D: Driver> Backend for Memory<D> {
         plan: &Plan,
         communicator: &mut dyn Communicator,
     ) -> Result<(), ComputeError> {
+        check_not_forked().map_err(ComputeError::Gpu)?;
         match self.stage(self.weights(), plan.weights_len()) {
             Ok(weights) => self.version += u64::from(communicator.recv(weights)),
             Err(fault) => return Err(self.failure(fault, "the dense weights")),
@@ -304,7 +308,7 @@ fn open<'a, D: Driver>(
 /// number of keys, and gets room for that to vary.
 fn grown(old: Option<usize>, len: usize) -> Result<Option<usize>, Fault> {
     match old {
-        _ if len > MOST_FLOATS => Err(Fault::OutOfMemory),
+        _ if len > MOST_FLOATS => Err(Fault::TooLarge),
         Some(old) if len <= old => Ok(None),
         Some(_) => Ok(Some(len + len / 4)),
         None => Ok(Some(len.max(1))),

@@ -18,7 +18,7 @@ mod value;
 mod vulkan;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -33,7 +33,7 @@ use crate::executor::Backend;
 use crate::{ComputeError, Plan};
 
 const INSTALL_CUDA: &str =
-    "install it with `pip install 'oarlock[cuda]'`, or add its folder to LD_LIBRARY_PATH";
+    "install the Python package with its `cuda` extra, or add its folder to LD_LIBRARY_PATH";
 
 /// An API, and a number among its GPUs.
 type Address = (&'static str, usize);
@@ -61,6 +61,7 @@ pub(crate) fn has_cuda() -> bool {
 
 /// Takes CUDA where it is whole, and else Vulkan, unless `OARLOCK_GPU` names one.
 pub(crate) fn open(choice: Choice) -> Result<Arc<dyn Gpu>, String> {
+    check_not_forked()?;
     let no_compiler = || format!("CUDA needs NVRTC, its run-time compiler; {INSTALL_CUDA}");
     let has_driver = match std::env::var_os("OARLOCK_GPU").unwrap_or_default().to_str() {
         Some("") => cuda::has_driver(),
@@ -101,6 +102,15 @@ pub(crate) fn open(choice: Choice) -> Result<Arc<dyn Gpu>, String> {
         }
         Ok(opened)
     })
+}
+
+/// A driver's threads do not survive a fork, and a child that used it would hang.
+fn check_not_forked() -> Result<(), String> {
+    static OWNER: OnceLock<u32> = OnceLock::new();
+    match *OWNER.get_or_init(std::process::id) == std::process::id() {
+        true => Ok(()),
+        false => Err("this process was forked from one that uses a GPU, and so cannot; start it with `spawn`".into()),
+    }
 }
 
 fn open_once<D: Driver>(
@@ -166,6 +176,9 @@ fn failure(gpu: &str, fault: Fault, task: &str, held: usize) -> ComputeError {
         Fault::OutOfMemory => format!(
             "GPU {gpu} has no memory for {task}, beside the {} MiB that this thread holds; use a smaller batch_size or fewer threads, or free some of its memory",
             held.div_ceil(1 << 20)
+        ),
+        Fault::TooLarge => format!(
+            "GPU {gpu} has no memory for {task}, which is more than one buffer can hold; use a smaller batch_size or model"
         ),
         Fault::TimedOut => format!(
             "GPU {gpu} did not finish a batch in {} s; check the GPU, or use a smaller batch_size",

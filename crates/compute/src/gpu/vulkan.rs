@@ -95,7 +95,7 @@ impl Vulkan {
         if size > limits.max_buffer_size
             || is_bound && size > limits.max_storage_buffer_binding_size
         {
-            return Err(Fault::OutOfMemory);
+            return Err(Fault::TooLarge);
         }
         let buffer = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         self.checked(|| self.device.create_buffer(&buffer))

@@ -293,14 +293,14 @@ fn the_order_of_a_tables_rows_changes_no_bit() {
 }
 
 #[test]
-fn a_rows_score_does_not_depend_on_its_batch_or_on_bf16() {
+fn a_rows_score_does_not_depend_on_its_batch() {
     let origin = layers(&[301, 200, 64, 1]);
-    let scores = |precision, rows| {
+    let scores = |rows| {
         let mut runner =
-            Runner::new(&origin, inference_program(&origin, 1).unwrap(), &gpu(precision));
+            Runner::new(&origin, inference_program(&origin, 1).unwrap(), &gpu(Precision::F32));
         runner.run(rows).unwrap().remove(&origin.main.outputs[0].var).unwrap()
     };
-    assert_eq!(scores(Precision::F32, 300)[..3], scores(Precision::Bf16, 3));
+    assert_eq!(scores(300)[..3], scores(3));
 }
 
 #[test]

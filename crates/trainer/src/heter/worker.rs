@@ -18,14 +18,26 @@ use crate::effort::gpu_use;
 
 /// Its threads end once it and its links are dropped.
 pub struct HeterWorker {
-    plan: Arc<Plan>,
     program: Arc<str>,
-    kept: Arc<Kept>,
     /// Holds at most one request for each link.
     requests: Sender<Request>,
 }
 
 type Request = (Arc<Peer>, Tensors);
+
+/// What its threads share.
+struct Stage {
+    plan: Arc<Plan>,
+    kept: Kept,
+    /// As many as batches have ever been under way at once.
+    idle: Mutex<Vec<Workspace>>,
+}
+
+struct Workspace {
+    executor: Executor,
+    /// The digest of the weights that it holds.
+    loaded: Option<u64>,
+}
 
 /// One thread of a trainer.
 struct Peer {
@@ -36,14 +48,12 @@ struct Peer {
     batch: Mutex<Batch>,
 }
 
-/// The forward values of a batch wait here for its backward part.
+#[derive(Default)]
 struct Batch {
-    executor: Executor,
-    kept: Arc<Kept>,
-    /// The newest that this link has named, which it keeps alive, and the digest of the executor's.
+    /// The forward values wait here for the backward part.
+    workspace: Option<Workspace>,
+    /// The newest that this link has named, which it keeps alive.
     weights: Option<Arc<Bytes>>,
-    loaded: Option<u64>,
-    weights_len: usize,
     rows: u32,
     /// The next part's number and first op.
     next: (u32, usize),
@@ -60,57 +70,74 @@ impl HeterWorker {
         let text = program.to_string().into();
         let mut plan = Plan::new(program, &[]).map_err(Failure::other)?;
         plan.move_to(device, &[]).map_err(Failure::other)?;
+        let stage = Stage { plan: plan.into(), kept: Kept::default(), idle: Mutex::default() };
         let (requests, queue) = mpsc::channel();
-        let queue = Arc::new(Mutex::new(queue));
+        let shared = Arc::new((stage, Mutex::new(queue)));
         for number in 0..threads {
-            let queue = queue.clone();
-            crate::trainer::spawn_compute_thread(number, move || work(&queue))?;
+            let shared = shared.clone();
+            crate::trainer::spawn_compute_thread(number, move || shared.0.work(&shared.1))?;
         }
-        Ok(Self { plan: plan.into(), program: text, kept: Arc::default(), requests })
+        Ok(Self { program: text, requests })
     }
 }
 
-fn work(queue: &Mutex<Receiver<Request>>) {
-    loop {
-        let Ok((peer, request)) = queue.lock().recv() else { return };
-        match catch_unwind(AssertUnwindSafe(|| peer.batch.lock().run(request))) {
-            Ok(Ok(answer)) => peer.answer(Message::Tensors(answer)),
-            Ok(Err(failure)) => peer.refuse(failure),
-            Err(_) => peer.refuse(Failure::other("internal error: a compute thread panicked")),
+impl Stage {
+    fn work(&self, queue: &Mutex<Receiver<Request>>) {
+        loop {
+            let Ok((peer, request)) = queue.lock().recv() else { return };
+            match catch_unwind(AssertUnwindSafe(|| self.run(&mut peer.batch.lock(), request))) {
+                Ok(Ok(answer)) => peer.answer(Message::Tensors(answer)),
+                Ok(Err(failure)) => peer.refuse(failure),
+                Err(_) => peer.refuse(Failure::other("internal error: a compute thread panicked")),
+            }
         }
     }
-}
 
-impl Batch {
-    fn run(&mut self, request: Tensors) -> Result<Tensors, Failure> {
+    fn run(&self, batch: &mut Batch, request: Tensors) -> Result<Tensors, Failure> {
         let Tensors { part, rows, tensors, digest, weights, .. } = request;
-        let mut new_weights = None;
         if part == 0 {
-            if weights.as_ref().is_some_and(|weights| weights.len() != 4 * self.weights_len) {
+            self.idle.lock().extend(batch.workspace.take());
+            if weights.as_ref().is_some_and(|weights| weights.len() != 4 * self.plan.weights_len())
+            {
                 return Err(Failure::other("it was sent weights that do not fit its stage"));
             }
-            self.weights = self.kept.get(digest, weights);
-            if self.weights.is_none() || rows == 0 {
-                return Ok(Tensors { lacks_weights: self.weights.is_none(), ..Tensors::default() });
+            batch.weights = self.kept.get(digest, weights);
+            if batch.weights.is_none() || rows == 0 {
+                return Ok(Tensors {
+                    lacks_weights: batch.weights.is_none(),
+                    ..Tensors::default()
+                });
             }
-            if self.loaded.replace(digest) != Some(digest) {
-                new_weights = self.weights.as_deref();
-            }
-            (self.rows, self.next) = (rows, (0, 0));
+            (batch.rows, batch.next, batch.workspace) =
+                (rows, (0, 0), Some(self.workspace(digest)));
         }
         let out_of_turn = || Failure::other("it was sent a part of a batch out of turn");
-        if (part, rows) != (self.next.0, self.rows)
-            || !(1..=MAX_BATCH_ROWS).contains(&(rows as usize))
-        {
-            return Err(out_of_turn());
-        }
+        let is_in_turn = (part, rows) == (batch.next.0, batch.rows)
+            && (1..=MAX_BATCH_ROWS).contains(&(rows as usize));
+        let Workspace { executor, loaded } =
+            batch.workspace.as_mut().filter(|_| is_in_turn).ok_or_else(out_of_turn)?;
+        let is_new = part == 0 && loaded.replace(digest) != Some(digest);
+        let mut trainer = FromTrainer(batch.weights.as_deref().filter(|_| is_new));
         let feed = Nothing { rows: rows as usize };
-        let handover =
-            self.executor.advance(self.next.1, &tensors, &feed, &mut FromTrainer(new_weights));
+        let handover = executor.advance(batch.next.1, &tensors, &feed, &mut trainer);
         let handover = handover.map_err(Failure::other)?.ok_or_else(out_of_turn)?;
-        self.next = (part + 1, handover.next);
+        let gpu = gpu_use(executor);
+        batch.next = (part + 1, handover.next);
+        if handover.next == self.plan.program.ops().len() {
+            self.idle.lock().extend(batch.workspace.take());
+        }
         let tensors = handover.tensors.into_iter().map(to_bytes).collect();
-        Ok(Tensors { part, rows, tensors, gpu: gpu_use(&mut self.executor), ..Tensors::default() })
+        Ok(Tensors { part, rows, tensors, gpu, ..Tensors::default() })
+    }
+
+    /// If it can, one that already holds these weights.
+    fn workspace(&self, digest: u64) -> Workspace {
+        let mut idle = self.idle.lock();
+        match idle.iter().position(|idle| idle.loaded == Some(digest)).or(idle.len().checked_sub(1))
+        {
+            Some(at) => idle.swap_remove(at),
+            None => Workspace { executor: Executor::new(self.plan.clone()), loaded: None },
+        }
     }
 }
 
@@ -132,19 +159,10 @@ impl Peer {
 
 impl Acceptor for HeterWorker {
     fn accept(&self, outbox: Box<dyn Outbox>) -> Box<dyn Inbox> {
-        let batch = Batch {
-            executor: Executor::new(self.plan.clone()),
-            kept: self.kept.clone(),
-            weights: None,
-            loaded: None,
-            weights_len: self.plan.weights_len(),
-            rows: 0,
-            next: (0, 0),
-        };
         let peer = Peer {
             outbox: Mutex::new(Some(outbox)),
             may_ask: AtomicBool::new(false),
-            batch: Mutex::new(batch),
+            batch: Mutex::default(),
         };
         Box::new(PeerInbox {
             peer: Arc::new(peer),

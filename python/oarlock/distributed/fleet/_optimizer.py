@@ -49,8 +49,9 @@ class DistributedOptimizer:
                 process.role(), process.options.output, goal, global_scope()._starts
             )
             process.jobs.append(process.shared)
-            if not (process.role().is_worker or process.role().is_server):
-                process.shared.use(heter_device)
+            if stage := process.role().heter_stage:
+                guarded = program._stage_devices
+                process.shared.use(guarded[stage] if stage < len(guarded) else heter_device)
         program._goal, process.program = goal, program
         return [], []
 
