@@ -1,6 +1,6 @@
 //! NVIDIA's GPUs, through the driver and NVRTC, and cuBLAS for bf16. All load at run time.
 
-// These are C libraries. Their speed is in docs/gpu.md.
+// These are C libraries, and cudarc has no safe form of a launch or of an asynchronous copy.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
