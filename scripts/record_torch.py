@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record what PyTorch gives for the job file's deep models, into tests/recordings/.
+"""Record what PyTorch gives for the job file's deep models, into crates/job/tests/recordings/.
 
 Each recording holds a job, one batch and random weights, with the outputs in training and in
 inference, the loss, every gradient, and the running statistics after the batch. `cargo test`
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as fn
 
-FOLDER = Path(__file__).resolve().parent.parent / "tests" / "recordings"
+FOLDER = Path(__file__).resolve().parent.parent / "crates/job/tests/recordings"
 DIM, KEYS, MAX_LEN, HIDDEN, PADDING_ID = 3, 8, 3, [5, 4], 0
 
 IDS = {

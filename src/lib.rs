@@ -6,20 +6,35 @@
 
 #![warn(missing_docs)]
 
-mod cli;
-pub mod data;
-#[doc(hidden)]
-pub mod direct;
-mod error;
-pub mod fleet;
-#[doc(hidden)]
-pub mod host;
-mod init;
-mod job;
-mod model;
-mod place;
-mod process;
-mod zoo;
+/// Describes and opens data files. `docs/data.md` gives each format's rules.
+pub mod data {
+    pub use oarlock_fleet::data::{
+        Batch, Batches, Csv, DataOptions, Dataset, Format, Holdout, Slot, Task,
+    };
+}
+
+pub mod fleet {
+    //! Distributed training in Paddle Fleet's vocabulary.
+    //!
+    //! Every process of a job runs the same program: [`init`], [`Fleet::distributed_optimizer`] and
+    //! `minimize`, and then its role's calls.
+    //!
+    //! | Role | Calls |
+    //! |---|---|
+    //! | Server | `init_server`, `run_server` |
+    //! | Worker | `init_worker`; any of `train_from_dataset`, `run`, `evaluate` and `save`; `stop_worker` |
+    //! | Worker of an online job | `init_worker`, `train_online` |
+    //!
+    //! All workers make the same calls in the same order, and each call returns the whole job's result.
+    //! A worker that was restarted just makes them again: those that are done return at once. With no
+    //! role variables the process is the only worker, and holds the server too.
+
+    pub use oarlock_fleet::fleet::{
+        DistributedOptimizer, DistributedStrategy, Fleet, FleetOptions, GeneralOptions, Late,
+        OnlineOptions, Precision, ReduceOp, RoleMaker, Step, TlsFiles, TrainOptions,
+        UserDefinedRole, Validation, WhenFull, World, init, metrics,
+    };
+}
 
 /// Writes models as programs.
 pub mod graph {
@@ -29,10 +44,10 @@ pub mod graph {
     };
 }
 
-pub use error::{Error, ErrorKind, Result};
-pub use init::InitOptions;
-pub use job::{ExplainOptions, Job};
-pub use model::Model;
+#[doc(hidden)]
+pub use oarlock_cli::host;
+pub use oarlock_fleet::{Error, ErrorKind, Model, Place, Result, run_main};
+#[doc(hidden)]
+pub use oarlock_job::direct;
+pub use oarlock_job::{ExplainOptions, InitOptions, Job};
 pub use oarlock_metrics::{Metric, Score, Summary, TestReport, TrainReport};
-pub use place::Place;
-pub use process::run_main;

@@ -1,0 +1,163 @@
+//! Runs the command that the arguments name.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::fleet::{GeneralOptions, RoleMaker};
+use crate::process::run;
+use crate::{Error, Job, Model, Result};
+use clap::FromArgMatches;
+use oarlock_rolemaker::{KvServer, Role, environment, token};
+use oarlock_status::log;
+
+use super::args::{self, Cli, Command, Dialect, JobArgs, LogFormat, Maker, WatchArgs};
+use super::{compare, convert, demo, examples, init, inspect, launch, stdout, table_server};
+
+/// `args` begin with the program's name. `python` is the interpreter that runs the command, if one
+/// does. Gives the exit code.
+pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
+    let matches = examples::command().try_get_matches_from(args);
+    let Cli { command, log_format } = match matches.and_then(|found| Cli::from_arg_matches(&found))
+    {
+        Ok(cli) => cli,
+        Err(error) => return show(&error),
+    };
+    match log_format {
+        Some(format) => log::set_json(format == LogFormat::Json),
+        None if let Err(why) = log::follow_environment() => return run(|| Err(Error::usage(why))),
+        None => {}
+    }
+    match command {
+        Command::Train { job, fresh, maker, watch } => run(|| train(&job, fresh, maker, watch)),
+        Command::Status { address, json } => run(|| status(&address, json)),
+        Command::Compare { outputs, json } => run(|| compare::run(&outputs, json)),
+        Command::Launch(args) => launch::run(*args, python),
+        Command::Init(args) => run(|| init::run(args)),
+        Command::GoBack { output, day } => run(|| go_back(&output, &day)),
+        Command::Demo => run(demo::run),
+        Command::Explain { job, server_num, trainer_num, heter_stages, passes } => {
+            let mut options = crate::ExplainOptions::default();
+            (options.servers, options.trainers) = (server_num, trainer_num);
+            (options.heter_stages, options.passes) = (heter_stages, passes);
+            run(|| stdout::text(&job.load()?.explain(&options)?))
+        }
+        Command::Role { maker } => run(|| role(maker)),
+        Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
+        Command::TableServer(args) => run(|| table_server::run(args)),
+        Command::Predict { model, files, id, device } => {
+            run(|| predict(&Model::open_on(model, device)?, &files, id.as_deref()))
+        }
+        Command::Eval { model, files, device } => {
+            run(|| stdout::json(&Model::open_on(model, device)?.evaluate(files)?))
+        }
+        Command::Serve { model, listen, threads } => {
+            run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
+        }
+        Command::Export(args) => run(|| convert::export(args)),
+        Command::ImportPaddle(args) => run(|| convert::import(args)),
+        Command::Inspect { path, rows } => run(|| inspect::run(&path, rows.as_deref())),
+        Command::Completions { shell } => run(|| completions(shell)),
+    }
+}
+
+/// Prints help or a mistake in the flags, and gives the exit code.
+pub fn show(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    error.exit_code() as u8
+}
+
+impl JobArgs {
+    fn load(&self) -> Result<Job> {
+        Job::load(&self.job, &self.set.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
+fn train(job: &JobArgs, fresh: bool, maker: Option<Maker>, watch: WatchArgs) -> Result<()> {
+    let job = job.load()?.fresh(fresh).watched_at(watch.status, watch.metrics);
+    let summary = job.train(match maker {
+        None => RoleMaker::from_env()?,
+        Some(Maker::Cloud) => RoleMaker::cloud()?,
+        Some(Maker::General) => RoleMaker::general(&GeneralOptions::default())?,
+    })?;
+    summary.map_or(Ok(()), |summary| stdout::json(&summary))
+}
+
+fn status(address: &str, as_json: bool) -> Result<()> {
+    let address = args::address(address.trim_start_matches("http://").trim_end_matches('/'))
+        .map_err(|why| Error::usage(format!("{address:?} is no address; {why}")))?;
+    let status = oarlock_status::fetch(&address, token().as_deref())
+        .map_err(|why| Error::other(format!("no status from {address}: {why}")))?;
+    if as_json { stdout::json(&status) } else { stdout::text(&status.to_string()) }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator would panic on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut examples::command(), "oarlock", &mut script);
+    stdout::text(&String::from_utf8_lossy(&script))
+}
+
+fn go_back(output: &Path, day: &str) -> Result<()> {
+    let aside = oarlock_pserver::go_back(output, &day.replace('-', ""))?;
+    tracing::info!(
+        "the job will go on from the start of {day}, and publish a new base once its gate is open; what came later is in {}. List bad folders in online.skip before you run it",
+        aside.display()
+    );
+    Ok(())
+}
+
+fn role(maker: Option<Maker>) -> Result<()> {
+    let vars = environment();
+    stdout::json(&match maker {
+        None => Role::from_vars(&vars)?,
+        Some(Maker::Cloud) => Role::cloud(&vars)?,
+        Some(Maker::General) => Role::general(&vars, &GeneralOptions::default())?,
+    })
+}
+
+fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
+    let token = token();
+    let store = match dialect {
+        Dialect::Scoped => KvServer::new(BTreeMap::new()),
+        Dialect::Prefix => KvServer::prefix(),
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
+            Error::usage(format!(
+                "cannot listen on {listen}: {error}; give --listen a free HOST:PORT of this machine"
+            ))
+        })?;
+        let address = listener.local_addr()?;
+        if token.is_none() && !address.ip().is_loopback() {
+            tracing::warn!("anyone who can reach {address} can use this store; set OARLOCK_TOKEN");
+        }
+        tracing::info!("listening on {address}");
+        store.with_token(token.as_deref()).serve(listener).await;
+        Ok(())
+    })
+}
+
+fn predict(model: &Model, files: &[PathBuf], id: Option<&str>) -> Result<()> {
+    stdout::stream(|out| {
+        let mut line = |id: Option<&str>, values: &[f32]| {
+            id.map_or(Ok(()), |id| write!(out, "{}\t", tab_separable(id)))?;
+            for (at, value) in values.iter().enumerate() {
+                write!(out, "{}{value}", if at == 0 { "" } else { "\t" })?;
+            }
+            Ok(writeln!(out)?)
+        };
+        match id {
+            Some(column) => {
+                model.predict_with_ids(files, column, |id, values| line(Some(id), values))
+            }
+            None => model.predict(files, |values| line(None, values)),
+        }
+    })
+}
+
+/// An id must not add a column or a line.
+fn tab_separable(id: &str) -> String {
+    id.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r")
+}

@@ -1,0 +1,213 @@
+//! Describes and opens data files. `docs/data.md` gives each format's rules.
+
+mod batch;
+mod batches;
+mod earlier;
+mod format;
+mod spooled;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use oarlock_data::{Access, Features, Files, Labels, Part};
+
+pub use self::batch::Batch;
+pub use self::batches::Batches;
+pub use self::format::{Csv, Format, Holdout, Slot, Task};
+use self::spooled::{Origin, Spooled};
+use crate::{Error, Result, signals};
+
+/// Ends the fingerprint of data that has Parquet files read in place.
+const IN_PLACE: &str = " in place";
+
+/// How files are read.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DataOptions {
+    /// Decides the shuffle, and the sample that scaling is fitted on. Default 1.
+    pub seed: u64,
+    /// Rows that a pass may skip or, below 1, their fraction. Default 0.
+    pub max_bad_rows: f64,
+    /// The most bytes of temporary disk space for input that cannot be read in place, such as
+    /// archives. Default 64 GiB.
+    pub cache_limit: u64,
+    /// A shell command that gets each file, unpacked, on its standard input and prints the rows.
+    /// It is not saved with a model.
+    pub pipe_command: Option<String>,
+    /// The shell command that lists a `hdfs:` path. Default `hadoop fs -ls`.
+    pub hdfs_list: String,
+    /// The shell command that prints a `hdfs:` file. Default `hadoop fs -cat`.
+    pub hdfs_cat: String,
+    /// How long a command or an S3 server may be silent. Default 10 minutes.
+    pub timeout: Duration,
+    /// A model or checkpoint whose scaling and buckets are kept, for the columns that it has.
+    pub init_from: Option<PathBuf>,
+    /// The job's, if it may hold a run to resume.
+    #[doc(hidden)]
+    pub output: Option<PathBuf>,
+    /// Where commands run, if not in the working directory.
+    #[doc(hidden)]
+    pub command_folder: Option<PathBuf>,
+}
+
+/// Files that are ready to be streamed, with the scaling and buckets fitted to them.
+#[derive(Clone)]
+pub struct Dataset {
+    #[doc(hidden)]
+    pub rows: Arc<oarlock_data::Dataset>,
+    held_out: Option<Arc<oarlock_data::Dataset>>,
+    pub(crate) features: Features,
+    pub(crate) options: DataOptions,
+    /// Counts towards the training time.
+    pub(crate) opening: Duration,
+    spooled: Option<Arc<Spooled>>,
+}
+
+impl Default for DataOptions {
+    fn default() -> Self {
+        let Access {
+            cache_limit, pipe_command, hdfs_list, hdfs_cat, command_folder, timeout, ..
+        } = Access::default();
+        Self {
+            seed: 1,
+            max_bad_rows: 0.0,
+            init_from: None,
+            output: None,
+            cache_limit,
+            pipe_command,
+            hdfs_list,
+            hdfs_cat,
+            timeout,
+            command_folder,
+        }
+    }
+}
+
+impl DataOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        if !(self.max_bad_rows.is_finite() && self.max_bad_rows >= 0.0) {
+            return Err(Error::usage(format!(
+                "`max_bad_rows` is {}; it must be 0 or more",
+                self.max_bad_rows
+            )));
+        }
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn access(&self) -> Access {
+        let Self {
+            cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
+        } = self.clone();
+        let s3 = Some(Arc::new(oarlock_s3::S3::new(timeout)) as _);
+        let is_interrupted = || signals::received().is_some();
+        Access {
+            cache_limit,
+            pipe_command,
+            hdfs_list,
+            hdfs_cat,
+            command_folder,
+            timeout,
+            is_interrupted,
+            s3,
+        }
+    }
+}
+
+impl Dataset {
+    /// Opens training data: files, folders or globs. Every trainer opens all of it, and reads only
+    /// its own lanes. The rows of the format's [`Holdout`] are left out.
+    pub fn open(
+        format: &Format,
+        files: impl IntoIterator<Item = impl Into<PathBuf>>,
+        options: DataOptions,
+    ) -> Result<Self> {
+        options.check()?;
+        let start = Instant::now();
+        Self::fitted(format, open_files(files, &options)?, options, start)
+    }
+
+    fn fitted(format: &Format, files: Files, options: DataOptions, start: Instant) -> Result<Self> {
+        let mut features = format.0.fit(&files, options.seed)?;
+        options.keep_earlier_fit(&mut features)?;
+        let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
+        let rows = part(Part::Training)?;
+        let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
+        let spooled = Origin::Fitted(format.clone().into(), files).spooled();
+        Ok(Self { rows, held_out, features, options, opening: start.elapsed(), spooled })
+    }
+
+    /// All of these files' rows, read as other data has been.
+    pub(crate) fn with_features(
+        files: &[PathBuf],
+        features: &Features,
+        options: &DataOptions,
+    ) -> Result<Self> {
+        let start = Instant::now();
+        let rows =
+            oarlock_data::Dataset::new(open_files(files, options)?, features, Labels::Required)?
+                .into();
+        let (features, options) = (features.clone(), options.clone());
+        Ok(Self {
+            rows,
+            held_out: None,
+            features,
+            options,
+            opening: start.elapsed(),
+            spooled: None,
+        })
+    }
+
+    /// The rows that the format's [`Holdout`] left out of this data.
+    pub fn validation(&self) -> Option<Self> {
+        Some(self.with_rows(
+            self.held_out.clone()?,
+            Duration::ZERO,
+            Origin::HeldOutOf(self.clone().into()),
+        ))
+    }
+
+    /// Opens all of some other files, such as test data, with this data's format, scaling and
+    /// buckets.
+    pub fn with_files(&self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
+        let start = Instant::now();
+        self.with_opened(open_files(files, &self.options)?, start)
+    }
+
+    fn with_opened(&self, files: Files, start: Instant) -> Result<Self> {
+        let rows = oarlock_data::Dataset::new(files.clone(), &self.features, Labels::Required)?;
+        let origin = Origin::OtherFilesOf(self.clone().into(), files);
+        Ok(self.with_rows(Arc::new(rows), start.elapsed(), origin))
+    }
+
+    /// As checkpoints record it.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> String {
+        let reading = if self.may_be_spooled() { IN_PLACE } else { "" };
+        format!("{:016x}{reading}", self.rows.fingerprint())
+    }
+
+    fn with_rows(
+        &self,
+        rows: Arc<oarlock_data::Dataset>,
+        opening: Duration,
+        origin: Origin,
+    ) -> Self {
+        Self { rows, held_out: None, opening, spooled: origin.spooled(), ..self.clone() }
+    }
+}
+
+#[doc(hidden)]
+pub fn open_files(
+    files: impl IntoIterator<Item = impl Into<PathBuf>>,
+    options: &DataOptions,
+) -> Result<Files> {
+    let patterns: Vec<PathBuf> = files.into_iter().map(Into::into).collect();
+    if patterns.is_empty() {
+        return Err(Error::usage(
+            "the list of data files is empty; name a file, a folder or a glob",
+        ));
+    }
+    Ok(Files::open_with(&patterns, &options.access())?)
+}

@@ -1,0 +1,119 @@
+//! A process's sockets: the ports that it listens on, the links that it dials, and its part in the
+//! job's store.
+
+mod listen;
+mod meet;
+mod threads;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use oarlock_pserver::ServerHandle;
+use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind};
+use oarlock_wire::Dialer;
+use oarlock_wire::grpc::{self, Door, GrpcDialer, OtherProtocol, Tls};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+
+pub use self::listen::warn_if_open;
+use self::meet::Hosting;
+pub(super) use self::meet::warn_of;
+pub use self::threads::NetworkThreads;
+use super::{FleetOptions, cores};
+use crate::Result;
+
+pub(super) struct Network {
+    _threads: NetworkThreads,
+    pub handle: Handle,
+    role: Role,
+    pub door: Door,
+    token: Option<String>,
+    bind: Option<IpAddr>,
+    pub timeout: Duration,
+    recovery_timeout: Duration,
+    /// Stays empty in all but the store's host.
+    store: KvServer,
+    hosting: Mutex<Hosting>,
+    waives_launch_barrier: AtomicBool,
+    /// Made by the first collective.
+    collectives: Mutex<Option<Rendezvous>>,
+}
+
+impl Network {
+    pub fn new(role: &Role, options: &FleetOptions) -> Result<Self> {
+        role.store()?;
+        let token = oarlock_rolemaker::token();
+        let door = options.door()?;
+        // These threads only copy bytes; one keeps up with about four that compute.
+        let threads = (cores() / role.local_processes()).div_ceil(4).clamp(1, 8);
+        let threads = NetworkThreads::start(threads)?;
+        let &FleetOptions { bind, timeout, recovery_timeout, .. } = options;
+        let network = Self {
+            handle: threads.handle.clone(),
+            _threads: threads,
+            role: role.clone(),
+            door,
+            store: KvServer::new(BTreeMap::new()).with_token(token.as_deref()),
+            token,
+            bind,
+            timeout,
+            recovery_timeout,
+            hosting: Mutex::new(Hosting::Not),
+            waives_launch_barrier: AtomicBool::new(false),
+            collectives: Mutex::new(None),
+        };
+        if role.kind() == RoleKind::Trainer {
+            network.host_store()?;
+        }
+        Ok(network)
+    }
+
+    pub fn dialer(&self) -> Arc<dyn Dialer> {
+        self.dialer_to(self.role.server_endpoints().to_vec())
+    }
+
+    pub fn dialer_to(&self, endpoints: Vec<String>) -> Arc<dyn Dialer> {
+        Arc::new(GrpcDialer {
+            runtime: self.handle.clone(),
+            endpoints,
+            door: self.door.clone(),
+            timeout: self.timeout,
+        })
+    }
+
+    /// The server's own port. A store that this server hosts on another starts serving now.
+    pub fn bind(&self) -> Result<TcpListener> {
+        let own = &self.role.server_endpoints()[self.role.index()];
+        if self.role.hosted_store() == Some(own) {
+            self.share_port_with_store();
+        }
+        let listener = self.bind_to(own)?;
+        self.host_store()?;
+        Ok(listener)
+    }
+
+    pub fn serve(&self, listener: TcpListener, server: &ServerHandle) {
+        let store = self.store.clone();
+        let store: OtherProtocol =
+            Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
+        let store = self.role.hosted_store().map(|_| store);
+        let server = Arc::new(server.clone());
+        self.handle.spawn(grpc::serve(listener, self.door.clone(), server, store, self.timeout));
+    }
+}
+
+impl FleetOptions {
+    /// With `OARLOCK_TOKEN`, if that is set.
+    #[doc(hidden)]
+    pub fn door(&self) -> Result<Door> {
+        let tls = self
+            .tls
+            .as_ref()
+            .map(|files| Tls::load(&files.authority, &files.certificate, &files.key));
+        Ok(Door::new(oarlock_rolemaker::token().as_deref(), tls.transpose()?)?)
+    }
+}

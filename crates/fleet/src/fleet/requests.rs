@@ -1,0 +1,175 @@
+//! Builds what a worker asks of the coordinator, and the work that goes with it.
+
+use std::path::PathBuf;
+
+use oarlock_data::Features;
+use oarlock_graph::{Program, inference_program, split_trainer_programs};
+use oarlock_metrics::TaskKind;
+use oarlock_pserver::Overflow;
+use oarlock_trainer::{Reading, Work, tasks};
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Pass, Task, task};
+
+use super::{Fleet, Settings, TrainOptions};
+use crate::data::Dataset;
+use crate::{Error, Result};
+
+/// Scores do not depend on it.
+const TEST_BATCH_SIZE: usize = 512;
+
+pub(super) type Call = (Request, Option<Work>);
+
+/// What a training pass is part of.
+#[derive(Clone, Default)]
+#[doc(hidden)]
+pub struct Course {
+    /// The settings and the text of the job file that asked for it.
+    pub settings: Settings,
+    pub job_file: String,
+    /// Counted from 0, if the pass is just that one of the epochs.
+    pub only_epoch: Option<u32>,
+}
+
+impl Fleet {
+    pub(super) fn scoring_call(&self, dataset: &Dataset, validates: bool) -> Result<Call> {
+        let program = inference_program(&self.program()?.origin, self.server_num())?;
+        if tasks(&program).is_empty() {
+            return Err(Error::usage(
+                "`evaluate` needs an output with a label; see `Builder::output`",
+            ));
+        }
+        let reading = reading(dataset, TEST_BATCH_SIZE, false);
+        self.pass(
+            program,
+            dataset,
+            reading,
+            Settings::default(),
+            Pass { epochs: 1, validates, ..Pass::default() },
+        )
+    }
+
+    /// For a model's manifest.
+    pub(super) fn attachment(&self, features: &Features) -> Result<String> {
+        let program = fitted(inference_program(&self.program()?.origin, 1)?, features)?;
+        serde_json::to_string(&oarlock_trainer::Attachment { program, features: features.clone() })
+            .map_err(Error::other)
+    }
+
+    /// Adds the settings that do not depend on the data.
+    pub(super) fn add_settings(&self, settings: &mut Settings) -> Result<()> {
+        settings.add_program(self.program()?);
+        settings.add_tables(self.program()?);
+        if let Some(folder) = &self.options.init_from {
+            // Only its end, so that a job can be moved with all that is beside it.
+            let end: PathBuf =
+                folder.iter().skip(folder.iter().count().saturating_sub(2)).collect();
+            settings.fix("train.init_from", end.display());
+        }
+        if self.options.memory().is_some_and(|limit| limit.overflow == Overflow::Evict) {
+            settings.note(
+                "the limit that rows are evicted at",
+                self.options.memory_limit.unwrap_or_default(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn training_call(
+        &self,
+        dataset: &Dataset,
+        options: &TrainOptions,
+        Course { mut settings, job_file, only_epoch }: Course,
+    ) -> Result<Call> {
+        let program = self.program()?;
+        let reading = reading(
+            dataset,
+            options.batch_size_for(dataset.rows.estimated_rows()),
+            options.shuffle,
+        );
+        settings.fix("train.batch_size", reading.batch_size);
+        settings.fix("train.shuffle", reading.shuffle);
+        let pass = Pass {
+            trains: true,
+            first_epoch: only_epoch.unwrap_or(0),
+            epochs: only_epoch.map_or(options.epochs, |epoch| epoch + 1),
+            planned_epochs: options.epochs,
+            lanes: options.lanes.unwrap_or(0),
+            job_file,
+            features: serde_json::to_string(&dataset.features).map_err(Error::other)?,
+            ..Pass::default()
+        };
+        self.pass(
+            split_trainer_programs(&program.origin, program.layout, self.heter_stages())?
+                .programs
+                .main,
+            dataset,
+            reading,
+            settings,
+            pass,
+        )
+    }
+
+    fn pass(
+        &self,
+        main: Program,
+        dataset: &Dataset,
+        reading: Reading,
+        mut settings: Settings,
+        pass: Pass,
+    ) -> Result<Call> {
+        let task = |(name, kind)| {
+            let kind = match kind {
+                TaskKind::Binary => task::Kind::Binary,
+                TaskKind::Regression => task::Kind::Regression,
+                TaskKind::Multiclass => task::Kind::Multiclass,
+                TaskKind::Loss => task::Kind::Loss,
+            };
+            Task { name, kind: kind.into() }
+        };
+        let (program, tasks) = (self.program()?, tasks(&main).into_iter().map(task).collect());
+        let work = Work::new(
+            fitted(main, &dataset.features)?,
+            &program.origin.main.tables(),
+            self.server_num(),
+            dataset.rows.clone(),
+            reading,
+            program.half_precision,
+        )?
+        .on(&if pass.trains { self.training_device() } else { self.device() }?)?;
+        settings.add_data(dataset);
+        let pass = Pass {
+            batch_size: reading.batch_size as u32,
+            estimated_rows: dataset.rows.estimated_rows(),
+            max_bad_rows: dataset.options.max_bad_rows,
+            tasks,
+            fixed: settings.fixed,
+            adjustable: settings.adjustable,
+            opening_seconds: if pass.first_epoch == 0 {
+                dataset.opening.as_secs_f64()
+            } else {
+                0.0
+            },
+            ..pass
+        };
+        Ok((Request::Pass(pass), Some(work)))
+    }
+}
+
+pub(super) fn fitted(mut program: Program, features: &Features) -> Result<Program> {
+    let inputs = features.inputs();
+    let scales =
+        || inputs.iter().filter(|input| input.kind.is_label()).zip(features.label_scales());
+    program.fit_scales(|name| {
+        scales().find(|(input, _)| input.name == name).map(|(_, scale)| (scale.mean, scale.spread))
+    })?;
+    Ok(program)
+}
+
+fn reading(dataset: &Dataset, batch_size: usize, shuffle: bool) -> Reading {
+    Reading {
+        batch_size,
+        seed: dataset.options.seed,
+        shuffle,
+        skip_bad_rows: dataset.options.max_bad_rows > 0.0,
+    }
+}

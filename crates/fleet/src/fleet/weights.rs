@@ -1,0 +1,131 @@
+//! The calls that save, load and thin out the weights between passes.
+
+use std::path::Path;
+
+use oarlock_graph::Builder;
+use oarlock_table::saved::Manifest;
+use oarlock_trainer::Attachment;
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::edit::Kind;
+use oarlock_wire::proto::{Edit, Export, Pass};
+use serde::de::IgnoredAny;
+
+use super::requests::fitted;
+use super::{Fleet, Settings};
+use crate::data::Format;
+use crate::{Error, Result};
+
+/// Folders are on the servers' file system, and a save replaces an earlier one there and leaves other
+/// files alone. Every worker makes these calls, though with
+/// [`keep_in_step`](super::FleetOptions::keep_in_step) worker 0 may save alone.
+impl Fleet {
+    /// Saves a model for `predict` and `serve`: the job's weights, and the outputs of `model`,
+    /// which reads some of them under their names. It will read files of `format`, which must be
+    /// one that is not fitted to data.
+    pub fn export(
+        &mut self,
+        model: Builder,
+        format: &Format,
+        folder: impl AsRef<Path>,
+    ) -> Result<()> {
+        let features = format.0.without_files()?.ok_or_else(|| {
+            Error::usage("`export` takes no format that is fitted to data, such as csv; use `save`")
+        })?;
+        let origin = &self.program()?.origin;
+        let attachment =
+            Attachment { program: fitted(origin.exported(model)?, &features)?, features };
+        attachment.check(&origin.main.tables())?;
+        let attachment = serde_json::to_string(&attachment).map_err(Error::other)?;
+        self.save_to(folder.as_ref(), attachment, false)
+    }
+
+    /// Saves all weights with their optimizer state and counters, for [`load`](Self::load) and
+    /// `init_from`.
+    pub fn save_checkpoint(&mut self, folder: impl AsRef<Path>) -> Result<()> {
+        let fixed = self.pass_without_files(Settings::default())?.fixed;
+        let attachment = serde_json::json!({ "fixed": fixed }).to_string();
+        self.save_to(folder.as_ref(), attachment, true)
+    }
+
+    /// Replaces the tables and parameters that a model or checkpoint has too, or `only` those of
+    /// these names. Optimizer state comes along where the optimizer is the same.
+    pub fn load(&mut self, folder: impl AsRef<Path>, only: Option<&[&str]>) -> Result<()> {
+        if only.is_some_and(<[_]>::is_empty) {
+            return Err(Error::usage("`load` was given an empty list of names"));
+        }
+        let (folder, names) =
+            (folder.as_ref(), only.unwrap_or_default().iter().map(|&name| name.into()));
+        self.edit(Edit {
+            kind: Kind::Load.into(),
+            folder: text_of(folder)?,
+            only: names.collect(),
+        })?;
+        if let (None, Ok(saved)) = (only, Manifest::read(folder)) {
+            let program = self.program()?;
+            let tables = program
+                .origin
+                .main
+                .tables()
+                .into_iter()
+                .filter(|(name, _)| saved.tables.iter().all(|table| table.name != *name));
+            let parameters =
+                program.parameters().into_iter().filter(|info| !saved.parameters.contains(info));
+            let unmet = Vec::from_iter(
+                tables.map(|(name, _)| name).chain(parameters.map(|info| info.name)),
+            );
+            if !unmet.is_empty() {
+                tracing::warn!(
+                    "{} has nothing of the name and size of {}, which stay as they were",
+                    folder.display(),
+                    unmet.join(", ")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a day for every table that has options for it: decays the counters, ages the rows, and
+    /// deletes those below the thresholds.
+    pub fn shrink(&mut self) -> Result<()> {
+        self.edit(Edit { kind: Kind::Shrink.into(), ..Edit::default() })
+    }
+
+    /// Empties the tables, and takes the parameters back to their starting values.
+    pub fn clear(&mut self) -> Result<()> {
+        self.edit(Edit { kind: Kind::Clear.into(), ..Edit::default() })
+    }
+
+    fn save_to(&mut self, folder: &Path, attachment: String, with_state: bool) -> Result<()> {
+        self.check_not_online()?;
+        let export =
+            Export { attachment, folder: text_of(folder)?, with_state, ..Export::default() };
+        let (is_geo, trainer) = (self.program()?.layout.mode.is_geo(), self.trainer()?);
+        // Geo's fed batches reach the servers only at a trade.
+        let traded = if is_geo { trainer.rest() } else { Ok(()) };
+        let exported = traded
+            .and_then(|()| trainer.export(export))
+            .map_err(|failure| self.fail(failure.into()))?;
+        if exported.is_past && !Manifest::exists_in(folder) {
+            tracing::warn!(
+                "the job is past the weights that were to be saved to {}, and this worker sees no save there",
+                folder.display()
+            );
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, edit: Edit) -> Result<()> {
+        let (mut settings, name) = (Settings::default(), edit.kind().as_str_name().to_lowercase());
+        settings.fix("the call", format!("{name} {} {}", edit.folder, edit.only.join(", ")).trim());
+        let pass = Pass { edit: Some(edit), ..self.pass_without_files(settings)? };
+        self.call(|_| Ok((Request::Pass(pass), None))).map(|IgnoredAny| ())
+    }
+}
+
+#[doc(hidden)]
+pub fn text_of(folder: &Path) -> Result<String> {
+    let text = folder.to_str().filter(|text| !text.is_empty() && !oarlock_data::is_remote(folder));
+    text.map(str::to_owned).ok_or_else(|| {
+        Error::usage(format!("{folder:?} cannot be used; name a local or mounted folder, in UTF-8"))
+    })
+}
