@@ -4,7 +4,6 @@
 //! finds the rest. [`KvServer`] is the HTTP store, and [`Rendezvous`] runs barriers, all-gathers
 //! and all-reduces over that or a shared folder. Nothing here knows about models.
 
-mod bearer;
 pub mod endpoint;
 mod exchange;
 mod kv;
@@ -12,7 +11,6 @@ mod ports;
 mod rendezvous;
 mod role;
 
-pub use bearer::bears_token;
 pub use exchange::{ExchangeError, PeerExchange, Roster};
 pub use kv::{Connector, KvServer, Stream};
 pub use ports::Ports;

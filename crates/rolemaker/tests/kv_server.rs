@@ -162,3 +162,15 @@ fn a_token_is_needed_for_every_request_and_checked_before_the_body() {
     }
     assert_eq!(send("GET", "bearer sesame", "\r\n"), (200, b"v".to_vec()));
 }
+
+#[test]
+fn other_methods_are_not_implemented() {
+    for server in [KvServer::new(BTreeMap::new()), KvServer::prefix()] {
+        let served = Served::serve(server);
+        for line in ["HEAD /s/k", "PATCH /s/k", "BREW /s/k", "OPTIONS *"] {
+            let reply = served.whole_reply(format!("{line} HTTP/1.0\r\n\r\n").as_bytes());
+            let reply = String::from_utf8(reply).unwrap();
+            assert!(reply.contains(" 501 ") && !reply.contains("allow:"), "{line}: {reply}");
+        }
+    }
+}

@@ -3,7 +3,6 @@
 //! A request holds one [`Version`](follow::Version) from its first row to its last, and a version
 //! never changes, so a swap is one pointer.
 
-mod connections;
 mod follow;
 mod reply;
 mod routes;
@@ -11,15 +10,29 @@ mod routes;
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use oarlock_http::{Limits, Server};
 use oarlock_wire::Failure;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::net::TcpListener;
 
 use self::follow::Follower;
-use self::routes::Routes;
+use self::routes::routes;
+
+/// Longer than the minute after which load balancers commonly close their side.
+const SILENCE: Duration = Duration::from_secs(75);
+const LIMITS: Limits = Limits {
+    connections: 4096,
+    buffer_bytes: 128 << 10,
+    header_deadline: SILENCE,
+    request_deadline: SILENCE,
+    keeps_alive: true,
+};
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 /// Serves until SIGTERM or SIGINT, and then answers the requests that it has begun.
 pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Result<(), Failure> {
@@ -49,8 +62,17 @@ pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Resul
         tracing::warn!("anyone who can reach {address} can query this model; set OARLOCK_TOKEN");
     }
     tracing::info!("listening on {address}");
-    let routes = Routes::new(current, token, threads);
-    runtime.block_on(connections::serve(listener, routes.into(), &is_stopping));
+    let server = Server::new(routes(current, token, threads), LIMITS);
+    let stop = async {
+        while !is_stopping.load(Ordering::Relaxed) {
+            tokio::time::sleep(SIGNAL_POLL).await;
+        }
+    };
+    let connections = runtime.block_on(server.serve(listener, stop));
+    tracing::info!("stopping");
+    if !runtime.block_on(connections.drain(DRAIN_DEADLINE)) {
+        tracing::warn!("closed the connections that were still open after {DRAIN_DEADLINE:?}");
+    }
     runtime.shutdown_background();
     Ok(())
 }

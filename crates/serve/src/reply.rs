@@ -1,14 +1,13 @@
 //! The JSON of answers. Nothing from a request or a model goes into a header.
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
-use hyper::{Response, StatusCode};
+use axum::body::Body;
+use axum::http::header::{CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{Response, StatusCode};
 use oarlock_trainer::Scores;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-pub(crate) type Reply = Response<Full<Bytes>>;
+pub(crate) type Reply = Response<Body>;
 
 pub(crate) struct Refusal(Box<Reply>);
 

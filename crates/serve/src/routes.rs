@@ -3,17 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::BufMut;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header::{ALLOW, EXPECT, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::routing::any;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, EXPECT, WWW_AUTHENTICATE};
-use hyper::{Method, Request, StatusCode};
-use oarlock_rolemaker::bears_token;
+use oarlock_http::{BodyError, bears_token, read_body};
 use oarlock_status::{Figure, METRICS_TYPE, exposition};
 use oarlock_trainer::PredictError;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::follow::{Current, Version};
@@ -26,7 +29,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const QUEUE_DEADLINE: Duration = Duration::from_secs(10);
 const DISCARD_DEADLINE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Routes {
+struct Service {
     current: Current,
     token: Option<String>,
     threads: Arc<Semaphore>,
@@ -35,48 +38,70 @@ pub(crate) struct Routes {
     totals: Mutex<[f64; 3]>,
 }
 
-impl Routes {
-    pub fn new(current: Current, token: Option<String>, threads: usize) -> Self {
-        let (threads, held_bytes) =
-            (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
-        Self { current, token, threads, held_bytes, totals: Mutex::default() }
-    }
+pub(crate) fn routes(current: Current, token: Option<String>, threads: usize) -> Router {
+    let (threads, held_bytes) = (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
+    let service =
+        Arc::new(Service { current, token, threads, held_bytes, totals: Mutex::default() });
+    let only = |allowed: &'static str| any(move |request| wrong_method(request, allowed));
+    Router::new()
+        .route("/predict", only("POST").post(predict))
+        .route("/metrics", any(not_found).get(metrics))
+        .fallback(not_found)
+        // A layer covers only the routes above it.
+        .layer(from_fn_with_state(service.clone(), admit))
+        .route("/healthz", only("GET").get(|| async { reply::ok(&json!({ "status": "ok" })) }))
+        .route("/readyz", only("GET").get(readiness))
+        .with_state(service)
+}
 
-    pub async fn respond(&self, request: Request<Incoming>) -> Reply {
-        let (head, mut body) = request.into_parts();
-        let is_admitted = self.token.as_ref().is_none_or(|token| bears_token(&head.headers, token));
-        let wrong_method = |allowed| {
-            Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"))
-                .with_header(ALLOW, allowed))
-        };
-        let outcome = match (head.uri.path(), head.method) {
-            ("/healthz", Method::GET | Method::HEAD) => Ok(reply::ok(&json!({ "status": "ok" }))),
-            ("/readyz", Method::GET | Method::HEAD) => self.readiness(is_admitted),
-            ("/healthz" | "/readyz", _) => wrong_method("GET"),
-            _ if !is_admitted => Err(Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                "send `Authorization: Bearer TOKEN`, with the server's OARLOCK_TOKEN",
-            )
-            .with_header(WWW_AUTHENTICATE, "Bearer")),
-            ("/predict", Method::POST) => {
-                let (start, outcome) = (Instant::now(), self.predict(&mut body).await);
-                let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
-                self.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
-                outcome
-            }
-            ("/metrics", Method::GET | Method::HEAD) => Ok(self.metrics()),
-            ("/predict", _) => wrong_method("POST"),
-            _ => Err(Refusal::new(
-                StatusCode::NOT_FOUND,
-                "the routes are POST /predict, GET /metrics, GET /healthz and GET /readyz",
-            )),
-        };
-        // A client that is still sending would see a reset in place of the refusal.
-        if outcome.is_err() && !head.headers.contains_key(EXPECT) {
-            let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-            timeout(DISCARD_DEADLINE, discard).await.ok();
-        }
-        outcome.unwrap_or_else(Refusal::into_reply)
+async fn admit(State(service): State<Arc<Service>>, request: Request, next: Next) -> Reply {
+    if service.admits(request.headers()) {
+        return next.run(request).await;
+    }
+    let advice = "send `Authorization: Bearer TOKEN`, with the server's OARLOCK_TOKEN";
+    let refusal = Refusal::new(StatusCode::UNAUTHORIZED, advice);
+    answer(request, Err(refusal.with_header(WWW_AUTHENTICATE, "Bearer"))).await
+}
+
+async fn predict(State(service): State<Arc<Service>>, mut request: Request) -> Reply {
+    let (start, outcome) = (Instant::now(), service.predict(request.body_mut()).await);
+    let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
+    service.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
+    answer(request, outcome).await
+}
+
+async fn metrics(State(service): State<Arc<Service>>) -> Reply {
+    service.metrics()
+}
+
+async fn readiness(State(service): State<Arc<Service>>, request: Request) -> Reply {
+    let outcome = service.readiness(service.admits(request.headers()));
+    answer(request, outcome).await
+}
+
+async fn wrong_method(request: Request, allowed: &'static str) -> Reply {
+    let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
+    answer(request, Err(refusal.with_header(ALLOW, allowed))).await
+}
+
+async fn not_found(request: Request) -> Reply {
+    let routes = "the routes are POST /predict, GET /metrics, GET /healthz and GET /readyz";
+    answer(request, Err(Refusal::new(StatusCode::NOT_FOUND, routes))).await
+}
+
+async fn answer(mut request: Request, outcome: Result<Reply, Refusal>) -> Reply {
+    // A client that is still sending would see a reset in place of the refusal.
+    if outcome.is_err() && !request.headers().contains_key(EXPECT) {
+        let body = request.body_mut();
+        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+        timeout(DISCARD_DEADLINE, discard).await.ok();
+    }
+    outcome.unwrap_or_else(Refusal::into_reply)
+}
+
+impl Service {
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        self.token.as_ref().is_none_or(|token| bears_token(headers, token))
     }
 
     /// Probes carry no token, so they get the status and nothing about the model.
@@ -110,11 +135,13 @@ impl Routes {
         self.current.read().clone().map_err(unavailable)
     }
 
-    async fn predict(&self, body: &mut Incoming) -> Result<Reply, Refusal> {
-        let (body, _held) = timeout(BODY_DEADLINE, self.read(body)).await.map_err(|_| {
-            let problem = format!("the body did not arrive within {BODY_DEADLINE:?}");
-            Refusal::new(StatusCode::REQUEST_TIMEOUT, problem)
-        })??;
+    async fn predict(&self, body: &mut Body) -> Result<Reply, Refusal> {
+        let mut held = self.held_bytes.try_acquire_many(0).map_err(|_| busy())?;
+        let reserve = |bytes| {
+            self.held_bytes.try_acquire_many(bytes as u32).map(|more| held.merge(more)).is_ok()
+        };
+        let deadline = (Instant::now() + BODY_DEADLINE).into();
+        let body = read_body(body, MAX_BODY_BYTES, deadline, reserve).await.map_err(unread)?;
         let turn = timeout(QUEUE_DEADLINE, self.threads.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| busy())?;
         let version = self.version()?;
@@ -131,22 +158,22 @@ impl Routes {
         (tokio::task::spawn_blocking(compute).await)
             .map_err(|fault| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault))?
     }
+}
 
-    /// Memory is counted as bytes arrive, so a claimed length holds none.
-    async fn read(&self, body: &mut Incoming) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
-        let (mut bytes, mut held) =
-            (Vec::new(), self.held_bytes.try_acquire_many(0).map_err(|_| busy())?);
-        while body.size_hint().lower().saturating_add(bytes.len() as u64) <= MAX_BODY_BYTES as u64 {
-            let Some(frame) = body.frame().await else { return Ok((bytes, held)) };
-            let frame = frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
-            let data = frame.into_data().unwrap_or_default();
-            held.merge(self.held_bytes.try_acquire_many(data.len() as u32).map_err(|_| busy())?);
-            bytes.put(data);
+fn unread(error: BodyError) -> Refusal {
+    match error {
+        BodyError::TooLarge => {
+            let limit = MAX_BODY_BYTES >> 20;
+            let problem =
+                format!("the body is over the limit of {limit} MiB; send fewer rows at a time");
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, problem)
         }
-        let limit = MAX_BODY_BYTES >> 20;
-        let problem =
-            format!("the body is over the limit of {limit} MiB; send fewer rows at a time");
-        Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, problem))
+        BodyError::TooSlow => {
+            let problem = format!("the body did not arrive within {BODY_DEADLINE:?}");
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, problem)
+        }
+        BodyError::NoRoom => busy(),
+        BodyError::Broken(error) => Refusal::new(StatusCode::BAD_REQUEST, error),
     }
 }
 

@@ -2,8 +2,8 @@
 
 mod client;
 mod connector;
-mod dialect;
 mod folder;
+mod routes;
 mod server;
 mod store;
 

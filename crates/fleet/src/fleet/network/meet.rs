@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use oarlock_rolemaker::{Canceller, Connector, Rendezvous, RendezvousError};
 use oarlock_wire::Failure;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::timeout;
 
 use super::Network;
 use crate::Result;
 use crate::fleet::signals;
 
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// As many as the store has connections.
+const MAX_HANDSHAKES: usize = 16_384;
 
 /// How this process serves the store.
 pub(super) enum Hosting {
@@ -84,19 +85,17 @@ impl Network {
         };
         let listener = self.bind_to(endpoint)?;
         let (door, store, patience) = (self.door.clone(), self.store.clone(), self.timeout);
-        *hosting = Hosting::Alone(self.handle.spawn(async move {
-            loop {
-                let Ok((stream, _)) = listener.accept().await else {
-                    sleep(ACCEPT_RETRY).await;
-                    continue;
-                };
-                let (door, store) = (door.clone(), store.clone());
-                tokio::spawn(async move {
-                    if let Ok(Ok(stream)) = timeout(patience, door.accept(stream)).await {
-                        store.serve_connection(stream).await;
-                    }
-                });
+        let admit = move |stream| {
+            let (door, store) = (door.clone(), store.clone());
+            async move {
+                if let Ok(Ok(stream)) = timeout(patience, door.accept(stream)).await {
+                    // Apart, so that it goes on when the server takes the port over.
+                    tokio::spawn(store.serve_connection(stream));
+                }
             }
+        };
+        *hosting = Hosting::Alone(self.handle.spawn(async move {
+            oarlock_http::accept(listener, &mut JoinSet::new(), MAX_HANDSHAKES, admit).await;
         }));
         Ok(())
     }
