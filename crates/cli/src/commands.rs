@@ -22,7 +22,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
     let Cli { command, log_format } = match matches.and_then(|found| Cli::from_arg_matches(&found))
     {
         Ok(cli) => cli,
-        Err(error) => return show(&error),
+        Err(error) => return args::show(&error),
     };
     match log_format {
         Some(format) => log::set_json(format == LogFormat::Json),
@@ -60,12 +60,6 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Inspect { path, rows } => run(|| inspect::run(&path, rows.as_deref())),
         Command::Completions { shell } => run(|| completions(shell)),
     }
-}
-
-/// Prints help or a mistake in the flags, and gives the exit code.
-pub fn show(error: &clap::Error) -> u8 {
-    let _ = error.print();
-    error.exit_code() as u8
 }
 
 impl JobArgs {

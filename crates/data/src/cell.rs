@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::error::excerpt;
 use crate::number;
-use crate::parquet::LIST_SEPARATOR;
+use crate::text::LIST_SEPARATOR;
 
 /// The characters that may stand between a number's whole part and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use crate::chunks::{Chunks, Span, WINDOW_BYTES};
 use crate::parser::{Parser, Purpose, Scratch};
 use crate::split::Split;
 use crate::window::{Row, Window};
-use crate::{DataError, Features, Files, Input, Part};
+use crate::{DataError, Features, Files, Input, Labels, Part};
 
 /// A sample grows by whole windows until it meets either limit.
 const SAMPLE_WINDOWS: u64 = 8;
@@ -19,14 +19,6 @@ pub struct Dataset {
     part: Option<(Split, Part)>,
     inputs: Vec<Input>,
     estimated_rows: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Labels {
-    Required,
-    /// For prediction: labels, weights and groups may hold anything, or be absent where the format
-    /// can tell. In the batch, labels and groups are 0 and weights are 1.
-    Unused,
 }
 
 impl Dataset {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::window::MAX_LINE_BYTES;
+use crate::text::MAX_LINE_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -42,6 +42,14 @@ pub(crate) enum LabelRule {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Labels {
+    Required,
+    /// For prediction: labels, weights and groups may hold anything, or be absent where the format
+    /// can tell. In the batch, labels and groups are 0 and weights are 1.
+    Unused,
+}
+
 impl Task {
     pub(crate) fn is_binary(&self) -> bool {
         *self == Task::Binary

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::DataError;
 use crate::files::Texts;
-use crate::window::{MAX_LINE_BYTES, is_blank, without_line_ending};
+use crate::text::MAX_LINE_BYTES;
+use crate::window::{is_blank, without_line_ending};
 
 pub(crate) struct Lines<R> {
     path: PathBuf,

@@ -172,6 +172,13 @@ fn combine(values: u64, count: usize) -> u64 {
     fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
+/// The larger of two that are equally common, and 0 of none.
+pub(crate) fn commonest(numbers: impl Iterator<Item = usize>) -> usize {
+    let mut counts = std::collections::HashMap::new();
+    numbers.for_each(|number| *counts.entry(number).or_insert(0) += 1);
+    counts.into_iter().map(|(number, count)| (count, number)).max().map_or(0, |(_, number)| number)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

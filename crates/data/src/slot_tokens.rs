@@ -7,7 +7,8 @@ use crate::error::{excerpt, listing};
 use crate::files::Texts;
 use crate::label::LabelRule;
 use crate::lines::{self, split_at_colon, tokens};
-use crate::{Column, DataError, Dataset, Labels, Slot, SlotKind, Task, number, slots};
+use crate::window::Sampler;
+use crate::{Column, DataError, Labels, Slot, SlotKind, Task, number, slots};
 
 const SURVEYED_BYTES: usize = 1 << 20;
 /// One more than a message lists.
@@ -93,9 +94,9 @@ impl SlotTokenParser {
     }
 
     /// Tokens that name no declared slot are passed over, as in PaddleRec, but not in silence.
-    pub fn warn_of_mismatches(&self, dataset: &Dataset) -> Result<(), DataError> {
+    pub fn warn_of_mismatches(&self, rows: Sampler, has_rows: bool) -> Result<(), DataError> {
         let (mut is_seen, mut unknown) = (vec![false; self.slots.len()], BTreeSet::new());
-        dataset.sample(0, |row| {
+        rows(&mut |row| {
             let mut last = 0;
             for (name, _) in tokens(row.text).filter_map(|text| name_and_value(text, self.reversed))
             {
@@ -116,7 +117,7 @@ impl SlotTokenParser {
         }
         let unseen = self.slots.iter().zip(&is_seen).filter(|(_, is_seen)| !**is_seen);
         let unseen: Vec<_> = unseen.map(|((slot, _), _)| &slot.name).collect();
-        if !unseen.is_empty() && dataset.estimated_rows() > 0 {
+        if !unseen.is_empty() && has_rows {
             tracing::warn!("no sampled row has these of `data.slots`: {}", listing(unseen));
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::names::ColumnIndex;
-use crate::window::MAX_LINE_BYTES;
+use crate::text::MAX_LINE_BYTES;
 use crate::{DataError, Input, InputKind, Task};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::excerpt;
-use crate::parser::Scratch;
+use crate::DataError;
 use crate::random::derive_seed;
 use crate::window::Row;
-use crate::{DataError, Dataset, Features, Files};
 
 /// Keeps the choice of rows apart from every other use of the seed.
 const SPLIT_STREAM: u64 = u64::MAX - 1;
@@ -48,43 +46,6 @@ impl Holdout {
         }
         let problem = format!("is {}; use a fraction above 0 and below 1", self.fraction);
         Err(DataError::setting("validation", problem))
-    }
-
-    pub(crate) fn fit(
-        &self,
-        files: &Files,
-        features: &Features,
-        seed: u64,
-    ) -> Result<Split, DataError> {
-        self.check()?;
-        let Some(column) = self.time.clone() else {
-            return Ok(Split::Chance { fraction: self.fraction, seed });
-        };
-        let dataset = Dataset::timed(files.clone(), features, &column)?;
-        let (mut times, mut scratch, mut problem) = (Vec::new(), Scratch::default(), None);
-        dataset.sample(seed, |row| {
-            let time = dataset.parser.time(row, &mut scratch);
-            time.map(|time| times.push(time)).map_err(|why| problem = Some(why)).is_ok()
-        })?;
-        times.sort_unstable_by(f64::total_cmp);
-
-        // Rows of one time stay together, so the share is the nearest that the data allows.
-        let wanted = times.len() as f64 * (1.0 - self.fraction);
-        let distance = |at: usize| (at as f64 - wanted).abs();
-        let changes = (1..times.len()).filter(|&at| times[at - 1] < times[at]);
-        let Some(first) = changes.min_by(|&a, &b| distance(a).total_cmp(&distance(b))) else {
-            let why = problem.unwrap_or_else(|| "it holds fewer than two different times".into());
-            let problem = format!("cannot split by {}: {why}", excerpt(column.as_bytes()));
-            return Err(DataError::setting("validation", problem));
-        };
-        let share = 1.0 - first as f64 / times.len() as f64;
-        if (share - self.fraction).abs() > self.fraction / 4.0 {
-            tracing::info!(
-                "note: `{column}` has few distinct times, so {:.1}% of the rows are held out",
-                100.0 * share
-            );
-        }
-        Ok(Split::Time { column, from: times[first] })
     }
 }
 

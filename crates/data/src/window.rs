@@ -3,11 +3,12 @@
 use memchr::memchr;
 
 use crate::chunks::Span;
-use crate::files::{Fetched, OpenSource};
+use crate::fetched::Fetched;
+use crate::files::OpenSource;
 use crate::parquet::Table;
+use crate::text::MAX_LINE_BYTES;
 use crate::{DataError, Files, random};
 
-pub(crate) const MAX_LINE_BYTES: usize = 4 << 20;
 /// Read past a span's end, in the hope of finishing its last line without a second read.
 const READ_AHEAD_BYTES: usize = 1 << 10;
 const CACHE_LINE_BYTES: usize = 64;
@@ -30,6 +31,9 @@ pub(crate) struct Row<'a> {
     /// In a table, the number of the row.
     pub offset: u64,
 }
+
+/// Shows its argument a bounded sample of some rows. That says whether it could use each.
+pub(crate) type Sampler<'a> = &'a dyn Fn(&mut dyn FnMut(Row) -> bool) -> Result<(), DataError>;
 
 /// Says that `text[start..]` was read from `offset` in `file`.
 #[derive(Clone, Copy)]

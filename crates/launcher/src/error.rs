@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::layout::{MAX_PER_ROLE, Member};
-use crate::process::Exit;
+use crate::exit::Exit;
+use crate::member::{MAX_PER_ROLE, Member};
 use crate::signals::signal_name;
 use crate::supervisor::{Death, SERVER_LINGER};
 

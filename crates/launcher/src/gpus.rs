@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use crate::Launch;
-use crate::layout::{Layout, Member};
+use crate::layout::Layout;
+use crate::member::Member;
 
 /// Gives `member` the next of the launch's GPUs, as its only one. The heter workers of GPU stages
 /// come first, and then the trainers.

@@ -5,14 +5,13 @@
 //! replaced process can speak for it.
 
 use std::io::{self, ErrorKind};
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 use std::time::Duration;
 
 use socket2::SockRef;
 
-use crate::layout::HOST;
-
+const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 /// Holds `BEAT_PORT:FINISH_PORT:KEY`.
 const VARIABLE: &str = "OARLOCK_HEARTBEAT";
 const QUEUE_BYTES: usize = 4 << 20;

@@ -1,6 +1,5 @@
-//! The cluster's members, their ports, and the variables that tell each one who it is.
+//! The members' ports, and the variables that tell each one who it is.
 
-use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
@@ -9,10 +8,9 @@ use oarlock_rolemaker::{Ports, endpoint};
 
 use crate::Launch;
 use crate::error::Cause;
+use crate::member::{MAX_PER_ROLE, Member};
 
 pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
-/// The most processes of one role or stage that a count may ask for.
-pub const MAX_PER_ROLE: usize = 1024;
 
 /// Inherited from an outer job, these would contradict the variables set here.
 const STALE_VARIABLES: [&str; 15] = [
@@ -49,15 +47,6 @@ pub enum StorePort {
     Any,
     /// This one.
     Given(u16),
-}
-
-/// One process of the cluster, by role and index. Servers sort first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Member {
-    Server(usize),
-    /// Counted through all the stages.
-    HeterWorker(usize),
-    Trainer(usize),
 }
 
 pub(crate) struct Layout {
@@ -186,21 +175,5 @@ impl Layout {
     fn heter_workers(&self) -> impl Iterator<Item = (usize, &String)> {
         let stages = self.stages.iter().enumerate().skip(1);
         stages.flat_map(|(stage, endpoints)| endpoints.iter().map(move |at| (stage, at)))
-    }
-}
-
-impl Member {
-    pub fn is_trainer(self) -> bool {
-        matches!(self, Member::Trainer(_))
-    }
-}
-
-impl fmt::Display for Member {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Member::Server(index) => write!(f, "server {index}"),
-            Member::HeterWorker(index) => write!(f, "heter worker {index}"),
-            Member::Trainer(index) => write!(f, "trainer {index}"),
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use crate::error::Cause;
-use crate::layout::Member;
+use crate::member::Member;
 use crate::process::Process;
 use crate::progress::PROGRESS_PREFIX;
 

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use rustix::io::Errno;
 use rustix::process::{
@@ -12,7 +12,7 @@ use rustix::process::{
 };
 
 use crate::error::Cause;
-use crate::signals::signal_name;
+use crate::exit::Exit;
 
 /// The guardian leads the child's process group and reads a pipe that only the launcher holds.
 /// However the launcher dies, the pipe closes and the guardian kills the group, and the child's
@@ -40,13 +40,6 @@ pub(crate) enum State {
     /// Held by a signal such as SIGSTOP.
     Stopped,
     Ended(Exit),
-}
-
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Exit {
-    Code(i32),
-    Signal(i32),
 }
 
 impl Process {
@@ -137,26 +130,5 @@ fn cannot_start(command: &Command, error: io::Error) -> Cause {
         Cause::Program { program: command.get_program().display().to_string(), error }
     } else {
         Cause::System { action: "start a process", error }
-    }
-}
-
-impl Exit {
-    /// Other statuses are the program's own verdict, which would only repeat.
-    pub fn is_worth_retrying(self) -> bool {
-        matches!(self, Exit::Signal(_) | Exit::Code(130 | 137 | 143))
-    }
-
-    /// A shell wrapper reports its command's death by signal `n` as status `128 + n`.
-    pub fn is_by_signal(self) -> bool {
-        matches!(self, Exit::Signal(_) | Exit::Code(129..=159))
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Exit::Code(code) => write!(f, "exited with status {code}"),
-            Exit::Signal(signal) => write!(f, "was killed by {}", signal_name(signal)),
-        }
     }
 }

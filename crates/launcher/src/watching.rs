@@ -8,7 +8,7 @@ use oarlock_status::log;
 
 use crate::Launch;
 use crate::error::Cause;
-use crate::layout::Member;
+use crate::member::Member;
 
 /// The `HOST:PORT` of server 0's status page.
 pub const STATUS_VARIABLE: &str = "OARLOCK_STATUS";

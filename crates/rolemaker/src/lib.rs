@@ -14,9 +14,10 @@ mod role;
 pub use exchange::{ExchangeError, PeerExchange, Roster};
 pub use kv::{Connector, KvServer, Stream};
 pub use ports::Ports;
-pub use rendezvous::{Canceller, Group, ReduceOp, Rendezvous, RendezvousError};
+pub use rendezvous::{Canceller, ReduceOp, Rendezvous, RendezvousError};
 pub use role::{
-    Environment, GeneralOptions, Role, RoleError, RoleKind, Store, UserDefinedRole, environment,
+    Environment, GeneralOptions, Group, Role, RoleError, RoleKind, Store, UserDefinedRole,
+    environment,
 };
 
 /// The job's shared secret, unless `OARLOCK_TOKEN` is unset or empty.

@@ -2,25 +2,7 @@
 
 use oarlock_graph::{Builder, DType, Var};
 
-use super::{Built, Design, Inputs, Kind};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Head {
-    #[default]
-    Binary,
-    /// Learnt in standard units, and given back in the label's own.
-    Regression,
-    Multiclass {
-        classes: usize,
-    },
-}
-
-impl Head {
-    /// Numbers that the last layer gives for each label.
-    pub(super) fn width(self) -> usize {
-        if let Self::Multiclass { classes } = self { classes } else { 1 }
-    }
-}
+use super::{Built, Design, Head, Inputs, Kind};
 
 /// Adds one output for each label, and gives the mean of their losses, each times its row's weight.
 pub(super) fn finish(net: &mut Builder, inputs: &Inputs, design: &Design, logits: Var) -> Built {

@@ -1,6 +1,6 @@
 use oarlock_graph::{Builder, GraphError, Initializer, Lookup, Var};
 
-use super::{Built, Head};
+use super::Built;
 
 /// Embeddings start uniform within this of zero.
 const EMBEDDING_RANGE: f32 = 0.01;
@@ -38,6 +38,24 @@ pub(super) struct Rows {
     pub pooled: Option<Var>,
     /// Each sequence's rows and mask.
     pub sequences: Vec<(Var, Var)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Head {
+    #[default]
+    Binary,
+    /// Learnt in standard units, and given back in the label's own.
+    Regression,
+    Multiclass {
+        classes: usize,
+    },
+}
+
+impl Head {
+    /// Numbers that the last layer gives for each label.
+    pub(super) fn width(self) -> usize {
+        if let Self::Multiclass { classes } = self { classes } else { 1 }
+    }
 }
 
 impl Embedded {

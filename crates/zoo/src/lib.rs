@@ -12,8 +12,7 @@ mod mmoe;
 
 use std::collections::BTreeMap;
 
-pub use heads::Head;
-pub use inputs::{Embedded, Inputs, Sequence};
+pub use inputs::{Embedded, Head, Inputs, Sequence};
 pub use layers::{Layers, Norm};
 use oarlock_graph::{Activation, Builder, GraphError, Var};
 

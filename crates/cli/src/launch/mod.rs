@@ -1,6 +1,5 @@
 //! `oarlock launch`.
 
-mod flags;
 mod share;
 
 use std::ffi::{OsStr, OsString};
@@ -12,9 +11,8 @@ use clap::Parser;
 use oarlock_launcher::{Launch, METRICS_VARIABLE, Program, STATUS_VARIABLE};
 use oarlock_status::log;
 
-pub use self::flags::LaunchArgs;
 use self::share::Share;
-use super::args::{self, Cli, Command, WatchArgs};
+use super::args::{self, Cli, Command, LaunchArgs, WatchArgs};
 
 pub fn run(mut args: LaunchArgs, python: Option<&OsStr>) -> u8 {
     let gpu_stages = args.gpu_stages();
@@ -29,7 +27,7 @@ pub fn run(mut args: LaunchArgs, python: Option<&OsStr>) -> u8 {
         // A mistake in the flags is reported once, before anything starts.
         let train = ["oarlock", "train"].map(OsString::from);
         match Cli::try_parse_from(train.iter().chain(&args.command)) {
-            Err(error) => return crate::commands::show(&error),
+            Err(error) => return args::show(&error),
             Ok(Cli {
                 command: Command::Train { watch: WatchArgs { metrics: Some(_), .. }, .. },
                 ..

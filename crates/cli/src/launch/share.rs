@@ -7,7 +7,7 @@ use std::time::Duration;
 use oarlock_launcher::{MAX_PER_ROLE, Places, StorePort};
 use oarlock_rolemaker::{PeerExchange, Roster, endpoint, token};
 
-use super::LaunchArgs;
+use crate::args::LaunchArgs;
 use crate::{Error, Result};
 
 /// As long as a job waits for its processes by default.

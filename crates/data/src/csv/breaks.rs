@@ -7,10 +7,8 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use memchr::memchr;
 
-use crate::window::MAX_LINE_BYTES;
+use crate::text::{LINE_BREAK, MAX_LINE_BYTES};
 
-/// ASCII's record separator.
-pub(crate) const LINE_BREAK: u8 = 0x1e;
 const BLOCK_BYTES: usize = 64 << 10;
 
 /// The same text, of the same length, with the stand-ins. A quote that does not close properly is
@@ -111,24 +109,6 @@ impl<R: Read> Read for Joined<R> {
         }
         self.block.read(buffer)
     }
-}
-
-/// Makes one cell of `text[start..]`, quoting it if it needs that or `always`.
-pub(crate) fn quote_from(text: &mut Vec<u8>, start: usize, delimiter: u8, always: bool) {
-    let is_special = |&byte: &u8| byte == delimiter || matches!(byte, b'"' | b'\n' | b'\r');
-    if !always && !text[start..].iter().any(is_special) {
-        return;
-    }
-    let cell = text.split_off(start);
-    text.push(b'"');
-    for byte in cell {
-        match byte {
-            b'"' => text.extend(b"\"\""),
-            b'\n' => text.push(LINE_BREAK),
-            _ => text.push(byte),
-        }
-    }
-    text.push(b'"');
 }
 
 /// Puts the line breaks back in `cell`, each as a bare newline. Returns its new length.

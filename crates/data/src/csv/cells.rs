@@ -8,8 +8,9 @@ use std::ops::Range;
 use encoding_rs::WINDOWS_1252;
 use memchr::memchr;
 
-use super::breaks::{self, LINE_BREAK};
+use super::breaks;
 use crate::error::excerpt;
+use crate::text::LINE_BREAK;
 
 /// The cells of the last line split: unquoted and trimmed. Reused from row to row.
 #[derive(Default)]

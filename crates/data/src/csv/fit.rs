@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::feature::FeatureKind;
 use super::layout::Layout;
 use super::numeric::Numeric;
-use super::schema::FeatureKind;
-use super::{Cells, CsvSchema};
+use super::{Cells, CsvParser, CsvSchema};
+use crate::DataError;
 use crate::cell::is_missing;
 use crate::error::listing;
 use crate::label::LabelRule;
-use crate::parser::FormatParser;
-use crate::{DataError, Dataset};
+use crate::window::Sampler;
 
 /// Enough label values to show the user what the column holds.
 const LABEL_VALUES_KEPT: usize = 32;
@@ -21,9 +21,9 @@ impl CsvSchema {
             || self.features.iter().any(|feature| feature.is_number())
     }
 
-    /// `training` is read with this schema as it was before the fit.
-    pub fn fit(&mut self, training: &Dataset, seed: u64) -> Result<(), DataError> {
-        let sample = Sample::draw(self, training, seed)?;
+    /// `parser` was made from this schema as it was before the fit.
+    pub fn fit(&mut self, parser: &CsvParser, rows: Sampler) -> Result<(), DataError> {
+        let sample = Sample::draw(self, parser, rows)?;
         for ((name, positive), label) in self.labels.iter().zip(self.positives()).zip(sample.labels)
         {
             if !positive.is_empty() && !label.any_positive && !label.values.is_empty() {
@@ -59,17 +59,14 @@ struct LabelSample {
 
 impl Sample {
     /// Bad rows and cells are passed over here: the lanes report and count them.
-    fn draw(schema: &CsvSchema, training: &Dataset, seed: u64) -> Result<Sample, DataError> {
-        let FormatParser::Csv(parser) = &training.parser.format else {
-            unreachable!("the data set was opened with this schema")
-        };
+    fn draw(schema: &CsvSchema, parser: &CsvParser, rows: Sampler) -> Result<Sample, DataError> {
         let mut sample = Sample {
             rows: 0,
             labels: vec![LabelSample::default(); schema.labels.len()],
             numbers: vec![Vec::new(); schema.features.len()],
         };
         let mut cells = Cells::default();
-        training.sample(seed, |row| {
+        rows(&mut |row| {
             let is_split = parser.split(row, &mut cells).is_ok();
             if is_split {
                 sample.add(schema, &parser.label_rules, parser.layout(row.file), &cells);

@@ -1,19 +1,15 @@
 //! The first lines of a file, from which its layout is worked out.
 
-use std::io::Read;
 use std::path::PathBuf;
 
 use super::breaks::Joined;
-use super::layout::{Layout, candidates};
-use crate::files::{Form, Text, Texts};
+use crate::files::{Text, Texts};
 use crate::lines::Lines;
-use crate::window::MAX_LINE_BYTES;
-use crate::{DataError, Files, parquet};
+use crate::text::MAX_LINE_BYTES;
+use crate::{DataError, parquet};
 
+const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEAD_LINES: usize = 50;
-/// How far to look for line breaks in cells: an equal share for each file, but at least the second.
-const SEARCHED_BYTES: u64 = 256 << 20;
-const SEARCHED_BYTES_PER_FILE: u64 = 1 << 20;
 
 pub(crate) struct Head {
     pub path: PathBuf,
@@ -57,35 +53,7 @@ impl Head {
     }
 }
 
-/// Puts each row of one file on one line, if it is not. Gives its head then, and the layout that
-/// `guess` makes of it.
-pub(super) fn join_lines(
-    files: &mut Files,
-    file: usize,
-    delimiter: Option<char>,
-    multiline: Option<bool>,
-    guess: impl Fn(&Head) -> Layout,
-) -> Result<(Head, Layout), DataError> {
-    let searched = (SEARCHED_BYTES / files.sources.len() as u64).max(SEARCHED_BYTES_PER_FILE);
-    let source = &mut files.sources[file];
-    if source.form == Form::Lines && multiline != Some(false) {
-        if source.joined.get().is_none() {
-            let delimiters = vec![guess(&Head::read(source.text()?, delimiter, true)?).delimiter];
-            let searched = if multiline == Some(true) { u64::MAX } else { searched };
-            let search = Joined::new(source.text()?.reader.take(searched), delimiters.clone());
-            let mut joined = None;
-            if search.finds_a_break().map_err(DataError::io(&source.path))? {
-                tracing::info!("{}: quoted cells hold line breaks", source.path.display());
-                let text = Joined::new(source.text()?.reader, delimiters);
-                joined = Some(source.with_joined_lines(text, &mut files.spool.lock())?);
-            }
-            source.joined.get_or_init(|| joined);
-        }
-        if let Some(joined) = source.joined.get().cloned().flatten() {
-            *source = joined;
-        }
-    }
-    let head = Head::read(source.text()?, delimiter, false)?;
-    let layout = guess(&head);
-    Ok((head, layout))
+/// A given delimiter has been checked to be ASCII.
+fn candidates(given: Option<char>) -> Vec<u8> {
+    given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter as u8])
 }

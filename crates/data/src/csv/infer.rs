@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::{Cells, Head, Layout, join_lines};
+use super::detect::join_lines;
+use super::{Cells, Head, Layout};
 use crate::cell::{Decimal, is_missing};
 use crate::names::{ColumnIndex, fold, is_number};
-use crate::sample::commonest;
+use crate::number::commonest;
 use crate::{DataError, Files};
 
 impl Layout {

@@ -3,16 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::CsvSchema;
 use super::cells::Cells;
-use super::head::{Head, join_lines};
+use super::head::Head;
 use crate::cell::Decimal;
 use crate::error::excerpt;
-use crate::files::{Remark, Source};
-use crate::names::{ColumnIndex, fold, is_number};
-use crate::{DataError, Files, Labels, number};
-
-const DELIMITERS: [u8; 4] = *b",;\t|";
+use crate::names::is_number;
 
 /// Where one file keeps the columns of a schema.
 #[derive(Default, PartialEq)]
@@ -34,80 +29,6 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Also puts each of the file's rows on one line, and makes them begin below its header.
-    pub fn detect(
-        files: &mut Files,
-        file: usize,
-        schema: &CsvSchema,
-        labels: Labels,
-        named: &[String],
-    ) -> Result<Layout, DataError> {
-        let label_names = if labels == Labels::Required { &schema.labels[..] } else { &[] };
-        let feature_names = || schema.features.iter().map(|feature| &feature.name);
-        let needed: HashSet<_> =
-            label_names.iter().chain(feature_names()).chain(named).map(|n| fold(n)).collect();
-
-        let guess = |head: &Head| {
-            if head.lines.is_empty() {
-                return Layout::default();
-            }
-            let layout = Layout::from_header(head, &needed);
-            match &schema.columns {
-                Some(columns) if !head.is_parquet && !layout.is_convincing(&needed) => {
-                    let mut shapes = vec![columns.clone()];
-                    if labels == Labels::Unused {
-                        let is_label =
-                            |name: &str| schema.labels.iter().any(|l| fold(l) == fold(name));
-                        shapes
-                            .push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
-                    }
-                    Layout::headerless(head, &shapes)
-                }
-                _ => layout,
-            }
-        };
-        let (head, mut layout) =
-            join_lines(files, file, schema.delimiter, schema.multiline, guess)?;
-        if head.lines.is_empty() {
-            return Ok(layout);
-        }
-        files.sources[file].rows_start = layout.rows_start;
-        let columns = ColumnIndex::in_file(&layout.names, &head.path);
-        layout.label_cells = columns.find_all(label_names)?;
-        layout.feature_cells = columns.find_all(feature_names())?;
-        layout.named_cells = columns.find_all(named)?;
-        let used = [&layout.label_cells, &layout.feature_cells, &layout.named_cells];
-        let used: HashSet<_> = used.into_iter().flatten().collect();
-        files.sources[file].use_cells(|cell| used.contains(&cell));
-        if file == 0 {
-            layout.note_whole_numbers(&head, schema, &files.sources[file]);
-        }
-        Ok(layout)
-    }
-
-    /// A data frame writes the ids of a column with gaps as `17.0`, and of one without as `17`.
-    fn note_whole_numbers(&self, head: &Head, schema: &CsvSchema, source: &Source) {
-        let mut cells = Cells::default();
-        let Some(row) = head.lines.iter().find(|line| line.next > self.rows_start) else { return };
-        if self.split(&row.text, &mut cells).is_err() {
-            return;
-        }
-        let features = schema.features.iter().zip(&self.feature_cells);
-        let mut categories = features.filter(|(feature, _)| !feature.is_number());
-        let found = categories.find_map(|(feature, &cell)| {
-            Some((&feature.name, number::id(cells.get(cell).strip_suffix(b".0")?)?))
-        });
-        if let Some((name, id)) = found
-            && source.is_first_mention(Remark::WholeNumbers)
-        {
-            tracing::warn!(
-                "{}: column `{name}` holds `{id}.0`, which is not the same category as `{id}`; \
-                 write it one way in all the data",
-                head.path.display()
-            );
-        }
-    }
-
     #[inline]
     pub fn decimal(&self) -> Decimal {
         Decimal::beside(self.delimiter)
@@ -150,13 +71,6 @@ impl Layout {
             notes: head.lines[..index].iter().map(|line| line.text.clone()).collect(),
             ..Layout::default()
         }
-    }
-
-    /// Whether this is a header although `columns` says there is none. Names such as `0` and `1`
-    /// prove nothing, since a row could hold them.
-    fn is_convincing(&self, needed: &HashSet<String>) -> bool {
-        let found: HashSet<_> = self.names.iter().map(|name| fold(name)).collect();
-        needed.is_subset(&found) && needed.iter().any(|name| !is_number(name.as_bytes()))
     }
 
     /// Picks the delimiter and the list of names that fit the most lines.
@@ -216,11 +130,6 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-/// A given delimiter has been checked to be ASCII.
-pub(super) fn candidates(given: Option<char>) -> Vec<u8> {
-    given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter as u8])
 }
 
 fn names_in(line: &[u8], delimiter: u8, cells: &mut Cells) -> Vec<String> {

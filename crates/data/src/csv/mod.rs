@@ -2,6 +2,8 @@
 
 mod breaks;
 mod cells;
+mod detect;
+mod feature;
 mod fit;
 mod head;
 mod infer;
@@ -13,10 +15,8 @@ mod schema;
 
 use std::collections::BTreeMap;
 
-pub(crate) use breaks::{LINE_BREAK, quote_from};
 pub(crate) use cells::Cells;
 pub(crate) use head::Head;
-use head::join_lines;
 pub(crate) use layout::Layout;
 pub(crate) use parser::CsvParser;
 pub(crate) use schema::CsvSchema;

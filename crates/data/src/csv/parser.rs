@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::feature::{Feature, FeatureKind};
 use super::layout::Layout;
 use super::numeric::Numeric;
-use super::schema::{Feature, FeatureKind};
 use super::{Cells, CsvSchema};
 use crate::cell::{Decimal, is_missing, unexpected};
 use crate::error::listing;
 use crate::files::Remark;
 use crate::keys::ColumnKeys;
 use crate::label::LabelRule;
-use crate::parquet::{DELIMITER, LIST_SEPARATOR};
+use crate::parquet::DELIMITER;
+use crate::text::LIST_SEPARATOR;
 use crate::window::Row;
 use crate::{Column, DataError, Files, Labels, Task};
 

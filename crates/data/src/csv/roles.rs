@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::CsvOptions;
+use super::feature::{Feature, FeatureKind};
 use super::head::Head;
 use super::layout::Layout;
 use super::numeric::Numeric;
-use super::schema::{Feature, FeatureKind};
 use crate::DataError;
 use crate::names::{ColumnIndex, fold};
 

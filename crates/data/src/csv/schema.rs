@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::CsvOptions;
+use super::feature::{Feature, FeatureKind};
 use super::head::Head;
-use super::numeric::Numeric;
 use super::roles::Roles;
 use crate::cell::is_missing;
 use crate::files::Texts;
@@ -30,31 +30,6 @@ pub(crate) struct CsvSchema {
     pub(super) features: Vec<Feature>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) multiline: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Feature {
-    pub name: String,
-    #[serde(flatten)]
-    pub kind: FeatureKind,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub separator: Option<char>,
-    /// The column whose name its keys are made with, if not its own.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub keys_of: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum FeatureKind {
-    Category,
-    Number(Numeric),
-}
-
-impl Feature {
-    pub fn is_number(&self) -> bool {
-        matches!(self.kind, FeatureKind::Number(_))
-    }
 }
 
 impl CsvSchema {

@@ -2,12 +2,11 @@
 
 mod access;
 mod command;
-mod fetched;
 mod hdfs;
 mod patterns;
+mod reach;
 mod source;
 mod spool;
-mod stored;
 mod stream;
 
 use std::io::Read;
@@ -17,14 +16,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use self::access::{Access, Object, Store, is_remote};
-pub(crate) use self::fetched::Fetched;
+pub use self::access::{Access, Store, is_remote};
 pub use self::patterns::is_hidden_from;
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
-pub(crate) use self::stored::{Stored, gather};
 use self::stream::TextStream;
 use crate::DataError;
+use crate::stored::gather;
 
 /// The files of a data set, in order. A clone shares whatever has been unpacked.
 #[derive(Clone, Debug)]

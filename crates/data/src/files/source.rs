@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 
 use super::spool::Spool;
 use super::stream::{InPlace, TextStream};
-use super::{Access, Stored, Text};
+use super::{Access, Text};
 use crate::DataError;
-use crate::csv::LINE_BREAK;
 use crate::parquet::Table;
+use crate::stored::Stored;
+use crate::text::LINE_BREAK;
 
 /// Offsets count bytes of unpacked text, after any byte-order mark. A [`Table`]'s length is
 /// nominal, and its offsets count rows.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Stored;
+use crate::stored::Stored;
 use crate::{Access, DataError};
 
 /// One unlinked file for all the inputs: it takes one descriptor, and no kill can leave it behind.

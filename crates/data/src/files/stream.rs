@@ -7,12 +7,12 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::Stored;
 use super::access::{Access, Reader};
 use super::command::{CommandOutput, Given};
 use super::spool::Spool;
 use crate::DataError;
 use crate::parquet::Table;
+use crate::stored::Stored;
 
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 const SNIFFED_BYTES: u64 = 1024;
@@ -80,7 +80,7 @@ impl TextStream {
 
     fn decoded(mut self, path: &Path, access: &Access) -> Result<TextStream, DataError> {
         let mut start = self.peek(path, SNIFFED_BYTES)?;
-        if let [b'P', b'A', b'R', b'1', ..0x20, ..] | b"PAR1" = &start[..] {
+        if let [b'P', b'A', b'R', b'1', 0..0x20, ..] | b"PAR1" = &start[..] {
             let table = Table::open(match &self.in_place {
                 Some(in_place) => in_place.stored.clone(),
                 None => Spool::whole_file(path, self.reader, access)?,
@@ -141,7 +141,7 @@ fn why_not_text(start: &[u8]) -> Option<&'static str> {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             "is a zip archive or a spreadsheet; unpack it, or save it as csv"
         }
-        [b'P', b'A', b'R', b'E', ..0x20, ..] => "is an encrypted Parquet file; decrypt it",
+        [b'P', b'A', b'R', b'E', 0..0x20, ..] => "is an encrypted Parquet file; decrypt it",
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "is compressed twice; unpack it once",
         _ if start.get(257..262) == Some(b"ustar") && start.contains(&0) => {
             "is a tar archive; unpack it"

@@ -1,10 +1,10 @@
 //! Writes a row's JSON values as a line of a data file. No value can reach beyond its own column.
 
 use super::value::{category, expected, for_each_item, text};
-use crate::csv::quote_from;
 use crate::features::Schema;
 use crate::lines::split_at_colon;
-use crate::parquet::{DELIMITER, LIST_SEPARATOR};
+use crate::parquet::DELIMITER;
+use crate::text::{LIST_SEPARATOR, quote_from};
 use crate::{Dialect, InputKind, Slot, SlotKind, Task, criteo, number};
 
 /// What a line is made of, in order.
@@ -69,7 +69,7 @@ impl LineForm {
                         }
                         SlotKind::Label => form.end.extend(b"1 0 "),
                         SlotKind::Ignore { width } => {
-                            let width = width.unwrap_or(0).min(crate::window::MAX_LINE_BYTES);
+                            let width = width.unwrap_or(0).min(crate::text::MAX_LINE_BYTES);
                             form.end.extend(format!("{width} {}", "0 ".repeat(width)).bytes());
                         }
                     }

@@ -9,7 +9,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::guard::inconsistent;
-use crate::files::Stored;
+use crate::stored::Stored;
 
 /// How much more than is wanted to read, for the header that follows and often its page.
 const LOCAL_READ_AHEAD: u64 = 4 << 10;

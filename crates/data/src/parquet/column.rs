@@ -9,11 +9,10 @@ use parquet::data_type::{
 use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::LIST_SEPARATOR;
 use super::guard::inconsistent;
 use super::pages::Pages;
 use super::value::{Meaning, WriteText};
-use crate::window::MAX_LINE_BYTES;
+use crate::text::{LIST_SEPARATOR, MAX_LINE_BYTES};
 
 const ROWS_PER_READ: u64 = 256;
 

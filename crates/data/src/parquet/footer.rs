@@ -11,8 +11,8 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaD
 use super::blocks::Blocks;
 use super::guard::{damaged, inconsistent, without_panic};
 use crate::DataError;
-use crate::files::Stored;
-use crate::window::MAX_LINE_BYTES;
+use crate::stored::Stored;
+use crate::text::MAX_LINE_BYTES;
 
 /// More than any file holds, and few enough that their nominal bytes do not overflow.
 const MAX_ROWS: u64 = 1 << 36;

@@ -25,13 +25,10 @@ use self::guard::{damaged, without_panic};
 use self::pages::ColumnChunk;
 pub(crate) use self::table::Table;
 use crate::DataError;
-use crate::csv::quote_from;
-use crate::files::Stored;
-use crate::window::MAX_LINE_BYTES;
+use crate::stored::Stored;
+use crate::text::{MAX_LINE_BYTES, quote_from};
 
 pub(crate) const DELIMITER: u8 = b',';
-/// ASCII's unit separator stands between the items of a list.
-pub(crate) const LIST_SEPARATOR: u8 = 0x1f;
 const BLOCK_BYTES: usize = 256 << 10;
 
 /// Holds one page of each column at a time. Its errors hold a [`DataError`].

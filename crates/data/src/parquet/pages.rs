@@ -14,7 +14,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::blocks::Blocks;
 use super::guard::{checked, inconsistent};
 use super::levels::rows_in_page;
-use crate::files::Stored;
+use crate::stored::Stored;
 
 pub(super) struct ColumnChunk<'a> {
     pub stored: &'a Stored,

@@ -14,9 +14,8 @@ use super::guard::{damaged, without_panic};
 use super::pages::{ColumnChunk, Mark};
 use super::{DELIMITER, ParquetText};
 use crate::DataError;
-use crate::csv::quote_from;
-use crate::files::{Stored, gather};
-use crate::window::MAX_LINE_BYTES;
+use crate::stored::{Stored, gather};
+use crate::text::{MAX_LINE_BYTES, quote_from};
 
 /// Bounds the rows of a window.
 const MIN_ROW_BYTES: u64 = 32;

@@ -13,8 +13,9 @@ use crate::label::{LabelRule, class_spelling};
 use crate::libsvm::{Parts, is_comment};
 use crate::lines::tokens;
 use crate::slot_tokens::name_and_value;
+use crate::text::LIST_SEPARATOR;
 use crate::window::{Row, Window};
-use crate::{DataError, Files, Task, criteo, number, parquet};
+use crate::{DataError, Files, Task, criteo, number};
 
 /// The sample grows by whole windows until it meets a limit.
 const WINDOWS: u64 = 4;
@@ -39,7 +40,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub const LIST_SEPARATOR: char = parquet::LIST_SEPARATOR as char;
+    pub const LIST_SEPARATOR: char = LIST_SEPARATOR as char;
 
     /// `label`, if it is a column's name, helps to find the header. It need not be there.
     pub fn draw(files: &Files, label: Option<&str>, seed: u64) -> Result<Sample, DataError> {
@@ -143,7 +144,8 @@ impl Sample {
         match self.format {
             Detected::Libsvm | Detected::Libffm => self.columns = vec!["label".into()],
             Detected::MultiSlot => {
-                let (count, drawn) = (commonest(self.rows.iter().map(Vec::len)), self.rows.len());
+                let (count, drawn) =
+                    (number::commonest(self.rows.iter().map(Vec::len)), self.rows.len());
                 self.rows.retain(|row| row.len() == count);
                 self.bad_rows += (drawn - self.rows.len()) as u64;
                 self.columns = (1..=count).map(|slot| format!("slot{slot}")).collect();
@@ -169,7 +171,7 @@ fn counted_slots(line: &[u8]) -> Option<Vec<String>> {
     let (mut tokens, mut slots) = (tokens(line), Vec::new());
     while let Some(count) = tokens.next() {
         let values: Option<Vec<_>> = (0..number::id(count)?).map(|_| tokens.next()).collect();
-        slots.push(text(&values?.join(&parquet::LIST_SEPARATOR)));
+        slots.push(text(&values?.join(&LIST_SEPARATOR)));
     }
     (slots.len() <= MAX_COLUMNS).then_some(slots)
 }
@@ -195,13 +197,6 @@ fn named_slots(
         cells[place] += &text(value);
     }
     Some(cells)
-}
-
-/// The larger of two that are equally common, and 0 of none.
-pub(crate) fn commonest(numbers: impl Iterator<Item = usize>) -> usize {
-    let mut counts = HashMap::new();
-    numbers.for_each(|number| *counts.entry(number).or_insert(0) += 1);
-    counts.into_iter().map(|(number, count)| (count, number)).max().map_or(0, |(_, number)| number)
 }
 
 fn text(bytes: &[u8]) -> String {

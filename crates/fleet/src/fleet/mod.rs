@@ -34,16 +34,14 @@ pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefine
 use oarlock_rolemaker::{Role, RoleKind, Roster};
 use oarlock_trainer::Trainer;
 pub use online::Stream;
-pub use online::{Late, OnlineOptions};
 pub use optimizer::DistributedOptimizer;
 pub use options::check;
-pub use options::{FleetOptions, TlsFiles, TrainOptions};
+pub use options::{FleetOptions, Late, OnlineOptions, TlsFiles, TrainOptions, WhenFull};
 pub use program::Distributed;
 pub use requests::Course;
 pub use resume::{Settings, fingerprint};
 pub use role::RoleMaker;
 pub use step::Step;
-pub use tables::WhenFull;
 pub use validation::Validation;
 pub use weights::text_of;
 

@@ -10,7 +10,7 @@ use oarlock_trainer::Trainer;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Distributed, Fleet, Validation};
+use super::{Distributed, Fleet};
 use crate::Result;
 use crate::data::Dataset;
 
@@ -94,11 +94,6 @@ impl Fleet {
     /// For scoring and saving, to which the order of the rows is nothing.
     pub(super) fn as_fitted(&self, dataset: &Dataset) -> Result<Dataset> {
         if dataset.is_fitted_in_place() { self.as_resumed(dataset) } else { Ok(dataset.clone()) }
-    }
-
-    pub(super) fn validation_as_resumed(&self, validation: &Validation) -> Result<Validation> {
-        let test = validation.test.as_ref().map(|test| self.as_resumed(test)).transpose()?;
-        Ok(Validation { data: self.as_resumed(&validation.data)?, test, ..*validation })
     }
 }
 

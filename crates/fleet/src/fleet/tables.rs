@@ -4,22 +4,8 @@ use oarlock_graph::{Formula, Rule, TableOptions};
 use oarlock_pserver::{MemoryLimit, Overflow};
 use oarlock_table::{Init, Spec};
 
-use super::{Distributed, FleetOptions, Settings, fingerprint};
+use super::{Distributed, FleetOptions, Settings, WhenFull, fingerprint};
 use crate::{Error, Result};
-
-/// What a server does when its rows reach the memory limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WhenFull {
-    /// Moves the coldest to disk, from where they come back on use. Results do not change.
-    #[default]
-    Disk,
-    /// Deletes the coldest. Results then depend on the cluster, and an online job publishes only
-    /// bases.
-    Evict,
-    /// Writes a checkpoint, and fails the job.
-    Stop,
-}
 
 impl FleetOptions {
     #[doc(hidden)]

@@ -135,4 +135,9 @@ impl Fleet {
         }
         Ok(kept)
     }
+
+    fn validation_as_resumed(&self, validation: &Validation) -> Result<Validation> {
+        let test = validation.test.as_ref().map(|test| self.as_resumed(test)).transpose()?;
+        Ok(Validation { data: self.as_resumed(&validation.data)?, test, ..*validation })
+    }
 }

@@ -9,10 +9,6 @@ use super::section::Section;
 use crate::Result;
 use crate::data::Slot;
 
-pub(super) const SLOT_KEYS: &[&str] = &["name", "kind", "width", "count", "first"];
-pub(super) const EMBEDDING_KEYS: &[&str] =
-    &["table", "dim", "pooling", "padding_id", "max_len", "candidate"];
-
 const MAX_SLOTS: usize = 10_000;
 const MAX_WIDTH: usize = 1 << 20;
 const MAX_LEN: usize = 1 << 16;

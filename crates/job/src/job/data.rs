@@ -13,37 +13,6 @@ use crate::Result;
 use crate::data::{DataOptions, Dataset, Format, Holdout, Task};
 use crate::fleet::{Fleet, Settings, fingerprint};
 
-pub(super) const KEYS: &[&str] = &[
-    "train",
-    "test",
-    "validation",
-    "format",
-    "task",
-    "classes",
-    "weight",
-    "group",
-    "crosses",
-    "max_bad_rows",
-    "cache_limit",
-    "pipe_command",
-    "hdfs",
-    "timeout_seconds",
-    "click",
-    "reversed",
-    "fields",
-    "slots",
-    "label",
-    "positive",
-    "columns",
-    "dense",
-    "sparse",
-    "ignore",
-    "delimiter",
-    "separators",
-    "shared_keys",
-    "multiline",
-];
-
 pub(super) struct DataSpec {
     pub format: Format,
     pub train: Vec<PathBuf>,

@@ -5,25 +5,6 @@ use super::settings::seconds;
 use crate::Result;
 use crate::fleet::{Late, OnlineOptions, Settings};
 
-pub(super) const KEYS: &[&str] = &[
-    "start_day",
-    "end_day",
-    "split_interval",
-    "split_per_pass",
-    "data_donefile",
-    "data_sleep_second",
-    "late_after_seconds",
-    "late",
-    "skip",
-    "save_delta_frequency",
-    "base_every_days",
-    "keep_bases",
-    "keep_days",
-    "publish_to",
-    "min_auc",
-    "calibration_tolerance",
-];
-
 pub(super) fn read(section: &mut Section) -> Result<OnlineOptions> {
     // TOML's own dates are as good as YYYYMMDD.
     let day = |value: &toml::Value| Some(text_of(value)?.replace('-', ""));

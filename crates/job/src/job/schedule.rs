@@ -5,17 +5,6 @@ use oarlock_graph::Schedule;
 use super::section::{Section, integer_of, list_of, number_of};
 use crate::Result;
 
-pub(super) const KEYS: &[&str] = &[
-    "kind",
-    "decay_steps",
-    "decay_rate",
-    "end_factor",
-    "power",
-    "boundaries",
-    "factors",
-    "staircase",
-    "warmup_steps",
-];
 const MAX_STEPS: u64 = i64::MAX as u64;
 
 type Read = fn(&mut Section) -> Result<Schedule>;

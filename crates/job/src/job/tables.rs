@@ -2,34 +2,11 @@
 
 use oarlock_graph::{TableOptions, Training};
 
+use super::keys;
 use super::optimizer;
 use super::section::Section;
 use crate::Result;
 use crate::fleet::{FleetOptions, WhenFull};
-
-pub(super) const KEYS: &[&str] = &[
-    "accessor",
-    "optimizer",
-    "embed_optimizer",
-    "admit_after",
-    "admit_probability",
-    "half_precision",
-    "initial_range",
-    "embedx_threshold",
-    "nonclk_coeff",
-    "click_coeff",
-];
-/// For the end of a day, and for publishing.
-pub(super) const ONLINE_KEYS: &[&str] = &[
-    "show_click_decay_rate",
-    "delete_threshold",
-    "delete_after_unseen_days",
-    "base_threshold",
-    "delta_threshold",
-    "delta_keep_days",
-];
-/// For the whole server, and so only in `[table]`.
-pub(super) const SERVER_KEYS: &[&str] = &["memory_limit", "when_full", "disk"];
 
 pub(super) fn is_pslib(table: Option<&toml::Value>) -> bool {
     table.and_then(|table| table.get("accessor")?.as_str()) == Some("pslib")
@@ -91,7 +68,7 @@ pub(super) fn options(
     context: Context,
 ) -> Result<TableOptions> {
     let given: Vec<&str> =
-        ONLINE_KEYS.iter().copied().filter(|key| section.peek(key).is_some()).collect();
+        keys::ONLINE_TABLE.iter().copied().filter(|key| section.peek(key).is_some()).collect();
     let accessor = section.choice("accessor", &[("plain", false), ("pslib", true)])?;
     let is_pslib = accessor.map_or(context.all_are_pslib, |(_, is_pslib)| is_pslib);
     if accessor.is_some() {

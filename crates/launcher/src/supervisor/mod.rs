@@ -8,9 +8,9 @@ mod vitals;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use crate::exit::Exit;
 use crate::heartbeat::Report;
-use crate::layout::Member;
-use crate::process::Exit;
+use crate::member::Member;
 use vitals::Vitals;
 
 /// How long the peers of a failed process get to say why and end by themselves.

@@ -1,5 +1,5 @@
 use super::*;
-use crate::layout::Member::{Server, Trainer};
+use crate::member::Member::{Server, Trainer};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const KILLED: Exit = Exit::Signal(9);

@@ -8,8 +8,7 @@ use hyper::StatusCode;
 use tokio::net::TcpListener;
 
 use super::roster::Node;
-use crate::kv::{KvClient, KvError, escape};
-use crate::{KvServer, RendezvousError};
+use crate::kv::{KvClient, KvError, KvServer, escape, refused_token};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 /// Paddle's name for the store's host, which sorts it first.
@@ -70,9 +69,7 @@ impl Board {
     pub fn explain(&self, refusal: KvError) -> String {
         let endpoint = self.client.endpoint().to_owned();
         let reason = match refusal {
-            KvError::Refused(StatusCode::UNAUTHORIZED) => {
-                return RendezvousError::Unauthorized { endpoint }.to_string();
-            }
+            KvError::Refused(StatusCode::UNAUTHORIZED) => return refused_token(&endpoint),
             KvError::Refused(status) => format!("it answered {status}"),
             KvError::NoReply(reason) | KvError::Unusable(reason) => reason,
         };

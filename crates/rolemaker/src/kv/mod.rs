@@ -21,3 +21,11 @@ pub(crate) fn escape(name: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(name, ESCAPED).to_string()
 }
+
+/// What a process says when the store answers 401.
+pub(crate) fn refused_token(endpoint: &str) -> String {
+    format!(
+        "the KV store at {endpoint} refused this process's token; give every process of the job \
+         the same OARLOCK_TOKEN, in printable characters"
+    )
+}

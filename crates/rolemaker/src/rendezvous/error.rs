@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Group;
+use crate::kv::refused_token;
 
 /// Why a collective did not complete.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,10 +37,7 @@ pub enum RendezvousError {
     )]
     Overtaken { member: String, call: String },
     /// The store wants a token, and this process has none or another.
-    #[error(
-        "the KV store at {endpoint} refused this process's token; give every process of the job \
-         the same OARLOCK_TOKEN, in printable characters"
-    )]
+    #[error("{}", refused_token(.endpoint))]
     Unauthorized { endpoint: String },
     /// [`Canceller::cancel`](super::Canceller::cancel) was called.
     #[error("the collective was cancelled")]

@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Group;
-use super::group::Member;
 use crate::Store;
 use crate::kv::{Folder, KvClient, KvError};
+use crate::role::Member;
 
 #[derive(Clone)]
 pub(super) enum Medium {

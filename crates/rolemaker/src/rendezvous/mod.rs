@@ -2,7 +2,6 @@
 
 mod cancel;
 mod error;
-mod group;
 mod medium;
 mod round;
 mod waiver;
@@ -14,11 +13,10 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 
 use crate::kv::{Connector, escape};
+use crate::role::{Group, Member};
 use crate::{Role, RoleError};
 pub use cancel::Canceller;
 pub use error::RendezvousError;
-pub use group::Group;
-use group::Member;
 use medium::Medium;
 use round::Round;
 

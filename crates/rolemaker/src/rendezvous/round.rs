@@ -14,9 +14,9 @@ use hyper::StatusCode;
 use tokio::time::{sleep, timeout};
 
 use super::RendezvousError;
-use super::group::Member;
 use super::medium::Medium;
 use crate::kv::{KvError, MAX_VALUE_BYTES};
+use crate::role::Member;
 
 const MAX_HEADER_BYTES: usize = 256;
 const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(25));

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::sleep;
 
-use super::group::Member;
 use super::medium::Medium;
 use crate::RoleKind;
+use crate::role::Member;
 
 /// Trainers started together still take part, in a job so short that it would be over first.
 const STRAGGLERS_GRACE: Duration = Duration::from_secs(3);

@@ -1,32 +1,13 @@
 //! Paddle's cloud role maker: from `PADDLE_*` variables to a [`Role`].
 
 use super::meeting::Meeting;
+use super::names::{
+    HOST, KIND, MASTER, MAX_TRAINERS, NODES, PORT, SERVERS, TRAINER_COUNT, TRAINER_ID, TRAINERS,
+};
 use super::vars::{RoleError, Variable, Vars};
-use super::{Role, RoleKind, heter, pod};
+use super::{Role, RoleKind, heter};
 use crate::endpoint;
 
-/// Far above any real job, and low enough that a slip cannot ask for a huge allocation.
-pub(super) const MAX_TRAINERS: usize = 10_000;
-
-pub(super) const SERVERS: Variable = Variable {
-    name: "PADDLE_PSERVERS_IP_PORT_LIST",
-    wanted: "every server's host:port, separated by commas",
-};
-pub(super) const TRAINERS: Variable = Variable {
-    name: "PADDLE_TRAINER_ENDPOINTS",
-    wanted: "every trainer's host:port, separated by commas",
-};
-pub(super) const TRAINER_COUNT: Variable =
-    Variable { name: "PADDLE_TRAINERS_NUM", wanted: "the number of trainers in the job" };
-pub(super) const KIND: Variable =
-    Variable { name: "TRAINING_ROLE", wanted: "TRAINER, PSERVER or HETER_TRAINER" };
-pub(super) const TRAINER_ID: Variable = Variable {
-    name: "PADDLE_TRAINER_ID",
-    wanted: "this trainer's index, from 0 and below PADDLE_TRAINERS_NUM",
-};
-pub(super) const HOST: Variable =
-    Variable { name: "POD_IP", wanted: "this process's address or host name" };
-pub(super) const PORT: Variable = Variable { name: "PADDLE_PORT", wanted: "this process's port" };
 const OPERATOR_KIND: Variable =
     Variable { name: "PADDLE_TRAINING_ROLE", wanted: "TRAINER, PSERVER or HETER" };
 const OPERATOR_ID: Variable =
@@ -84,7 +65,7 @@ fn stand_alone(vars: Vars) -> Result<Role, RoleError> {
             return Err(RoleError::NoServers { variable: variable.name, value: value.to_owned() });
         }
     }
-    if pod::needs_peers(vars) { Err(RoleError::NeedsPeers) } else { Ok(Role::stand_alone()) }
+    if needs_peers(vars) { Err(RoleError::NeedsPeers) } else { Ok(Role::stand_alone()) }
 }
 
 fn kind(vars: Vars) -> Result<RoleKind, RoleError> {
@@ -105,4 +86,11 @@ pub(super) fn own_endpoint(vars: Vars) -> Result<String, RoleError> {
 pub(super) fn own_host(vars: Vars) -> Result<String, RoleError> {
     endpoint::parse_host(vars.required(HOST)?)
         .ok_or_else(|| vars.invalid(HOST, "that is not an IP address or a host name"))
+}
+
+/// Whether the variables describe a job of several nodes without listing them.
+fn needs_peers(vars: Vars) -> bool {
+    let is_alone = vars.optional(NODES) == Some("1");
+    let is_node = vars.optional(MASTER).is_some() || vars.optional(NODES).is_some();
+    !vars.0.contains_key(SERVERS.name) && is_node && !is_alone
 }

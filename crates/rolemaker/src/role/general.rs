@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::cloud::{self, HOST, PORT, SERVERS, TRAINER_COUNT, TRAINERS};
 use super::meeting::{Meeting, REAL_BARRIER, Store};
+use super::names::{self, HOST, PORT, SERVERS, TRAINER_COUNT, TRAINERS};
 use super::vars::{RoleError, Variable, Vars};
-use super::{Maker, Role, RoleKind, heter};
+use super::{Maker, Role, RoleKind, cloud, heter};
 use crate::{Group, endpoint};
 
-const KIND: Variable = Variable { wanted: "TRAINER or PSERVER", ..cloud::KIND };
+const KIND: Variable = Variable { wanted: "TRAINER or PSERVER", ..names::KIND };
 const TRAINER_ID: Variable = Variable {
     wanted: "this trainer's position in PADDLE_TRAINER_ENDPOINTS, from 0",
-    ..cloud::TRAINER_ID
+    ..names::TRAINER_ID
 };
 const SERVER_ID: Variable = Variable {
     name: "PADDLE_PSERVER_ID",

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::RoleKind;
-use super::cloud::{KIND, MAX_TRAINERS, TRAINERS};
+use super::names::{KIND, MAX_TRAINERS, TRAINERS};
 use super::vars::{RoleError, Variable, Vars};
 
 const ALL: Variable = Variable {

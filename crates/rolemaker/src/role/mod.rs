@@ -2,8 +2,10 @@
 
 mod cloud;
 mod general;
+mod group;
 mod heter;
 mod meeting;
+mod names;
 mod pod;
 mod user_defined;
 mod vars;
@@ -15,6 +17,8 @@ use serde::Serialize;
 
 pub use general::GeneralOptions;
 use general::Memberships;
+pub use group::Group;
+pub(crate) use group::Member;
 use heter::Heter;
 use meeting::Meeting;
 pub use meeting::Store;
@@ -102,7 +106,7 @@ impl Role {
 
     /// Trainer 0 of 1, with no server processes.
     pub fn stand_alone() -> Role {
-        let meeting = Meeting::new(Err(cloud::SERVERS.missing()));
+        let meeting = Meeting::new(Err(names::SERVERS.missing()));
         Role::listed(RoleKind::Trainer, 0, Vec::new(), 1, Vec::new(), meeting)
     }
 

@@ -1,13 +1,10 @@
 //! The variables of Kubeflow's PaddleJob, which name a master and leave the rest to be exchanged.
 
-use super::cloud::{self, HOST, MAX_TRAINERS, SERVERS};
+use super::names::{self, HOST, MASTER, MAX_TRAINERS, NODES, SERVERS};
 use super::vars::{RoleError, Variable, Vars};
-use super::{Environment, Role, meeting};
+use super::{Environment, Role, cloud, meeting};
 use crate::{PeerExchange, Roster, endpoint};
 
-const MASTER: Variable =
-    Variable { name: "PADDLE_MASTER", wanted: "the host:port at which the job's nodes meet" };
-const NODES: Variable = Variable { name: "PADDLE_NNODES", wanted: "the number of nodes" };
 const RANK: Variable =
     Variable { name: "PADDLE_RANK", wanted: "this node's position from 0, or -1 for any" };
 const JOB_ID: Variable = Variable { name: "PADDLE_JOB_ID", wanted: "a name for the job" };
@@ -15,13 +12,6 @@ const ONE_PROCESS: &str = "1 in just one of PADDLE_SERVER_NUM and PADDLE_TRAINER
                            several processes with `oarlock launch`";
 const SERVER_COUNT: Variable = Variable { name: "PADDLE_SERVER_NUM", wanted: ONE_PROCESS };
 const TRAINER_COUNT: Variable = Variable { name: "PADDLE_TRAINER_NUM", wanted: ONE_PROCESS };
-
-/// Whether the variables describe a job of several nodes without listing them.
-pub(super) fn needs_peers(vars: Vars) -> bool {
-    let is_alone = vars.optional(NODES) == Some("1");
-    let is_node = vars.optional(MASTER).is_some() || vars.optional(NODES).is_some();
-    !vars.0.contains_key(SERVERS.name) && is_node && !is_alone
-}
 
 impl PeerExchange {
     /// The exchange of a process whose role maker said [`RoleError::NeedsPeers`].
@@ -56,12 +46,12 @@ impl Roster {
         let (host, port) = own.rsplit_once(':').unwrap_or_default();
         let layout = [
             (SERVERS, self.servers.join(",")),
-            (cloud::TRAINERS, self.trainers.join(",")),
-            (cloud::TRAINER_COUNT, self.trainers.len().to_string()),
-            (cloud::KIND, kind.to_owned()),
-            (cloud::TRAINER_ID, self.own_trainers.start.to_string()),
+            (names::TRAINERS, self.trainers.join(",")),
+            (names::TRAINER_COUNT, self.trainers.len().to_string()),
+            (names::KIND, kind.to_owned()),
+            (names::TRAINER_ID, self.own_trainers.start.to_string()),
             (HOST, host.to_owned()),
-            (cloud::PORT, port.to_owned()),
+            (names::PORT, port.to_owned()),
         ];
         let mut environment = environment.clone();
         environment.extend(layout.map(|(variable, value)| (variable.name.to_owned(), value)));

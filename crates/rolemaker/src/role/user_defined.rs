@@ -1,7 +1,7 @@
 //! A role that the program states itself.
 
-use super::cloud::MAX_TRAINERS;
 use super::meeting::{Meeting, Store};
+use super::names::MAX_TRAINERS;
 use super::vars::{RoleError, Variable, Vars};
 use super::{Environment, Role, RoleKind};
 

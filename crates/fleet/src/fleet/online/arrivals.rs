@@ -7,8 +7,8 @@ use std::time::Instant;
 use chrono::{Local, NaiveDateTime};
 use oarlock_data::{Access, DataError};
 
-use super::options::folder_name;
-use super::{Late, OnlineOptions};
+use crate::fleet::options::online::folder_name;
+use crate::fleet::{Late, OnlineOptions};
 use crate::{Error, Result};
 
 pub(super) struct Arrivals<'a> {

@@ -1,18 +1,31 @@
 //! Keeps a copy of `published` in S3.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use oarlock_pserver::Mirror;
+use oarlock_pserver::{Mirror, Publishing};
 use oarlock_s3::S3;
 use oarlock_table::saved::{Version, Versions};
 
 use crate::data::DataOptions;
+use crate::fleet::OnlineOptions;
 use crate::{Error, Result};
 
 pub(super) struct S3Mirror {
     s3: S3,
     url: String,
+}
+
+impl OnlineOptions {
+    /// For server 0. A bucket that cannot be reached shows now, rather than after the first pass.
+    pub(in crate::fleet) fn publishing(&self) -> Result<Publishing> {
+        let mirror = self.publish_to.as_deref().map(S3Mirror::open).transpose()?;
+        Ok(Publishing {
+            keep_bases: self.keep_bases,
+            mirror: mirror.map(|mirror| Arc::new(mirror) as _),
+        })
+    }
 }
 
 impl S3Mirror {

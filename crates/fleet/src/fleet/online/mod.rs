@@ -5,7 +5,6 @@
 
 mod arrivals;
 mod mirror;
-mod options;
 mod plan;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -18,10 +17,9 @@ use oarlock_wire::proto::{EndDay, Publish, Save, Standing, Stop, Turn};
 use serde::de::DeserializeOwned;
 
 use self::arrivals::Arrivals;
-pub use self::options::{Late, OnlineOptions};
 use self::plan::{Action, Note, Pass, Plan};
 use super::requests::{Call, Course};
-use super::{Fleet, Settings, TrainOptions};
+use super::{Fleet, OnlineOptions, Settings, TrainOptions};
 use crate::data::{DataOptions, Dataset, Format};
 use crate::{Error, Result};
 

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::arrivals::Arrivals;
-use super::options::{MINUTES_A_DAY, folder_name, parse_day};
 use super::{OnlineOptions, Stream};
 use crate::data::Dataset;
+use crate::fleet::options::online::{MINUTES_A_DAY, folder_name, parse_day};
 use crate::model::has_one_class;
 use crate::{Error, Result};
 

@@ -21,23 +21,6 @@ const MAX_LAYER: usize = 1 << 20;
 const MAX_LAYERS: usize = 100;
 const MAX_EXPERTS: usize = 64;
 
-pub(super) const KEYS: &[&str] = &[
-    "kind",
-    "embedding_dim",
-    "hidden",
-    "activation",
-    "norm",
-    "dropout",
-    "data_norm",
-    "loss_weights",
-    "cross_layers",
-    "cross_rank",
-    "bottom_hidden",
-    "attention_hidden",
-    "experts",
-    "tower_hidden",
-];
-
 /// Reads the keys that only this kind has.
 type ReadKind = fn(&mut Section) -> Result<Kind>;
 

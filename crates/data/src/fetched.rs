@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Files, Form, gather};
 use crate::DataError;
 use crate::chunks::Span;
+use crate::files::{Files, Form};
+use crate::stored::gather;
 
 /// Reading through a gap this small takes less time than another request.
 const MAX_GAP_BYTES: u64 = 64 << 10;

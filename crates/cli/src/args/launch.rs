@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Arg, Args};
 use oarlock_rolemaker::{PeerExchange, endpoint};
 
-use crate::args::WatchArgs;
+use super::watch::WatchArgs;
 
 const MACHINES: &str = "Several machines";
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Role, RoleKind};
+use super::{Role, RoleKind};
 
 /// The processes that take part in a collective. Heter workers take part in none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ pub enum Group {
 
 /// One process, as messages and keys name it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Member {
+pub(crate) struct Member {
     kind: RoleKind,
     index: usize,
 }
@@ -42,7 +42,7 @@ impl Group {
     }
 
     /// In rank order.
-    pub(super) fn members(self, role: &Role) -> Vec<Member> {
+    pub(crate) fn members(self, role: &Role) -> Vec<Member> {
         let all_of = |kind, count| (0..count).map(move |index| Member { kind, index });
         let trainers = all_of(RoleKind::Trainer, role.trainer_count());
         let servers = all_of(RoleKind::Server, role.server_endpoints().len());

@@ -1,9 +1,15 @@
+//! The command line.
+
+mod launch;
+mod watch;
+
 use std::num::NonZero;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::launch::LaunchArgs;
+pub use self::launch::LaunchArgs;
+pub use self::watch::{WatchArgs, address};
 
 /// Parameter-server training for click-through and recommendation models.
 ///
@@ -163,24 +169,6 @@ pub struct JobArgs {
     pub set: Vec<String>,
 }
 
-#[derive(Args)]
-pub struct WatchArgs {
-    /// Where server 0 serves the status page; port 0 takes a free one [variable: OARLOCK_STATUS]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    pub status: Option<String>,
-    /// Where each process offers /metrics and /healthz; a launcher's count up from this port
-    /// [variable: OARLOCK_METRICS]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    pub metrics: Option<String>,
-}
-
-pub fn address(text: &str) -> Result<String, &'static str> {
-    let parts = text
-        .rsplit_once(':')
-        .filter(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    parts.map(|_| text.into()).ok_or("write it as HOST:PORT, such as 127.0.0.1:8000")
-}
-
 #[derive(Clone, PartialEq, ValueEnum)]
 pub enum LogFormat {
     /// Plain lines
@@ -203,4 +191,10 @@ pub enum Dialect {
     Scoped,
     /// The launcher's, where GET lists every key under a path
     Prefix,
+}
+
+/// Prints help or a mistake in the flags, and gives the exit code.
+pub fn show(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    error.exit_code() as u8
 }

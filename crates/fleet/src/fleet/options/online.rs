@@ -1,15 +1,11 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::NaiveDate;
-use oarlock_pserver::Publishing;
 
-use super::mirror::S3Mirror;
-use crate::fleet::FleetOptions;
-use crate::fleet::options::check;
+use super::{FleetOptions, check};
 use crate::{Error, Result};
 
-pub(super) const MINUTES_A_DAY: u32 = 24 * 60;
+pub(crate) const MINUTES_A_DAY: u32 = 24 * 60;
 
 /// The day and pass loop, over data in `<root>/<YYYYMMDD>/<HHMM>/`. `docs/online.md` explains it;
 /// PaddleRec's settings keep their names.
@@ -129,29 +125,20 @@ impl OnlineOptions {
             })
     }
 
-    pub(super) fn folder_minutes(&self) -> impl Iterator<Item = u32> + use<> {
+    pub(crate) fn folder_minutes(&self) -> impl Iterator<Item = u32> + use<> {
         (0..MINUTES_A_DAY).step_by(self.split_interval as usize)
     }
 
-    pub(super) fn skips(&self, folder: &str) -> bool {
+    pub(crate) fn skips(&self, folder: &str) -> bool {
         self.skip.iter().any(|entry| folder.starts_with(entry))
-    }
-
-    /// For server 0. A bucket that cannot be reached shows now, rather than after the first pass.
-    pub(in crate::fleet) fn publishing(&self) -> Result<Publishing> {
-        let mirror = self.publish_to.as_deref().map(S3Mirror::open).transpose()?;
-        Ok(Publishing {
-            keep_bases: self.keep_bases,
-            mirror: mirror.map(|mirror| Arc::new(mirror) as _),
-        })
     }
 }
 
-pub(super) fn parse_day(day: &str) -> Option<NaiveDate> {
+pub(crate) fn parse_day(day: &str) -> Option<NaiveDate> {
     let is_digits = day.len() == 8 && day.bytes().all(|byte| byte.is_ascii_digit());
     NaiveDate::parse_from_str(day, "%Y%m%d").ok().filter(|_| is_digits)
 }
 
-pub(super) fn folder_name(minute: u32) -> String {
+pub(crate) fn folder_name(minute: u32) -> String {
     format!("{:02}{:02}", minute / 60, minute % 60)
 }

@@ -1,5 +1,6 @@
 //! A file's bytes as they are stored, read at any offset.
 
+use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
@@ -13,7 +14,6 @@ use std::thread;
 use bytes::{Buf, Bytes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Object;
 use crate::DataError;
 
 /// How much of each end of a file goes into its digest.
@@ -39,6 +39,13 @@ enum Place {
     Remote(Arc<dyn Object>),
 }
 
+/// A file of a [`Store`](crate::Store), as it was when it was opened. Several threads read it at once.
+pub trait Object: Debug + Send + Sync {
+    fn size(&self) -> u64;
+    /// Fills `buffer`, which is not empty and ends within the file. Fails if the file has changed.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+}
+
 /// Its errors hold a [`DataError`].
 struct InOrder {
     stored: Stored,
@@ -48,17 +55,17 @@ struct InOrder {
 }
 
 impl Stored {
-    pub(super) fn local(path: &Path) -> Result<Stored, DataError> {
+    pub fn local(path: &Path) -> Result<Stored, DataError> {
         let len = fs::metadata(path).map_err(DataError::io(path))?.len();
         Ok(Stored { path: path.into(), len, place: Place::Closed })
     }
 
-    pub(super) fn remote(path: &Path, object: Arc<dyn Object>) -> Stored {
+    pub fn remote(path: &Path, object: Arc<dyn Object>) -> Stored {
         Stored { path: path.into(), len: object.size(), place: Place::Remote(object) }
     }
 
     /// The first `len` bytes of a temporary file, which end in what came from `path`.
-    pub(super) fn spooled(path: &Path, file: Arc<File>, len: u64) -> Stored {
+    pub fn spooled(path: &Path, file: Arc<File>, len: u64) -> Stored {
         Stored { path: path.into(), len, place: Place::Spool(file) }
     }
 

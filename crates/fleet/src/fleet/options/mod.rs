@@ -1,3 +1,5 @@
+pub(super) mod online;
+
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -5,7 +7,8 @@ use std::time::Duration;
 
 use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
-use super::{OnlineOptions, Precision, WhenFull};
+pub use self::online::{Late, OnlineOptions};
+use super::Precision;
 use crate::{Error, Place, Result};
 
 /// Where a job keeps its results, and how its processes behave. `docs/job.md` has the same
@@ -84,6 +87,20 @@ pub struct TrainOptions {
     pub lanes: Option<u32>,
     /// Whether rows are taken in a seeded random order. Default: true.
     pub shuffle: bool,
+}
+
+/// What a server does when its rows reach the memory limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Moves the coldest to disk, from where they come back on use. Results do not change.
+    #[default]
+    Disk,
+    /// Deletes the coldest. Results then depend on the cluster, and an online job publishes only
+    /// bases.
+    Evict,
+    /// Writes a checkpoint, and fails the job.
+    Stop,
 }
 
 impl FleetOptions {

@@ -1,0 +1,72 @@
+//! Lists and opens files, wherever they are.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::access::{Access, Reader, Scheme, Store, is_remote, remote};
+use super::hdfs::{Hdfs, is_absence};
+use super::patterns;
+use crate::DataError;
+use crate::stored::Stored;
+
+impl Access {
+    /// The files that `patterns` name, with each one's sorted. Every pattern must name a file.
+    pub fn resolve(&self, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
+        let mut files = Vec::new();
+        for pattern in patterns {
+            let urls = |urls: io::Result<Vec<String>>| {
+                urls.map(|urls| urls.into_iter().map(PathBuf::from).collect())
+                    .map_err(DataError::io(pattern))
+            };
+            let mut found = match remote(pattern) {
+                Some((Scheme::Hdfs, url)) => urls(Hdfs(self).list(url)),
+                Some((Scheme::S3, url)) => urls(self.s3().and_then(|store| store.list(url))),
+                None => patterns::expand(pattern),
+            }?;
+            if found.is_empty() {
+                return Err(DataError::NoFiles { pattern: pattern.clone() });
+            }
+            found.sort();
+            files.append(&mut found);
+        }
+        Ok(files)
+    }
+
+    /// Like [`resolve`](Self::resolve), for a path that may well not be there yet.
+    pub fn list(&self, path: &Path) -> Result<Vec<PathBuf>, DataError> {
+        match self.resolve(&[path.into()]) {
+            Err(DataError::NoFiles { .. }) => Ok(Vec::new()),
+            Err(DataError::Io { cause, .. }) if is_remote(path) && is_absence(path, &cause) => {
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
+    }
+
+    /// The file's bytes in order and, unless it is a pipe, at any offset.
+    pub(super) fn read(&self, path: &Path) -> Result<(Reader, Option<Stored>), DataError> {
+        let failed = DataError::io(path);
+        Ok(match remote(path) {
+            Some((Scheme::Hdfs, url)) => (Hdfs(self).read(url).map_err(failed)?, None),
+            Some((Scheme::S3, url)) => {
+                let object = self.s3().and_then(|store| store.open(url)).map_err(failed)?;
+                let stored = Stored::remote(path, object);
+                (Box::new(stored.clone().reader(0)), Some(stored))
+            }
+            None => {
+                let file = File::open(path).map_err(failed)?;
+                (Box::new(file), path.is_file().then(|| Stored::local(path)).transpose()?)
+            }
+        })
+    }
+
+    /// Whether looking into the file is a matter of requests, with no command to run.
+    pub(super) fn is_requested(&self, path: &Path) -> bool {
+        self.pipe_command.is_none() && matches!(remote(path), Some((Scheme::S3, _)))
+    }
+
+    fn s3(&self) -> io::Result<&dyn Store> {
+        self.s3.as_deref().ok_or_else(|| io::Error::other("this reader has no S3 client"))
+    }
+}

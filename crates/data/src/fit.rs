@@ -1,0 +1,133 @@
+//! Fits a recipe to its files.
+
+use std::sync::Arc;
+
+use crate::csv::CsvSchema;
+use crate::error::excerpt;
+use crate::features::{Saved, Schema};
+use crate::files::Form;
+use crate::parser::{FormatParser, Scratch};
+use crate::split::Split;
+use crate::{
+    DataError, Dataset, Features, Files, Format, Holdout, Part, Recipe, Task, label_survey,
+    slot_tokens,
+};
+
+impl Recipe {
+    /// `None` for a format that has anything to learn from its files.
+    pub fn without_files(&self) -> Result<Option<Features>, DataError> {
+        let schema = match &self.format {
+            Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
+            Format::Slot { slots, reversed } => {
+                Schema::Slot { slots: slots.clone(), reversed: reversed.unwrap_or(false) }
+            }
+            &Format::Libsvm { dialect, fields: Some(fields) } => Schema::Libsvm { dialect, fields },
+            Format::Criteo => Schema::Criteo,
+            _ => return Ok(None),
+        };
+        let extras = self.extras.clone();
+        Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })
+            .map(Some)
+    }
+
+    /// Fits on a bounded sample drawn from across the training rows of `files`. The result depends
+    /// only on the arguments, so every process of a job may fit for itself.
+    pub fn fit(&self, files: &Files, seed: u64) -> Result<Features, DataError> {
+        if let Format::Parquet(_) = self.format
+            && let Some(other) =
+                files.sources.iter().find(|source| source.len > 0 && source.form != Form::Parquet)
+        {
+            let problem = "is not a Parquet file; for text, set `data.format = \"csv\"`";
+            return Err(DataError::unreadable(&other.path, problem));
+        }
+        let schema = match &self.format {
+            Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
+            Format::Slot { slots, reversed } => {
+                let detect = || slot_tokens::is_reversed(slots, files.texts());
+                Schema::Slot { slots: slots.clone(), reversed: reversed.map_or_else(detect, Ok)? }
+            }
+            &Format::Libsvm { dialect, fields } => {
+                let count = || dialect.count_fields(files.texts());
+                Schema::Libsvm { dialect, fields: fields.map_or_else(count, Ok)? }
+            }
+            Format::Csv(options) | Format::Parquet(options) => {
+                Schema::Csv(CsvSchema::of_files(options, &self.not_features(), files)?)
+            }
+            Format::Criteo => Schema::Criteo,
+        };
+        let extras = self.extras.clone();
+        let mut features =
+            Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })?;
+        if let Some(holdout) = &self.holdout {
+            features.saved.split = Some(holdout.fit(files, &features, seed)?);
+        }
+        let is_regression = self.extras.task == Task::Regression;
+        if is_regression || features.saved.schema.needs_sample() {
+            let training = Arc::new(Dataset::part(files.clone(), &features, Part::Training)?);
+            match (&mut features.saved.schema, &training.parser.format) {
+                (Schema::Csv(schema), FormatParser::Csv(parser)) => {
+                    schema.fit(parser, &|visit| training.sample(seed, visit))?;
+                }
+                (_, FormatParser::Slot(parser)) => {
+                    let has_rows = training.estimated_rows() > 0;
+                    parser.warn_of_mismatches(&|visit| training.sample(0, visit), has_rows)?;
+                }
+                _ => {}
+            }
+            if is_regression {
+                features.saved.label_scales = label_survey::scales(training, seed)?;
+            }
+        }
+        Ok(features)
+    }
+}
+
+impl Features {
+    /// [`Recipe::fit`] for a format with no other settings.
+    pub fn fit(format: &Format, files: &Files, seed: u64) -> Result<Features, DataError> {
+        Recipe::from(format.clone()).fit(files, seed)
+    }
+}
+
+impl Schema {
+    fn needs_sample(&self) -> bool {
+        match self {
+            Schema::Csv(schema) => schema.needs_fit(),
+            other => matches!(other, Schema::Slot { .. }),
+        }
+    }
+}
+
+impl Holdout {
+    fn fit(&self, files: &Files, features: &Features, seed: u64) -> Result<Split, DataError> {
+        self.check()?;
+        let Some(column) = self.time.clone() else {
+            return Ok(Split::Chance { fraction: self.fraction, seed });
+        };
+        let dataset = Dataset::timed(files.clone(), features, &column)?;
+        let (mut times, mut scratch, mut problem) = (Vec::new(), Scratch::default(), None);
+        dataset.sample(seed, |row| {
+            let time = dataset.parser.time(row, &mut scratch);
+            time.map(|time| times.push(time)).map_err(|why| problem = Some(why)).is_ok()
+        })?;
+        times.sort_unstable_by(f64::total_cmp);
+
+        // Rows of one time stay together, so the share is the nearest that the data allows.
+        let wanted = times.len() as f64 * (1.0 - self.fraction);
+        let distance = |at: usize| (at as f64 - wanted).abs();
+        let changes = (1..times.len()).filter(|&at| times[at - 1] < times[at]);
+        let Some(first) = changes.min_by(|&a, &b| distance(a).total_cmp(&distance(b))) else {
+            let why = problem.unwrap_or_else(|| "it holds fewer than two different times".into());
+            let problem = format!("cannot split by {}: {why}", excerpt(column.as_bytes()));
+            return Err(DataError::setting("validation", problem));
+        };
+        let share = 1.0 - first as f64 / times.len() as f64;
+        if (share - self.fraction).abs() > self.fraction / 4.0 {
+            tracing::info!(
+                "note: `{column}` has few distinct times, so {:.1}% of the rows are held out",
+                100.0 * share
+            );
+        }
+        Ok(Split::Time { column, from: times[first] })
+    }
+}
