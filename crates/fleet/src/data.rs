@@ -39,7 +39,7 @@ pub struct DataOptions {
     pub hdfs_list: String,
     /// The shell command that prints a `hdfs:` file. Default `hadoop fs -cat`.
     pub hdfs_cat: String,
-    /// How long a command or an S3 server may be silent. Default 10 minutes.
+    /// How long a command, a pipe or an S3 server may be silent. Default 10 minutes.
     pub timeout: Duration,
     /// A model or checkpoint whose scaling and buckets are kept, for the columns that it has.
     pub init_from: Option<PathBuf>,

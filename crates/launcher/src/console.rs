@@ -36,6 +36,7 @@ pub(crate) struct Console {
 /// A queue to a thread that writes one stream, and so takes any blocking upon itself.
 #[derive(Clone)]
 struct Outlet {
+    /// Bounded by `backlog`, in bytes, since chunks differ in size a thousandfold.
     queue: Sender<Vec<u8>>,
     backlog: Arc<Backlog>,
 }

@@ -20,7 +20,7 @@ pub struct Access {
     pub hdfs_cat: String,
     /// Where commands run, if not in the working directory.
     pub command_folder: Option<PathBuf>,
-    /// How long a command may be silent.
+    /// How long a command or a pipe may be silent.
     pub timeout: Duration,
     /// Asked now and then, since opening may take long.
     pub is_interrupted: fn() -> bool,

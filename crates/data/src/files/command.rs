@@ -1,10 +1,10 @@
 //! A shell command's output as a stream, whose end reports how the command fared.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,26 +12,21 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::access::{Access, Reader};
-use crate::DataError;
+use super::pipe::{Pipe, blocks_of};
 
-const BLOCK_BYTES: usize = 64 << 10;
-const QUEUED_BLOCKS: usize = 16;
 /// The end of a long trace is what names the cause.
 const STDERR_BYTES_KEPT: usize = 2000;
 /// A process that the command left behind may hold its standard error open.
 const STDERR_GRACE: Duration = Duration::from_secs(2);
-const INTERRUPT_POLL: Duration = Duration::from_millis(100);
 const EXIT_POLL: Duration = Duration::from_millis(1);
 
 pub(super) struct CommandOutput {
     /// The job's key and the command, as messages give them.
     described: String,
     timeout: Duration,
-    is_interrupted: fn() -> bool,
     child: Child,
     has_exited: bool,
-    blocks: Receiver<io::Result<Vec<u8>>>,
-    block: Cursor<Vec<u8>>,
+    stdout: Reader,
     stderr: Arc<Mutex<Vec<u8>>>,
     stderr_closed: Receiver<()>,
     input_error: Receiver<io::Error>,
@@ -63,25 +58,20 @@ impl CommandOutput {
         let child = spawned
             .map_err(|error| io::Error::other(format!("{described} did not start: {error}")))?;
 
-        let (send_block, blocks) = sync_channel(QUEUED_BLOCKS);
         let (stderr_open, stderr_closed) = sync_channel(0);
         let (send_input_error, input_error) = sync_channel(1);
         let mut output = CommandOutput {
             described,
             timeout: access.timeout,
-            is_interrupted: access.is_interrupted,
             child,
             has_exited: false,
-            blocks,
-            block: Cursor::default(),
+            stdout: Box::new(io::empty()),
             stderr: Arc::default(),
             stderr_closed,
             input_error,
         };
         if let Some(stdout) = output.child.stdout.take() {
-            thread::Builder::new().spawn(move || {
-                blocks_of(stdout).try_for_each(|block| send_block.send(block)).ok();
-            })?;
+            output.stdout = Box::new(Pipe::start(|| Ok(stdout), access)?);
         }
         if let Some(stderr) = output.child.stderr.take() {
             let kept = output.stderr.clone();
@@ -153,19 +143,11 @@ impl CommandOutput {
 
 impl Read for CommandOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let start = Instant::now();
-        while self.block.position() == self.block.get_ref().len() as u64 {
-            if (self.is_interrupted)() {
-                return Err(io::Error::other(DataError::Interrupted));
-            }
-            match self.blocks.recv_timeout(INTERRUPT_POLL.min(self.timeout)) {
-                Ok(block) => self.block = Cursor::new(block?),
-                Err(RecvTimeoutError::Timeout) if start.elapsed() < self.timeout => {}
-                Err(RecvTimeoutError::Timeout) => return Err(self.silence()),
-                Err(RecvTimeoutError::Disconnected) => return self.finish().map(|()| 0),
-            }
+        match self.stdout.read(buffer) {
+            Ok(0) if !buffer.is_empty() => self.finish().map(|()| 0),
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(self.silence()),
+            read => read,
         }
-        self.block.read(buffer)
     }
 }
 
@@ -177,18 +159,4 @@ impl Drop for CommandOutput {
             self.wait().ok();
         }
     }
-}
-
-/// Whatever each read gives, never empty.
-fn blocks_of(mut pipe: impl Read) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let mut buffer = vec![0; BLOCK_BYTES];
-    std::iter::from_fn(move || {
-        loop {
-            match pipe.read(&mut buffer) {
-                Ok(0) => return None,
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                read => return Some(read.map(|count| buffer[..count].to_vec())),
-            }
-        }
-    })
 }

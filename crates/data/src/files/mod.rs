@@ -4,13 +4,14 @@ mod access;
 mod command;
 mod hdfs;
 mod patterns;
+mod pipe;
 mod reach;
 mod source;
 mod spool;
 mod stream;
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -114,9 +115,8 @@ pub(crate) fn peek<'a>(
     access: &'a Access,
     way_out: &'static str,
 ) -> Result<Texts<'a>, DataError> {
-    let is_pipe = |path: &Path| !is_remote(path) && path.exists() && !path.is_file();
     Ok(Box::new(access.resolve(patterns)?.into_iter().map(move |path| {
-        if is_pipe(&path) {
+        if pipe::is_pipe(&path) {
             let problem = format!("can be read only once, so it cannot give the inputs; {way_out}");
             return Err(DataError::unreadable(&path, problem));
         }

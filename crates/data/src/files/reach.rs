@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::access::{Access, Reader, Scheme, Store, is_remote, remote};
 use super::hdfs::{Hdfs, is_absence};
 use super::patterns;
+use super::pipe::{Pipe, is_pipe};
 use crate::DataError;
 use crate::stored::Stored;
 
@@ -54,10 +55,11 @@ impl Access {
                 let stored = Stored::remote(path, object);
                 (Box::new(stored.clone().reader(0)), Some(stored))
             }
-            None => {
-                let file = File::open(path).map_err(failed)?;
-                (Box::new(file), path.is_file().then(|| Stored::local(path)).transpose()?)
+            None if is_pipe(path) => {
+                let path = path.to_owned();
+                (Box::new(Pipe::start(|| File::open(path), self).map_err(failed)?), None)
             }
+            None => (Box::new(File::open(path).map_err(failed)?), Some(Stored::local(path)?)),
         })
     }
 

@@ -1,5 +1,6 @@
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use oarlock_data::*;
@@ -56,6 +57,19 @@ fn a_failed_pipe_gives_its_status_and_its_last_words() {
     let whole = gzip("1 1\n".repeat(100_000));
     let truncated = Data::new(&[&whole[..whole.len() - 9]]);
     assert_bad_data(ids(truncated.path(""), &piped("cat")), "the gzip archive is truncated");
+}
+
+#[test]
+fn a_named_pipe_is_read_unless_it_stays_silent() {
+    let data = Data::new(&[""; 0]);
+    let [fed, silent] = ["fed", "silent"].map(|name| data.path(name));
+    assert!(Command::new("mkfifo").args([&fed, &silent]).status().unwrap().success());
+    std::thread::scope(|scope| {
+        scope.spawn(|| fs::write(&fed, "1 7\n").unwrap());
+        assert_eq!(ids(fed.clone(), &Access::default()).unwrap(), [7]);
+    });
+    let hasty = Access { timeout: Duration::from_millis(50), ..Access::default() };
+    assert_bad_data(ids(silent.clone(), &hasty), "silent: nothing was written to it for 0.05 s");
 }
 
 #[test]
