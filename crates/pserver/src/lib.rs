@@ -3,7 +3,6 @@
 //! [`Node`] is the whole protocol as a state machine: it takes events and returns effects, and has
 //! no socket, clock or thread. [`Server`] runs one for real, and tests run many under a fake network.
 
-mod blueprint;
 mod coordinator;
 mod direct;
 mod disk;
@@ -15,6 +14,7 @@ mod node;
 mod server;
 mod store;
 mod warm_start;
+mod weights;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ use oarlock_graph::Programs;
 use oarlock_table::saved::ParameterInfo;
 pub use server::{Server, ServerHandle};
 pub use warm_start::WarmStart;
+pub use weights::{Gradient, ServerPlan, TableGradient, TablePlan, Weights};
 
 #[derive(Debug, Clone)]
 pub struct ServerConfig {

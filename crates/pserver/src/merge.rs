@@ -7,11 +7,7 @@ use oarlock_table::{Counts, KeyIndex, Workers, all_finite};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_KEYS};
 
-pub(crate) const OVERFLOW_ADVICE: &str =
-    "lower the learning rate; checkpoints and models on disk are untouched";
-
-/// The fewest that repay waking a thread.
-pub(crate) const FLOATS_PER_THREAD: usize = 1 << 18;
+use crate::weights::{FLOATS_PER_THREAD, OVERFLOW_ADVICE};
 
 /// A step's gradients for one table, summed by key.
 #[derive(Default)]

@@ -11,10 +11,10 @@ use oarlock_wire::proto::{Hello, Leaving, Vitals, Welcome};
 use oarlock_wire::{Failure, Message, RELEASE};
 
 use crate::ServerConfig;
-use crate::blueprint::Blueprint;
 use crate::coordinator::Coordinator;
 use crate::disk::{DiskEvent, DiskJob, Outcome};
 use crate::host::Host;
+use crate::weights::ServerPlan;
 
 /// How long a server that has ended waits for its peers to hear of it and hang up.
 const LINGER: Duration = Duration::from_secs(3);
@@ -97,9 +97,7 @@ pub struct Node {
 impl Node {
     /// Times given to this node count from its making.
     pub fn new(config: &ServerConfig) -> Result<Self, Failure> {
-        let blueprint = Blueprint::read(&config.programs, &config.parameters);
-        let blueprint = blueprint
-            .ok_or_else(|| Failure::other("internal error: this is not a server's program"))?;
+        let blueprint = ServerPlan::compile(&config.programs, &config.parameters)?;
         let hello = Hello {
             release: RELEASE.into(),
             kind: Kind::Server.into(),

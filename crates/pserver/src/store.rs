@@ -1,62 +1,45 @@
-//! The weights that one server holds, built from its programs' optimize blocks.
+//! The weights that one server holds, as messages read and change them.
 
 use std::borrow::Cow;
 use std::convert::Infallible;
 
 use bytes::Bytes;
 use oarlock_table::saved::{Held, SavedError, TableInfo};
-use oarlock_table::{Change, Counts, DenseSlice, DiskTier, NotFinite, SparseTable, Workers};
+use oarlock_table::{Counts, SparseTable, Workers};
 use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{Buffers, from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
 use crate::MemoryLimit;
-use crate::blueprint::{Blueprint, Optimized};
 use crate::memory::Budget;
-use crate::merge::{
-    FLOATS_PER_THREAD, Merged, OVERFLOW_ADVICE, Parts, add_weighted, admit_floats, key_count,
-};
-
-/// Dense weights that are updated together, few enough to stay in a core's cache with their state.
-const BLOCK: usize = 1 << 14;
+use crate::merge::{Merged, Parts, add_weighted, admit_floats, key_count};
+use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, ServerPlan, Weights};
 
 pub(crate) struct Store {
-    blueprint: Blueprint,
-    pub dense: Vec<DenseSlice>,
-    pub tables: Vec<SparseTable>,
+    pub weights: Weights,
     /// The dense weights as a message, until they next change.
     encoded_dense: Option<Bytes>,
     buffers: Buffers,
-    merged: Merged,
+    merged: Vec<Merged>,
+    mean: Vec<f32>,
     pub budget: Option<Budget>,
-    /// Under a memory limit, where rows go, if anywhere.
-    tier: Option<Option<DiskTier>>,
 }
 
 impl Store {
     /// Starts from the seed.
     pub fn new(
-        blueprint: Blueprint,
+        plan: ServerPlan,
         limit: Option<&MemoryLimit>,
         generation: u64,
     ) -> Result<Self, SavedError> {
-        let dense = blueprint.slices.iter().map(Optimized::new_slice).collect();
-        let tier = limit.map(|limit| limit.open_tier(blueprint.server, generation)).transpose()?;
-        let tables = blueprint
-            .tables
-            .iter()
-            .map(|table| table.new_table(tier.as_ref()))
-            .collect::<Result<_, _>>()?;
-        let budget = limit.map(|limit| Budget::new(limit.clone(), blueprint.dense_len()));
+        let tier = limit.map(|limit| limit.open_tier(plan.server, generation)).transpose()?;
         Ok(Self {
-            blueprint,
-            dense,
-            tables,
             encoded_dense: None,
             buffers: Buffers::default(),
-            merged: Merged::default(),
-            budget,
-            tier,
+            merged: plan.tables.iter().map(|_| Merged::default()).collect(),
+            mean: Vec::new(),
+            budget: limit.map(|limit| Budget::new(limit.clone(), plan.dense_len())),
+            weights: Weights::start(plan, tier)?,
         })
     }
 
@@ -67,19 +50,11 @@ impl Store {
         is_parameter: impl Fn(usize) -> bool,
     ) -> Result<(), SavedError> {
         self.encoded_dense = None;
-        let slices = self.dense.iter_mut().zip(&self.blueprint.slices);
-        slices
-            .filter(|(slice, _)| is_parameter(slice.parameter))
-            .for_each(|(slice, spec)| *slice = spec.new_slice());
-        for index in (0..self.tables.len()).filter(|&index| is_table(index)) {
-            let empty = self.blueprint.tables[index].new_table(self.tier.as_ref())?;
-            std::mem::replace(&mut self.tables[index], empty).discard()?;
-        }
-        Ok(())
+        self.weights.reset(is_table, is_parameter)
     }
 
     pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
-        self.blueprint.table_infos(with_state)
+        self.weights.plan().table_infos(with_state)
     }
 
     /// Lets `load` fill it, within the memory limit.
@@ -87,23 +62,24 @@ impl Store {
         &mut self,
         load: impl FnOnce(Held) -> Result<(), SavedError>,
     ) -> Result<(), SavedError> {
-        let Self { blueprint: Blueprint { server, servers, .. }, dense, tables, budget, .. } = self;
+        let ServerPlan { server, servers, .. } = *self.weights.plan();
+        let Self { weights: Weights { dense, tables, .. }, budget, .. } = self;
         let make_room = &|tables: &mut [SparseTable]| {
             budget.as_ref().map_or(Ok(()), |budget| budget.enforce(tables))
         };
-        load(Held { server: *server, servers: *servers, dense, tables, make_room })
+        load(Held { server, servers, dense, tables, make_room })
     }
 
     pub fn check_pull(&self, pull: &Pull) -> Result<(), String> {
-        if pull.keys.len() != self.tables.len() {
+        if pull.keys.len() != self.weights.tables.len() {
             return Err(format!(
                 "it names {} tables, and the model has {}",
                 pull.keys.len(),
-                self.tables.len()
+                self.weights.tables.len()
             ));
         }
-        let mut reply_bytes = 4 * self.blueprint.dense_len();
-        for (keys, table) in pull.keys.iter().zip(&self.tables) {
+        let mut reply_bytes = 4 * self.weights.plan().dense_len();
+        for (keys, table) in pull.keys.iter().zip(&self.weights.tables) {
             reply_bytes += 4 * key_count(keys)? * table.spec().shared_width();
         }
         if reply_bytes > MAX_MESSAGE_BYTES {
@@ -125,17 +101,17 @@ impl Store {
             table.pull(workers, &keys, width, &mut rows);
             Ok(Tensor::encode(rows, pull.encoding()))
         };
-        pull.keys.iter().zip(&mut self.tables).map(rows).collect()
+        pull.keys.iter().zip(&mut self.weights.tables).map(rows).collect()
     }
 
     pub fn dense_bytes(&mut self, workers: &Workers) -> Bytes {
         let encode = || {
             let mut flat = self.buffers.take();
-            flat.resize(self.blueprint.dense_len(), 0.0);
+            flat.resize(self.weights.plan().dense_len(), 0.0);
             let workers =
                 if flat.len() > FLOATS_PER_THREAD { workers } else { &Workers::default() };
             let mut rest = &mut flat[..];
-            let runs = self.dense.iter().flat_map(|slice| slice.weights.chunks(BLOCK));
+            let runs = self.weights.dense.iter().flat_map(|slice| slice.weights.chunks(BLOCK));
             let copies = Vec::from_iter(runs.map(|run| (run, rest.split_off_mut(..run.len()))));
             let Ok(()) = workers.try_each(copies.into_iter(), |(from, to)| {
                 to.into_iter().for_each(|to| to.copy_from_slice(from));
@@ -149,18 +125,14 @@ impl Store {
 
     /// Checks an update's sizes and values, and puts it in the form that `apply` reads in place.
     pub fn admit(&self, workers: &Workers, update: &mut Update) -> Result<(), String> {
-        if update.tables.len() != self.tables.len()
-            || update.dense.len() != 4 * self.blueprint.dense_len()
+        if update.tables.len() != self.weights.tables.len()
+            || update.dense.len() != 4 * self.weights.plan().dense_len()
         {
             return Err("its tables or dense weights are not this model's".into());
         }
         admit_floats(workers, &mut update.dense, "the dense parameters")?;
-        for ((update, table), spec) in
-            update.tables.iter_mut().zip(&self.tables).zip(&self.blueprint.tables)
-        {
-            let keys = key_count(&update.keys)?;
-            let width =
-                if spec.adds_deltas { table.spec().shared_width() } else { table.spec().dim };
+        for (update, spec) in update.tables.iter_mut().zip(&self.weights.plan().tables) {
+            let (keys, width) = (key_count(&update.keys)?, spec.push_width());
             let values = update.values.get_or_insert_default();
             if update.counts.len() != keys * size_of::<Counts>()
                 || values.floats() != Some(keys * width)
@@ -190,79 +162,46 @@ impl Store {
             return Ok(());
         }
         self.encoded_dense = None;
-        let [dense_factor, sparse_factor] = self.blueprint.rate_factors(steps);
-        self.apply_dense(workers, &updates, dense_factor)?;
-        for (index, (table, spec)) in self.tables.iter_mut().zip(&self.blueprint.tables).enumerate()
+        let lanes = Vec::from_iter(updates.iter().map(|(update, weight)| {
+            (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight)
+        }));
+        let dense = match &lanes[..] {
+            [(only, _)] => only,
+            lanes => mean_of(workers, lanes, &mut self.mean),
+        };
+        let mut tables = Vec::new();
+        for (index, (merged, table)) in self.merged.iter_mut().zip(&self.weights.tables).enumerate()
         {
-            let (keys, counts, values) = if let [(update, _)] = updates[..] {
+            tables.push(if let [(update, _)] = updates[..] {
                 parts(&update.tables[index])
             } else {
                 let lanes =
                     updates.iter().map(|(update, weight)| (parts(&update.tables[index]), *weight));
-                self.merged.sum(table.spec().dim, lanes)?
-            };
-            table.set_rate_factor(sparse_factor);
-            table.fetch(workers, &keys).map_err(Failure::other)?;
-            let change = Change {
-                keys: &keys,
-                counts: &counts,
-                values: &values,
-                is_delta: spec.adds_deltas,
-                examples: examples as f32,
-                step: steps,
-            };
-            table.apply(workers, change).map_err(|NotFinite(key)| {
-                Failure::other(format!(
-                    "the {} update of key {key} in table `{}` is not finite; {OVERFLOW_ADVICE}",
-                    spec.rule.name(),
-                    spec.name
-                ))
-            })?;
+                merged.sum(table.spec().dim, lanes)?
+            });
         }
-        Ok(())
+        let tables = Vec::from_iter(tables.iter().map(|(k, c, v)| (&k[..], &c[..], &v[..])));
+        let gradient = Gradient { dense, tables: &tables, scale: 1.0, examples: examples as f32 };
+        self.weights.optimize(workers, gradient, steps)
     }
+}
 
-    fn apply_dense(
-        &mut self,
-        workers: &Workers,
-        updates: &[(&Update, f32)],
-        factor: f32,
-    ) -> Result<(), Failure> {
-        let lanes: Vec<_> = updates
+fn mean_of<'a>(
+    workers: &Workers,
+    lanes: &[(Cow<[f32]>, f32)],
+    mean: &'a mut Vec<f32>,
+) -> &'a [f32] {
+    mean.resize(lanes[0].0.len(), 0.0);
+    let is_large = mean.len() * lanes.len() > FLOATS_PER_THREAD;
+    let workers = if is_large { workers } else { &Workers::default() };
+    let Ok(()) = workers.try_each(mean.chunks_mut(BLOCK).enumerate(), |(at, mean)| {
+        mean.fill(0.0);
+        lanes
             .iter()
-            .map(|(update, weight)| (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight))
-            .collect();
-        let is_large = self.blueprint.dense_len() * lanes.len() > FLOATS_PER_THREAD;
-        let (mut blocks, mut end) = (Vec::new(), 0);
-        for (slice, spec) in self.dense.iter_mut().zip(&self.blueprint.slices) {
-            blocks.extend(slice.blocks(BLOCK).into_iter().map(|block| {
-                let start = end;
-                end += block.weights.len();
-                (block, spec, start..end)
-            }));
-        }
-        let workers = if is_large { workers } else { &Workers::default() };
-        workers.try_each(blocks.into_iter(), |(block, spec, range)| {
-            let is_finite = match &lanes[..] {
-                [(only, _)] => block.apply(&only[range], factor),
-                lanes => {
-                    let mut mean = vec![0.0; range.len()];
-                    lanes.iter().for_each(|(values, weight)| {
-                        add_weighted(&values[range.clone()], *weight, &mut mean)
-                    });
-                    block.apply(&mean, factor)
-                }
-            };
-            let overflow = || {
-                format!(
-                    "the {} update of `{}` is not finite; {OVERFLOW_ADVICE}",
-                    spec.rule.name(),
-                    spec.name
-                )
-            };
-            if is_finite { Ok(()) } else { Err(Failure::other(overflow())) }
-        })
-    }
+            .for_each(|(values, weight)| add_weighted(&values[at * BLOCK..], *weight, mean));
+        Ok::<(), Infallible>(())
+    });
+    mean
 }
 
 fn parts(update: &TableUpdate) -> Parts<'_> {

@@ -11,7 +11,7 @@ pub struct DenseSlice {
     pub offset: usize,
     pub weights: Vec<f32>,
     pub(crate) state: Vec<f32>,
-    /// `None` where trainers run the optimizer and send deltas.
+    /// Whose state it holds, if any.
     rule: Option<Rule>,
 }
 
@@ -25,23 +25,29 @@ impl DenseSlice {
     ) -> Self {
         let mut weights = vec![0.0; len];
         init.dense(offset, &mut weights);
-        let state =
-            rule.map_or_else(Vec::new, |rule| vec![initial_state(rule); rule.state_len(len)]);
-        Self { parameter, offset, weights, state, rule }
+        let mut slice = Self { parameter, offset, weights, state: Vec::new(), rule: None };
+        rule.into_iter().for_each(|rule| slice.init_state(rule));
+        slice
+    }
+
+    /// Gives it the starting state of `rule`.
+    pub fn init_state(&mut self, rule: Rule) {
+        self.state = vec![initial_state(rule); rule.state_len(self.weights.len())];
+        self.rule = Some(rule);
     }
 
     /// Applies a gradient at `factor` times the learning rate, or adds a delta. False if a weight
     /// or its state stopped being finite.
     #[must_use]
     pub fn apply(&mut self, values: &[f32], factor: f32) -> bool {
-        apply(self.rule, &mut self.weights, &mut self.state, values, factor)
+        apply(self.rule.map(|rule| rule.scaled(factor)), &mut self.weights, &mut self.state, values)
     }
 
     /// Runs of `len` weights, which threads can update at once, with the same result as `apply`.
     /// Every one must be applied.
     pub fn blocks(&mut self, len: usize) -> Vec<DenseBlock<'_>> {
-        let (rule, whole, scalars) = (self.rule, self.weights.len(), self.scalars());
-        let block = |weights, planes| DenseBlock { rule, weights, planes, scalars: Vec::new() };
+        let (whole, scalars) = (self.weights.len(), self.scalars());
+        let block = |weights, planes| DenseBlock { weights, planes, scalars: Vec::new() };
         if whole <= len {
             return vec![block(&mut self.weights, vec![&mut self.state])];
         }
@@ -69,7 +75,6 @@ impl DenseSlice {
 
 /// Part of a [`DenseSlice`].
 pub struct DenseBlock<'a> {
-    rule: Option<Rule>,
     pub weights: &'a mut [f32],
     /// Its state is these, and then `scalars`.
     planes: Vec<&'a mut [f32]>,
@@ -77,15 +82,16 @@ pub struct DenseBlock<'a> {
 }
 
 impl DenseBlock<'_> {
-    /// As [`DenseSlice::apply`].
+    /// Applies a gradient by `rule`, whose state the slice must hold, or with none adds a delta.
+    /// False if a weight or its state stopped being finite.
     #[must_use]
-    pub fn apply(mut self, values: &[f32], factor: f32) -> bool {
+    pub fn apply(mut self, rule: Option<Rule>, values: &[f32]) -> bool {
         if let ([state], []) = (&mut self.planes[..], &self.scalars[..]) {
-            return apply(self.rule, self.weights, state, values, factor);
+            return apply(rule, self.weights, state, values);
         }
         let parts = self.planes.iter().map(|plane| &plane[..]).chain([&self.scalars[..]]);
         let mut state = Vec::from_iter(parts).concat();
-        let is_finite = apply(self.rule, self.weights, &mut state, values, factor);
+        let is_finite = apply(rule, self.weights, &mut state, values);
         self.planes.into_iter().fold(&state[..], |state, plane| {
             let (own, rest) = state.split_at(plane.len());
             plane.copy_from_slice(own);
@@ -95,15 +101,9 @@ impl DenseBlock<'_> {
     }
 }
 
-fn apply(
-    rule: Option<Rule>,
-    weights: &mut [f32],
-    state: &mut [f32],
-    values: &[f32],
-    factor: f32,
-) -> bool {
+fn apply(rule: Option<Rule>, weights: &mut [f32], state: &mut [f32], values: &[f32]) -> bool {
     match rule {
-        Some(rule) => update(rule.scaled(factor), weights, state, values),
+        Some(rule) => update(rule, weights, state, values),
         None => weights.iter_mut().zip(values).for_each(|(weight, delta)| *weight += delta),
     }
     all_finite(weights) && all_finite(state)
@@ -135,7 +135,8 @@ fn blocks_change_no_bit() {
                 let gradient = Vec::from_iter((0..10).map(|at| ((at + 10 * step) as f32).sin()));
                 assert!(whole.apply(&gradient, 0.5));
                 let mut blocks = parted.blocks(len).into_iter().zip(gradient.chunks(len));
-                assert!(blocks.all(|(block, gradient)| block.apply(gradient, 0.5)));
+                let halved = rule.map(|rule| rule.scaled(0.5));
+                assert!(blocks.all(|(block, gradient)| block.apply(halved, gradient)));
             }
             assert_eq!((whole.weights, whole.state), (parted.weights, parted.state), "{rule:?}");
         }

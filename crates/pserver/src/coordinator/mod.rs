@@ -40,9 +40,9 @@ use self::saver::Saver;
 use self::turns::Journal;
 use self::watch::Watch;
 use crate::ServerConfig;
-use crate::blueprint::Blueprint;
 use crate::disk::Outcome;
 use crate::node::{Effect, Effects, LinkId};
+use crate::weights::ServerPlan;
 
 pub(crate) struct Coordinator {
     mode: Mode,
@@ -109,7 +109,7 @@ enum Stage {
 }
 
 impl Coordinator {
-    pub fn new(config: &ServerConfig, blueprint: &Blueprint) -> Self {
+    pub fn new(config: &ServerConfig, blueprint: &ServerPlan) -> Self {
         Self {
             mode: blueprint.mode,
             output: config.output.clone(),

@@ -8,8 +8,8 @@ use oarlock_wire::Message;
 use oarlock_wire::proto::write_part::Kind;
 use oarlock_wire::proto::{Export, PartWritten, WritePart};
 
-use crate::blueprint::Blueprint;
 use crate::disk::{DAY, DiskJob, Draft, Job, Target};
+use crate::weights::ServerPlan;
 use crate::{CheckpointPolicy, Overflow, ServerConfig};
 
 /// A full checkpoint follows this many, or once the increments outweigh their base.
@@ -27,7 +27,7 @@ pub(super) struct Saver {
     policy: CheckpointPolicy,
     /// Neither an increment nor a delta can say that a row was evicted.
     pub takes_increments: bool,
-    blueprint: Blueprint,
+    blueprint: ServerPlan,
     parameters: Vec<ParameterInfo>,
     generation: u64,
     saves: u64,
@@ -65,7 +65,7 @@ impl Save {
 }
 
 impl Saver {
-    pub fn new(config: &ServerConfig, blueprint: &Blueprint) -> Self {
+    pub fn new(config: &ServerConfig, blueprint: &ServerPlan) -> Self {
         Self {
             policy: config.checkpoints,
             takes_increments: config

@@ -13,9 +13,12 @@ impl Host {
     pub(super) fn edit(&mut self, edit: &Edit) -> Result<(), Failure> {
         let Some(store) = &mut self.store else { return Ok(()) };
         match edit.kind() {
-            Kind::Shrink => {
-                store.tables.iter_mut().try_for_each(SparseTable::shrink).map_err(failure)?
-            }
+            Kind::Shrink => store
+                .weights
+                .tables
+                .iter_mut()
+                .try_for_each(SparseTable::shrink)
+                .map_err(failure)?,
             Kind::Clear => store.reset(|_| true, |_| true).map_err(failure)?,
             Kind::Load => {
                 let start = self.config.start_from(edit.folder.clone().into(), "load");

@@ -20,13 +20,13 @@ use oarlock_wire::{Failure, MAX_LANES, Message};
 use self::round::Round;
 use self::saving::Writing;
 use crate::ServerConfig;
-use crate::blueprint::Blueprint;
 use crate::memory::size_of_tables;
 use crate::node::{Effects, LinkId};
 use crate::store::Store;
+use crate::weights::{ServerPlan, Weights};
 
 pub(crate) struct Host {
-    blueprint: Blueprint,
+    blueprint: ServerPlan,
     config: ServerConfig,
     workers: Workers,
     generation: u64,
@@ -46,7 +46,7 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub fn new(blueprint: Blueprint, config: ServerConfig) -> Self {
+    pub fn new(blueprint: ServerPlan, config: ServerConfig) -> Self {
         let threads = match blueprint.threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
@@ -108,7 +108,7 @@ impl Host {
 
     pub fn take_vitals(&mut self) -> Vitals {
         let (rows, table_bytes) =
-            self.store.as_ref().map_or((0, 0), |store| size_of_tables(&store.tables));
+            self.store.as_ref().map_or((0, 0), |store| size_of_tables(&store.weights.tables));
         Vitals { rows, table_bytes, ..std::mem::take(&mut self.vitals) }
     }
 
@@ -223,7 +223,10 @@ impl Host {
     fn keep_within_limit(&mut self, out: &mut Effects) -> Result<(), Failure> {
         let is_free = !self.writing.as_ref().is_some_and(Writing::holds_memory);
         let store = self.store.as_mut().filter(|_| !self.is_full);
-        let Some(Store { budget: Some(budget), tables, .. }) = store else { return Ok(()) };
+        let Some(Store { budget: Some(budget), weights: Weights { tables, .. }, .. }) = store
+        else {
+            return Ok(());
+        };
         budget.note_growth(tables);
         if !is_free {
             return Ok(());

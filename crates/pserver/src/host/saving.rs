@@ -42,9 +42,10 @@ impl Host {
     /// Whether updates must wait for the disk, as they would take memory that cannot be freed yet.
     pub(super) fn is_congested(&self) -> bool {
         let (Some(store), Some(writing)) = (&self.store, &self.writing) else { return false };
-        let is_over_limit =
-            || store.budget.as_ref().is_some_and(|budget| budget.is_exceeded(&store.tables));
-        Snapshot::backlog(&store.tables) > backlog_limit(self.config.memory.as_ref())
+        let is_over_limit = || {
+            store.budget.as_ref().is_some_and(|budget| budget.is_exceeded(&store.weights.tables))
+        };
+        Snapshot::backlog(&store.weights.tables) > backlog_limit(self.config.memory.as_ref())
             || (writing.holds_memory() && is_over_limit())
     }
 
@@ -59,13 +60,19 @@ impl Host {
             Kind::Full => SnapshotKind::Full,
             Kind::Incremental => SnapshotKind::Incremental,
             Kind::Shrunk => {
-                store.tables.iter_mut().try_for_each(SparseTable::shrink).map_err(failure)?;
+                store
+                    .weights
+                    .tables
+                    .iter_mut()
+                    .try_for_each(SparseTable::shrink)
+                    .map_err(failure)?;
                 release_freed_memory();
                 SnapshotKind::Full
             }
         };
         let folder = Folders::new(self.config.output.clone()).partial(&part.name)?;
-        let snapshot = Snapshot::begin(kind, &store.dense, &mut store.tables).map_err(failure)?;
+        let snapshot = Snapshot::begin(kind, &store.weights.dense, &mut store.weights.tables)
+            .map_err(failure)?;
         self.writing = Some(Writing { snapshot, kind, in_flight: 0 });
         self.last_part.clone_from(&part.name);
         out.push(Effect::Disk(DiskJob::begin_part(part.name, folder, self.blueprint.server)));
@@ -77,12 +84,13 @@ impl Host {
             return Ok(());
         };
         while writing.in_flight < BLOCKS_IN_FLIGHT {
-            let Some(block) = writing.snapshot.next_block(&mut store.tables).map_err(failure)?
+            let Some(block) =
+                writing.snapshot.next_block(&mut store.weights.tables).map_err(failure)?
             else {
                 // If the publication then fails, the marks go with the generation.
                 if let SnapshotKind::Published(publication) = writing.kind {
                     let mark = |table: &mut SparseTable| table.mark_published(publication);
-                    store.tables.iter_mut().try_for_each(mark).map_err(failure)?;
+                    store.weights.tables.iter_mut().try_for_each(mark).map_err(failure)?;
                 }
                 self.writing = None;
                 out.push(Effect::Disk(DiskJob::finish_part()));
