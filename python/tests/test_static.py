@@ -139,6 +139,25 @@ def test_a_saved_model_predicts_what_the_program_does(executor, tmp_path, comman
     assert np.array(printed.split(), float) == pytest.approx(chances.ravel(), abs=1e-6)
 
 
+def test_layers_and_joined_lookups_are_fused(executor, tmp_path):
+    slots = [static.data(name, [None, 1], "int64") for name in "ab"]
+    slots.append(static.data("history", [None, 3], "int64"))
+    table = nn.Embedding(9, 2)
+    rows = [table(slot) for slot in slots]
+    joined = paddle.concat([rows[0].flatten(1), rows[1].flatten(1), rows[2].sum(1)], 1)
+    hidden = nn.Linear(6, 4)(joined)
+    chance = F.sigmoid(nn.Linear(4, 1)(F.relu(hidden)))
+    paddle.optimizer.SGD(0.0).minimize(chance.mean())
+    feed = {"a": [[1]], "b": [[2]], "history": [[3, 4, 5]]}
+    before, after = executor.run(feed=feed, fetch_list=[hidden, F.relu(hidden)])
+    assert before.min() < 0 and (after == before.clip(0)).all()
+    static.save_inference_model(tmp_path / "model", slots, [chance], executor)
+    manifest = (tmp_path / "model/manifest.json").read_text()
+    ops = re.findall(r'"op": ?"(\w+)"', manifest)
+    moves = ("recv", "data", "pull_sparse", "reshape")
+    assert [op for op in ops if op not in moves] == ["embedding", "fc", "fc"]
+
+
 def test_a_checkpoint_carries_training_on_and_loads_into_a_program_that_only_infers(
     executor, tmp_path
 ):

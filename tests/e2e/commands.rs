@@ -90,7 +90,7 @@ fn explain_prints_the_rewritten_programs_and_each_pass() {
     );
     has(
         &explain("--passes --set strategy.mode=async"),
-        "mode async|trainer: delete_optimizer_pass|server 1: large_scale_sparse_pass|\n- ",
+        "mode async|model: fuse_ops_pass|trainer: delete_optimizer_pass|server 1: large_scale_sparse_pass|\n- ",
     );
     has(
         &explain("--passes --set strategy.mode=geo"),

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oarlock_compute::Scope;
 use oarlock_data::{Batch, Column, Dataset, Features, Files, Format, Labels, Slot, SlotKind};
 use oarlock_graph::{
     Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, Training,
@@ -126,21 +127,14 @@ impl Job {
 
     /// Train, save, test and stop. Online, each epoch is a pass, with a day's end between the two.
     pub fn call(&self, number: usize, servers: usize) -> Option<(Request, Option<Arc<Work>>)> {
-        let pass = |program, trains| {
+        let pass = |(program, scope), trains| {
             let reading = Reading {
                 batch_size: if trains { 8 } else { 32 },
                 seed: 1,
                 shuffle: trains,
                 skip_bad_rows: false,
             };
-            let work = Work::new(
-                program,
-                &self.origin.main.tables(),
-                servers,
-                self.dataset.clone(),
-                reading,
-                false,
-            );
+            let work = Work::new(program, scope, servers, self.dataset.clone(), reading, false);
             let epochs = if trains && self.course != Course::Online { EPOCHS } else { 1 };
             let pass = Pass {
                 trains,
@@ -168,24 +162,27 @@ impl Job {
                     Pass { trains: true, is_fed: true, epochs: 1, lanes: 2, ..Pass::default() };
                 Some((Request::Pass(pass), Some(self.fed_work(self.mode, servers))))
             }
-            0 => pass(
-                trainer_programs(&self.origin, self.layout(servers)).unwrap().programs.main,
-                true,
-            ),
+            0 => pass(self.started(self.layout(servers)), true),
             1 => Some((Request::Save(Save { attachment: "{}".into() }), None)),
-            2 => pass(inference_program(&self.origin, servers).unwrap(), false),
+            2 => {
+                let program = inference_program(&self.origin, servers).unwrap();
+                let scope = Scope::for_inference(&program, &self.origin.main.tables());
+                pass((program, scope), false)
+            }
             3 => Some((Request::Stop(Stop {}), None)),
             _ => None,
         }
     }
 
+    fn started(&self, layout: Layout) -> (oarlock_graph::Program, Scope) {
+        let Programs { main, startup } = trainer_programs(&self.origin, layout).unwrap().programs;
+        (main, Scope::start(&startup).unwrap())
+    }
+
     pub fn fed_work(&self, mode: Mode, servers: usize) -> Arc<Work> {
-        let main = trainer_programs(&self.origin, Layout { mode, ..self.layout(servers) })
-            .unwrap()
-            .programs
-            .main;
+        let (main, scope) = self.started(Layout { mode, ..self.layout(servers) });
         let fetch = Vec::from_iter(main.loss.clone());
-        Work::fed(main, &self.origin.main.tables(), servers, fetch, false).unwrap().into()
+        Work::fed(main, scope, servers, fetch, false).unwrap().into()
     }
 
     /// Uneven shares, with a rest after each epoch.

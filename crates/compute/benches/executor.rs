@@ -80,7 +80,7 @@ fn plan(dense: usize, hidden: &[usize]) -> Result<Plan, GraphError> {
     let loss = net.mean(losses)?;
     let origin = Programs::minimize(net, loss, Optimizer::sgd(0.1), Optimizer::sgd(0.1))?;
     let layout = Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 };
-    Ok(Plan::new(trainer_programs(&origin, layout)?.programs.main, &origin.main.tables()).unwrap())
+    Ok(Plan::start(trainer_programs(&origin, layout)?.programs).unwrap())
 }
 
 fn executor(criterion: &mut Criterion) {

@@ -2,7 +2,7 @@
 
 use oarlock_graph::{OpKind, VarKind};
 
-use crate::executor::Backend;
+use crate::backend::Backend;
 use crate::kernels::sequence::{self, Sequences};
 use crate::kernels::{self, Operand, Setting};
 use crate::plan::{Action, Instruction, Place, Value};

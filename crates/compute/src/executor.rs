@@ -1,70 +1,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_graph::{GraphError, Loss, OpKind, Rule};
+use oarlock_graph::{Loss, OpKind};
 
-use crate::kernels::{self, RowIndex, all_finite};
-use crate::plan::{Action, Place, Value};
-use crate::{Plan, cpu};
+use crate::backend::{Backend, read};
+use crate::kernels::{self, all_finite};
+use crate::plan::{Action, Value};
+use crate::{Communicator, ComputeError, Feed, Plan, cpu};
 
 /// Runs one program again and again. Buffers grow to the largest batch and are then reused.
 pub struct Executor {
     plan: Arc<Plan>,
     backend: Box<dyn Backend>,
-}
-
-/// Holds an executor's buffers on one device, and computes there.
-pub(crate) trait Backend: Send {
-    fn recv(
-        &mut self,
-        plan: &Plan,
-        communicator: &mut dyn Communicator,
-    ) -> Result<(), ComputeError>;
-    /// A buffer for the host to write. `None` if there is no memory for it.
-    fn fill(&mut self, buffer: usize, len: usize) -> Option<&mut [f32]>;
-    /// Runs an instruction, or queues it.
-    fn compute(&mut self, plan: &Plan, index: usize, feed: &dyn Feed) -> Result<(), ComputeError>;
-    /// Waits for what is queued, and brings these values to the host.
-    fn finish(&mut self, _: &Plan, _: &dyn Feed, _: &[&Value]) -> Result<(), ComputeError> {
-        Ok(())
-    }
-    /// `None` for an input, and for what is only on the device.
-    fn floats(&self, place: &Place) -> Option<&[f32]>;
-    fn take_waited(&mut self) -> Duration {
-        Duration::ZERO
-    }
-}
-
-/// One batch, with its keys already deduplicated. Numbers refer to the [`Plan`]'s lists.
-pub trait Feed {
-    fn rows(&self) -> usize;
-    /// `rows * width` values.
-    fn floats(&self, input: usize) -> &[f32];
-    fn distinct_keys(&self, table: usize) -> usize;
-    fn row_index(&self, table: usize, lookup: usize) -> RowIndex<'_>;
-    /// Stands for the batch's place in the job, from which training's random ops draw.
-    fn batch_hash(&self) -> u64 {
-        0
-    }
-}
-
-/// Carries out the ops that reach beyond the batch. Gradients passed to it are finite.
-pub trait Communicator {
-    /// Brings the flat dense weights up to date. They are as the last call left them. False if they
-    /// have not changed, which spares a GPU their copy.
-    fn recv(&mut self, weights: &mut [f32]) -> bool;
-    /// Fills one row for each distinct key.
-    fn pull_sparse(&mut self, table: usize, rows: &mut [f32]);
-    /// Adds a gradient to the batch's push.
-    fn send(&mut self, target: Target, gradient: &[f32]);
-    /// Applies a gradient to this trainer's own copy.
-    fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]);
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Target {
-    Parameter(usize),
-    Table(usize),
 }
 
 /// Where a split program stops until another process has done its part.
@@ -73,24 +20,6 @@ pub struct Handover {
     pub tensors: Vec<Vec<f32>>,
     /// The op to go on from.
     pub next: usize,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ComputeError {
-    #[error("a value that is not finite came from `{op}`; {advice}")]
-    NotFinite { op: String, advice: &'static str },
-    #[error("`{op}` was given the class {class}, but classes are whole numbers from 0 to {}", classes - 1)]
-    BadClass { op: String, class: f32, classes: usize },
-    #[error("no memory for the {floats} floats of `{op}`; use a smaller batch_size or model")]
-    OutOfMemory { op: String, floats: usize },
-    #[error("`{op}` cannot run here; the program is damaged, or was not rewritten for a trainer")]
-    Unsupported { op: String },
-    #[error("the tensors that came for `{op}` are not of its sizes")]
-    Misfit { op: String },
-    #[error("{0}")]
-    Gpu(String),
-    #[error(transparent)]
-    Graph(#[from] GraphError),
 }
 
 impl Executor {
@@ -253,17 +182,5 @@ impl Executor {
                 _ => "lower the learning rate, or scale down large dense inputs",
             },
         })
-    }
-}
-
-/// `None` if it is only on the device.
-pub(crate) fn read<'a>(
-    backend: &'a dyn Backend,
-    feed: &'a dyn Feed,
-    value: &Value,
-) -> Option<&'a [f32]> {
-    match &value.place {
-        Place::Input(input) => Some(feed.floats(*input)),
-        place => backend.floats(place),
     }
 }

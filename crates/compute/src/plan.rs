@@ -1,13 +1,13 @@
 //! Resolves a program's names to buffers once, so that running it looks nothing up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use oarlock_graph::{DType, GraphError, OpKind, Program, Shape, VarKind};
+use oarlock_graph::{DType, GraphError, Op, OpKind, Program, Programs, Shape, VarKind};
 
-use crate::device::Placed;
-use crate::{ComputeError, Device, Target};
+use crate::backend::Placed;
+use crate::{ComputeError, Scope, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
 pub struct Plan {
@@ -17,6 +17,8 @@ pub struct Plan {
     pub tables: Vec<TablePlan>,
     /// Each parameter's name and place in the flat weights that `recv` fills.
     pub parameters: Vec<(String, Range<usize>)>,
+    /// The optimizer state that the start-up program made, by variable.
+    pub states: BTreeMap<String, Vec<f32>>,
     pub(crate) instructions: Vec<Instruction>,
     pub(crate) values: HashMap<String, Value>,
     /// One for each instruction, and then one for each tensor that another process sends.
@@ -93,18 +95,25 @@ pub(crate) enum Place {
 }
 
 impl Plan {
-    /// `tables` names every table of the model, so that a program that reads only some of them
-    /// numbers them as the servers do.
-    pub fn new(program: Program, tables: &[(String, usize)]) -> Result<Self, ComputeError> {
+    /// Runs the start-up program, and plans the main one in the scope that it makes.
+    pub fn start(Programs { main, startup }: Programs) -> Result<Self, ComputeError> {
+        Self::new(main, Scope::start(&startup)?)
+    }
+
+    pub fn new(program: Program, scope: Scope) -> Result<Self, ComputeError> {
         program.verify()?;
+        let table = |(name, dim)| TablePlan { name, dim, lookups: Vec::new() };
+        let mut end = 0;
+        let parameter = |(name, len): (String, usize)| {
+            end += len;
+            (name, end - len..end)
+        };
         let mut plan = Self {
             program: Program::default(),
             inputs: Vec::new(),
-            tables: tables
-                .iter()
-                .map(|(name, dim)| TablePlan { name: name.clone(), dim: *dim, lookups: Vec::new() })
-                .collect(),
-            parameters: Vec::new(),
+            tables: scope.tables.into_iter().map(table).collect(),
+            parameters: scope.parameters.into_iter().map(parameter).collect(),
+            states: scope.states,
             instructions: Vec::new(),
             values: HashMap::new(),
             buffers: program.ops().len(),
@@ -120,15 +129,6 @@ impl Plan {
         Ok(Self { program, ..plan })
     }
 
-    /// Moves it from the CPU to `device`, from where the variables in `fetch` come back too.
-    pub fn move_to(&mut self, device: &Device, fetch: &[String]) -> Result<(), ComputeError> {
-        let Some(gpu) = &device.gpu else { return Ok(()) };
-        let names = self.program.output_vars().into_iter().chain(fetch.iter().cloned());
-        self.fetched = names.filter_map(|name| self.values.get(&name).cloned()).collect();
-        self.placed = Some(gpu.place(self, device.precision)?);
-        Ok(())
-    }
-
     /// The first table with the same lookups as this one, and so with the same keys and index.
     pub fn first_alike(&self, table: usize) -> usize {
         let is_alike = |other: &TablePlan| other.lookups == self.tables[table].lookups;
@@ -138,6 +138,13 @@ impl Plan {
     /// Floats in all dense parameters.
     pub fn weights_len(&self) -> usize {
         self.parameters.last().map_or(0, |(_, range)| range.end)
+    }
+
+    /// The state that the update of this parameter, or of one row of this table, starts from.
+    pub fn starting_state(&self, name: &str) -> &[f32] {
+        let is_update = |op: &&Op| matches!(op.kind, OpKind::Update { .. }) && op.outputs == [name];
+        let state = self.program.ops().iter().find(is_update).and_then(|op| op.inputs.get(2));
+        state.and_then(|state| self.states.get(state)).map_or(&[], Vec::as_slice)
     }
 
     pub fn input(&self, name: &str) -> Option<usize> {
@@ -182,7 +189,7 @@ impl Plan {
             }
             OpKind::Recv { .. } => {
                 (reads, place) = (&[], None);
-                op.outputs.iter().try_for_each(|name| self.add_parameter(program, name))?;
+                op.outputs.iter().try_for_each(|name| self.bind_parameter(program, name))?;
                 Action::Recv
             }
             OpKind::PullSparse { padding } => {
@@ -217,8 +224,12 @@ impl Plan {
                 if op.kind == OpKind::PushSparse {
                     Action::Send(vec![target])
                 } else {
+                    op.inputs[2..].iter().try_for_each(|state| self.check_state(program, state))?;
                     Action::Update(target)
                 }
+            }
+            OpKind::Send { .. } if op.inputs.len() != self.parameters.len() => {
+                return Err(unsupported());
             }
             OpKind::Send { .. } => {
                 Action::Send((0..op.inputs.len()).map(Target::Parameter).collect())
@@ -254,12 +265,18 @@ impl Plan {
         Ok(Instruction { inputs, action })
     }
 
-    fn add_parameter(&mut self, program: &Program, name: &str) -> Result<(), GraphError> {
+    fn bind_parameter(&mut self, program: &Program, name: &str) -> Result<(), ComputeError> {
         let shape = program.var(name)?.shape.clone();
-        let range = self.weights_len()..self.weights_len() + shape.width();
-        self.parameters.push((name.to_owned(), range.clone()));
-        self.values.insert(name.to_owned(), Value { place: Place::Weights(range), shape });
+        let found =
+            self.parameters.iter().find(|(own, at)| own == name && at.len() == shape.width());
+        let (_, range) = found.ok_or_else(|| ComputeError::NotStarted { name: name.into() })?;
+        self.values.insert(name.to_owned(), Value { place: Place::Weights(range.clone()), shape });
         Ok(())
+    }
+
+    fn check_state(&self, program: &Program, name: &String) -> Result<(), ComputeError> {
+        let is_made = self.states.get(name).map(Vec::len) == Some(program.var(name)?.shape.width());
+        is_made.then_some(()).ok_or_else(|| ComputeError::NotStarted { name: name.clone() })
     }
 
     fn add_buffer(&mut self, program: &Program, name: &str) -> Result<(usize, Shape), GraphError> {

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Place, Program, grad_name};
+use crate::program::grad_name;
+use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Place, Program};
 
 /// Appends the ops that compute the gradient of `loss` for each of `trainable`, and gives their names.
 pub(crate) fn append_backward(

@@ -8,6 +8,7 @@ mod builder;
 mod clip;
 mod device;
 mod error;
+mod field;
 mod function;
 mod infer;
 mod initializer;
@@ -34,19 +35,18 @@ pub use device::{Device, Place};
 pub use error::GraphError;
 pub use function::{Activation, Binary, Loss, Places, Pooling, Slot, Unary};
 pub use initializer::{Distribution, Initializer};
-use minimize::grad_name;
-pub use minimize::{Programs, Training};
-pub use op::{Op, OpKind};
+pub use minimize::Training;
+pub use op::{Op, OpKind, Slice};
 pub use optimizer::Optimizer;
 pub use passes::{
-    Layout, PassChange, Rewritten, heter_programs, inference_program, server_programs,
+    Layout, PassChange, PassDriver, Rewritten, heter_programs, inference_program, server_programs,
     split_trainer_programs, trainer_programs,
 };
-pub use placement::{Slice, place_dense, slice_len};
-pub use program::{Block, DType, NamedLoss, Output, OutputKind, Program, VarDef, VarKind};
+pub use placement::{geo_memory_estimate, place_dense, slice_len};
+pub use program::{Block, NamedLoss, Output, OutputKind, Program, Programs, VarDef, VarKind};
 pub use pslib::{Pslib, PslibKind};
 pub use rule::{Formula, Rule};
 pub use schedule::Schedule;
-pub use shape::Shape;
-pub use strategy::{AUTO_K_STEPS, DistributedStrategy, MAX_STALENESS, Mode, geo_memory_estimate};
+pub use shape::{DType, Shape};
+pub use strategy::{AUTO_K_STEPS, DistributedStrategy, MAX_STALENESS, Mode};
 pub use table_options::TableOptions;

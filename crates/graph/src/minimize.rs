@@ -2,18 +2,12 @@ use std::collections::BTreeMap;
 
 use crate::autodiff::{append_backward, name_gradients};
 use crate::op::NONE;
+use crate::program::{grad_name, state_def, state_name};
 use crate::training_only::statistics;
 use crate::{
-    Builder, Distribution, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, Program, Rule,
-    Shape, TableOptions, Var, VarDef, VarKind,
+    Builder, Distribution, Formula, GradientClip, GraphError, Op, OpKind, Optimizer, PassDriver,
+    Programs, Rewritten, Rule, Shape, TableOptions, Var, VarKind,
 };
-
-/// A main program, run for every batch, and the start-up program that runs once before it.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Programs {
-    pub main: Program,
-    pub startup: Program,
-}
 
 /// All that decides how a model's weights follow its gradients.
 #[derive(Debug, Clone, PartialEq)]
@@ -104,9 +98,41 @@ impl Training {
     }
 }
 
-/// The variable that holds the gradient of a parameter or table.
-pub(crate) fn grad_name(name: &str) -> String {
-    format!("{name}@grad")
+impl PassDriver {
+    /// What the passes make of a model's forward ops, before `minimize` differentiates them.
+    pub fn model(self, model: &Builder, loss: Var) -> Result<Rewritten, GraphError> {
+        self.model_keeping(model, loss, &[])
+    }
+
+    /// As [`Programs::minimize_with`].
+    pub fn minimize(
+        self,
+        model: Builder,
+        loss: Var,
+        training: &Training,
+    ) -> Result<Programs, GraphError> {
+        Programs::minimize_keeping(&model, loss, training, &[], self)
+    }
+
+    fn model_keeping(
+        self,
+        model: &Builder,
+        loss: Var,
+        fetch: &[String],
+    ) -> Result<Rewritten, GraphError> {
+        let (def, loss) = (model.def(loss)?, model.name(loss)?);
+        if def.shape != Shape::scalar() || def.kind != VarKind::Tensor {
+            let problem = format!(
+                "has shape {} and cannot be the loss; reduce it with `mean` or `sum`",
+                def.shape
+            );
+            return Err(GraphError::variable(loss, problem));
+        }
+        let programs = model.programs();
+        let mut roots = programs.main.output_vars();
+        roots.extend(programs.main.click.clone().into_iter().chain([loss.to_owned()]));
+        self.forward(programs.clone(), &roots, fetch)
+    }
 }
 
 impl Programs {
@@ -127,31 +153,30 @@ impl Programs {
         loss: Var,
         training: &Training,
     ) -> Result<Self, GraphError> {
-        Self::minimize_keeping(model, loss, training, &[])
+        PassDriver::default().minimize(model, loss, training)
+    }
+
+    /// Like [`minimize_with`](Self::minimize_with), with the forward ops as they were written.
+    pub fn minimize_unfused(
+        model: &Builder,
+        loss: Var,
+        training: &Training,
+    ) -> Result<Self, GraphError> {
+        Self::minimize_keeping(model, loss, training, &[], PassDriver::without("fuse_ops_pass"))
     }
 
     pub(crate) fn minimize_keeping(
-        model: Builder,
+        model: &Builder,
         loss: Var,
         training: &Training,
-        kept: &[String],
+        fetch: &[String],
+        driver: PassDriver,
     ) -> Result<Self, GraphError> {
         let (dense, sparse) = training.rules();
         dense.check()?;
         sparse.check()?;
-        let (mut programs, loss) = model.into_programs(loss)?;
-        let main = &mut programs.main;
-        let def = main.var(&loss)?;
-        if def.shape != Shape::scalar() || def.kind != VarKind::Tensor {
-            let problem = format!(
-                "has shape {} and cannot be the loss; reduce it with `mean` or `sum`",
-                def.shape
-            );
-            return Err(GraphError::variable(&loss, problem));
-        }
-        let roots = [&loss].into_iter().chain(&main.click).chain(kept).cloned();
-        main.prune(Vec::from_iter(roots.chain(main.output_vars())));
-        programs.startup.keep_startup_of(main);
+        let mut programs = driver.model_keeping(model, loss, fetch)?.programs;
+        let (main, loss) = (&mut programs.main, model.name(loss)?.to_owned());
         if programs.startup.ops().is_empty() {
             return Err(GraphError::variable(
                 &loss,
@@ -249,13 +274,4 @@ impl Programs {
         }
         self.main.ops_mut().push(Op::new(OpKind::Update { rule }, inputs, [name]));
     }
-}
-
-pub(crate) fn state_name(name: &str) -> String {
-    format!("{name}@state")
-}
-
-pub(crate) fn state_def(rule: Rule, weights: usize) -> Option<VarDef> {
-    let len = rule.state_len(weights);
-    (len > 0).then(|| VarDef::new(VarKind::State, Shape::fixed(&[len])))
 }

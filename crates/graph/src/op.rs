@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Activation, Binary, DType, Distribution, Loss, Mode, Place, Places, Rule, Schedule, Shape,
-    Slice, Slot, Unary,
+    Slot, Unary,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,21 @@ impl Op {
             inputs: inputs.into_iter().map(|name| name.to_string()).collect(),
             outputs: outputs.into_iter().map(|name| name.to_string()).collect(),
         }
+    }
+}
+
+/// The run of a flattened parameter that one server holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub parameter: String,
+    pub offset: usize,
+    pub len: usize,
+    pub server: usize,
+}
+
+impl Slice {
+    pub fn name(&self) -> String {
+        format!("{}@{}", self.parameter, self.offset)
     }
 }
 

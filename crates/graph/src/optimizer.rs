@@ -1,5 +1,5 @@
-use crate::rule::Field;
-use crate::{Formula, GraphError, Rule, Schedule};
+use crate::field::Field;
+use crate::{Formula, GraphError, Pslib, PslibKind, Rule, Schedule};
 
 /// An update rule with its settings. `docs/training.md` gives each formula. All have
 /// the setting `weight_decay` (0).
@@ -92,7 +92,7 @@ impl Optimizer {
         self.schedule.as_ref()
     }
 
-    pub(crate) fn new(rate: f32, formula: Formula) -> Self {
+    fn new(rate: f32, formula: Formula) -> Self {
         Self { rule: Rule { formula, rate, weight_decay: 0.0 }, schedule: None }
     }
 
@@ -107,5 +107,43 @@ impl Optimizer {
 impl From<Optimizer> for Rule {
     fn from(optimizer: Optimizer) -> Self {
         optimizer.rule
+    }
+}
+
+/// pslib's rules, for sparse rows in sync and async. All have `min_bound` (-10) and `max_bound`
+/// (10), and none has `weight_decay`.
+impl Optimizer {
+    /// `SparseNaiveSGDRule`.
+    pub fn pslib_naive(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::Naive)
+    }
+
+    /// `SparseAdaGradSGDRule`. Settings: `initial_g2sum` (3) and the flag `show_scale` (on).
+    pub fn pslib_adagrad(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adagrad(true))
+    }
+
+    /// `StdAdaGradSGDRule`, with the same settings.
+    pub fn pslib_std_adagrad(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adagrad(false))
+    }
+
+    /// `SparseAdaGradV2SGDRule`. Has the flag `show_scale` (on).
+    pub fn pslib_adagrad_v2(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::AdagradV2 { show_scale: true })
+    }
+
+    /// `SparseAdamSGDRule`. Settings: `beta1` (0.9), `beta2` (0.999), `epsilon` (1e-8).
+    pub fn pslib_adam(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adam(false))
+    }
+
+    /// `SparseSharedAdamSGDRule`, with the same settings.
+    pub fn pslib_shared_adam(learning_rate: f32) -> Self {
+        Self::pslib(learning_rate, PslibKind::adam(true))
+    }
+
+    fn pslib(rate: f32, kind: PslibKind) -> Self {
+        Self::new(rate, Formula::Pslib(Pslib { kind, min_bound: -10.0, max_bound: 10.0 }))
     }
 }

@@ -1,24 +1,9 @@
-use serde::{Deserialize, Serialize};
+//! Which server holds each dense weight, and how much a geo trainer holds.
 
-use crate::{Program, VarKind};
+use crate::{OpKind, Program, Programs, Slice, VarKind};
 
 /// A parameter is cut only into pieces at least this long; shorter ones would even out little.
 const MIN_SLICE: usize = 8192;
-
-/// The run of a flattened parameter that one server holds.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Slice {
-    pub parameter: String,
-    pub offset: usize,
-    pub len: usize,
-    pub server: usize,
-}
-
-impl Slice {
-    pub fn name(&self) -> String {
-        format!("{}@{}", self.parameter, self.offset)
-    }
-}
 
 /// Cuts the dense parameters so that servers hold similar bytes.
 ///
@@ -49,4 +34,19 @@ pub fn place_dense(program: &Program, servers: usize) -> Vec<Slice> {
 /// Of every piece of a parameter but the last.
 pub fn slice_len(total: usize, servers: usize) -> usize {
     total.div_ceil((total / MIN_SLICE).clamp(1, servers))
+}
+
+/// Paddle's estimate of the bytes that a geo trainer needs: five times the dense parameters and
+/// their state, and every other dense tensor at a batch of 1,024.
+pub fn geo_memory_estimate(origin: &Programs) -> u64 {
+    let main = &origin.main;
+    let computed =
+        main.ops().iter().filter(|op| op.kind != OpKind::Data).flat_map(|op| &op.outputs);
+    let tensors =
+        computed.filter_map(|name| main.vars.get(name)).filter(|def| def.kind == VarKind::Tensor);
+    let kept =
+        main.vars.values().filter(|def| matches!(def.kind, VarKind::Parameter | VarKind::State));
+    let floats =
+        kept.map(|def| 5 * def.shape.width()).chain(tensors.map(|def| def.shape.len(1024)));
+    floats.fold(0, |bytes, floats| (4 * floats as u64).saturating_add(bytes))
 }

@@ -2,8 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::infer::infer;
-use crate::{GraphError, Op, OpKind, Rule, Shape, TableOptions};
+use crate::{DType, GraphError, Op, OpKind, Rule, Shape, TableOptions};
+
+/// A main program, run for every batch, and the start-up program that runs once before it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Programs {
+    pub main: Program,
+    pub startup: Program,
+}
 
 /// Named variables and blocks of ops over them. Block 0 is the entry; others belong to an op.
 ///
@@ -69,19 +75,6 @@ pub enum VarKind {
     },
     /// A gradient or delta that trainers send.
     Received,
-}
-
-/// The element type of a variable.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum DType {
-    /// 32-bit floats.
-    F32,
-    /// Whole numbers such as labels and classes, exact up to 2^24.
-    Int,
-    /// Any number of u64 keys for each example.
-    Ids,
 }
 
 /// A value that prediction returns, and the input that its metrics compare it with.
@@ -196,29 +189,6 @@ impl Program {
         Ok(())
     }
 
-    /// Appends a computing op and declares its result as `output`.
-    pub(crate) fn emit(
-        &mut self,
-        kind: OpKind,
-        inputs: &[&str],
-        output: String,
-    ) -> Result<String, GraphError> {
-        let op = Op::new(kind, inputs, [&output]);
-        self.declare(&output, infer(self, &op)?)?;
-        self.ops_mut().push(op);
-        Ok(output)
-    }
-
-    /// Appends an op that works on gradients.
-    pub(crate) fn emit_backward(
-        &mut self,
-        kind: OpKind,
-        inputs: &[&str],
-    ) -> Result<String, GraphError> {
-        let output = format!("{}@grad{}", kind.name(), self.ops().len());
-        self.emit(kind, inputs, output)
-    }
-
     /// Keeps the ops of the entry block that `roots` depend on.
     pub(crate) fn prune(&mut self, roots: impl IntoIterator<Item = String>) {
         let mut needed: BTreeSet<String> = roots.into_iter().collect();
@@ -257,4 +227,18 @@ impl Program {
             .chain(self.group.clone())
             .collect()
     }
+}
+
+/// The variable that holds the gradient of a parameter or table.
+pub(crate) fn grad_name(name: &str) -> String {
+    format!("{name}@grad")
+}
+
+pub(crate) fn state_name(name: &str) -> String {
+    format!("{name}@state")
+}
+
+pub(crate) fn state_def(rule: Rule, weights: usize) -> Option<VarDef> {
+    let len = rule.state_len(weights);
+    (len > 0).then(|| VarDef::new(VarKind::State, Shape::fixed(&[len])))
 }

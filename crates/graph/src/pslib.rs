@@ -1,7 +1,6 @@
 //! pslib's update rules for sparse rows. They take the sum of a step's gradients, not their mean.
 
-use crate::rule::{Bound, Field};
-use crate::{Formula, Optimizer};
+use crate::field::{Bound, Field};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pslib {
@@ -21,50 +20,12 @@ pub enum PslibKind {
     Adam { beta1: f32, beta2: f32, epsilon: f32, per_row: bool },
 }
 
-/// pslib's rules, for sparse rows in sync and async. All have `min_bound` (-10) and `max_bound`
-/// (10), and none has `weight_decay`.
-impl Optimizer {
-    /// `SparseNaiveSGDRule`.
-    pub fn pslib_naive(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::Naive)
-    }
-
-    /// `SparseAdaGradSGDRule`. Settings: `initial_g2sum` (3) and the flag `show_scale` (on).
-    pub fn pslib_adagrad(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::adagrad(true))
-    }
-
-    /// `StdAdaGradSGDRule`, with the same settings.
-    pub fn pslib_std_adagrad(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::adagrad(false))
-    }
-
-    /// `SparseAdaGradV2SGDRule`. Has the flag `show_scale` (on).
-    pub fn pslib_adagrad_v2(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::AdagradV2 { show_scale: true })
-    }
-
-    /// `SparseAdamSGDRule`. Settings: `beta1` (0.9), `beta2` (0.999), `epsilon` (1e-8).
-    pub fn pslib_adam(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::adam(false))
-    }
-
-    /// `SparseSharedAdamSGDRule`, with the same settings.
-    pub fn pslib_shared_adam(learning_rate: f32) -> Self {
-        Self::pslib(learning_rate, PslibKind::adam(true))
-    }
-
-    fn pslib(rate: f32, kind: PslibKind) -> Self {
-        Self::new(rate, Formula::Pslib(Pslib { kind, min_bound: -10.0, max_bound: 10.0 }))
-    }
-}
-
 impl PslibKind {
-    fn adagrad(per_row: bool) -> Self {
+    pub(crate) fn adagrad(per_row: bool) -> Self {
         Self::Adagrad { initial_g2sum: 3.0, show_scale: true, per_row }
     }
 
-    fn adam(per_row: bool) -> Self {
+    pub(crate) fn adam(per_row: bool) -> Self {
         Self::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, per_row }
     }
 }

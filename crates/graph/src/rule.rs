@@ -1,3 +1,4 @@
+use crate::field::{Bound, Field};
 use crate::{GraphError, Pslib};
 
 /// What an `Update` op applies.
@@ -43,19 +44,6 @@ pub enum Formula {
         keep: f32,
         share: f32,
     },
-}
-
-pub(crate) enum Field<'a> {
-    Number(&'a mut f32, Bound),
-    Flag(&'a mut bool),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Bound {
-    Positive,
-    NotNegative,
-    NotPositive,
-    Fraction,
 }
 
 impl Rule {
@@ -110,6 +98,15 @@ impl Rule {
             Formula::RmsProp { centered, .. } => (2 + usize::from(centered)) * weights,
             Formula::Ftrl { .. } => 2 * weights,
             Formula::Pslib(pslib) => pslib.state_len(weights),
+        }
+    }
+
+    /// The value that all of its state starts at.
+    #[inline]
+    pub fn initial_state(&self) -> f32 {
+        match self.formula {
+            Formula::Adagrad { initial, .. } => initial,
+            _ => 0.0,
         }
     }
 

@@ -5,6 +5,19 @@ use serde::{Deserialize, Serialize};
 /// The most elements in one dense tensor, or in one example's part of a batched one (1 GiB).
 pub(crate) const MAX_ELEMENTS: usize = 1 << 28;
 
+/// The element type of a variable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DType {
+    /// 32-bit floats.
+    F32,
+    /// Whole numbers such as labels and classes, exact up to 2^24.
+    Int,
+    /// Any number of u64 keys for each example.
+    Ids,
+}
+
 /// A row-major shape. Only axis 0 can be unknown, and it is then the batch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {

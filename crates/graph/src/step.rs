@@ -2,7 +2,7 @@
 
 use crate::passes::forward_program;
 use crate::training_only::check_inferable;
-use crate::{Builder, DType, GraphError, Program, Programs, Training, Var, VarKind};
+use crate::{Builder, DType, GraphError, PassDriver, Program, Programs, Training, Var, VarKind};
 
 /// With the names of the variables to fetch.
 type Fetching<T> = Result<(T, Vec<String>), GraphError>;
@@ -17,7 +17,7 @@ impl Programs {
         training: &Training,
     ) -> Fetching<Self> {
         let fetch = fetched(&model, fetch)?;
-        let step = Self::minimize_keeping(model, loss, training, &fetch)?;
+        let step = Self::minimize_keeping(&model, loss, training, &fetch, PassDriver::default())?;
         self.check_holds(&step.main)?;
         let missing = weights(&self.main).find(|name| !step.main.vars.contains_key(*name));
         match missing {

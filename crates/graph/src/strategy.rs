@@ -1,4 +1,4 @@
-use crate::{GraphError, OpKind, Programs, VarKind};
+use crate::GraphError;
 
 /// Bounds the batches that a trainer holds in memory and the pulls that wait on a server.
 pub const MAX_STALENESS: u32 = 64;
@@ -120,19 +120,4 @@ impl Mode {
     pub fn is_geo(self) -> bool {
         matches!(self, Self::Geo { .. })
     }
-}
-
-/// Paddle's estimate of the bytes that a geo trainer needs: five times the dense parameters and
-/// their state, and every other dense tensor at a batch of 1,024.
-pub fn geo_memory_estimate(origin: &Programs) -> u64 {
-    let main = &origin.main;
-    let computed =
-        main.ops().iter().filter(|op| op.kind != OpKind::Data).flat_map(|op| &op.outputs);
-    let tensors =
-        computed.filter_map(|name| main.vars.get(name)).filter(|def| def.kind == VarKind::Tensor);
-    let kept =
-        main.vars.values().filter(|def| matches!(def.kind, VarKind::Parameter | VarKind::State));
-    let floats =
-        kept.map(|def| 5 * def.shape.width()).chain(tensors.map(|def| def.shape.len(1024)));
-    floats.fold(0, |bytes, floats| (4 * floats as u64).saturating_add(bytes))
 }

@@ -143,20 +143,3 @@ fn mistakes_name_the_variable_or_show_the_shapes() {
         "for sparse rows",
     );
 }
-
-#[test]
-fn the_manual_lists_every_pass() {
-    for mode in MODES {
-        let roles = [
-            trainer_programs(&origin(1), layout(mode)),
-            server_programs(&origin(1), layout(mode), 0),
-        ];
-        for pass in roles.into_iter().flat_map(|role| role.unwrap().passes) {
-            assert!(
-                include_str!("../../../docs/architecture.md").contains(&format!("`{}`", pass.name)),
-                "{}",
-                pass.name
-            );
-        }
-    }
-}

@@ -6,6 +6,7 @@
 mod coordinator;
 mod direct;
 mod disk;
+mod fingerprint;
 mod host;
 mod intake;
 mod memory;
@@ -24,6 +25,7 @@ pub use direct::{DirectConfig, DirectNode, DirectServer};
 pub use disk::{
     Disk, DiskEvent, DiskJob, Mirror, began_caching_parquet, go_back, saved_features, saved_setting,
 };
+pub use fingerprint::MODEL_FINGERPRINT;
 pub use memory::{MemoryLimit, Overflow};
 pub use node::{Effect, Event, LinkId, Node};
 use oarlock_graph::Programs;

@@ -1,7 +1,7 @@
 //! The program builder, which `oarlock._trace.lower` replays a trace into.
 
 use numpy::PyReadonlyArray1;
-use oarlock::graph::{self, Activation, DType, Device, GraphError, Initializer, Lookup, Pooling};
+use oarlock::graph::{self, DType, Device, GraphError, Initializer, Lookup, Pooling};
 use pyo3::prelude::*;
 
 use crate::errors::{misuse, raise};
@@ -105,10 +105,6 @@ impl Builder {
                 ("logit_loss", &[a, b], []) => net.logit_loss(a, b),
                 ("softmax_cross_entropy", &[a, b], []) => net.softmax_cross_entropy(a, b),
                 ("select", &[condition, a, b], []) => net.select(condition, a, b),
-                ("linear", &[x, w, b], []) => net.linear(x, w, b, Activation::Identity),
-                ("linear_relu", &[x, w, b], []) => net.linear(x, w, b, Activation::Relu),
-                ("linear_sigmoid", &[x, w, b], []) => net.linear(x, w, b, Activation::Sigmoid),
-                ("linear_tanh", &[x, w, b], []) => net.linear(x, w, b, Activation::Tanh),
                 _ => return None,
             })
         })

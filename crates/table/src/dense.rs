@@ -3,7 +3,7 @@ use std::ops::Range;
 use oarlock_graph::{Rule, slice_len};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Init, all_finite, initial_state, update};
+use crate::{Init, all_finite, update};
 
 /// The run of one dense parameter that a server holds, with its optimizer state.
 pub struct DenseSlice {
@@ -32,7 +32,7 @@ impl DenseSlice {
 
     /// Gives it the starting state of `rule`.
     pub fn init_state(&mut self, rule: Rule) {
-        self.state = vec![initial_state(rule); rule.state_len(self.weights.len())];
+        self.state = vec![rule.initial_state(); rule.state_len(self.weights.len())];
         self.rule = Some(rule);
     }
 

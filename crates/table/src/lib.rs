@@ -19,7 +19,7 @@ pub use dense::{DenseBlock, DenseSlice, dense_span};
 pub use hash::{server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;
-pub use rule::{all_finite, initial_state, scale_into, update, update_rows};
+pub use rule::{all_finite, scale_into, update, update_rows};
 pub use scratch::ScratchFolder;
 pub use sparse::{Change, Counts, DiskTier, NotFinite, Publication, SparseTable, Spec, make_room};
 pub use workers::Workers;

@@ -6,14 +6,6 @@
 use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
-/// The value that all of a rule's state starts at.
-pub fn initial_state(rule: Rule) -> f32 {
-    match rule.formula {
-        Formula::Adagrad { initial, .. } => initial,
-        _ => 0.0,
-    }
-}
-
 /// Applies one gradient. `state` is [`Rule::state_len`] long.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn update(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
@@ -167,7 +159,7 @@ mod tests {
 
     fn after(optimizer: Optimizer, mut weights: Vec<f32>, gradients: &[&[f32]]) -> Vec<f32> {
         let rule = Rule::from(optimizer);
-        let mut state = vec![initial_state(rule); rule.state_len(weights.len())];
+        let mut state = vec![rule.initial_state(); rule.state_len(weights.len())];
         gradients.iter().for_each(|gradient| update(rule, &mut weights, &mut state, gradient));
         weights
     }

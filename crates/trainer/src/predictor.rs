@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use oarlock_compute::{Communicator, ComputeError, Device, Executor, Target};
+use oarlock_compute::{Communicator, ComputeError, Device, Executor, Scope, Target};
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
 use oarlock_graph::{Program, Rule, VarKind};
 use oarlock_metrics::Scored;
@@ -36,8 +36,8 @@ impl Attachment {
     /// Whether the features give the program its inputs.
     pub fn check(&self, tables: &[(String, usize)]) -> Result<(), Failure> {
         let json = JsonReader::new(&self.features).map_err(Failure::usage)?;
-        Work::new(self.program.clone(), tables, 1, json.dataset().clone(), IN_ORDER, false)
-            .map(drop)
+        let scope = Scope::for_inference(&self.program, tables);
+        Work::new(self.program.clone(), scope, 1, json.dataset().clone(), IN_ORDER, false).map(drop)
     }
 }
 
@@ -130,7 +130,8 @@ impl Predictor {
             JsonReader::new(&features).map_err(|error| SavedError::damaged(folder, error))?;
         let tables =
             Vec::from_iter(manifest.tables.iter().map(|info| (info.name.clone(), info.dim)));
-        let work = Work::new(program, &tables, 1, json.dataset().clone(), IN_ORDER, false)
+        let scope = Scope::for_inference(&program, &tables);
+        let work = Work::new(program, scope, 1, json.dataset().clone(), IN_ORDER, false)
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
         Ok(Self { features, weights, json, work, idle: Mutex::default() })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use oarlock_compute::{Device, InputPlan, Plan};
+use oarlock_compute::{Device, InputPlan, Plan, Scope};
 use oarlock_data::{Batch, Column, DataError, Dataset};
 use oarlock_graph::{DType, OpKind, Program, Rule};
 use oarlock_metrics::TaskKind;
@@ -61,16 +61,16 @@ pub(crate) enum Exchange {
 }
 
 impl Work {
-    /// `tables` lists all of the model's. With `half_precision`, rows travel as 16-bit floats.
+    /// With `half_precision`, rows travel as 16-bit floats.
     pub fn new(
         program: Program,
-        tables: &[(String, usize)],
+        scope: Scope,
         servers: usize,
         dataset: Arc<Dataset>,
         reading: Reading,
         half_precision: bool,
     ) -> Result<Self, Failure> {
-        let plan = Plan::new(program, tables).map_err(Failure::other)?;
+        let plan = Plan::new(program, scope).map_err(Failure::other)?;
         let columns = plan.inputs.iter().map(|input| {
             let column =
                 dataset.inputs().iter().position(|column| column.name == input.name).ok_or_else(
@@ -107,12 +107,12 @@ impl Work {
     /// For batches that have one column for each of its [`inputs`](Self::inputs).
     pub fn fed(
         program: Program,
-        tables: &[(String, usize)],
+        scope: Scope,
         servers: usize,
         fetch: Vec<String>,
         half_precision: bool,
     ) -> Result<Self, Failure> {
-        let plan = Plan::new(program, tables).map_err(Failure::other)?;
+        let plan = Plan::new(program, scope).map_err(Failure::other)?;
         let columns = (0..plan.inputs.len()).collect();
         Ok(Self { fetch, ..Self::bound(plan, columns, servers, half_precision)? })
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oarlock._trace.layout import concat, cut, resized
 from oarlock._trace.refuse import whole
-from oarlock._trace.variable import Parameter, Variable, tensor, trace
+from oarlock._trace.variable import Parameter, Variable, apply, arrange, tensor, trace
 from oarlock.errors import UsageError
 
 
@@ -59,3 +59,34 @@ def unshaped(x: Variable) -> Variable:
     while x._op == "reshape" and not x.stop_gradient:
         x = x._inputs[0]
     return x
+
+
+def as_lookup(node: Variable) -> Variable:
+    """The lookup that an op on a sequence of ids stands for, or the op. It joins no program."""
+    if node._op == "reduce_sum":
+        return _summed_sequence(node)
+    return _padding_mask(node) if node._op in ("equal", "greater_than") else node
+
+
+def _summed_sequence(node: Variable) -> Variable:
+    """A sum counts all of an example's ids, where a sequence would keep only those with room."""
+    rows = node._inputs[0]
+    if rows._op != "sequence" or rows.stop_gradient or (rows.ndim, node._detail) != (3, 1):
+        return node
+    summed = Variable("pooled", rows._inputs, (), detail=[rows._detail])
+    return Variable("reshape", [summed], node.shape, arrange("reshape", *node.shape[1:]))
+
+
+def _padding_mask(node: Variable) -> Variable:
+    """Ids are not numbers, but a lookup knows where its padding id was."""
+    ids, number = node._inputs
+    if ids._op != "data" or number._op != "constant":
+        return node
+    if node._op == "greater_than" and number._detail != 0:
+        return node
+    for rows in ids._readers:
+        if rows._op == "sequence" and rows._detail.padding == number._detail:
+            mask = Variable("mask", rows._inputs, node.shape, detail=rows._detail)
+            flipped = Variable("scale", [mask], node.shape, apply("scale", -1.0, 1.0))
+            return flipped if node._op == "equal" else mask
+    return node

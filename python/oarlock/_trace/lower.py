@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from oarlock._native import Builder, Table, Var
-from oarlock._trace.fuse import fused
+from oarlock._trace.lookup import as_lookup
 from oarlock._trace.parameters import Start
 from oarlock._trace.variable import Parameter, Variable, walk
 from oarlock.errors import UsageError
@@ -77,7 +77,7 @@ class Lowering:
     def _operands(self, node: Variable) -> list[Variable]:
         if node in self._values:
             return []
-        form = self._forms[node] = fused(node)
+        form = self._forms[node] = as_lookup(node)
         if form._op in _LOOKUPS:
             return []
         return [each for each in form._inputs if each._op != "held"]

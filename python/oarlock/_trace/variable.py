@@ -62,7 +62,7 @@ class Variable:
         self.lod_level = 0
         self._emit = emit
         self._batched: bool = any(each._batched for each in inputs) if batched is None else batched
-        # What fusing and lowering need to know of this op.
+        # What lowering needs to know of this op.
         self._detail = detail
         self._readers: list[Variable] = []
         self._stage = present_stage()

@@ -349,8 +349,8 @@ fn every_form_of_kernel_compiles() {
     };
     let (origin, layout) =
         (model().unwrap(), Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 });
-    let program = oarlock_graph::trainer_programs(&origin, layout).unwrap().programs.main;
-    let plan = crate::Plan::new(program, &origin.main.tables()).unwrap();
+    let programs = oarlock_graph::trainer_programs(&origin, layout).unwrap().programs;
+    let plan = crate::Plan::start(programs).unwrap();
     let kernels =
         [Products::F32, Products::TensorCores].map(|products| lower(&plan, products).unwrap().1);
     let sources = kernels.into_iter().flatten().map(|kernel| Cuda::translate(kernel).unwrap().text);

@@ -13,7 +13,7 @@ use super::sparse::Csr;
 use super::steps::{Launch, Product, Step};
 use super::trace::{Arguments, Scalar};
 use super::{Compiled, check_not_forked, failure};
-use crate::executor::{Backend, read};
+use crate::backend::{Backend, read};
 use crate::kernels::{Draws, check_classes};
 use crate::plan::{Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};

@@ -28,8 +28,7 @@ use self::driver::{Driver, Fault, PATIENCE, Source};
 use self::memory::Memory;
 use self::steps::{Products, Steps};
 use self::vulkan::Vulkan;
-use crate::device::{Choice, Gpu, Placed, Precision};
-use crate::executor::Backend;
+use crate::backend::{Backend, Choice, Gpu, Placed, Precision};
 use crate::{ComputeError, Plan};
 
 const INSTALL_CUDA: &str =

@@ -119,7 +119,7 @@ impl Communicator for Servers {
 impl Runner {
     fn new(origin: &Programs, program: Program, device: &Device) -> Self {
         let names = Vec::from_iter(program.vars.keys().cloned());
-        let mut plan = Plan::new(program, &origin.main.tables()).unwrap();
+        let mut plan = crate::support::plan(origin, program);
         plan.move_to(device, &names).unwrap();
         let plan = Arc::new(plan);
         let weights = plan.parameters.iter().flat_map(|(name, range)| {

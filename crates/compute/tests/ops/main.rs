@@ -1,5 +1,6 @@
 //! The ops, through the same programs that trainers run.
 
+mod fusion;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod gradients;

@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use oarlock_compute::{Communicator, Executor, Feed, PADDING, Plan, RowIndex, Target};
+use oarlock_compute::{Communicator, Executor, Feed, PADDING, Plan, RowIndex, Scope, Target};
 use oarlock_graph::{
     Builder, DType, GraphError, Initializer, Layout, Mode, Optimizer, Program, Programs, Rule, Var,
     trainer_programs,
@@ -89,8 +89,14 @@ pub fn for_training(origin: &Programs) -> (Executor, Batch, Store) {
     prepare(origin, training_program(origin))
 }
 
+/// Of a sync trainer's program or an inference program, whose scopes are alike.
+pub fn plan(origin: &Programs, program: Program) -> Plan {
+    let scope = Scope::for_inference(&program, &origin.main.tables());
+    Plan::new(program, scope).unwrap()
+}
+
 pub fn prepare(origin: &Programs, program: Program) -> (Executor, Batch, Store) {
-    let plan = Arc::new(Plan::new(program, &origin.main.tables()).unwrap());
+    let plan = Arc::new(plan(origin, program));
     let inputs = plan.inputs.iter().map(|input| match input.dtype {
         DType::Int => vec![1.0, 0.0, 1.0],
         _ => values(ROWS * input.width, 3),

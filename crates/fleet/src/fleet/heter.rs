@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oarlock_graph::{Program, heter_programs};
+use oarlock_graph::{Programs, heter_programs};
 use oarlock_rolemaker::{Role, RoleKind};
 use oarlock_trainer::{HeterWorker, Pipeline, Stage};
 use oarlock_wire::grpc;
@@ -81,7 +81,7 @@ impl Fleet {
         };
         let stage = |(number, endpoints): (usize, Vec<String>)| {
             let dialer = network.dialer_to(endpoints.clone());
-            Ok(Stage::new(endpoints, dialer, &self.stage_program(number)?))
+            Ok(Stage::new(endpoints, dialer, &self.stage_program(number)?.main))
         };
         let stages = (1..).zip(self.role.heter_stages()).map(stage).collect::<Result<_>>()?;
         Ok(Some(Pipeline {
@@ -91,9 +91,9 @@ impl Fleet {
         }))
     }
 
-    fn stage_program(&self, stage: usize) -> Result<Program> {
+    fn stage_program(&self, stage: usize) -> Result<Programs> {
         let (program, stages) = (self.program()?, self.heter_stages());
-        Ok(heter_programs(&program.origin, program.layout, stages, stage)?.programs.main)
+        Ok(heter_programs(&program.origin, program.layout, stages, stage)?.programs)
     }
 
     /// Keeps a link to server 0, through its restarts, to hear how the job ends.

@@ -14,6 +14,8 @@ const MAX_DENSE_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 #[doc(hidden)]
 pub struct Distributed {
     pub origin: Programs,
+    /// Of the program before fusion, so that a change to that pass is none to the model.
+    pub fingerprint: String,
     pub layout: Layout,
     pub training: Training,
     /// `k_steps` is below 0 until `auto` has been settled.
@@ -37,8 +39,10 @@ impl Distributed {
                 "`half_precision` is for sync and async: geo trades the differences of weights, which rounding would spoil; turn it off",
             ));
         }
+        let unfused = Programs::minimize_unfused(&model, loss, &training)?;
+        let fingerprint = super::resume::fingerprint(&unfused.main.to_string());
         let origin = Programs::minimize_with(model, loss, &training)?;
-        let program = Self { origin, layout, training, strategy, half_precision };
+        let program = Self { origin, fingerprint, layout, training, strategy, half_precision };
         if layout.mode.is_geo() {
             program.check_geo()?;
         }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use oarlock_compute::Scope;
 use oarlock_data::Features;
-use oarlock_graph::{Program, inference_program, split_trainer_programs};
+use oarlock_graph::{Program, Programs, inference_program, split_trainer_programs};
 use oarlock_metrics::TaskKind;
 use oarlock_pserver::Overflow;
 use oarlock_trainer::{Reading, Work, tasks};
@@ -39,8 +40,9 @@ impl Fleet {
             ));
         }
         let reading = reading(dataset, TEST_BATCH_SIZE, false);
+        let scope = Scope::for_inference(&program, &self.program()?.origin.main.tables());
         self.pass(
-            program,
+            (program, scope),
             dataset,
             reading,
             Settings::default(),
@@ -98,10 +100,10 @@ impl Fleet {
             features: serde_json::to_string(&dataset.features).map_err(Error::other)?,
             ..Pass::default()
         };
+        let Programs { main, startup } =
+            split_trainer_programs(&program.origin, program.layout, self.heter_stages())?.programs;
         self.pass(
-            split_trainer_programs(&program.origin, program.layout, self.heter_stages())?
-                .programs
-                .main,
+            (main, Scope::start(&startup).map_err(Error::other)?),
             dataset,
             reading,
             settings,
@@ -111,7 +113,7 @@ impl Fleet {
 
     fn pass(
         &self,
-        main: Program,
+        (main, scope): (Program, Scope),
         dataset: &Dataset,
         reading: Reading,
         mut settings: Settings,
@@ -129,7 +131,7 @@ impl Fleet {
         let (program, tasks) = (self.program()?, tasks(&main).into_iter().map(task).collect());
         let work = Work::new(
             fitted(main, &dataset.features)?,
-            &program.origin.main.tables(),
+            scope,
             self.server_num(),
             dataset.rows.clone(),
             reading,

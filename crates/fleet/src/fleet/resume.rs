@@ -78,7 +78,7 @@ impl Settings {
             }
         }
         // Not fixed, since a later release may write the same model with other ops.
-        self.note("the fingerprint of the program", fingerprint(&origin.main.to_string()));
+        self.note(oarlock_pserver::MODEL_FINGERPRINT, &program.fingerprint);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use oarlock_graph::{Builder, Layout, Mode, Program, Var, trainer_programs};
+use oarlock_compute::Scope;
+use oarlock_graph::{Builder, Layout, Mode, Program, Programs, Var, trainer_programs};
 use oarlock_trainer::{Fate, Work};
 use oarlock_wire::proto::Pass;
 
@@ -32,11 +33,12 @@ impl Fleet {
                 "heter workers take no fed batches; use `train_from_dataset`",
             ));
         }
-        let training = trainer_programs(&programs, program.layout)?.programs.main;
-        let reading = trainer_programs(&programs, Layout { mode: Mode::Sync, ..program.layout })?
-            .programs
-            .main;
-        Ok(Step { training: Some(self.fed_work(training, &fetch)?), ..self.step(reading, &fetch)? })
+        let work = |layout| {
+            let Programs { main, startup } = trainer_programs(&programs, layout)?.programs;
+            self.fed_work(main, Scope::start(&startup).map_err(Error::other)?, &fetch)
+        };
+        let reading = work(Layout { mode: Mode::Sync, ..program.layout })?;
+        Ok(Step { training: Some(work(program.layout)?), ..self.step(reading, &fetch) })
     }
 
     /// `model` is any that reads some of the job's weights, under their names. Fetching a
@@ -44,7 +46,8 @@ impl Fleet {
     pub fn inference_step(&self, model: Builder, fetch: &[Var]) -> Result<Step> {
         let (program, fetch) =
             self.program()?.origin.inference_step(model, fetch, self.server_num())?;
-        self.step(program, &fetch)
+        let scope = Scope::for_inference(&program, &self.program()?.origin.main.tables());
+        Ok(self.step(self.fed_work(program, scope, &fetch)?, &fetch))
     }
 
     /// Runs `step` on one batch, and gives each fetched variable's values.
@@ -94,21 +97,14 @@ impl Fleet {
         Ok(Pass { trains: true, epochs: 1, lanes: 1, fixed, adjustable, ..Pass::default() })
     }
 
-    fn step(&self, reading: Program, fetch: &[String]) -> Result<Step> {
-        Ok(Step {
-            reading: self.fed_work(reading, fetch)?,
-            training: None,
-            fetches: fetch.len(),
-            incarnation: self.incarnation,
-        })
+    fn step(&self, reading: Arc<Work>, fetch: &[String]) -> Step {
+        Step { reading, training: None, fetches: fetch.len(), incarnation: self.incarnation }
     }
 
-    fn fed_work(&self, main: Program, fetch: &[String]) -> Result<Arc<Work>> {
+    fn fed_work(&self, main: Program, scope: Scope, fetch: &[String]) -> Result<Arc<Work>> {
         let program = self.program()?;
-        let tables = program.origin.main.tables();
         let device = if main.loss.is_some() { self.training_device() } else { self.device() }?;
-        let work =
-            Work::fed(main, &tables, self.server_num(), fetch.into(), program.half_precision)?;
+        let work = Work::fed(main, scope, self.server_num(), fetch.into(), program.half_precision)?;
         Ok(work.on(&device)?.into())
     }
 }

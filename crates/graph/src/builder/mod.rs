@@ -191,9 +191,8 @@ impl Builder {
         Ok(self.def(var)?.shape.axes().iter().flatten().copied().collect())
     }
 
-    pub(crate) fn into_programs(self, loss: Var) -> Result<(Programs, String), GraphError> {
-        let loss = self.name(loss)?.to_owned();
-        Ok((self.programs, loss))
+    pub(crate) fn programs(&self) -> &Programs {
+        &self.programs
     }
 
     pub(crate) fn into_main(self) -> Program {

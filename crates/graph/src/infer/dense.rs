@@ -1,7 +1,12 @@
 //! The shape that each op on dense tensors gives.
 
-use super::{Outcome, require};
 use crate::{Loss, OpKind, Shape};
+
+pub(super) type Outcome<T> = Result<T, &'static str>;
+
+pub(super) fn require(holds: bool, otherwise: &'static str) -> Outcome<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
 
 pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
     match (kind, inputs) {

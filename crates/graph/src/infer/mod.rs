@@ -2,8 +2,33 @@
 
 mod dense;
 
-use self::dense::dense_shape;
+use self::dense::{Outcome, dense_shape, require};
 use crate::{Binary, DType, GraphError, Op, OpKind, Program, Shape, VarDef, VarKind};
+
+impl Program {
+    /// Appends a computing op and declares its result as `output`.
+    pub(crate) fn emit(
+        &mut self,
+        kind: OpKind,
+        inputs: &[&str],
+        output: String,
+    ) -> Result<String, GraphError> {
+        let op = Op::new(kind, inputs, [&output]);
+        self.declare(&output, infer(self, &op)?)?;
+        self.ops_mut().push(op);
+        Ok(output)
+    }
+
+    /// Appends an op that works on gradients.
+    pub(crate) fn emit_backward(
+        &mut self,
+        kind: OpKind,
+        inputs: &[&str],
+    ) -> Result<String, GraphError> {
+        let output = format!("{}@grad{}", kind.name(), self.ops().len());
+        self.emit(kind, inputs, output)
+    }
+}
 
 /// What `op` gives, or why it cannot take its inputs.
 pub(crate) fn infer(program: &Program, op: &Op) -> Result<VarDef, GraphError> {
@@ -15,12 +40,6 @@ pub(crate) fn infer(program: &Program, op: &Op) -> Result<VarDef, GraphError> {
         let (op, inputs) = (op.kind.name().to_owned(), described.join(", "));
         GraphError::Operands { op, inputs, reason: reason.to_owned() }
     })
-}
-
-type Outcome<T> = Result<T, &'static str>;
-
-fn require(holds: bool, otherwise: &'static str) -> Outcome<()> {
-    if holds { Ok(()) } else { Err(otherwise) }
 }
 
 fn result_of(op: &Op, inputs: &[&VarDef]) -> Outcome<VarDef> {

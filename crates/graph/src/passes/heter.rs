@@ -6,11 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Context;
+use super::context::Context;
 use super::trainer::recv_op;
-use crate::device::stages_of;
 use crate::op::NONE;
-use crate::{GraphError, Op, OpKind, Program, Programs, VarKind};
+use crate::{Device, GraphError, Op, OpKind, Place, Program, Programs, VarKind};
 
 type Done = Result<(), GraphError>;
 
@@ -58,16 +57,53 @@ pub(super) fn split_heter_worker_ops_pass(programs: &mut Programs, context: &Con
     Ok(())
 }
 
-/// Drops the start-up of all that the split program does not hold: on a heter worker, whose weights
-/// come with its first batch, everything.
+/// Drops the start-up of all that the split program does not hold. A heter worker is left with its
+/// own stage's weights, which come from the trainers.
 pub(super) fn delete_startup_useless_ops_var_pass(
-    programs: &mut Programs,
+    Programs { main, startup }: &mut Programs,
     context: &Context,
 ) -> Done {
-    let mut held = programs.main.clone();
-    held.vars.retain(|_, def| def.kind != VarKind::Tensor && context.index == 0);
-    programs.startup.keep_startup_of(&held);
+    for op in startup.ops_mut() {
+        op.outputs.retain(|name| main.vars.contains_key(name));
+        if let OpKind::Recv { slices } = &mut op.kind {
+            slices.retain(|_| context.index == 0);
+        }
+    }
+    startup.keep_startup_of(main);
     Ok(())
+}
+
+/// Each op's stage, where 0 is the trainer's. A program with no guard has its layers dealt out in
+/// order; one with guards keeps on the trainer whatever they leave out.
+pub(super) fn stages_of(ops: &[Op], stages: usize) -> Result<Vec<usize>, GraphError> {
+    let is_guarded = ops.iter().any(|op| matches!(op.place, Place::Guarded(_)));
+    let mut layers: Vec<usize> = ops
+        .iter()
+        .filter_map(|op| if let Place::Layer(layer) = op.place { Some(layer) } else { None })
+        .collect();
+    layers.sort_unstable();
+    layers.dedup();
+    let stage_of = |op: &Op| match op.place {
+        Place::Guarded(Device::Heter(stage)) => stage,
+        Place::Layer(layer) if !is_guarded => {
+            1 + layers.partition_point(|&other| other < layer) * stages / layers.len()
+        }
+        _ => 0,
+    };
+    let found: Vec<usize> = ops.iter().map(stage_of).collect();
+    let idle = (1..=stages).find(|stage| !found.contains(stage));
+    let problem = match (found.iter().find(|&&stage| stage > stages), idle) {
+        (None, None) => return Ok(found),
+        (Some(stage), _) => format!("the model has a `device_guard` for stage {stage}; start more"),
+        (_, Some(stage)) if is_guarded => {
+            format!("no `device_guard` puts an op on stage {stage}; start fewer")
+        }
+        _ => format!("the model has only {} dense layers to share out; start fewer", layers.len()),
+    };
+    Err(GraphError::setting(
+        "STAGE_NUM",
+        format!("gives {stages} stages of heter workers, but {problem}"),
+    ))
 }
 
 fn runs(program: &Program, stages: usize) -> Result<Vec<Run>, GraphError> {

@@ -1,21 +1,16 @@
 //! The distributed optimizer: ordered lists of named passes, and the driver that runs them.
 
+mod context;
+mod fusion;
 mod heter;
 mod server;
 mod trainer;
 
+use self::context::Context;
+pub use self::context::Layout;
+use self::fusion::Results;
 use crate::training_only::to_inference_forms;
-use crate::{GraphError, Mode, Place, Program, Programs, Slice, place_dense};
-
-/// The cluster that a program is rewritten for.
-#[derive(Debug, Clone, Copy)]
-pub struct Layout {
-    pub mode: Mode,
-    pub servers: usize,
-    pub trainers: usize,
-    /// Threads that each server applies updates on; 0 is all of its cores.
-    pub server_threads: usize,
-}
+use crate::{GraphError, Place, Program, Programs, VarKind, place_dense};
 
 /// One role's programs, and what each pass did to reach them.
 #[derive(Debug)]
@@ -31,17 +26,14 @@ pub struct PassChange {
     pub after: Programs,
 }
 
-/// What a pass may read beside the programs that it edits.
-struct Context<'a> {
-    origin: &'a Programs,
-    layout: Layout,
-    slices: Vec<Slice>,
-    /// Of the server, or of the heter stage.
-    index: usize,
-    stages: usize,
+/// Runs lists of passes, and verifies the programs after each. By default it leaves none out.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PassDriver {
+    left_out: Option<&'static str>,
 }
 
-type Pass = (&'static str, fn(&mut Programs, &Context) -> Result<(), GraphError>);
+type Pass<C> = (&'static str, fn(&mut Programs, &C) -> Result<(), GraphError>);
+type Outcome = Result<Rewritten, GraphError>;
 
 macro_rules! passes {
     ($($module:ident::$pass:ident),* $(,)?) => {
@@ -50,87 +42,128 @@ macro_rules! passes {
 }
 
 /// Rewrites a minimized program into what every trainer runs.
-pub fn trainer_programs(origin: &Programs, layout: Layout) -> Result<Rewritten, GraphError> {
-    let passes: &[Pass] = if layout.mode.is_geo() {
-        passes![
-            trainer::delete_learning_rate_pass,
-            trainer::distributed_ops_pass,
-            trainer::append_send_ops_pass,
-            trainer::fake_init_ops_pass,
-            trainer::init_from_server_pass,
-        ]
-    } else {
-        passes![
-            trainer::delete_optimizer_pass,
-            trainer::distributed_ops_pass,
-            trainer::append_send_ops_pass,
-            trainer::fake_init_ops_pass,
-            trainer::init_from_server_pass,
-            trainer::delete_extra_optimizer_state_pass,
-        ]
-    };
-    run(origin.clone(), passes, &Context::new(origin, layout, 0))
+pub fn trainer_programs(origin: &Programs, layout: Layout) -> Outcome {
+    split_trainer_programs(origin, layout, 0)
 }
 
 /// Like [`trainer_programs`], for a job with this many `stages` of heter workers.
-pub fn split_trainer_programs(
-    origin: &Programs,
-    layout: Layout,
-    stages: usize,
-) -> Result<Rewritten, GraphError> {
-    if stages == 0 {
-        return trainer_programs(origin, layout);
-    }
-    let passes: &[Pass] =
-        passes![heter::split_trainer_ops_pass, heter::delete_startup_useless_ops_var_pass];
-    split(passes, &Context { stages, ..Context::new(origin, layout, 0) })
+pub fn split_trainer_programs(origin: &Programs, layout: Layout, stages: usize) -> Outcome {
+    PassDriver::default().trainer(origin, layout, stages)
 }
 
 /// Builds what the heter workers of `stage`, counted from 1, run.
-pub fn heter_programs(
-    origin: &Programs,
-    layout: Layout,
-    stages: usize,
-    stage: usize,
-) -> Result<Rewritten, GraphError> {
-    let passes: &[Pass] =
-        passes![heter::split_heter_worker_ops_pass, heter::delete_startup_useless_ops_var_pass];
-    split(passes, &Context { stages, ..Context::new(origin, layout, stage) })
-}
-
-fn split(passes: &[Pass], context: &Context) -> Result<Rewritten, GraphError> {
-    let mut whole = trainer_programs(context.origin, context.layout)?;
-    // A model that does not fit the stages is the user's mistake, not a pass's.
-    crate::device::stages_of(whole.programs.main.ops(), context.stages)?;
-    let split = run(whole.programs, passes, context)?;
-    whole.passes.extend(split.passes);
-    Ok(Rewritten { programs: split.programs, passes: whole.passes })
+pub fn heter_programs(origin: &Programs, layout: Layout, stages: usize, stage: usize) -> Outcome {
+    PassDriver::default().heter_worker(origin, layout, stages, stage)
 }
 
 /// Builds what server number `server` runs.
-pub fn server_programs(
-    origin: &Programs,
-    layout: Layout,
-    server: usize,
-) -> Result<Rewritten, GraphError> {
-    let serving: &[Pass] =
-        passes![server::add_listen_and_serv_pass, server::add_rpc_global_flags_pass];
-    let optimizer: &[Pass] = if layout.mode.is_geo() {
-        passes![server::add_geo_optimizer_pass]
-    } else {
-        passes![server::add_optimizer_pass]
-    };
-    let storage: &[Pass] = passes![
-        server::large_scale_sparse_pass,
-        server::build_pserver_startup_program_pass,
-        server::delete_unused_in_main_pass,
-        server::delete_unused_in_startup_pass,
-    ];
-    run(
-        Programs::default(),
-        &[serving, optimizer, storage].concat(),
-        &Context::new(origin, layout, server),
-    )
+pub fn server_programs(origin: &Programs, layout: Layout, server: usize) -> Outcome {
+    PassDriver::default().server(origin, layout, server)
+}
+
+impl PassDriver {
+    /// Skips the pass of this name, which shows what that pass is for.
+    pub fn without(pass: &'static str) -> Self {
+        Self { left_out: Some(pass) }
+    }
+
+    /// As [`split_trainer_programs`].
+    pub fn trainer(self, origin: &Programs, layout: Layout, stages: usize) -> Outcome {
+        let context = Context { stages, ..Context::new(origin, layout, 0) };
+        let passes: &[Pass<Context>] =
+            passes![heter::split_trainer_ops_pass, heter::delete_startup_useless_ops_var_pass];
+        if stages == 0 { self.whole_trainer(&context) } else { self.split(passes, &context) }
+    }
+
+    /// As [`heter_programs`].
+    pub fn heter_worker(
+        self,
+        origin: &Programs,
+        layout: Layout,
+        stages: usize,
+        stage: usize,
+    ) -> Outcome {
+        let passes: &[Pass<Context>] =
+            passes![heter::split_heter_worker_ops_pass, heter::delete_startup_useless_ops_var_pass];
+        self.split(passes, &Context { stages, ..Context::new(origin, layout, stage) })
+    }
+
+    /// As [`server_programs`].
+    pub fn server(self, origin: &Programs, layout: Layout, server: usize) -> Outcome {
+        let serving: &[Pass<Context>] =
+            passes![server::add_listen_and_serv_pass, server::add_rpc_global_flags_pass];
+        let optimizer: &[Pass<Context>] = if layout.mode.is_geo() {
+            passes![server::add_geo_optimizer_pass]
+        } else {
+            passes![server::add_optimizer_pass]
+        };
+        let storage: &[Pass<Context>] = passes![
+            server::large_scale_sparse_pass,
+            server::build_pserver_startup_program_pass,
+            server::delete_unused_in_main_pass,
+            server::delete_unused_in_startup_pass,
+        ];
+        let passes = [serving, optimizer, storage].concat();
+        self.run(Programs::default(), &passes, &Context::new(origin, layout, server))
+    }
+
+    /// Rewrites the forward ops that `roots` and `fetch` need, and drops the others. `fetch` changes
+    /// nothing about how the roots are computed.
+    pub(crate) fn forward(
+        self,
+        mut programs: Programs,
+        roots: &[String],
+        fetch: &[String],
+    ) -> Outcome {
+        programs.main.prune([roots, fetch].concat());
+        programs.startup.keep_startup_of(&programs.main);
+        let passes: &[Pass<Results>] = passes![fusion::fuse_ops_pass];
+        self.run(programs, passes, &Results { roots, fetch })
+    }
+
+    fn whole_trainer(self, context: &Context) -> Outcome {
+        let passes: &[Pass<Context>] = if context.layout.mode.is_geo() {
+            passes![
+                trainer::delete_learning_rate_pass,
+                trainer::distributed_ops_pass,
+                trainer::append_send_ops_pass,
+                trainer::fake_init_ops_pass,
+                trainer::init_from_server_pass,
+            ]
+        } else {
+            passes![
+                trainer::delete_optimizer_pass,
+                trainer::distributed_ops_pass,
+                trainer::append_send_ops_pass,
+                trainer::fake_init_ops_pass,
+                trainer::init_from_server_pass,
+                trainer::delete_extra_optimizer_state_pass,
+            ]
+        };
+        self.run(context.origin.clone(), passes, context)
+    }
+
+    fn split<'a>(self, passes: &[Pass<Context<'a>>], context: &Context<'a>) -> Outcome {
+        let mut whole = self.whole_trainer(context)?;
+        // A model that does not fit the stages is the user's mistake, not a pass's.
+        heter::stages_of(whole.programs.main.ops(), context.stages)?;
+        let split = self.run(whole.programs, passes, context)?;
+        whole.passes.extend(split.passes);
+        Ok(Rewritten { programs: split.programs, passes: whole.passes })
+    }
+
+    fn run<C>(self, mut programs: Programs, passes: &[Pass<C>], context: &C) -> Outcome {
+        let mut changes = Vec::new();
+        for &(name, pass) in passes.iter().filter(|(name, _)| Some(*name) != self.left_out) {
+            let before = programs.clone();
+            pass(&mut programs, context)
+                .and_then(|()| programs.main.verify())
+                .and_then(|()| programs.startup.verify())
+                .map_err(|cause| GraphError::Pass { pass: name, cause: Box::new(cause) })?;
+            changes.push(PassChange { name, before, after: programs.clone() });
+        }
+        Ok(Rewritten { programs, passes: changes })
+    }
 }
 
 /// The forward ops that the outputs need, reading their weights from `servers` servers. Testing
@@ -150,37 +183,15 @@ pub(crate) fn forward_program(
     servers: usize,
 ) -> Result<Program, GraphError> {
     (main.loss, main.click) = (None, None);
-    main.prune(roots);
     main.ops_mut().iter_mut().for_each(|op| op.place = Place::Bound);
+    let programs = Programs { main, startup: Program::default() };
+    let mut main = PassDriver::default().forward(programs, &roots, &[])?.programs.main;
     trainer::pull_tables(&mut main)?;
     // Servers send every parameter, also one that only the loss reads.
-    let parameters = origin.vars_of(crate::VarKind::Parameter);
+    let parameters = origin.vars_of(VarKind::Parameter);
     main.vars.extend(parameters.map(|(name, def)| (name.clone(), def.clone())));
     let recv = trainer::recv_op(&main, place_dense(origin, servers));
     main.ops_mut().insert(0, recv);
     main.verify()?;
     Ok(main)
-}
-
-impl<'a> Context<'a> {
-    fn new(origin: &'a Programs, layout: Layout, index: usize) -> Self {
-        Self { origin, layout, slices: place_dense(&origin.main, layout.servers), index, stages: 0 }
-    }
-}
-
-fn run(
-    mut programs: Programs,
-    passes: &[Pass],
-    context: &Context,
-) -> Result<Rewritten, GraphError> {
-    let mut changes = Vec::new();
-    for &(name, pass) in passes {
-        let before = programs.clone();
-        pass(&mut programs, context)
-            .and_then(|()| programs.main.verify())
-            .and_then(|()| programs.startup.verify())
-            .map_err(|cause| GraphError::Pass { pass: name, cause: Box::new(cause) })?;
-        changes.push(PassChange { name, before, after: programs.clone() });
-    }
-    Ok(Rewritten { programs, passes: changes })
 }

@@ -1,12 +1,10 @@
 //! Passes that build one server's programs, starting from empty ones.
 
-use super::Context;
+use super::context::Context;
 use super::trainer::is_learning_rate;
-use crate::minimize::{state_def, state_name};
 use crate::op::NONE;
-use crate::{
-    Block, GraphError, Op, OpKind, Program, Programs, Rule, Shape, VarDef, VarKind, grad_name,
-};
+use crate::program::{grad_name, state_def, state_name};
+use crate::{Block, GraphError, Op, OpKind, Program, Programs, Rule, Shape, VarDef, VarKind};
 
 type Done = Result<(), GraphError>;
 
@@ -27,7 +25,7 @@ pub(super) fn add_listen_and_serv_pass(programs: &mut Programs, context: &Contex
 
 /// Sets how many threads answer pulls and apply pushes.
 pub(super) fn add_rpc_global_flags_pass(programs: &mut Programs, context: &Context) -> Done {
-    if let OpKind::ListenAndServ { threads, .. } = &mut programs.main.ops_mut()[0].kind {
+    if let Some(OpKind::ListenAndServ { threads, .. }) = serving_op(&mut programs.main) {
         *threads = context.layout.server_threads;
     }
     Ok(())
@@ -167,7 +165,11 @@ fn add_learning_rate_block(main: &mut Program, context: &Context) {
 fn add_block(main: &mut Program, ops: Vec<Op>) {
     let index = main.blocks.len();
     main.blocks.push(Block { ops });
-    if let OpKind::ListenAndServ { blocks, .. } = &mut main.ops_mut()[0].kind {
+    if let Some(OpKind::ListenAndServ { blocks, .. }) = serving_op(main) {
         blocks.push(index);
     }
+}
+
+fn serving_op(main: &mut Program) -> Option<&mut OpKind> {
+    main.ops_mut().first_mut().map(|op| &mut op.kind)
 }

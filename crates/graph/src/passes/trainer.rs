@@ -1,9 +1,10 @@
 //! Passes that turn the user's program into the trainer's.
 
-use super::Context;
+use super::context::Context;
 use crate::infer::infer;
 use crate::op::NONE;
-use crate::{GraphError, Mode, Op, OpKind, Program, Programs, Slice, VarKind, grad_name};
+use crate::program::grad_name;
+use crate::{GraphError, Mode, Op, OpKind, Program, Programs, Slice, VarKind};
 
 type Done = Result<(), GraphError>;
 

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use oarlock_graph::{
-    Layout, Mode, Rewritten, VarKind, heter_programs, place_dense, server_programs,
+    Layout, Mode, PassDriver, Rewritten, VarKind, heter_programs, place_dense, server_programs,
     split_trainer_programs,
 };
 use similar::{ChangeTag, TextDiff};
@@ -53,6 +53,7 @@ impl Job {
         let (net, loss) = self.model.build(&self.data)?;
         let server_threads = self.fleet.server_threads.unwrap_or(0);
         let layout = Layout { mode: Mode::of(&self.strategy)?, servers, trainers, server_threads };
+        let forward = PassDriver::default().model(&net, loss)?;
         let (training, strategy) = (self.training.clone(), self.strategy.clone());
         let mut program = Distributed::new(net, loss, training, strategy, layout, &self.fleet)?;
         let mut chosen = String::new();
@@ -64,6 +65,7 @@ impl Job {
         let (origin, layout) = (&program.origin, program.layout);
         let mut parts =
             vec![format!("{}; servers {servers}, trainers {trainers}\n{chosen}", layout.mode)];
+        parts.extend(passes.then(|| role("model", &forward, passes)));
         parts.push(role("trainer", &split_trainer_programs(origin, layout, heter_stages)?, passes));
         for stage in 1..=heter_stages {
             parts.push(role(

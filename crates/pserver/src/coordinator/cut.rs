@@ -191,6 +191,7 @@ pub(crate) fn difference(
     before: &BTreeMap<String, String>,
     now: &BTreeMap<String, String>,
 ) -> Option<String> {
+    let before = &crate::fingerprint::comparable(before, now);
     let changed = before.keys().chain(now.keys()).filter(|key| before.get(*key) != now.get(*key));
     let key = changed.min_by_key(|key| key.contains(' '))?;
     let show = |settings: &BTreeMap<String, String>| {

@@ -2,7 +2,7 @@ use oarlock_graph::{Formula, Rule, TableOptions};
 
 use super::rows::Shape;
 use crate::saved::{Managed, Stage, TableInfo};
-use crate::{Init, initial_state, pslib};
+use crate::{Init, pslib};
 
 /// What a table's rows hold, and how they start and change.
 #[derive(Debug, Clone)]
@@ -89,6 +89,6 @@ impl Spec {
 fn start(rule: Rule, state: &mut [f32]) {
     match rule.formula {
         Formula::Pslib(rule) => pslib::start(rule, state),
-        _ => state.fill(initial_state(rule)),
+        _ => state.fill(rule.initial_state()),
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
-use oarlock_table::{Counts, KeyIndex, initial_state, update, update_rows};
+use oarlock_table::{Counts, KeyIndex, update, update_rows};
 use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::proto::{TableUpdate, Tensor, Update};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
@@ -43,6 +43,8 @@ struct Dense {
 struct Cache {
     dim: usize,
     rule: Rule,
+    /// What a row's optimizer state starts as.
+    state: Vec<f32>,
     index: KeyIndex,
     /// Weights and optimizer state.
     rows: Vec<f32>,
@@ -54,15 +56,17 @@ struct Cache {
 
 impl LocalCopy {
     pub fn new(work: &Work, rules: &[Rule]) -> Self {
+        let state_of = |name: &str| work.plan.starting_state(name).to_vec();
         let weights = vec![0.0; work.plan.weights_len()];
         let dense = Dense {
             base: weights.clone(),
             weights,
-            states: vec![Vec::new(); work.plan.parameters.len()],
+            states: work.plan.parameters.iter().map(|(name, _)| state_of(name)).collect(),
         };
-        let cache = |dim, rule| Cache {
+        let cache = |dim, rule, state| Cache {
             dim,
             rule,
+            state,
             index: KeyIndex::default(),
             rows: Vec::new(),
             base: Vec::new(),
@@ -70,7 +74,9 @@ impl LocalCopy {
             shows: 0,
         };
         let caches = |(table, &rule): (&oarlock_compute::TablePlan, &Rule)| {
-            (0..work.servers()).map(|_| Mutex::new(cache(table.dim, rule))).collect()
+            (0..work.servers())
+                .map(|_| Mutex::new(cache(table.dim, rule, state_of(&table.name))))
+                .collect()
         };
         let is_statistic =
             |name| work.plan.program.rule_of(name).is_some_and(|rule| rule.is_running());
@@ -124,12 +130,7 @@ impl LocalCopy {
                 continue;
             }
             for row in received.chunks_exact(shared) {
-                cache.rows.extend(
-                    row.iter()
-                        .copied()
-                        .chain(std::iter::repeat(initial_state(cache.rule)))
-                        .take(full),
-                );
+                cache.rows.extend(row.iter().chain(&cache.state[shared - cache.dim..]));
             }
         }
     }
@@ -262,7 +263,6 @@ impl Communicator for GeoCommunicator<'_> {
         match target {
             Target::Parameter(parameter) => {
                 let Dense { weights, states, .. } = &mut *self.copy.dense.lock();
-                states[parameter].resize(rule.state_len(gradient.len()), initial_state(rule));
                 update(
                     rule,
                     &mut weights[self.work.plan.parameters[parameter].1.clone()],

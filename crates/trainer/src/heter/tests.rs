@@ -34,11 +34,11 @@ fn weights_cross_once_for_all_threads_and_again_if_the_worker_has_lost_them() {
     let loss = net.sum(y).unwrap();
     let origin = Programs::minimize(net, loss, Optimizer::sgd(0.1), Optimizer::sgd(0.1)).unwrap();
     let layout = Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 };
-    let program = heter_programs(&origin, layout, 1, 1).unwrap().programs.main;
-    let worker = Arc::new(HeterWorker::start(program.clone(), &Device::default(), 1).unwrap());
+    let programs = heter_programs(&origin, layout, 1, 1).unwrap().programs;
+    let worker = Arc::new(HeterWorker::start(programs.clone(), &Device::default(), 1).unwrap());
     let crossings = Arc::new(AtomicUsize::new(0));
     let dialer = Arc::new(Counting(LocalDialer(worker), crossings.clone()));
-    let stages = vec![Stage::new(vec!["worker".into()], dialer, &program)];
+    let stages = vec![Stage::new(vec!["worker".into()], dialer, &programs.main)];
     let pipeline = Pipeline { stages, trainer: 0, recovery_timeout: Duration::from_secs(60) };
 
     // The loss of x = 3, with the same value for the weight and the bias.

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Device, Executor, Feed, Plan, RowIndex, Target};
-use oarlock_graph::{Program, Rule};
+use oarlock_graph::{Programs, Rule};
 use oarlock_wire::proto::{Tensors, Welcome};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Acceptor, Failure, Inbox, MAX_BATCH_ROWS, Message, Outbox};
@@ -66,9 +66,9 @@ struct PeerInbox {
 }
 
 impl HeterWorker {
-    pub fn start(program: Program, device: &Device, threads: usize) -> Result<Self, Failure> {
-        let text = program.to_string().into();
-        let mut plan = Plan::new(program, &[]).map_err(Failure::other)?;
+    pub fn start(programs: Programs, device: &Device, threads: usize) -> Result<Self, Failure> {
+        let text = programs.main.to_string().into();
+        let mut plan = Plan::start(programs).map_err(Failure::other)?;
         plan.move_to(device, &[]).map_err(Failure::other)?;
         let stage = Stage { plan: plan.into(), kept: Kept::default(), idle: Mutex::default() };
         let (requests, queue) = mpsc::channel();

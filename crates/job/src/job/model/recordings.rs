@@ -98,8 +98,8 @@ impl Communicator for Server<'_> {
 
 /// The outputs, the loss if there is one, and what the server received.
 fn run(recording: &Recording, program: Program) -> (Tensors, Option<f32>, Tensors) {
-    let tables = program.tables();
-    let plan = Arc::new(Plan::new(program, &tables).unwrap());
+    let scope = oarlock_compute::Scope::for_inference(&program, &program.tables());
+    let plan = Arc::new(Plan::new(program, scope).unwrap());
     let (batch, mut executor) = (Batch::new(recording, &plan), Executor::new(plan.clone()));
     let mut server = Server { weights: &recording.weights, plan: &plan, received: Tensors::new() };
     executor.run(&batch, &mut server).unwrap();
