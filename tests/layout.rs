@@ -3,7 +3,7 @@
 //! A name counts for the module that defines it, whichever `lib.rs` or `mod.rs` re-exports it. A
 //! folder is one module to those outside it, so two folders cannot import from each other either.
 //! A module and its own descendants may: that is how a type has its methods in several files.
-//! Code under `#[cfg(test)]` does not count.
+//! Tests do not count.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
@@ -12,8 +12,6 @@ use std::path::Path;
 use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, ItemMod, ItemUse, Macro, Token, UseTree};
-
-const PASSED_OVER: [&str; 6] = ["compute", "graph", "pserver", "table", "trainer", "wire"];
 
 /// The segments of a path. A module's begin with `crate`.
 type Segments = Vec<String>;
@@ -26,10 +24,8 @@ fn no_crate_has_an_import_cycle() {
     let mut cycles = Vec::new();
     for folder in crates.map(|entry| entry.unwrap().path()) {
         let name = folder.file_name().unwrap().to_str().unwrap();
-        if !PASSED_OVER.contains(&name) {
-            let found = Crate::read(&folder.join("src")).cycles();
-            cycles.extend(found.iter().map(|cycle| format!("in crates/{name}:\n{cycle}")));
-        }
+        let found = Crate::read(&folder.join("src")).cycles();
+        cycles.extend(found.iter().map(|cycle| format!("in crates/{name}:\n{cycle}")));
     }
     assert!(cycles.is_empty(), "modules import each other {}", cycles.join("and "));
 }
@@ -188,6 +184,12 @@ impl Visit<'_> for Module {
     }
 
     /// `pub(in path)` imports nothing.
+    fn visit_item_fn(&mut self, item: &syn::ItemFn) {
+        if !is_for_tests(&item.attrs) {
+            visit::visit_item_fn(self, item);
+        }
+    }
+
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
 
     fn visit_path(&mut self, path: &syn::Path) {
@@ -207,7 +209,8 @@ impl Visit<'_> for Module {
 
 fn is_for_tests(attributes: &[Attribute]) -> bool {
     let mut conditions = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
-    conditions.any(|cfg| cfg.parse_args::<syn::Ident>().is_ok_and(|name| name == "test"))
+    attributes.iter().any(|attribute| attribute.path().is_ident("test"))
+        || conditions.any(|cfg| cfg.parse_args::<syn::Ident>().is_ok_and(|name| name == "test"))
 }
 
 fn parse(file: &Path) -> Vec<syn::Item> {

@@ -1,7 +1,7 @@
 #![no_main]
 
 use oarlock_convert::paddle::{ImportOptions, Layout, Rule, TableChoice, import};
-use oarlock_table::saved::Saved;
+use oarlock_storage::saved::Saved;
 
 // Whatever imports must be a whole folder with that many rows. The length picks the layout.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -30,7 +30,7 @@ class DirectServer:
 
 class DirectClient:
     def __init__(
-        self, addresses: list[str], seat: tuple[int, int, int] | None, settings: str
+        self, addresses: list[str], membership: tuple[int, int, int] | None, settings: str
     ) -> None: ...
     def create(
         self, name: str, shape: Sequence[int], seed: int | None, settings: str, initial: _Floats

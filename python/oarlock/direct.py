@@ -94,10 +94,10 @@ class Client:
             "recovery_timeout_seconds": recovery_timeout_seconds,
             "tls": tls,
         }
-        seat = _seat(worker, workers, quorum)
-        if servers is None and (any(cluster.values()) or (seat and seat[1] > 1)):
+        membership = _membership(worker, workers, quorum)
+        if servers is None and (any(cluster.values()) or (membership and membership[1] > 1)):
             raise UsageError("a client with its own server is alone; give it `servers`")
-        self._connected = _native.DirectClient(addresses, seat, _json(cluster=cluster))
+        self._connected = _native.DirectClient(addresses, membership, _json(cluster=cluster))
         self._pid = os.getpid()
         self._background = ThreadPoolExecutor(1, "oarlock-prefetch")
 
@@ -245,7 +245,7 @@ def _addresses(servers: str | Iterable[str]) -> list[str]:
     return addresses
 
 
-def _seat(
+def _membership(
     worker: int | None, workers: int | None, quorum: int | None
 ) -> tuple[int, int, int] | None:
     if worker is None and workers is None and quorum is None:

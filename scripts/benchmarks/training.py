@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -108,24 +109,46 @@ def growth(bench: Bench) -> None:
 
 
 def shapes(bench: Bench) -> None:
-    """What an example costs as servers and trainers are added."""
+    """What an example costs as servers, trainers and lanes are added."""
     job, settings = bench.clicks(bench.rows) / "light.toml", ["train.threads=1", "data.test=[]"]
-    runs = {
-        f"async | {s} x {t}": bench.job(job, *settings, servers=s, trainers=t)
-        for s, t in [(1, 1), (2, 2), (4, 4), (8, 8), (1, 8), (8, 1)]
-    }
-    others = {
-        "async, half precision": "strategy.half_precision=true",
-        "sync": "strategy.mode=sync",
-        "geo": "strategy.mode=geo",
-    }
-    for name, setting in others.items():
-        runs[f"{name} | 2 x 2"] = bench.job(job, *settings, setting, servers=2, trainers=2)
+    rows = []
+    for mode in ("async", "sync"):
+        run = partial(bench.job, job, *settings, f"strategy.mode={mode}")
+        by_shape = {
+            f"{s} x {t}": run(servers=s, trainers=t)
+            for s, t in [(1, 1), (2, 2), (1, 8), (8, 1), (8, 8)]
+        }
+        by_lanes = {
+            f"1 x 1, {count:,} lanes of 64": run("train.batch_size=64", f"train.lanes={count}")
+            for count in (16, 1024)
+        }
+        for found in map(bench.medians, (by_shape, by_lanes)):
+            first = next(iter(found.values()))["cpu"]
+            rows += [
+                f"{mode} | {name} | {it['server_cpu']:.2f} | {it['trainer_cpu']:.2f} | "
+                f"{it['cpu'] / first:.2f} | {it['bytes']:,.0f}"
+                for name, it in found.items()
+            ]
+    table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Ratio | Bytes sent", rows)
+
+
+def steps(bench: Bench) -> None:
+    """What sync's steps cost on `dnn`: in speed, and on many lanes in memory."""
+    job, sync = bench.clicks(bench.rows) / "dnn.toml", "strategy.mode=sync"
+    limit = 'table.memory_limit="400MiB"'
+    found = bench.medians(
+        {
+            "async": bench.job(job, "strategy.mode=async"),
+            "sync": bench.job(job, sync),
+            "sync, 1,024 lanes, limited to 400 MiB": bench.job(job, sync, "train.lanes=1024", limit),
+        }
+    )
     rows = [
-        f"{name} | {run['server_cpu']:.2f} | {run['trainer_cpu']:.2f} | {run['bytes']:,.0f}"
-        for name, run in bench.medians(runs).items()
+        f"{name} | {it['rate']:,.0f} | {it['rate'] / found['async']['rate']:.2f} | "
+        f"{it['server_mib']:.0f} / {it['trainer_mib']:.0f}"
+        for name, it in found.items()
     ]
-    table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Bytes sent", rows)
+    table("Run | Examples/s | Of async | Server / trainer MiB", rows)
 
 
 def lanes(bench: Bench) -> None:

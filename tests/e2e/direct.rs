@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use oarlock_graph::{Optimizer, TableOptions};
-use oarlock_pserver::{DirectConfig, DirectServer};
+use oarlock_pserver::{Node, Server, TablesConfig};
 use oarlock_trainer::{DirectClient, DirectLinks, Values};
-use oarlock_wire::proto::direct::{Definition, Seat};
+use oarlock_wire::proto::direct::{Definition, Membership};
 use oarlock_wire::{Dialer, Failure, Inbox, LocalDialer, Message, Outbox};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
@@ -64,25 +64,28 @@ impl Inbox for End<()> {
     fn closed(&self, _: &str) {}
 }
 
-fn servers() -> Vec<DirectServer> {
+fn servers() -> Vec<Server> {
     let read = |_: &Definition| {
         let mut options = TableOptions::default();
         (options.optimizer, options.initial_range) = (Some(Optimizer::sgd(1.0)), Some(0.0));
         Ok(options)
     };
     let start = |incarnation| {
-        DirectServer::start(DirectConfig { incarnation, threads: 1, memory: None, read })
+        Server::start(
+            Node::for_tables(TablesConfig { incarnation, threads: 1, memory: None, read }),
+            None,
+        )
     };
     (1..=3).map(|incarnation| start(incarnation).unwrap()).collect()
 }
 
 fn connect(
-    servers: &[DirectServer],
+    servers: &[Server],
     client: u64,
-    seat: Option<Seat>,
+    membership: Option<Membership>,
     is_interrupted: fn() -> bool,
 ) -> Result<DirectClient, Failure> {
-    let dialers = servers.iter().map(|server| LocalDialer(server.acceptor())).collect();
+    let dialers = servers.iter().map(|server| LocalDialer(Arc::new(server.handle()))).collect();
     let links = DirectLinks {
         dialer: Arc::new(Flaky(dialers, Arc::new(SmallRng::seed_from_u64(client).into()))),
         addresses: vec![String::new(); servers.len()],
@@ -90,7 +93,7 @@ fn connect(
         timeout: Some(Duration::from_secs(100)),
         is_interrupted,
     };
-    let mut client = DirectClient::connect(links, seat)?;
+    let mut client = DirectClient::connect(links, membership)?;
     let table = |name: &str, is_sparse, len| Definition {
         name: name.into(),
         is_sparse,
@@ -145,9 +148,9 @@ fn every_server_applies_the_same_two_of_four_pushes() {
     let servers = servers();
     // Each worker's amount is its own, so servers that took different pushes would part.
     let work = |worker: u32| {
-        let seat = Seat { worker, workers: 4, quorum: 2 };
+        let membership = Membership { worker, workers: 4, quorum: 2 };
         let mut client =
-            connect(&servers, 1 + u64::from(worker), Some(seat), || IS_OVER.load(Relaxed))?;
+            connect(&servers, 1 + u64::from(worker), Some(membership), || IS_OVER.load(Relaxed))?;
         let (amount, mut counted) = (2.0 * 3_f32.powi(worker as i32), 0.0);
         while client.updates() < PUSHES as u64 {
             assert!(level(&mut client)? >= counted);

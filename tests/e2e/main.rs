@@ -3,8 +3,8 @@
 mod api;
 mod checkpoints;
 mod commands;
+mod credentials;
 mod direct;
-mod door;
 mod errors;
 mod feeding;
 mod fixtures;

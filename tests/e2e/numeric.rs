@@ -6,7 +6,7 @@ use oarlock::data::{DataOptions, Dataset, Format, Slot};
 use oarlock::fleet::{self, DistributedStrategy, FleetOptions, RoleMaker, TrainOptions};
 use oarlock::graph::{Activation, Builder, DType, Initializer, Lookup, Optimizer, Var};
 use oarlock::{Model, Result};
-use oarlock_table::saved::{Held, Saved};
+use oarlock_storage::saved::{Held, Saved};
 use oarlock_table::{DenseSlice, Init, SparseTable, Spec, Workers};
 use serde_json::Value;
 

@@ -7,7 +7,7 @@ use oarlock::Result;
 use oarlock::data::{DataOptions, Dataset, Format, Slot};
 use oarlock::fleet::{self, DistributedStrategy, FleetOptions, RoleMaker, TrainOptions};
 use oarlock::graph::{Builder, Initializer, Lookup, Optimizer, TableOptions};
-use oarlock_table::saved::{Manifest, PartWriter, Saved, Snapshot, SnapshotKind, Stage};
+use oarlock_storage::saved::{Manifest, PartWriter, Saved, Snapshot, SnapshotKind, Stage};
 use oarlock_table::{Change, Counts, Init, Publication, SparseTable, Spec, Workers};
 use serde_json::Value;
 

@@ -2,7 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Running, Sandbox, await_that, cluster, signal, with};
+use crate::support::proxy::{BEHIND, Proxy};
+use crate::support::{MODES, OARLOCK, Running, Sandbox, await_that, cluster, signal, with};
 
 /// Long enough that the job is still running after several checkpoints.
 const JOB: &str = "train.epochs=12 checkpoint.every_steps=25 strategy.k_steps=10";
@@ -97,6 +98,7 @@ fn lanes_follow_trainers_that_leave_freeze_wake_and_are_added_without_a_rollback
     sandbox.await_new_checkpoint();
     leaver.signal(Signal::TERM);
     leaver.wait().exits(143, "");
+    server.await_log("trainer 1 has left");
     sleeper.signal(Signal::STOP);
     server.await_log("lost trainer 2: it was silent");
     sandbox.await_new_checkpoint();
@@ -123,5 +125,57 @@ fn a_terminated_server_checkpoints_and_the_others_wait_for_its_return() {
         members.insert(server, sandbox.start_member(&vars[server], JOB));
     }
     members.into_iter().for_each(|process| drop(process.wait().succeeds()));
+    assert_eq!(sandbox.json("out/summary.json")["rollbacks"], 2);
+    assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest(JOB));
+}
+
+#[test]
+fn connections_of_every_kind_break_and_nothing_goes_back() {
+    for mode in MODES {
+        let (sandbox, vars, proxy) = (sandbox(), cluster(3, 2), Proxy::default());
+        vars[..3].iter().for_each(|server| proxy.listen(server["PADDLE_PORT"].parse().unwrap()));
+        let settings = format!("{JOB} strategy.mode={mode}");
+        let bound = format!("{settings} cluster.bind={BEHIND}");
+        let members = Vec::from_iter(vars.iter().map(|vars| sandbox.start_member(vars, &bound)));
+        sandbox.await_new_checkpoint();
+        let mut breaks = 0;
+        await_that("the job's end", || {
+            breaks += usize::from(proxy.break_oldest());
+            breaks > 200 || sandbox.path("out/summary.json").exists()
+        });
+        members.into_iter().for_each(|process| drop(process.wait().succeeds()));
+        let summary = sandbox.json("out/summary.json");
+        // The job has 8 links, and began with a connection from each process to the barrier.
+        assert!(
+            breaks > 13 && summary["rollbacks"] == 0 && summary["restarts"] == 0,
+            "{breaks}: {summary}"
+        );
+        sandbox.assert_counts("out", 12);
+        if mode == "sync" {
+            assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest(&settings));
+        }
+    }
+}
+
+#[test]
+fn a_trainer_whose_read_never_returns_is_named_and_loses_its_lanes() {
+    let (sandbox, vars) = (sandbox(), cluster(2, 2));
+    for file in ["job.toml", "part-0", "part-1", "test"] {
+        sandbox.write(&format!("copy/{file}"), sandbox.read(file));
+    }
+    let flags = format!("--set cluster.timeout_seconds=3 --set {}", JOB.replace(' ', " --set "));
+    let start = |(vars, job)| {
+        Running::start(sandbox.command(OARLOCK, &format!("train {job} {flags}")).envs(vars))
+    };
+    let members = Vec::from_iter(
+        vars.iter().zip(["job.toml", "job.toml", "job.toml", "copy/job.toml"]).map(start),
+    );
+    sandbox.await_new_checkpoint();
+    // Opening a pipe that nobody writes to blocks.
+    Running::start(&mut sandbox.command("mkfifo", "pipe")).wait().succeeds();
+    std::fs::rename(sandbox.path("pipe"), sandbox.path("copy/part-0")).unwrap();
+    members[0].await_log("trainer 1 makes no progress: it has been reading");
+    members.into_iter().for_each(|process| drop(process.wait().succeeds()));
+    assert_eq!(sandbox.json("out/summary.json")["rollbacks"], 0);
     assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest(JOB));
 }

@@ -1,104 +1,143 @@
 use std::time::Duration;
 
 use oarlock_pserver::Event;
+use oarlock_wire::Message;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
-use crate::job::Course;
-use crate::world::{Absence, Seat, World};
+use crate::job::{Course, PATIENCE, TIMEOUT};
+use crate::network::Blockage;
+use crate::process::{Absence, Place, Role};
+use crate::world::World;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
-    DropMessages,
+    ResetLink,
     RepeatMessages,
     DelayMessages,
     Partition,
+    /// One process's messages do not reach another, whose own still arrive.
+    OneWayPartition,
     Freeze,
-    /// Another process takes the seat, and the frozen one wakes later.
+    FreezeServer0,
+    StallTrainer,
+    CrashTrainer,
+    TerminateTrainer,
+    AddTrainer,
+    /// Another process takes its place, and the frozen one wakes later.
     FreezeAndReplace,
     Crash,
-    Terminate,
+    TerminateServer,
     /// The job is started again on a cluster of another shape.
     CrashEverything,
-    AddTrainer,
+    /// These two must end every process with the cause. The job is then started again.
+    DiskError,
+    ServerStaysAway,
 }
 
-pub const ALL: [Fault; 10] = [
-    Fault::DropMessages,
+pub const ALL: &[Fault] = &[
+    Fault::ResetLink,
     Fault::RepeatMessages,
     Fault::DelayMessages,
     Fault::Partition,
+    Fault::OneWayPartition,
     Fault::Freeze,
+    Fault::FreezeServer0,
+    Fault::StallTrainer,
+    Fault::CrashTrainer,
+    Fault::TerminateTrainer,
+    Fault::AddTrainer,
     Fault::FreezeAndReplace,
     Fault::Crash,
-    Fault::Terminate,
+    Fault::TerminateServer,
     Fault::CrashEverything,
-    Fault::AddTrainer,
+    Fault::DiskError,
+    Fault::ServerStaysAway,
 ];
+pub const HARMLESS_TO_SERVERS: &[Fault] = ALL.split_at(11).0;
 
 impl World<'_> {
-    pub fn inject_fault(&mut self) {
-        let fault = *ALL.choose(&mut self.random).unwrap();
-        if self.inject(fault).is_some() {
-            self.faults.push(fault);
-        }
-    }
-
     /// `None` if there was nothing for it to strike.
-    fn inject(&mut self, fault: Fault) -> Option<()> {
-        let present = self
-            .processes
-            .iter_mut()
-            .filter(|(_, process)| process.absence.is_none_or(|absence| absence.until <= self.now));
-        let (&pid, process) =
-            present.filter(|(_, process)| !process.is_replaced).choose(&mut self.random)?;
-        let (seat, links) = (
-            process.seat,
-            self.links.values_mut().filter(|link| link.touches(pid) && !link.is_broken),
-        );
-        match fault {
-            Fault::DropMessages => links.choose(&mut self.random)?.cut(),
-            Fault::DelayMessages => links.choose(&mut self.random)?.slowness = 12,
-            Fault::RepeatMessages => {
-                for end in links.flat_map(|link| &mut link.ends) {
-                    let recent = &end.delivered[end.delivered.len().saturating_sub(10)..];
-                    end.inbox.extend(
-                        [recent, &end.delivered]
-                            .into_iter()
-                            .filter_map(|old| old.choose(&mut self.random))
-                            .cloned(),
-                    );
-                }
+    pub fn inject(&mut self, fault: Fault) -> Option<()> {
+        let (now, is_fed) = (self.now, self.job.plan.course == Course::Fed);
+        let is_target = |place: Place| match fault {
+            Fault::FreezeServer0 => place == Place::Server(0),
+            Fault::StallTrainer | Fault::CrashTrainer | Fault::TerminateTrainer => {
+                matches!(place, Place::Trainer(_))
+            }
+            Fault::TerminateServer | Fault::DiskError | Fault::ServerStaysAway => {
+                matches!(place, Place::Server(_))
             }
             // A frozen server 0 holds the lock on `output`, so it must be killed to be replaced.
-            Fault::FreezeAndReplace if seat == Seat::Server(0) => return None,
-            Fault::Partition | Fault::Freeze | Fault::FreezeAndReplace => {
-                let until = self.now + Duration::from_millis(self.random.random_range(0..10_000));
-                process.absence =
-                    Some(Absence { since: self.now, until, is_frozen: fault != Fault::Partition });
-                process.is_replaced = fault == Fault::FreezeAndReplace;
-                if process.is_replaced {
-                    self.start_soon(seat);
+            Fault::FreezeAndReplace => place != Place::Server(0),
+            _ => true,
+        };
+        let present = self.processes.iter_mut().filter(|(_, process)| {
+            process.absence.is_none_or(|absence| absence.until <= now)
+                && !process.is_replaced
+                && is_target(process.place)
+        });
+        let (&pid, process) = present.choose(&mut self.random)?;
+        let (place, until) = (process.place, now + (2 * TIMEOUT).mul_f64(self.random.random()));
+        let links = self.links.values_mut().filter(|link| link.touches(pid) && !link.is_broken);
+        match (fault, &mut process.role) {
+            (Fault::ResetLink, _) => links.choose(&mut self.random)?.reset(),
+            (Fault::DelayMessages, _) => links.choose(&mut self.random)?.slowness = 12,
+            (Fault::RepeatMessages, _) => {
+                for end in links.flat_map(|link| &mut link.ends) {
+                    let old = end.delivered.choose(&mut self.random);
+                    end.inbox
+                        .extend(old.filter(|old| matches!(old, Message::Sequenced(_))).cloned());
                 }
             }
-            Fault::Crash => {
-                links.filter(|_| self.random.random()).for_each(|link| link.cut());
+            (Fault::OneWayPartition, _) => {
+                let ends = &links.choose(&mut self.random)?.ends;
+                let to = ends.iter().filter_map(|end| end.process).find(|&other| other != pid)?;
+                self.blockages.push(Blockage { from: pid, to, since: now, until });
+            }
+            (
+                Fault::Partition | Fault::Freeze | Fault::FreezeServer0 | Fault::FreezeAndReplace,
+                _,
+            ) => {
+                process.absence =
+                    Some(Absence { since: now, until, is_frozen: fault != Fault::Partition });
+                process.is_replaced = fault == Fault::FreezeAndReplace;
+                if process.is_replaced {
+                    self.start_soon(place);
+                }
+            }
+            (Fault::StallTrainer, Role::Trainer(trainer)) => {
+                trainer.stalled_until = until + TIMEOUT / 2
+            }
+            (Fault::TerminateTrainer, Role::Trainer(trainer)) => {
+                trainer.is_terminating = true;
+                self.tell_trainer(pid, |session, _| session.leave());
+            }
+            (Fault::TerminateServer, _) => self.tell_server(pid, Event::Terminate),
+            (Fault::Crash | Fault::CrashTrainer, _) => {
+                links.filter(|_| self.random.random()).for_each(|link| link.reset());
                 self.end(pid);
-                self.start_soon(seat);
+                self.start_soon(place);
             }
-            Fault::Terminate if matches!(seat, Seat::Trainer(_)) => return None,
-            Fault::Terminate => self.tell_server(pid, Event::Terminate),
-            Fault::CrashEverything => {
-                self.processes.clear();
-                self.links.clear();
-                self.start_cluster();
+            (Fault::CrashEverything, _) => self.start_cluster(),
+            // A second process for a lane, as a fed job has no use for another trainer.
+            (Fault::AddTrainer, _) => {
+                self.start_soon(Place::Trainer(if is_fed { 1 } else { 3 + self.faults.len() }))
             }
-            // A second process for a seat, as a fed job has no use for another seat.
-            Fault::AddTrainer if self.job.course == Course::Fed => {
-                self.start_soon(Seat::Trainer(1))
+            (Fault::DiskError, Role::Server(server)) => server.has_bad_disk = true,
+            (Fault::ServerStaysAway, _) => {
+                self.end(pid);
+                self.expect_failure(
+                    format!("server {}", index_of(place)),
+                    PATIENCE + Duration::from_secs(60),
+                );
             }
-            Fault::AddTrainer => self.start_soon(Seat::Trainer(3 + self.faults.len())),
+            _ => return None,
         }
         Some(())
     }
+}
+
+fn index_of(place: Place) -> usize {
+    if let Place::Server(index) = place { index } else { 0 }
 }

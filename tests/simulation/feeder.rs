@@ -1,11 +1,11 @@
-//! A trainer's own program in a fed pass: it feeds batch after batch, and peeks at every third.
+//! A trainer's own program in a fed pass: it feeds batch after batch, and looks weights up at every third.
 //! Trainer 0 also saves once, alone.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use oarlock_graph::Mode;
-use oarlock_trainer::{Peek, Session, Work, Worker};
+use oarlock_trainer::{Lookup, Session, Work, Worker};
 use oarlock_wire::proto::Export;
 
 use crate::job::Job;
@@ -15,16 +15,16 @@ const FIRST_EPOCH: usize = 14;
 
 #[derive(Default)]
 pub struct Feeder {
-    /// To peek with, and to train with.
+    /// To look up with, and to train with.
     works: Option<[Arc<Work>; 2]>,
     fed: usize,
-    is_peeking: bool,
+    is_looking_up: bool,
     has_exported: bool,
     pub has_ended: bool,
 }
 
 impl Feeder {
-    /// Fails if a peek gives no sound value, which only garbled rows may cause.
+    /// Fails if a lookup gives no sound value, which only garbled rows may cause.
     pub fn go_on(
         &mut self,
         job: &Job,
@@ -32,16 +32,18 @@ impl Feeder {
         output: &Path,
         session: &mut Session,
     ) -> Result<(), String> {
-        let works = || [Mode::Sync, job.mode].map(|mode| job.fed_work(mode, servers));
+        let works = || [Mode::Sync, job.plan.mode].map(|mode| job.fed_work(mode, servers));
         let [reading, training] = self.works.get_or_insert_with(works);
-        if self.is_peeking {
-            let Some(peek) = session.take_peek() else { return Ok(()) };
-            match peek.compute(&mut Worker::default()) {
+        if self.is_looking_up {
+            let Some(lookup) = session.take_lookup() else { return Ok(()) };
+            match lookup.compute(&mut Worker::default()) {
                 Ok(values) if values[0][0] > 0.0 => {}
-                other => return Err(format!("a peek gave {other:?}")),
+                other => return Err(format!("a lookup gave {other:?}")),
             }
-            self.is_peeking = false;
-        } else if (self.fed > 0 && session.fate().is_none()) || session.exported().is_none() {
+            self.is_looking_up = false;
+        } else if (self.fed > 0 && session.outcome().is_none())
+            || (self.has_exported && session.exported().is_none())
+        {
             return Ok(());
         } else if (trainer, self.fed) == (0, FIRST_EPOCH)
             && !std::mem::replace(&mut self.has_exported, true)
@@ -56,8 +58,8 @@ impl Feeder {
             return Ok(());
         } else if self.fed.is_multiple_of(3) {
             let batch = job.fed_batch(trainer, 0).unwrap();
-            session.begin_peek(Peek::new(reading, batch));
-            self.is_peeking = true;
+            session.begin_lookup(Lookup::new(reading, batch));
+            self.is_looking_up = true;
             return Ok(());
         }
         let batch = job.fed_batch(trainer, self.fed);

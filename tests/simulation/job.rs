@@ -6,23 +6,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_compute::Scope;
+use oarlock_coordinator::CheckpointPolicy;
 use oarlock_data::{Batch, Column, Dataset, Features, Files, Format, Labels, Slot, SlotKind};
 use oarlock_graph::{
-    Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, Training,
-    VarKind, inference_program, server_programs, trainer_programs,
+    Layout, Mode, Programs, VarKind, heter_programs, inference_program, server_programs,
+    split_trainer_programs,
 };
-use oarlock_pserver::{CheckpointPolicy, Publishing, ServerConfig};
-use oarlock_table::saved::{ParameterInfo, TableTotals};
-use oarlock_trainer::{Reading, TrainerConfig, Work};
+use oarlock_metrics::Summary;
+use oarlock_pserver::{JobConfig, MemoryLimit, Overflow};
+use oarlock_storage::saved::{Contents, ParameterInfo, TableTotals};
+use oarlock_trainer::{Pipeline, Reading, Timeouts, TrainerConfig, Work};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{EndDay, Pass, Publish, Save, Stop, Task};
+use oarlock_wire::proto::{EndDay, Hello, Pass, Publish, Save, Stop, Task, hello};
+use oarlock_wire::{Message, RELEASE};
 use tempfile::TempDir;
 
-use crate::world::Outcome;
+use crate::faults::Fault;
+use crate::model::Model;
 
-const ROWS: u64 = 173;
 const EPOCHS: u32 = 2;
-const PATIENCE: Duration = Duration::from_secs(1800);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Course {
@@ -32,9 +36,50 @@ pub enum Course {
     Fed,
 }
 
-pub struct Job {
+#[derive(Clone, Copy)]
+pub struct Plan {
     pub mode: Mode,
     pub course: Course,
+    pub model: Model,
+    pub rows: u64,
+    pub lanes: u32,
+    pub batch_size: usize,
+    pub checkpoint_steps: Option<u64>,
+    /// Servers and trainers. Without it, each start has another.
+    pub shape: Option<(usize, usize)>,
+    pub has_heter_worker: bool,
+    /// Whether a server has room for only a batch or two in flight.
+    pub is_cramped: bool,
+}
+
+pub struct Outcome {
+    pub contents: Contents,
+    pub movements: Vec<(f32, f32)>,
+    pub exported: Option<Contents>,
+    pub published: Vec<(String, Contents)>,
+    pub summary: Summary,
+    pub faults: Vec<Fault>,
+}
+
+impl Plan {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            course: Course::Files,
+            model: Model::Network,
+            rows: 173,
+            lanes: 3,
+            batch_size: 8,
+            checkpoint_steps: Some(7),
+            shape: None,
+            has_heter_worker: false,
+            is_cramped: false,
+        }
+    }
+}
+
+pub struct Job {
+    pub plan: Plan,
     origin: Programs,
     dataset: Arc<Dataset>,
     expected: TableTotals,
@@ -42,10 +87,10 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(mode: Mode, course: Course) -> Self {
+    pub fn new(plan: Plan) -> Self {
         let (mut text, mut keys, mut expected) =
             (String::new(), Vec::new(), TableTotals::default());
-        for row in 0..ROWS {
+        for row in 0..plan.rows {
             let (click, ids) = example(row);
             writeln!(text, "1 {click} 3 {} {} {}", ids[0], ids[1], ids[2]).unwrap();
             keys.extend(ids);
@@ -65,9 +110,8 @@ impl Job {
         let features = Features::fit(&format, &files, 1).unwrap();
         let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
         Self {
-            mode,
-            course,
-            origin: model(course == Course::Online).unwrap(),
+            plan,
+            origin: plan.model.programs(plan.course == Course::Online).unwrap(),
             dataset,
             expected,
             _folder: folder,
@@ -80,9 +124,9 @@ impl Job {
         servers: usize,
         incarnation: u64,
         output: &Path,
-    ) -> ServerConfig {
+    ) -> JobConfig {
         let parameters = self.origin.main.vars_of(VarKind::Parameter);
-        ServerConfig {
+        JobConfig {
             programs: server_programs(&self.origin, self.layout(servers), index).unwrap().programs,
             parameters: parameters
                 .map(|(name, def)| ParameterInfo { name: name.clone(), len: def.shape.width() })
@@ -92,15 +136,20 @@ impl Job {
             fresh: false,
             run: 1,
             incarnation,
+            timeout: Some(TIMEOUT),
             recovery_timeout: PATIENCE,
             checkpoints: CheckpointPolicy {
-                every_steps: Some(3),
+                every_steps: self.plan.checkpoint_steps,
                 every: PATIENCE,
                 keep: 2,
                 keep_days: 1,
             },
-            publishing: Publishing::default(),
-            memory: None,
+            publishing: Default::default(),
+            memory: self.plan.is_cramped.then_some(MemoryLimit {
+                bytes: 1 << 30,
+                in_flight: 600,
+                overflow: Overflow::Stop,
+            }),
             init_from: None,
             dense_rule: String::new(),
             caches_parquet: false,
@@ -120,8 +169,8 @@ impl Job {
             threads,
             agreement: String::new(),
             incarnation,
-            recovery_timeout: Some(PATIENCE),
-            keeps_in_step: self.course == Course::Fed,
+            timeouts: Some(Timeouts { silence: TIMEOUT, recovery: PATIENCE }),
+            keeps_in_step: self.plan.course == Course::Fed,
         }
     }
 
@@ -129,24 +178,24 @@ impl Job {
     pub fn call(&self, number: usize, servers: usize) -> Option<(Request, Option<Arc<Work>>)> {
         let pass = |(program, scope), trains| {
             let reading = Reading {
-                batch_size: if trains { 8 } else { 32 },
+                batch_size: if trains { self.plan.batch_size } else { 32 },
                 seed: 1,
                 shuffle: trains,
                 skip_bad_rows: false,
             };
             let work = Work::new(program, scope, servers, self.dataset.clone(), reading, false);
-            let epochs = if trains && self.course != Course::Online { EPOCHS } else { 1 };
+            let epochs = if trains && self.plan.course != Course::Online { EPOCHS } else { 1 };
             let pass = Pass {
                 trains,
                 epochs,
-                lanes: 3,
+                lanes: self.plan.lanes,
                 tasks: vec![Task { name: "click".into(), ..Task::default() }],
                 ..Pass::default()
             };
             Some((Request::Pass(pass), Some(Arc::new(work.unwrap()))))
         };
         let number = match number {
-            _ if self.course != Course::Online => number,
+            _ if self.plan.course != Course::Online => number,
             0 | 4 => 0,
             1 | 3 | 5 => {
                 let publish =
@@ -157,10 +206,10 @@ impl Job {
             later => later - 5,
         };
         match number {
-            0 if self.course == Course::Fed => {
+            0 if self.plan.course == Course::Fed => {
                 let pass =
                     Pass { trains: true, is_fed: true, epochs: 1, lanes: 2, ..Pass::default() };
-                Some((Request::Pass(pass), Some(self.fed_work(self.mode, servers))))
+                Some((Request::Pass(pass), Some(self.fed_work(self.plan.mode, servers))))
             }
             0 => pass(self.started(self.layout(servers)), true),
             1 => Some((Request::Save(Save { attachment: "{}".into() }), None)),
@@ -175,7 +224,10 @@ impl Job {
     }
 
     fn started(&self, layout: Layout) -> (oarlock_graph::Program, Scope) {
-        let Programs { main, startup } = trainer_programs(&self.origin, layout).unwrap().programs;
+        let Programs { main, startup } =
+            split_trainer_programs(&self.origin, layout, self.plan.has_heter_worker.into())
+                .unwrap()
+                .programs;
         (main, Scope::start(&startup).unwrap())
     }
 
@@ -187,7 +239,7 @@ impl Job {
 
     /// Uneven shares, with a rest after each epoch.
     pub fn fed_batch(&self, trainer: usize, number: usize) -> Option<Batch> {
-        let rows = Vec::from_iter([0..100, 100..ROWS][trainer].clone().map(example));
+        let rows = Vec::from_iter([0..100, 100..self.plan.rows][trainer].clone().map(example));
         let epoch = rows.chunks(8).chain([&[][..]]);
         let rows = std::iter::repeat_n(epoch, EPOCHS as usize).flatten().nth(number)?;
         let ids = Column::Ids {
@@ -199,18 +251,43 @@ impl Job {
         Some(Batch { rows: rows.len(), columns: vec![clicks, ids], ..Batch::default() })
     }
 
-    pub fn check_counts(&self, outcome: &Outcome) {
+    pub fn pipeline(&self, servers: usize, seed: u64) -> Option<Pipeline> {
+        let programs =
+            || heter_programs(&self.origin, self.layout(servers), 1, 1).unwrap().programs;
+        self.plan.has_heter_worker.then(|| crate::heter::pipeline(programs(), seed))
+    }
+
+    pub fn heter_hello(&self, servers: usize, incarnation: u64) -> Message {
+        let (release, kind) = (RELEASE.into(), hello::Kind::Heter.into());
+        Message::Hello(Hello {
+            release,
+            kind,
+            servers: servers as u32,
+            incarnation,
+            ..Hello::default()
+        })
+    }
+
+    pub fn check(&self, outcome: &Outcome) {
+        let share =
+            if self.plan.mode.is_geo() && self.plan.course == Course::Fed { 0.5 } else { 1.0 };
+        for &(moved, counted) in
+            outcome.movements.iter().filter(|_| self.plan.model == Model::Linear)
+        {
+            // One example would make it a half at least.
+            assert!((moved - share * counted).abs() < 0.01, "{moved} for {counted} examples");
+        }
         assert_eq!(outcome.contents.tables, std::slice::from_ref(&self.expected));
-        assert_eq!(outcome.summary.train.examples, ROWS * u64::from(EPOCHS));
-        assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, ROWS);
+        assert_eq!(outcome.summary.train.examples, self.plan.rows * u64::from(EPOCHS));
+        assert_eq!(outcome.summary.test.as_ref().unwrap().score.examples, self.plan.rows);
         // Trainer 0 has fed its 100 rows by then, and in sync the other its first 73.
         let exported = outcome.exported.as_ref().map(|contents| contents.tables[0].shows / 3);
-        match (self.course, self.mode) {
-            (Course::Fed, Mode::Sync) => assert_eq!(exported, Some(ROWS)),
+        match (self.plan.course, self.plan.mode) {
+            (Course::Fed, Mode::Sync) => assert_eq!(exported, Some(self.plan.rows)),
             (Course::Fed, _) => assert!(exported >= Some(100)),
             _ => {}
         }
-        if self.course == Course::Online {
+        if self.plan.course == Course::Online {
             let (names, mut contents): (Vec<&str>, Vec<_>) =
                 outcome.published.iter().map(|(name, contents)| (name.as_str(), contents)).unzip();
             assert_eq!(names, ["00000001-1-base", "00000002-3-delta", "00000003-5-delta"]);
@@ -219,27 +296,10 @@ impl Job {
     }
 
     fn layout(&self, servers: usize) -> Layout {
-        Layout { mode: self.mode, servers, trainers: 1, server_threads: 1 }
+        Layout { mode: self.plan.mode, servers, trainers: 1, server_threads: 1 }
     }
 }
 
 fn example(row: u64) -> (u64, [u64; 3]) {
     (u64::from(row.is_multiple_of(3)), [row % 5, 10 + row % 31, 100 + row / 2])
-}
-
-fn model(is_online: bool) -> Result<Programs, GraphError> {
-    let mut net = Builder::new(1);
-    let (click, ids) = (net.label("click")?, net.ids("ids")?);
-    let table = net.table("embedding", 4, Initializer::uniform(0.1))?;
-    let pooled = net.embedding(table, [ids])?;
-    let hidden = net.fc("hidden", pooled, 3, Activation::Tanh)?;
-    let probability = net.fc("head", hidden, 1, Activation::Sigmoid)?;
-    net.output("click", probability, Some(click))?;
-    let losses = net.log_loss(probability, click)?;
-    let loss = net.mean(losses)?;
-    Programs::minimize_with(
-        net,
-        loss,
-        &Training { is_online, ..Training::new(Optimizer::adam(0.01), Optimizer::adagrad(0.05)) },
-    )
 }

@@ -1,12 +1,17 @@
-//! Whole jobs on the real state machines and real files, under a fake network and clock that drop,
-//! repeat, delay and partition messages, and freeze, terminate and crash processes.
+//! Whole jobs on the real state machines and real files, under a fake network and clock that reset,
+//! delay and partition links, fail disks, and stall, freeze, terminate and crash processes.
 //!
 //! `OARLOCK_SEEDS=0..10000` runs other seeds than the usual 200. A seed replays its run exactly.
 
+mod direct;
 mod faults;
 mod feeder;
+mod heter;
 mod job;
+mod model;
 mod network;
+mod process;
+mod scale;
 mod world;
 
 use std::collections::BTreeSet;
@@ -14,8 +19,13 @@ use std::ops::Range;
 
 use oarlock_graph::Mode;
 
-use self::job::{Course, Job};
+use self::faults::Fault;
+use self::job::{Course, Job, Plan};
+use self::model::Model;
 use self::world::World;
+
+const ASYNC: Mode = Mode::Async { max_staleness: 2 };
+const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
@@ -23,71 +33,118 @@ fn seeds() -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Runs every fourth seed.
-fn survives(mode: Mode, course: Course, first: u64) {
-    let job = Job::new(mode, course);
-    let undisturbed = World::new(&job, 0, 0).run();
-    job.check_counts(&undisturbed);
-    let (mut faults, mut runs) = (BTreeSet::new(), 0);
+/// Runs every fourth seed, with faults of these kinds. Gives the most rollbacks of any run.
+fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
+    let job = Job::new(plan);
+    let undisturbed =
+        World::new(&Job::new(Plan { has_heter_worker: false, ..plan }), 0, &[], 0).run();
+    job.check(&undisturbed);
+    let (mut faults, mut runs, mut rollbacks) = (BTreeSet::new(), 0, 0);
     for seed in seeds().filter(|seed| seed % 4 == first) {
         println!("seed {seed}");
-        let outcome = World::new(&job, seed, 1 + seed / 4 % 12).run();
-        job.check_counts(&outcome);
-        if mode == Mode::Sync {
+        let outcome = World::new(&job, seed, kinds, 1 + seed / 4 % 12).run();
+        job.check(&outcome);
+        if plan.mode == Mode::Sync {
             assert_eq!(outcome.contents.digest, undisturbed.contents.digest);
             assert_eq!(outcome.summary.test, undisturbed.summary.test);
         }
         faults.extend(outcome.faults);
-        runs += 1;
+        (runs, rollbacks) = (runs + 1, outcome.summary.rollbacks.max(rollbacks));
     }
-    assert!(runs < 50 || faults.len() == faults::ALL.len(), "only {faults:?} were tried");
+    assert!(runs < 50 || faults.len() == kinds.len(), "only {faults:?} were tried");
+    rollbacks
 }
 
 #[test]
 fn sync_ends_with_the_digest_of_an_undisturbed_run() {
-    survives(Mode::Sync, Course::Files, 0);
+    assert!(
+        survives(Plan { lanes: 7, batch_size: 4, ..Plan::new(Mode::Sync) }, faults::ALL, 0) > 0
+    );
 }
 
 #[test]
 fn async_counts_every_example_once() {
-    survives(Mode::Async { max_staleness: 2 }, Course::Files, 1);
+    survives(Plan { lanes: 5, ..Plan::new(ASYNC) }, faults::ALL, 1);
 }
 
 #[test]
 fn geo_counts_every_example_once() {
-    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Files, 2);
+    survives(Plan::new(GEO), faults::ALL, 2);
 }
 
 #[test]
 fn half_async_counts_every_example_once() {
-    survives(Mode::HalfAsync, Course::Files, 3);
+    survives(Plan::new(Mode::HalfAsync), faults::ALL, 3);
+}
+
+#[test]
+fn no_fault_of_a_link_or_a_trainer_sends_the_servers_back() {
+    for (first, mode) in (0..).zip([Mode::Sync, ASYNC, GEO, Mode::HalfAsync]) {
+        assert_eq!(survives(Plan::new(mode), faults::HARMLESS_TO_SERVERS, first), 0);
+    }
+}
+
+/// Each batch is its own update on two async lanes, and a geo trainer's share is known if it has
+/// the only lane, or one of two that are fed.
+#[test]
+fn constant_gradients_add_up_to_known_weights() {
+    let plan = |mode| Plan { model: Model::Linear, ..Plan::new(mode) };
+    survives(Plan { lanes: 2, ..plan(Mode::Async { max_staleness: 1 }) }, faults::ALL, 0);
+    survives(Plan { lanes: 1, ..plan(GEO) }, faults::ALL, 1);
+    survives(Plan { course: Course::Fed, ..plan(GEO) }, faults::ALL, 2);
+    survives(Plan { course: Course::Fed, ..plan(ASYNC) }, faults::ALL, 3);
+}
+
+#[test]
+fn back_pressure_changes_no_bit_and_loses_nothing() {
+    let plan = |mode| Plan { lanes: 7, batch_size: 4, is_cramped: true, ..Plan::new(mode) };
+    survives(plan(Mode::Sync), faults::ALL, 2);
+    survives(plan(ASYNC), faults::ALL, 3);
+}
+
+#[test]
+fn heter_workers_that_come_and_go_change_no_bit() {
+    survives(Plan { has_heter_worker: true, ..Plan::new(Mode::Sync) }, faults::ALL, 3);
 }
 
 #[test]
 fn an_online_job_publishes_each_version_once() {
-    survives(Mode::Sync, Course::Online, 1);
-    survives(Mode::Async { max_staleness: 2 }, Course::Online, 2);
+    survives(Plan { course: Course::Online, ..Plan::new(Mode::Sync) }, faults::ALL, 1);
+    survives(Plan { course: Course::Online, ..Plan::new(ASYNC) }, faults::ALL, 2);
 }
 
 #[test]
 fn fed_batches_count_once_in_every_mode() {
-    survives(Mode::Sync, Course::Fed, 0);
-    survives(Mode::Async { max_staleness: 2 }, Course::Fed, 1);
-    survives(Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Fed, 2);
+    for (first, mode) in (0..).zip([Mode::Sync, ASYNC, GEO]) {
+        survives(Plan { course: Course::Fed, ..Plan::new(mode) }, faults::ALL, first);
+    }
+}
+
+#[test]
+fn trainers_that_stay_in_their_own_code_for_a_day_are_named() {
+    for course in [Course::Files, Course::Fed] {
+        let failure =
+            World::new(&Job::new(Plan { course, ..Plan::new(Mode::Sync) }), 1, &[], 0).run_idle();
+        assert!(
+            failure.contains("trainer 0") && failure.contains("to make a call or feed a batch"),
+            "{failure}"
+        );
+    }
 }
 
 #[test]
 fn garbled_messages_are_refused_and_make_no_process_panic() {
     let jobs = [
         (Mode::Sync, Course::Files),
-        (Mode::Geo { k_steps: 4, max_staleness: 2 }, Course::Files),
+        (ASYNC, Course::Files),
+        (GEO, Course::Files),
         (Mode::Sync, Course::Online),
         (Mode::Sync, Course::Fed),
     ]
-    .map(|(mode, course)| Job::new(mode, course));
+    .map(|(mode, course)| Job::new(Plan { course, ..Plan::new(mode) }));
     let run = |&seed: &u64| {
         println!("seed {seed}");
-        World::new(&jobs[seed as usize % jobs.len()], seed, 0).run_garbled()
+        World::new(&jobs[seed as usize % jobs.len()], seed, &[], 0).run_garbled()
     };
     assert!(seeds().filter(run).count() > 0);
 }

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
+use std::time::Duration;
 
 use oarlock_wire::{Message, proto};
 use prost::Message as _;
@@ -30,6 +31,14 @@ pub struct End {
     pub is_closed: bool,
     pub inbox: VecDeque<Message>,
     pub delivered: Vec<Message>,
+}
+
+/// A time for which one process's messages do not reach another.
+pub struct Blockage {
+    pub from: Pid,
+    pub to: Pid,
+    pub since: Duration,
+    pub until: Duration,
 }
 
 pub enum Arrival {
@@ -66,16 +75,17 @@ impl Link {
     }
 
     /// Loses whatever is on its way. Each end finds out in its own time.
-    pub fn cut(&mut self) {
+    pub fn reset(&mut self) {
         self.is_broken = true;
         self.ends.iter_mut().for_each(|end| end.inbox.clear());
     }
 
-    pub fn receive(&mut self, at: usize) -> Option<Arrival> {
+    /// With `remembers`, the message may be delivered again.
+    pub fn receive(&mut self, at: usize, remembers: bool) -> Option<Arrival> {
         let has_ended = self.is_broken || self.ends[1 - at].is_closed;
         let end = Some(&mut self.ends[at]).filter(|end| !end.is_closed)?;
         if let Some(message) = end.inbox.pop_front() {
-            end.delivered.push(message.clone());
+            end.delivered.extend(remembers.then(|| message.clone()));
             return Some(Arrival::Message(message.into()));
         }
         end.is_closed = has_ended;

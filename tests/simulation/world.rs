@@ -1,115 +1,89 @@
 //! The processes of one run, and a scheduler that moves them in a random order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oarlock_metrics::Summary;
-use oarlock_pserver::{Disk, DiskJob, Effect, Event, LinkId, Node};
-use oarlock_table::saved::{Contents, Saved, Versions};
-use oarlock_trainer::{Effect as TrainerEffect, Session, Task, Worker};
-use oarlock_wire::Message;
-use oarlock_wire::proto::Turn;
+use oarlock_pserver::{Effect, Event, LinkId, Node};
+use oarlock_status::Figure;
+use oarlock_storage::saved::{Saved, Versions};
+use oarlock_trainer::{Effect as TrainerEffect, Session, Worker};
 use oarlock_wire::proto::failure::Kind;
+use oarlock_wire::{Failure, Message};
 use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
 use crate::faults::Fault;
-use crate::feeder::Feeder;
-use crate::job::{Course, Job};
-use crate::network::{Arrival, CLIENT, Link, Pid, SERVER, garble};
+use crate::job::{Course, Job, Outcome, TIMEOUT};
+use crate::network::{Arrival, Blockage, CLIENT, Link, Pid, SERVER, garble};
+use crate::process::{Place, Process, Role, Server, Trainer};
 
 const TICK: Duration = Duration::from_millis(50);
-const TIMEOUT: Duration = Duration::from_secs(5);
 /// Far beyond any run that makes progress.
-const DEADLINE: Duration = Duration::from_secs(1500);
+const MOST_TICKS: u64 = 60_000;
 
 pub struct World<'a> {
     pub job: &'a Job,
     pub random: SmallRng,
     pub now: Duration,
+    ticks: u64,
     pub processes: BTreeMap<Pid, Process>,
     pub links: BTreeMap<u64, Link>,
+    pub blockages: Vec<Blockage>,
     /// The process that answers at each server's address.
-    pub addresses: Vec<Option<Pid>>,
+    addresses: Vec<Option<Pid>>,
     /// Processes to start, each with its time.
-    pub starts: Vec<(Duration, Seat)>,
+    starts: Vec<(Duration, Place)>,
     pub faults: Vec<Fault>,
-    faults_wanted: u64,
-    /// Garbled messages may fail or stall the job, so such a run just ends then.
-    garbles: bool,
-    has_failed: bool,
+    /// Of which kinds, and how many.
+    wanted_faults: (&'static [Fault], u64),
+    /// While the job is to fail: what it must name, and the time by which it must have ended.
+    failing: Option<(String, Duration)>,
+    failures: Vec<String>,
+    manner: Manner,
     numbers: u64,
     is_finished: bool,
     output: TempDir,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Seat {
-    Server(usize),
-    Trainer(usize),
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    Usual,
+    /// Garbled messages may fail or stall the job, so such a run just ends then.
+    Garbled,
+    /// Trainers' programs go no further once they have begun.
+    Idle,
+    /// Links deliver all that they hold, and a task takes this many ticks.
+    Steady(u64),
 }
 
-pub struct Process {
-    pub seat: Seat,
-    born: Duration,
-    pub absence: Option<Absence>,
-    /// Another process has been started in its seat.
-    pub is_replaced: bool,
-    /// The links that it has dialled, by server.
-    dialled: Vec<u64>,
-    role: Role,
-}
-
-/// A time for which a process is cut off from the others.
-#[derive(Clone, Copy)]
-pub struct Absence {
-    pub since: Duration,
-    pub until: Duration,
-    pub is_frozen: bool,
-}
-
-enum Role {
-    Server {
-        node: Box<Node>,
-        disk: Box<Disk>,
-        jobs: VecDeque<DiskJob>,
-    },
-    Trainer {
-        session: Box<Session>,
-        calls: usize,
-        feeder: Feeder,
-        threads: Vec<(Worker, Option<Task>)>,
-    },
-}
-
-pub struct Outcome {
-    pub contents: Contents,
-    pub exported: Option<Contents>,
-    pub published: Vec<(String, Contents)>,
-    pub summary: Summary,
-    pub faults: Vec<Fault>,
+/// Where there is a file system in memory, syncing costs nothing.
+pub fn scratch_folder() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
 
 impl<'a> World<'a> {
-    pub fn new(job: &'a Job, seed: u64, faults: u64) -> Self {
-        // Where there is a file system in memory, syncing costs nothing.
-        let output = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    pub fn new(job: &'a Job, seed: u64, kinds: &'static [Fault], faults: u64) -> Self {
         let mut world = Self {
             job,
             random: SmallRng::seed_from_u64(seed),
             now: Duration::ZERO,
+            ticks: 0,
             processes: BTreeMap::new(),
             links: BTreeMap::new(),
+            blockages: Vec::new(),
             addresses: Vec::new(),
             starts: Vec::new(),
             faults: Vec::new(),
-            faults_wanted: faults,
-            garbles: false,
-            has_failed: false,
+            wanted_faults: (kinds, faults),
+            failing: None,
+            failures: Vec::new(),
+            manner: Manner::Usual,
             numbers: 0,
             is_finished: false,
-            output,
+            output: scratch_folder(),
         };
         world.start_cluster();
         world
@@ -117,23 +91,23 @@ impl<'a> World<'a> {
 
     pub fn run(mut self) -> Outcome {
         while !self.is_finished || self.addresses[0].is_some() {
-            self.tick();
+            self.tick(TICK);
         }
-        let summary = serde_json::from_slice(
-            &std::fs::read(self.output.path().join("summary.json")).unwrap(),
-        )
-        .unwrap();
-        let (output, folder) = (self.output.path(), self.output.path().join("published"));
+        let (output, published) = (self.output.path(), self.output.path().join("published"));
+        let summary: Summary =
+            serde_json::from_slice(&std::fs::read(output.join("summary.json")).unwrap()).unwrap();
         let read = |folder: std::path::PathBuf| Saved::open(&folder).unwrap().contents().unwrap();
-        let versions = Versions::read(&folder).unwrap().versions.into_iter();
-        let published = versions
-            .map(|version| (version.name.clone(), read(folder.join(version.name))))
-            .collect();
-        let exported = Some(output.join("exported")).filter(|folder| folder.exists()).map(read);
+        let versions = Versions::read(&published).unwrap().versions.into_iter();
         Outcome {
             contents: read(output.join("model")),
-            exported,
-            published,
+            movements: crate::model::movements(
+                &Saved::open(&output.join("model")).unwrap(),
+                summary.train.examples,
+            ),
+            exported: Some(output.join("exported")).filter(|folder| folder.exists()).map(read),
+            published: versions
+                .map(|version| (version.name.clone(), read(published.join(version.name))))
+                .collect(),
             summary,
             faults: self.faults,
         }
@@ -141,52 +115,103 @@ impl<'a> World<'a> {
 
     /// Changes a byte in one message in thirty. Returns whether a process refused one.
     pub fn run_garbled(mut self) -> bool {
-        self.garbles = true;
-        while !self.is_finished && !self.has_failed && self.now < 4 * TIMEOUT {
-            self.tick();
+        self.manner = Manner::Garbled;
+        while !self.is_finished && self.failures.is_empty() && self.now < 2 * TIMEOUT {
+            self.tick(TICK);
         }
-        self.has_failed
+        !self.failures.is_empty()
     }
 
-    fn tick(&mut self) {
-        self.now += TICK;
-        assert!(self.now < DEADLINE, "the job hangs after {:?}", self.faults);
-        if !self.is_finished
-            && (self.faults.len() as u64) < self.faults_wanted
-            && self.random.random_ratio(1, 50)
+    /// Gives the failure that ends it.
+    pub fn run_idle(mut self) -> String {
+        self.manner = Manner::Idle;
+        while self.failures.is_empty() {
+            self.tick(if self.now < 6 * TIMEOUT { TICK } else { Duration::from_secs(600) });
+        }
+        assert!(self.now > Duration::from_secs(24 * 3600));
+        self.failures.remove(0)
+    }
+
+    /// Once training is under way: the examples and the coordinator's messages in a second.
+    pub fn measure(&mut self, ticks_per_task: u64) -> (f64, f64) {
+        self.manner = Manner::Steady(ticks_per_task);
+        while self.counters().0 < 800.0 {
+            self.tick(TICK);
+        }
+        let (before, seconds) = (self.counters(), 3);
+        (0..seconds * 20).for_each(|_| self.tick(TICK));
+        let after = self.counters();
+        ((after.0 - before.0) / f64::from(seconds), (after.1 - before.1) / f64::from(seconds))
+    }
+
+    fn counters(&self) -> (f64, f64) {
+        let Some(Role::Server(server)) = self.addresses[0].map(|pid| &self.processes[&pid].role)
+        else {
+            return (0.0, 0.0);
+        };
+        let [Figure::Counter("coordinator_messages", _, messages)] = server.node.figures()[..]
+        else {
+            panic!()
+        };
+        (server.node.progress().1 as f64, messages)
+    }
+
+    fn tick(&mut self, time: Duration) {
+        (self.now, self.ticks) = (self.now + time, self.ticks + 1);
+        assert!(self.ticks < MOST_TICKS, "the job hangs after {:?}", self.faults);
+        let (kinds, wanted) = self.wanted_faults;
+        if let Some((cause, deadline)) = &self.failing {
+            assert!(
+                self.now < *deadline,
+                "no failure named {cause} after {:?}: {:?}",
+                self.faults,
+                self.failures
+            );
+            // As a launcher would, once the job has ended.
+            if self.is_finished {
+                self.failing = None;
+            } else if self.failures.iter().any(|failure| failure.contains(cause)) {
+                self.start_cluster();
+            }
+        } else if !self.is_finished
+            && (self.faults.len() as u64) < wanted
+            && self.random.random_ratio(1, 40)
         {
-            self.inject_fault();
+            let fault = *kinds.choose(&mut self.random).unwrap();
+            self.inject(fault).into_iter().for_each(|()| self.faults.push(fault));
         }
         while let Some(at) = self.starts.iter().position(|(time, _)| *time <= self.now) {
-            let (_, seat) = self.starts.remove(at);
-            self.start(seat);
+            let (_, place) = self.starts.remove(at);
+            self.start(place);
         }
         self.links.retain(|_, link| !link.is_over());
-        for _ in 0..2 {
+        self.blockages.retain(|blockage| self.now < blockage.until);
+        for round in 0..2 {
             Vec::from_iter(self.links.keys().copied())
                 .into_iter()
                 .for_each(|link| self.move_link(link));
             Vec::from_iter(self.processes.keys().copied())
                 .into_iter()
-                .for_each(|pid| self.move_process(pid));
+                .for_each(|pid| self.move_process(pid, round));
         }
     }
 
-    /// Of a random shape, and in a random order.
+    /// In place of all that is running, of a random shape, and in a random order.
     pub fn start_cluster(&mut self) {
-        self.addresses = vec![None; self.random.random_range(1..=3)];
-        self.starts.clear();
+        (self.processes, self.links, self.starts, self.failing, self.failures) = Default::default();
+        let most_servers = if self.random.random_ratio(1, 8) { 16 } else { 3 };
+        let servers = self.random.random_range(1..=most_servers);
         let trainers =
-            if self.job.course == Course::Fed { 2 } else { self.random.random_range(1..=3) };
-        let trainers = (0..trainers).map(Seat::Trainer);
-        (0..self.addresses.len())
-            .map(Seat::Server)
-            .chain(trainers)
-            .for_each(|seat| self.start_soon(seat));
+            if self.job.plan.course == Course::Fed { 2 } else { self.random.random_range(1..=3) };
+        let (servers, trainers) = self.job.plan.shape.unwrap_or((servers, trainers));
+        self.addresses = vec![None; servers];
+        let heter = self.job.plan.has_heter_worker.then_some(Place::HeterWorker);
+        let places = (0..servers).map(Place::Server).chain((0..trainers).map(Place::Trainer));
+        places.chain(heter).for_each(|place| self.start_soon(place));
     }
 
-    pub fn start_soon(&mut self, seat: Seat) {
-        self.starts.push((self.now + TICK * self.random.random_range(0..20), seat));
+    pub fn start_soon(&mut self, place: Place) {
+        self.starts.push((self.now + TICK * self.random.random_range(0..20), place));
     }
 
     /// Ends a process. What it has sent still arrives.
@@ -197,239 +222,253 @@ impl<'a> World<'a> {
         self.processes.remove(&pid).unwrap()
     }
 
+    pub fn expect_failure(&mut self, cause: String, within: Duration) {
+        self.failing.get_or_insert((cause, self.now + within));
+    }
+
     pub fn tell_server(&mut self, pid: Pid, event: Event) {
-        let Some(Process { born, role: Role::Server { node, .. }, .. }) =
-            self.processes.get_mut(&pid)
+        let Some(Process { born, role: Role::Server(server), .. }) = self.processes.get_mut(&pid)
         else {
             return;
         };
         let mut effects = Vec::new();
-        node.handle(event, self.now - *born, |effect| effects.push(effect));
+        server.node.handle(event, self.now - *born, |effect| effects.push(effect));
         for effect in effects {
             match effect {
                 Effect::Send(LinkId::Uplink, message) => self.send_as_client(pid, 0, message),
                 Effect::Send(LinkId::Accepted(link), message) => self.send(link, SERVER, message),
-                Effect::Close(LinkId::Accepted(link)) => self
-                    .links
-                    .get_mut(&link)
-                    .into_iter()
-                    .for_each(|link| link.ends[SERVER].is_closed = true),
+                Effect::Close(LinkId::Accepted(link)) => {
+                    self.links.entry(link).and_modify(|link| link.ends[SERVER].is_closed = true);
+                }
                 Effect::Close(LinkId::Uplink) => unreachable!("no server refuses its coordinator"),
-                Effect::DialCoordinator => self.dial(pid, 1),
+                Effect::DialCoordinator => self.dial(pid, 0),
                 Effect::Disk(job) => {
-                    if let Role::Server { jobs, .. } =
-                        &mut self.processes.get_mut(&pid).unwrap().role
-                    {
-                        jobs.push_back(job);
+                    if let Role::Server(server) = &mut self.processes.get_mut(&pid).unwrap().role {
+                        server.jobs.push_back(job);
                     }
                 }
                 Effect::Finished => self.is_finished = true,
-                Effect::Exit(result) => match (self.end(pid), result) {
-                    (Process { is_replaced: true, .. }, _) | (_, Ok(())) => {}
-                    (process, Err(failure)) if failure.kind() == Kind::Interrupted => {
-                        self.start_soon(process.seat)
-                    }
-                    _ if self.garbles => self.has_failed = true,
-                    (process, Err(failure)) => {
-                        panic!("{:?} failed after {:?}: {failure}", process.seat, self.faults)
-                    }
-                },
+                Effect::Exit(result) => self.exit(pid, result),
             }
         }
     }
 
-    fn start(&mut self, seat: Seat) {
-        self.numbers += 1;
-        let (pid, servers) = (self.numbers, self.addresses.len());
-        let role = match seat {
-            Seat::Server(index) => {
-                self.addresses[index] = Some(pid);
-                let config = self.job.server(index, servers, pid, self.output.path());
-                Role::Server {
-                    node: Node::new(&config).unwrap().into(),
-                    disk: Disk::new(&config).into(),
-                    jobs: VecDeque::new(),
-                }
-            }
-            Seat::Trainer(index) => {
-                let threads = self.random.random_range(1..=2);
-                let session = Session::new(self.job.trainer(index, servers, threads, pid)).into();
-                Role::Trainer {
-                    session,
-                    calls: 0,
-                    feeder: Feeder::default(),
-                    threads: (0..threads).map(|_| Default::default()).collect(),
-                }
-            }
-        };
-        self.processes.insert(
-            pid,
-            Process {
-                seat,
-                born: self.now,
-                absence: None,
-                is_replaced: false,
-                dialled: Vec::new(),
-                role,
-            },
-        );
-        self.tell_server(pid, Event::Gathered(Ok(())));
-        self.tell_trainer(pid, |_, _| {});
-    }
-
-    fn move_link(&mut self, number: u64) {
-        let link = self.links.get_mut(&number).unwrap();
-        let absence = |pid: Option<Pid>| {
-            self.processes.get(&pid?)?.absence.filter(|absence| self.now < absence.until)
-        };
-        let peer =
-            link.ends[SERVER].process.or(self.addresses.get(link.address).copied().flatten());
-        let absences = [absence(link.ends[CLIENT].process), absence(peer)];
-        let silence = absences.iter().flatten().map(|absence| self.now - absence.since).max();
-        match silence {
-            Some(silence) if link.is_connected() && silence > TIMEOUT => link.cut(),
-            Some(_) => return,
-            None => link.ends[SERVER].process = peer.filter(|_| !link.is_over()),
-        }
-        for at in [SERVER, CLIENT] {
-            let link = self.links.get_mut(&number).unwrap();
-            if !link.is_connected()
-                || absences[at].is_some_and(|absence| absence.is_frozen)
-                || !self.random.random_ratio(1, link.slowness)
-            {
-                continue;
-            }
-            let (Some(pid), address, Some(arrival)) =
-                (link.ends[at].process, link.address, link.receive(at))
-            else {
-                continue;
-            };
-            let id = if at == SERVER { LinkId::Accepted(number) } else { LinkId::Uplink };
-            match (self.processes[&pid].seat, arrival) {
-                (Seat::Server(_), Arrival::Message(message)) => {
-                    self.tell_server(pid, Event::Message(id, *message))
-                }
-                (Seat::Server(_), Arrival::Closed) => {
-                    self.tell_server(pid, Event::Closed(id, String::new()))
-                }
-                (_, Arrival::Message(message)) => {
-                    self.tell_trainer(pid, |session, _| session.on_message(address, *message))
-                }
-                (_, Arrival::Closed) => {
-                    self.tell_trainer(pid, |session, now| session.on_closed(address, "", now))
-                }
-            }
-        }
-    }
-
-    fn move_process(&mut self, pid: Pid) {
-        let process = self.processes.get_mut(&pid).unwrap();
-        if process.absence.is_some_and(|absence| absence.is_frozen && self.now < absence.until) {
-            return;
-        }
-        match &mut process.role {
-            Role::Server { disk, jobs, .. } => {
-                let job = self.random.random_ratio(2, 3).then(|| jobs.pop_front()).flatten();
-                let event = job.and_then(|job| disk.run(job)).map_or(Event::Tick, Event::Disk);
-                self.tell_server(pid, event);
-            }
-            Role::Trainer { session, calls, feeder, threads } => {
-                for (worker, task) in threads.iter_mut().filter(|_| self.random.random_ratio(3, 4))
-                {
-                    task.take().into_iter().for_each(|task| session.finish_task(worker.run(task)));
-                    *task = session.next_task();
-                }
-                if let Seat::Trainer(index) = process.seat
-                    && self.job.course == Course::Fed
-                    && *calls == 1
-                    && !feeder.has_ended
-                {
-                    let fed = feeder.go_on(
-                        self.job,
-                        (index, self.addresses.len()),
-                        self.output.path(),
-                        session,
-                    );
-                    assert!(self.garbles || fed.is_ok(), "{fed:?} after {:?}", self.faults);
-                    self.has_failed |= fed.is_err();
-                } else if self.job.course == Course::Online && *calls == 0 {
-                    session.propose(Turn::default(), None, None);
-                    *calls = 1;
-                } else if self.job.course == Course::Online && session.result().is_some() {
-                    let turn = session.standing().map(|standing| standing.turn);
-                    let call =
-                        turn.and_then(|turn| self.job.call(turn as usize, self.addresses.len()));
-                    let (Some(number), Some((request, work))) = (turn, call) else {
-                        return drop(self.end(pid));
-                    };
-                    session.propose(
-                        Turn {
-                            number,
-                            note: number.to_string(),
-                            after: number.checked_sub(1).map(|last| last.to_string()),
-                            ..Turn::default()
-                        },
-                        Some(request),
-                        work,
-                    );
-                } else if (*calls == 0 && session.is_connected()) || session.result().is_some() {
-                    let Some((request, work)) = self.job.call(*calls, self.addresses.len()) else {
-                        return drop(self.end(pid));
-                    };
-                    session.call(request, work);
-                    *calls += 1;
-                }
-                self.tell_trainer(pid, |session, now| session.tick(now));
-            }
-        }
-    }
-
-    fn tell_trainer(&mut self, pid: Pid, tell: impl FnOnce(&mut Session, Duration)) {
-        let Some(Process { born, role: Role::Trainer { session, .. }, .. }) =
-            self.processes.get_mut(&pid)
+    pub fn tell_trainer(&mut self, pid: Pid, tell: impl FnOnce(&mut Session, Duration)) {
+        let Some(Process { born, role: Role::Trainer(trainer), .. }) = self.processes.get_mut(&pid)
         else {
             return;
         };
-        tell(session, self.now - *born);
-        self.has_failed |= session.failure().is_some();
-        assert!(
-            self.garbles || !self.has_failed,
-            "{:?} after {:?}",
-            session.failure(),
-            self.faults
-        );
-        for effect in session.take_effects() {
+        tell(&mut trainer.session, self.now - *born);
+        let failure = trainer.session.failure().map(|(failure, _)| failure.clone());
+        for effect in trainer.session.take_effects() {
             match effect {
-                TrainerEffect::Redial => self.dial(pid, self.addresses.len()),
+                TrainerEffect::Dial(server) => self.dial(pid, server),
                 TrainerEffect::Send(server, message) => self.send_as_client(pid, server, message),
                 TrainerEffect::Show(_) => {}
             }
         }
+        failure.into_iter().for_each(|failure| self.exit(pid, Err(failure)));
     }
 
-    /// Replaces the process's links with new ones to the first `servers` servers.
-    fn dial(&mut self, pid: Pid, servers: usize) {
-        let dialled = &mut self.processes.get_mut(&pid).unwrap().dialled;
-        for old in dialled.drain(..) {
-            self.links
-                .get_mut(&old)
-                .into_iter()
-                .for_each(|link| link.ends[CLIENT].is_closed = true);
+    fn exit(&mut self, pid: Pid, result: Result<(), Failure>) {
+        let Process { place, is_replaced, .. } = self.end(pid);
+        match result {
+            Ok(()) => {}
+            Err(failure) if failure.message.contains("bad disk") => {
+                self.failing = Some(("bad disk".into(), self.now + TIMEOUT));
+                self.failures.push(failure.message);
+            }
+            Err(_) if is_replaced => {}
+            Err(failure) if failure.kind() == Kind::Interrupted => self.start_soon(place),
+            Err(failure) => {
+                let is_expected = self.failing.is_some() || self.manner != Manner::Usual;
+                assert!(is_expected, "{place:?} failed after {:?}: {failure}", self.faults);
+                self.failures.push(failure.message);
+            }
         }
-        for address in 0..servers {
-            self.numbers += 1;
-            let slowness = [1, 1, 1, 2, 4][self.random.random_range(0..5)];
-            self.links.insert(self.numbers, Link::new(pid, address, slowness));
-            dialled.push(self.numbers);
+    }
+
+    fn start(&mut self, place: Place) {
+        self.numbers += 1;
+        let (pid, servers) = (self.numbers, self.addresses.len());
+        let role = match place {
+            Place::Server(index) => {
+                self.addresses[index] = Some(pid);
+                let (node, disk) =
+                    Node::for_job(&self.job.server(index, servers, pid, self.output.path()))
+                        .unwrap();
+                Role::Server(
+                    Server { node, disk, jobs: Default::default(), has_bad_disk: false }.into(),
+                )
+            }
+            Place::Trainer(index) => {
+                let threads =
+                    if self.job.plan.shape.is_some() { 1 } else { self.random.random_range(1..=3) };
+                let (session, pipeline) = (
+                    Session::new(self.job.trainer(index, servers, threads, pid)),
+                    self.job.pipeline(servers, pid),
+                );
+                Role::Trainer(
+                    Trainer::new(
+                        session,
+                        (0..threads).map(|thread| Worker::new(pipeline.as_ref(), thread)),
+                    )
+                    .into(),
+                )
+            }
+            Place::HeterWorker => Role::HeterWorker,
+        };
+        let (born, dialled) = (self.now, BTreeMap::new());
+        self.processes
+            .insert(pid, Process { place, born, absence: None, is_replaced: false, dialled, role });
+        self.tell_server(pid, Event::Gathered(Ok(())));
+        self.tell_trainer(pid, |_, _| {});
+        if place == Place::HeterWorker {
+            self.greet_as_heter_worker(pid);
         }
+    }
+
+    fn greet_as_heter_worker(&mut self, pid: Pid) {
+        self.dial(pid, 0);
+        self.send_as_client(pid, 0, self.job.heter_hello(self.addresses.len(), pid));
+    }
+
+    fn move_link(&mut self, number: u64) {
+        let Some(link) = self.links.get_mut(&number) else { return };
+        let is_quiet = link.is_connected()
+            && !link.is_broken
+            && link.ends.iter().all(|end| end.inbox.is_empty());
+        if is_quiet && matches!(self.manner, Manner::Steady(_)) {
+            return;
+        }
+        let ends =
+            [link.ends[CLIENT].process, link.ends[SERVER].process.or(self.addresses[link.address])];
+        let absences = ends.map(|pid| {
+            self.processes.get(&pid?)?.absence.filter(|absence| self.now < absence.until)
+        });
+        let blockages = [SERVER, CLIENT].map(|from| {
+            self.blockages
+                .iter()
+                .find(|it| (Some(it.from), Some(it.to)) == (ends[from], ends[1 - from]))
+        });
+        // Pings need both ways, and so does a new connection.
+        let silences = absences
+            .iter()
+            .flatten()
+            .map(|it| it.since)
+            .chain(blockages.iter().flatten().map(|it| it.since));
+        match silences.min() {
+            Some(since) if link.is_connected() && self.now - since > TIMEOUT * 9 / 10 => {
+                link.reset()
+            }
+            Some(_) if !link.is_connected() || absences.iter().any(Option::is_some) => return,
+            Some(_) => {}
+            None => link.ends[SERVER].process = ends[SERVER].filter(|_| !link.is_over()),
+        }
+        let is_blocked = blockages.map(|blockage| blockage.is_some());
+        for at in [SERVER, CLIENT] {
+            while let Some(link) = self.links.get_mut(&number).filter(|link| link.is_connected()) {
+                let is_steady = matches!(self.manner, Manner::Steady(_));
+                let is_held = (is_blocked[at] && !link.is_broken)
+                    || absences[at].is_some_and(|it| it.is_frozen);
+                if is_held || !(is_steady || self.random.random_ratio(1, link.slowness)) {
+                    break;
+                }
+                let (Some(pid), address, Some(arrival)) =
+                    (link.ends[at].process, link.address, link.receive(at, !is_steady))
+                else {
+                    break;
+                };
+                self.deliver(
+                    pid,
+                    (if at == SERVER { LinkId::Accepted(number) } else { LinkId::Uplink }, address),
+                    arrival,
+                );
+                if !is_steady && self.random.random() {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, pid: Pid, (link, server): (LinkId, usize), arrival: Arrival) {
+        match (self.processes[&pid].place, arrival) {
+            (Place::Server(_), Arrival::Message(message)) => {
+                self.tell_server(pid, Event::Message(link, *message))
+            }
+            (Place::Server(_), Arrival::Closed) => {
+                self.tell_server(pid, Event::Closed(link, String::new()))
+            }
+            (Place::Trainer(_), Arrival::Message(message)) => {
+                self.tell_trainer(pid, |session, now| session.on_message(server, *message, now))
+            }
+            (Place::Trainer(_), Arrival::Closed) => {
+                self.tell_trainer(pid, |session, now| session.on_closed(server, "", now))
+            }
+            (Place::HeterWorker, Arrival::Closed) => self.greet_as_heter_worker(pid),
+            (Place::HeterWorker, Arrival::Message(message)) => match *message {
+                Message::Release(_) => self.exit(pid, Ok(())),
+                Message::Failure(failure) => self.exit(pid, Err(failure)),
+                _ => {}
+            },
+        }
+    }
+
+    fn move_process(&mut self, pid: Pid, round: u64) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if process.absence.is_some_and(|absence| absence.is_frozen && self.now < absence.until) {
+            return;
+        }
+        match (&mut process.role, process.place) {
+            (Role::Server(server), _) => {
+                let (event, vitals) =
+                    (server.next_event(&mut self.random), server.node.take_vitals());
+                self.tell_server(pid, event);
+                if (self.ticks % 10, round) == (0, 0) {
+                    self.tell_server(pid, Event::Vitals(vitals));
+                }
+            }
+            (Role::Trainer(trainer), Place::Trainer(index)) => {
+                trainer.compute(self.now, || match self.manner {
+                    Manner::Steady(ticks) => round == 0 && (self.ticks + pid).is_multiple_of(ticks),
+                    _ => self.random.random_ratio(3, 4),
+                });
+                let is_idle = self.manner == Manner::Idle && trainer.has_begun();
+                let place = (index, self.addresses.len());
+                match if is_idle {
+                    Ok(false)
+                } else {
+                    trainer.run_program(self.job, place, self.output.path())
+                } {
+                    Ok(false) => self.tell_trainer(pid, |session, now| session.tick(now)),
+                    Ok(true) if trainer.is_terminating => {
+                        self.exit(pid, Err(Failure::interrupted("")))
+                    }
+                    Ok(true) => self.exit(pid, Ok(())),
+                    Err(problem) => self.exit(pid, Err(Failure::other(problem))),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Replaces the process's link to that server.
+    fn dial(&mut self, pid: Pid, address: usize) {
+        self.numbers += 1;
+        let old = self.processes.get_mut(&pid).unwrap().dialled.insert(address, self.numbers);
+        if let Some(old) = old.and_then(|old| self.links.get_mut(&old)) {
+            old.ends[CLIENT].is_closed = true;
+        }
+        let slowness = [1, 1, 1, 2, 4][self.random.random_range(0..5)];
+        self.links.insert(self.numbers, Link::new(pid, address, slowness));
     }
 
     fn send_as_client(&mut self, pid: Pid, server: usize, message: Message) {
-        self.send(self.processes[&pid].dialled[server], CLIENT, message);
+        self.send(self.processes[&pid].dialled[&server], CLIENT, message);
     }
 
     fn send(&mut self, link: u64, from: usize, mut message: Message) {
-        if self.garbles && self.random.random_ratio(1, 30) {
+        if self.manner == Manner::Garbled && self.random.random_ratio(1, 30) {
             message = garble(message, self.output.path(), &mut self.random);
         }
         if let Some(link) = self.links.get_mut(&link) {

@@ -94,7 +94,7 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 }
 
 fn go_back(output: &Path, day: &str) -> Result<()> {
-    let aside = oarlock_pserver::go_back(output, &day.replace('-', ""))?;
+    let aside = oarlock_storage::checkpoints::go_back(output, &day.replace('-', ""))?;
     tracing::info!(
         "the job will go on from the start of {day}, and publish a new base once its gate is open; what came later is in {}. List bad folders in online.skip before you run it",
         aside.display()

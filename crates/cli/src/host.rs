@@ -6,7 +6,7 @@ use std::path::Path;
 pub use oarlock_compute::has_cuda;
 pub use oarlock_job::Arguments;
 use oarlock_status::log;
-use oarlock_table::saved::{Mapped, Saved};
+use oarlock_storage::saved::{Mapped, Saved};
 
 use crate::{Result, commands, signals};
 

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use oarlock_table::saved::{Saved, Stage};
+use oarlock_storage::saved::{Saved, Stage};
 use serde::Serialize;
 use serde_json::{Number, json};
 

@@ -2,9 +2,9 @@
 
 use oarlock_graph::{OpKind, VarKind};
 
-use crate::backend::Backend;
 use crate::kernels::sequence::{self, Sequences};
 use crate::kernels::{self, Operand, Setting};
+use crate::plan::backend::Backend;
 use crate::plan::{Action, Instruction, Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};
 

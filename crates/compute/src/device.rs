@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Once};
 
-use crate::backend::{Choice, Gpu, Precision};
+use crate::plan::backend::{Choice, Gpu, Precision};
 use crate::{ComputeError, Plan};
 
 /// The CPU, by default, or one GPU.

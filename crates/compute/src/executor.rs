@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use oarlock_graph::{Loss, OpKind};
 
-use crate::backend::{Backend, read};
 use crate::kernels::{self, all_finite};
+use crate::plan::backend::{Backend, read};
 use crate::plan::{Action, Value};
 use crate::{Communicator, ComputeError, Feed, Plan, cpu};
 

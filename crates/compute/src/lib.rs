@@ -4,7 +4,6 @@
 //! The executor knows nothing of files or the network: inputs come from a [`Feed`], and the
 //! program's `recv`, `pull_sparse`, `send` and update ops go to a [`Communicator`].
 
-mod backend;
 mod cpu;
 mod device;
 mod error;
@@ -16,11 +15,11 @@ mod plan;
 mod startup;
 mod surroundings;
 
-pub use backend::{Choice, Precision};
 pub use device::{Device, has_cuda};
 pub use error::ComputeError;
 pub use executor::{Executor, Handover};
 pub use kernels::{PADDING, RowIndex, multiply};
+pub use plan::backend::{Choice, Precision};
 pub use plan::{InputPlan, Plan, TablePlan};
 pub use startup::Scope;
 pub use surroundings::{Communicator, Feed, Target};

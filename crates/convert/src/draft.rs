@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use oarlock_table::saved::sync_folder;
+use oarlock_storage::saved::sync_folder;
 use oarlock_wire::Failure;
 use tempfile::TempDir;
 

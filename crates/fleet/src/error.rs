@@ -3,7 +3,7 @@ use std::fmt;
 use oarlock_data::DataError;
 use oarlock_graph::GraphError;
 use oarlock_rolemaker::{ExchangeError, RoleError};
-use oarlock_table::saved::SavedError;
+use oarlock_storage::saved::SavedError;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::failure::Kind;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use oarlock_compute::Precision;
 use oarlock_data::{Dataset, Labels};
 use oarlock_metrics::{Score, Scorer, TaskKind, TestReport};
-use oarlock_table::saved::Saved;
+use oarlock_storage::saved::Saved;
 use oarlock_trainer::{PredictError, Predictor};
 
 use crate::data::{DataOptions, open_files};

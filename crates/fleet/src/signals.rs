@@ -1,5 +1,5 @@
 //! Turns SIGINT and SIGTERM into a request for a checkpoint, while a server runs in this process,
-//! and gives a process that is about to end by itself the time to do so.
+//! or for a handover, while a trainer makes a call. It also gives a process that is about to end by itself the time to do so.
 //!
 //! Inside an interpreter the signals are the host's. No handler is installed, and each wait asks
 //! the host instead.

@@ -7,12 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use oarlock_fleet::signals;
-use oarlock_pserver::{DirectConfig, DirectServer};
+use oarlock_pserver::{Node, ServerHandle, TablesConfig};
+use oarlock_status::{Figure, Source, Status};
 use oarlock_table::ScratchFolder;
 use oarlock_trainer::{DirectClient, DirectLinks};
 pub use oarlock_trainer::{Pulled, Values};
 use oarlock_wire::grpc::{self, GrpcDialer};
-pub use oarlock_wire::proto::direct::{Definition, Seat};
+pub use oarlock_wire::proto::direct::{Definition, Membership};
 use oarlock_wire::{Dialer, LocalDialer, MAX_LANES};
 
 use crate::fleet::{self, FleetOptions, NetworkThreads};
@@ -21,7 +22,9 @@ use crate::{Error, Result, job};
 /// Serves until it is dropped.
 pub struct Server {
     network: Option<(NetworkThreads, SocketAddr)>,
-    server: DirectServer,
+    /// Taken when dropped.
+    server: Option<oarlock_pserver::Server>,
+    handle: ServerHandle,
     _disk: Option<ScratchFolder>,
 }
 
@@ -36,28 +39,29 @@ impl Server {
     /// `settings` is JSON with a job's `cluster` and `table` sections.
     pub fn start(listen: &str, settings: &str) -> Result<Self> {
         let options = job::direct::process("Server", settings)?;
-        let (door, network) = (options.door()?, NetworkThreads::start(1)?);
+        let (credentials, network) = (options.credentials()?, NetworkThreads::start(1)?);
         let listener = TcpListener::bind(listen).map_err(|error| {
             Error::usage(format!(
                 "cannot listen on {listen}: {error}; give a free HOST:PORT of this machine"
             ))
         })?;
         let address = listener.local_addr()?;
-        fleet::warn_if_open(&door, address);
+        fleet::warn_if_open(&credentials, address);
         listener.set_nonblocking(true)?;
         let listener = {
             let _inside = network.handle.enter();
             tokio::net::TcpListener::from_std(listener)?
         };
-        let server = Self::without_network(options.clone())?;
+        let mut server = Self::without_network(options.clone())?;
         network.handle.spawn(grpc::serve(
             listener,
-            door,
-            server.server.acceptor(),
+            credentials,
+            Arc::new(server.handle.clone()),
             None,
             options.timeout,
         ));
-        Ok(Self { network: Some((network, address)), ..server })
+        server.network = Some((network, address));
+        Ok(server)
     }
 
     /// Where it listens.
@@ -67,7 +71,7 @@ impl Server {
 
     #[doc(hidden)]
     pub fn offer_metrics(&self, address: &str) -> Result<oarlock_status::Listener> {
-        fleet::exposure::listen("metrics", address, self.server.source())
+        fleet::exposure::listen("metrics", address, Arc::new(Metrics(self.handle.clone())))
     }
 
     fn without_network(mut options: FleetOptions) -> Result<Self> {
@@ -80,7 +84,7 @@ impl Server {
         let disk = disk.transpose()?;
         options.disk = disk.as_ref().map(|disk| disk.path().into());
         options.memory().iter().try_for_each(|limit| limit.check(0))?;
-        let server = DirectServer::start(DirectConfig {
+        let node = Node::for_tables(TablesConfig {
             incarnation: fleet::incarnation()?,
             threads: options.server_threads.unwrap_or_else(fleet::cores),
             memory: options.memory(),
@@ -88,20 +92,49 @@ impl Server {
                 job::direct::table(table.is_sparse, &table.settings)
                     .map_err(|error| error.to_failure())
             },
-        })?;
-        Ok(Self { network: None, server, _disk: disk })
+        });
+        let server = oarlock_pserver::Server::start(node, None)?;
+        Ok(Self { network: None, handle: server.handle(), server: Some(server), _disk: disk })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.handle.abandon();
+        // That it was abandoned is no news.
+        let _ = self.server.take().map(oarlock_pserver::Server::wait);
+    }
+}
+
+struct Metrics(ServerHandle);
+
+impl Source for Metrics {
+    fn process(&self) -> (&'static str, usize) {
+        ("table-server", 0)
+    }
+
+    fn figures(&self) -> Vec<Figure> {
+        self.0.figures()
+    }
+
+    fn status(&self) -> Option<Status> {
+        None
     }
 }
 
 impl Client {
     /// Blocks until every server has answered. `settings` is as for a server.
-    pub fn connect(addresses: Vec<String>, seat: Option<Seat>, settings: &str) -> Result<Self> {
-        seat.iter().try_for_each(check_seat)?;
+    pub fn connect(
+        addresses: Vec<String>,
+        membership: Option<Membership>,
+        settings: &str,
+    ) -> Result<Self> {
+        membership.iter().try_for_each(check_membership)?;
         let options = job::direct::process("Client", settings)?;
         let (mut network, mut server) = (None, None);
         let (dialer, addresses, timeout): (Arc<dyn Dialer>, _, _) = if addresses.is_empty() {
-            let own = server.insert(Server::without_network(options)?).server.acceptor();
-            (Arc::new(LocalDialer(own)), vec!["in this process".into()], None)
+            let own = server.insert(Server::without_network(options)?).handle.clone();
+            (Arc::new(LocalDialer(Arc::new(own))), vec!["in this process".into()], None)
         } else {
             addresses.iter().try_for_each(|address| check_address(address))?;
             let runtime = network
@@ -111,7 +144,7 @@ impl Client {
             let dialer = GrpcDialer {
                 runtime,
                 endpoints: addresses.clone(),
-                door: options.door()?,
+                credentials: options.credentials()?,
                 timeout: options.timeout,
             };
             (Arc::new(dialer), addresses, Some(options.recovery_timeout))
@@ -124,7 +157,11 @@ impl Client {
             timeout,
             is_interrupted,
         };
-        Ok(Self { client: DirectClient::connect(links, seat)?, _network: network, _server: server })
+        Ok(Self {
+            client: DirectClient::connect(links, membership)?,
+            _network: network,
+            _server: server,
+        })
     }
 
     /// To a folder that all servers see.
@@ -152,7 +189,7 @@ impl DerefMut for Client {
     }
 }
 
-fn check_seat(&Seat { worker, workers, quorum }: &Seat) -> Result<()> {
+fn check_membership(&Membership { worker, workers, quorum }: &Membership) -> Result<()> {
     fleet::check("workers", Some(workers), 1..=MAX_LANES)?;
     fleet::check("worker", Some(worker), 0..=workers - 1)?;
     fleet::check("quorum", Some(quorum), 1..=workers)

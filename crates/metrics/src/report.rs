@@ -24,6 +24,9 @@ pub struct Summary {
     pub test: Option<TestReport>,
     /// How often a process came back, or the job was resumed.
     pub restarts: u64,
+    /// How often the servers went back to a checkpoint while the job ran.
+    #[serde(default)]
+    pub rollbacks: u64,
     /// `cpu`, or the name of the GPU that computed. Several kinds are parted by commas.
     #[serde(default)]
     pub device: String,

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use bytesize::ByteSize;
 use oarlock_status::Figure;
-use oarlock_table::saved::SavedError;
+use oarlock_storage::saved::SavedError;
 use oarlock_table::{DiskTier, SparseTable, make_room};
 use oarlock_wire::Failure;
 
@@ -23,6 +23,8 @@ const MAX_BACKLOG_BYTES: u64 = 32 * MIB;
 #[derive(Debug, Clone)]
 pub struct MemoryLimit {
     pub bytes: u64,
+    /// The part that trainers may have on its way to the server.
+    pub in_flight: u64,
     pub overflow: Overflow,
 }
 
@@ -40,16 +42,21 @@ pub enum Overflow {
 
 /// A limit, less all that is not rows.
 pub(crate) struct Budget {
-    limit: MemoryLimit,
+    pub limit: MemoryLimit,
     for_rows: u64,
-    /// The most that staged pushes have held.
-    traffic: u64,
+    /// The largest push, and the most that has been kept between two.
+    message: u64,
+    held: u64,
     /// The rows' bytes when they were last looked at, and the most that they have grown at once.
     last: u64,
     surge: u64,
 }
 
 impl MemoryLimit {
+    pub fn new(bytes: u64, overflow: Overflow) -> Self {
+        Self { bytes, in_flight: bytes / 8, overflow }
+    }
+
     /// Refuses a limit that leaves no room for rows beside this many dense weights.
     pub fn check(&self, dense_weights: usize) -> Result<(), Failure> {
         let fits = |bytes| Self { bytes, ..self.clone() }.for_rows(dense_weights) >= LEAST_FOR_ROWS;
@@ -102,7 +109,7 @@ fn clear(folder: &Path, prefix: &str) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix)) {
-            crate::disk::discard(&entry.path());
+            oarlock_storage::discard(&entry.path());
         }
     }
     Ok(())
@@ -117,19 +124,24 @@ impl Budget {
         Self {
             for_rows: limit.for_rows(dense_weights),
             limit,
-            traffic: 0,
+            message: 0,
+            held: 0,
             last: u64::MAX,
             surge: 0,
         }
     }
 
-    pub fn note_staged(&mut self, bytes: usize) {
-        self.traffic = self.traffic.max(bytes as u64);
+    pub fn note_message(&mut self, bytes: usize) {
+        self.message = self.message.max(bytes as u64);
+    }
+
+    pub fn note_held(&mut self, bytes: usize) {
+        self.held = self.held.max(bytes as u64);
     }
 
     /// For requests of any size, of which a large one must not have later ones refused.
     pub fn note_passing(&mut self, bytes: usize) {
-        self.traffic = self.traffic.max(bytes as u64).min(self.for_rows / 8);
+        self.message = self.message.max(bytes as u64).min(self.for_rows / 8);
     }
 
     pub fn note_growth(&mut self, tables: &[SparseTable]) {
@@ -148,7 +160,7 @@ impl Budget {
         // The estimate is generous, so it may eat into the slack.
         if self.for_steps() > self.for_rows + self.limit.bytes / 8 {
             return Err(SavedError::NoRoom(format!(
-                "a step's messages and rows take about {}, but `memory_limit` ({limit}) leaves them {}; raise it, add servers, or lower train.batch_size, train.lanes or strategy.max_staleness (in geo, k_steps)",
+                "a step's messages and rows take about {}, but `memory_limit` ({limit}) leaves them {}; raise it, add servers, or lower train.batch_size or train.lanes (in geo, k_steps)",
                 ByteSize(self.for_steps()),
                 ByteSize(self.for_rows)
             )));
@@ -171,9 +183,9 @@ impl Budget {
         self.for_rows.saturating_sub(self.for_steps()).max(LEAST_FOR_ROWS)
     }
 
-    /// A push is also held as frames and as a sum, and its pull's answer is as large.
+    /// A push is also held as frames and as aligned copies, and its pull's answer is as large.
     fn for_steps(&self) -> u64 {
-        4 * self.traffic + self.surge
+        4 * self.message + self.held + self.surge
     }
 }
 

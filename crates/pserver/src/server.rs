@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -12,14 +12,18 @@ use oarlock_wire::proto::Vitals;
 use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
 
+use crate::disk::{Disk, DiskJob};
+use crate::events::{Effect, Event, LinkId};
 use crate::intake::{Backlog, Intake, intake};
 use crate::memory::table_figures;
-use crate::{Disk, DiskJob, Effect, Event, LinkId, Node, ServerConfig};
+use crate::node::Node;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Under load, staged pushes are still reported after this many events.
-const EVENTS_PER_TICK: usize = 16;
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
+/// A save has only a few blocks in this queue, so the rest are hours of metrics.
+const MAX_DISK_JOBS: usize = 4096;
+/// How long a server that has ended waits for its disk.
+const LAST_WRITES: Duration = Duration::from_secs(60);
 
 pub struct Server {
     handle: ServerHandle,
@@ -45,20 +49,27 @@ struct Shown {
     status: Option<Status>,
     vitals: Vitals,
     busy: Duration,
+    figures: Vec<Figure>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly all are events")]
 enum Input {
     Accepted(LinkId, Box<dyn Outbox>),
     Event(Event),
+    /// Of the uplink with this number.
+    Uplink(u64, Event),
     Abandon,
 }
 
-struct LinkInbox(ServerHandle, LinkId);
+/// With the link's number among the uplinks, if it is one.
+struct LinkInbox(ServerHandle, LinkId, Option<u64>);
 
 impl Server {
     /// `dialer` reaches server 0, and is not used by it.
-    pub fn start(config: &ServerConfig, dialer: Option<Arc<dyn Dialer>>) -> Result<Self, Failure> {
+    pub fn start(
+        (node, disk): (Node, Disk),
+        dialer: Option<Arc<dyn Dialer>>,
+    ) -> Result<Self, Failure> {
         let (inputs, receiver) = intake();
         let handle = ServerHandle(Arc::new(Shared {
             inputs,
@@ -68,17 +79,19 @@ impl Server {
             progress: AtomicU64::new(0),
             shown: Mutex::default(),
         }));
-        let (node, disk, own) = (Node::new(config)?, Disk::new(config), handle.clone());
+        let ((jobs, queue), (is_working, has_ended)) =
+            (mpsc::sync_channel(MAX_DISK_JOBS), mpsc::sync_channel::<()>(0));
+        let (own, writer) = (handle.clone(), handle.clone());
+        let write = move || {
+            writer.work_disk(disk, queue);
+            drop(is_working);
+        };
+        thread::Builder::new().name("disk".into()).spawn(write).map_err(Failure::other)?;
         let thread = thread::Builder::new().name("server".into()).spawn(move || {
-            thread::scope(|scope| {
-                // The host bounds the blocks in this queue; other jobs are few.
-                let (jobs, queue) = mpsc::channel();
-                let writer = thread::Builder::new()
-                    .name("disk".into())
-                    .spawn_scoped(scope, || own.work_disk(disk, queue));
-                writer.map_err(Failure::other)?;
-                own.work_node(node, receiver, dialer.as_deref(), &jobs)
-            })
+            let result = own.work_node(node, receiver, dialer.as_deref(), jobs);
+            // Nothing is ever sent, so this ends with the disk's thread.
+            let _ = has_ended.recv_timeout(LAST_WRITES);
+            result
         });
         Ok(Self { handle, thread: thread.map_err(Failure::other)? })
     }
@@ -123,7 +136,7 @@ impl ServerHandle {
         self.0.is_finished.load(Relaxed)
     }
 
-    /// Examples committed so far, on server 0.
+    /// Examples applied so far, on server 0.
     pub fn progress(&self) -> u64 {
         self.0.progress.load(Relaxed)
     }
@@ -133,14 +146,11 @@ impl ServerHandle {
         self.0.shown.lock().status.clone()
     }
 
-    pub fn figures(&self) -> [Figure; 3] {
-        let Shown { vitals, busy, .. } = *self.0.shown.lock();
-        let [rows, bytes] = table_figures((vitals.rows, vitals.table_bytes));
-        [
-            rows,
-            bytes,
-            Figure::Counter("server_busy_seconds", "Its time at work", busy.as_secs_f64()),
-        ]
+    pub fn figures(&self) -> Vec<Figure> {
+        let Shown { vitals, busy, figures, .. } = &*self.0.shown.lock();
+        let busy = Figure::Counter("server_busy_seconds", "Its time at work", busy.as_secs_f64());
+        let common = table_figures((vitals.rows, vitals.table_bytes)).into_iter().chain([busy]);
+        common.chain(figures.iter().cloned()).collect()
     }
 
     /// `busy` is the time at work since the last call.
@@ -150,11 +160,11 @@ impl ServerHandle {
             Vitals { resident_bytes, busy_seconds: busy.as_secs_f32(), ..node.take_vitals() };
         self.post(Input::Event(Event::Vitals(vitals)));
         let (status, shown) = (node.status(now), &mut *self.0.shown.lock());
-        *shown = Shown { status, vitals, busy: shown.busy + busy };
+        *shown = Shown { status, vitals, busy: shown.busy + busy, figures: node.figures() };
     }
 
     fn post(&self, input: Input) {
-        self.0.inputs.post(input);
+        self.0.inputs.post(input, 0);
     }
 
     fn work_disk(&self, mut disk: Disk, jobs: Receiver<DiskJob>) {
@@ -168,19 +178,13 @@ impl ServerHandle {
         mut node: Node,
         inputs: Backlog<Input>,
         dialer: Option<&dyn Dialer>,
-        disk: &Sender<DiskJob>,
+        disk: SyncSender<DiskJob>,
     ) -> Result<(), Failure> {
         let (start, mut links) = (Instant::now(), HashMap::<LinkId, Box<dyn Outbox>>::new());
-        // Events handled since the last tick; one is due at the start.
-        let mut handled = EVENTS_PER_TICK;
-        let (mut busy, mut measure_at) = (Duration::ZERO, Duration::ZERO);
+        let (mut busy, mut measure_at, mut uplinks) = (Duration::ZERO, Duration::ZERO, 0);
+        let mut patience = Duration::ZERO;
         loop {
-            let input = match handled {
-                0 => inputs.next_within(TICK),
-                EVENTS_PER_TICK => None,
-                _ => inputs.next_waiting(),
-            };
-            handled = if input.is_some() { handled + 1 } else { 0 };
+            let input = inputs.next_within(std::mem::replace(&mut patience, TICK));
             let event = match input {
                 Some(Input::Abandon) => {
                     return Err(Failure::interrupted("the server was abandoned"));
@@ -190,7 +194,8 @@ impl ServerHandle {
                     continue;
                 }
                 Some(Input::Event(event)) => event,
-                None => Event::Tick,
+                Some(Input::Uplink(number, event)) if number == uplinks => event,
+                Some(Input::Uplink(..)) | None => Event::Tick,
             };
             match &event {
                 Event::Closed(link, _) => drop(links.remove(link)),
@@ -198,25 +203,23 @@ impl ServerHandle {
                 Event::Message(link, _) if !links.contains_key(link) => continue,
                 _ => {}
             }
-            let (mut exit, began, mut has_saved) = (None, start.elapsed(), false);
+            // A direct client may look at the metrics as soon as it has its answer.
+            let mut must_measure = matches!(event, Event::Message(_, Message::Ask(_)));
+            let (mut exit, began) = (None, start.elapsed());
             node.handle(event, began, |effect| match effect {
                 Effect::Send(link, message) => {
                     links.get(&link).map_or((), |outbox| outbox.send(message))
                 }
                 Effect::Close(link) => drop(links.remove(&link)),
                 Effect::DialCoordinator => {
-                    links.extend(dialer.map(|dialer| {
-                        (
-                            LinkId::Uplink,
-                            dialer.dial(0, Box::new(LinkInbox(self.clone(), LinkId::Uplink))),
-                        )
-                    }));
+                    uplinks += 1;
+                    let inbox = Box::new(LinkInbox(self.clone(), LinkId::Uplink, Some(uplinks)));
+                    links.extend(dialer.map(|dialer| (LinkId::Uplink, dialer.dial(0, inbox))));
                 }
                 Effect::Disk(job) => {
-                    has_saved |= job.begins_part();
-                    if disk.send(job).is_err() {
-                        exit =
-                            Some(Err(Failure::other("internal error: the disk thread panicked")));
+                    must_measure |= matches!(job, DiskJob::BeginPart { .. });
+                    if disk.try_send(job).is_err() {
+                        exit = Some(Err(Failure::other("writes to `output` no longer finish")));
                     }
                 }
                 Effect::Finished => self.0.is_finished.store(true, Relaxed),
@@ -225,12 +228,13 @@ impl ServerHandle {
             let now = start.elapsed();
             busy += now - began;
             // Also at each save, so that the report has a job's last figures.
-            if now >= measure_at || has_saved {
+            if now >= measure_at || must_measure {
                 self.measure(&mut node, std::mem::take(&mut busy), now);
                 measure_at = now + MEASURE_EVERY;
             }
-            self.0.is_started.store(node.is_started(), Relaxed);
-            self.0.progress.store(node.progress(), Relaxed);
+            let (is_started, examples) = node.progress();
+            self.0.is_started.store(is_started, Relaxed);
+            self.0.progress.store(examples, Relaxed);
             if let Some(result) = exit {
                 return result;
             }
@@ -242,17 +246,28 @@ impl Acceptor for ServerHandle {
     fn accept(&self, outbox: Box<dyn Outbox>) -> Box<dyn Inbox> {
         let link = LinkId::Accepted(self.0.next_link.fetch_add(1, Relaxed));
         self.post(Input::Accepted(link, outbox));
-        Box::new(LinkInbox(self.clone(), link))
+        Box::new(LinkInbox(self.clone(), link, None))
+    }
+}
+
+impl LinkInbox {
+    fn post(&self, event: Event, bytes: usize) {
+        let input = match self.2 {
+            Some(number) => Input::Uplink(number, event),
+            None => Input::Event(event),
+        };
+        self.0.0.inputs.post(input, bytes);
     }
 }
 
 impl Inbox for LinkInbox {
     fn deliver(&self, message: Message) {
-        self.0.post(Input::Event(Event::Message(self.1, message)));
+        let bytes = message.encoded_len();
+        self.post(Event::Message(self.1, message), bytes);
     }
 
     fn closed(&self, reason: &str) {
-        self.0.post(Input::Event(Event::Closed(self.1, reason.to_owned())));
+        self.post(Event::Closed(self.1, reason.to_owned()), 0);
     }
 
     fn is_full(&self) -> bool {

@@ -1,18 +1,17 @@
 //! The weights that one server holds, as messages read and change them.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use oarlock_table::saved::{Held, SavedError, TableInfo};
-use oarlock_table::{Counts, SparseTable, Workers};
-use oarlock_wire::proto::{Pull, Push, TableUpdate, Tensor, Update};
+use oarlock_storage::saved::{Held, SavedError};
+use oarlock_table::{SparseTable, Workers};
+use oarlock_wire::proto::Tensor;
+use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::tensor::{Buffers, from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
-use crate::MemoryLimit;
-use crate::memory::Budget;
-use crate::merge::{Merged, Parts, add_weighted, admit_floats, key_count};
+use crate::memory::{Budget, MemoryLimit, backlog_limit, size_of_tables};
+use crate::sums::key_count;
 use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, ServerPlan, Weights};
 
 pub(crate) struct Store {
@@ -20,8 +19,6 @@ pub(crate) struct Store {
     /// The dense weights as a message, until they next change.
     encoded_dense: Option<Bytes>,
     buffers: Buffers,
-    merged: Vec<Merged>,
-    mean: Vec<f32>,
     pub budget: Option<Budget>,
 }
 
@@ -36,8 +33,6 @@ impl Store {
         Ok(Self {
             encoded_dense: None,
             buffers: Buffers::default(),
-            merged: plan.tables.iter().map(|_| Merged::default()).collect(),
-            mean: Vec::new(),
             budget: limit.map(|limit| Budget::new(limit.clone(), plan.dense_len())),
             weights: Weights::start(plan, tier)?,
         })
@@ -53,10 +48,6 @@ impl Store {
         self.weights.reset(is_table, is_parameter)
     }
 
-    pub fn table_infos(&self, with_state: bool) -> Vec<TableInfo> {
-        self.weights.plan().table_infos(with_state)
-    }
-
     /// Lets `load` fill it, within the memory limit.
     pub fn fill(
         &mut self,
@@ -70,19 +61,14 @@ impl Store {
         load(Held { server, servers, dense, tables, make_room })
     }
 
-    pub fn check_pull(&self, pull: &Pull) -> Result<(), String> {
-        if pull.keys.len() != self.weights.tables.len() {
-            return Err(format!(
-                "it names {} tables, and the model has {}",
-                pull.keys.len(),
-                self.weights.tables.len()
-            ));
+    /// `keys` are for each table in turn.
+    pub fn check_pull(&self, keys: &[Bytes]) -> Result<(), String> {
+        let tables = self.weights.tables.len();
+        if keys.len() != tables {
+            return Err(format!("it names {} tables, and the model has {tables}", keys.len()));
         }
-        let mut reply_bytes = 4 * self.weights.plan().dense_len();
-        for (keys, table) in pull.keys.iter().zip(&self.weights.tables) {
-            reply_bytes += 4 * key_count(keys)? * table.spec().shared_width();
-        }
-        if reply_bytes > MAX_MESSAGE_BYTES {
+        keys.iter().try_for_each(|keys| key_count(keys).map(drop))?;
+        if 4 * self.weights.plan().dense_len() + self.row_bytes(keys) > MAX_MESSAGE_BYTES {
             return Err(format!(
                 "its answer would pass the limit of {MAX_MESSAGE_BYTES} bytes; use a smaller batch_size"
             ));
@@ -90,18 +76,40 @@ impl Store {
         Ok(())
     }
 
+    /// The most that the rows of these keys take in a message.
+    pub fn row_bytes(&self, keys: &[Bytes]) -> usize {
+        let tables = keys.iter().zip(&self.weights.plan().tables);
+        tables.map(|(keys, table)| keys.len() / 2 * table.push_width()).sum()
+    }
+
     /// The rows of a checked pull.
-    pub fn pull(&mut self, workers: &Workers, pull: &Pull) -> Result<Vec<Tensor>, Failure> {
-        let rows = |(keys, table): (&Bytes, &mut SparseTable)| {
-            let keys = from_bytes::<u64>(keys).unwrap_or_default();
-            let width =
-                if pull.with_state { table.spec().shared_width() } else { table.spec().dim };
-            let mut rows = vec![0.0; keys.len() * width];
-            table.fetch(workers, &keys).map_err(Failure::other)?;
-            table.pull(workers, &keys, width, &mut rows);
-            Ok(Tensor::encode(rows, pull.encoding()))
+    pub fn pull(
+        &mut self,
+        workers: &Workers,
+        keys: &[Bytes],
+        with_state: bool,
+        encoding: Encoding,
+    ) -> Result<Vec<Tensor>, Failure> {
+        let rows = |(table, keys): (usize, &Bytes)| {
+            Ok(Tensor::encode(self.rows(workers, table, keys, with_state)?, encoding))
         };
-        pull.keys.iter().zip(&mut self.weights.tables).map(rows).collect()
+        keys.iter().enumerate().map(rows).collect()
+    }
+
+    pub fn rows(
+        &mut self,
+        workers: &Workers,
+        table: usize,
+        keys: &[u8],
+        with_state: bool,
+    ) -> Result<Vec<f32>, Failure> {
+        let (table, keys) =
+            (&mut self.weights.tables[table], from_bytes::<u64>(keys).unwrap_or_default());
+        let width = if with_state { table.spec().shared_width() } else { table.spec().dim };
+        let mut rows = vec![0.0; keys.len() * width];
+        table.fetch(workers, &keys).map_err(Failure::other)?;
+        table.pull(workers, &keys, width, &mut rows);
+        Ok(rows)
     }
 
     pub fn dense_bytes(&mut self, workers: &Workers) -> Bytes {
@@ -123,92 +131,49 @@ impl Store {
         self.encoded_dense.get_or_insert_with(encode).clone()
     }
 
-    /// Checks an update's sizes and values, and puts it in the form that `apply` reads in place.
-    pub fn admit(&self, workers: &Workers, update: &mut Update) -> Result<(), String> {
-        if update.tables.len() != self.weights.tables.len()
-            || update.dense.len() != 4 * self.weights.plan().dense_len()
-        {
-            return Err("its tables or dense weights are not this model's".into());
-        }
-        admit_floats(workers, &mut update.dense, "the dense parameters")?;
-        for (update, spec) in update.tables.iter_mut().zip(&self.weights.plan().tables) {
-            let (keys, width) = (key_count(&update.keys)?, spec.push_width());
-            let values = update.values.get_or_insert_default();
-            if update.counts.len() != keys * size_of::<Counts>()
-                || values.floats() != Some(keys * width)
-            {
-                return Err(format!(
-                    "table `{}` takes two counts and {width} floats for each of its {keys} keys",
-                    spec.name
-                ));
-            }
-            if let Some(Cow::Owned(decoded)) = values.decode() {
-                *values = Tensor { values: to_bytes(decoded), ..Tensor::default() };
-            }
-            admit_floats(workers, &mut values.values, &format!("table `{}`", spec.name))?;
+    /// `steps` have come before this update.
+    pub fn optimize(
+        &mut self,
+        workers: &Workers,
+        gradient: Gradient,
+        steps: u64,
+    ) -> Result<(), Failure> {
+        self.encoded_dense = None;
+        self.weights.optimize(workers, gradient, steps)
+    }
+
+    /// The rows in memory, and their bytes.
+    pub fn size(&self) -> (u64, u64) {
+        size_of_tables(&self.weights.tables)
+    }
+
+    pub fn note_message(&mut self, bytes: usize) {
+        self.budget.iter_mut().for_each(|budget| budget.note_message(bytes));
+    }
+
+    /// Of gradients and answers that are kept between two messages.
+    pub fn note_held(&mut self, bytes: usize) {
+        self.budget.iter_mut().for_each(|budget| budget.note_held(bytes));
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.budget.as_ref().is_some_and(|budget| budget.is_exceeded(&self.weights.tables))
+    }
+
+    pub fn backlog_limit(&self) -> usize {
+        backlog_limit(self.budget.as_ref().map(|budget| &budget.limit))
+    }
+
+    /// Moves rows out of memory if need be, unless a snapshot `holds_memory`.
+    pub fn keep_within_limit(&mut self, holds_memory: bool) -> Result<(), SavedError> {
+        let (Some(budget), tables) = (&mut self.budget, &mut self.weights.tables) else {
+            return Ok(());
+        };
+        budget.note_growth(tables);
+        if !holds_memory {
+            budget.enforce(tables)?;
+            budget.note_growth(tables);
         }
         Ok(())
     }
-
-    /// Applies admitted pushes as one update: their example-weighted mean, summed in order.
-    /// `steps` have come before it.
-    pub fn apply(&mut self, workers: &Workers, pushes: &[Push], steps: u64) -> Result<(), Failure> {
-        let examples: f64 = pushes.iter().map(|push| push.examples as f64).sum();
-        let weighted = pushes.iter().filter_map(|push| {
-            Some((push.update.as_ref()?, (push.examples as f64 / examples) as f32))
-        });
-        let updates: Vec<(&Update, f32)> = weighted.collect();
-        if updates.is_empty() {
-            return Ok(());
-        }
-        self.encoded_dense = None;
-        let lanes = Vec::from_iter(updates.iter().map(|(update, weight)| {
-            (from_bytes::<f32>(&update.dense).unwrap_or_default(), *weight)
-        }));
-        let dense = match &lanes[..] {
-            [(only, _)] => only,
-            lanes => mean_of(workers, lanes, &mut self.mean),
-        };
-        let mut tables = Vec::new();
-        for (index, (merged, table)) in self.merged.iter_mut().zip(&self.weights.tables).enumerate()
-        {
-            tables.push(if let [(update, _)] = updates[..] {
-                parts(&update.tables[index])
-            } else {
-                let lanes =
-                    updates.iter().map(|(update, weight)| (parts(&update.tables[index]), *weight));
-                merged.sum(table.spec().dim, lanes)?
-            });
-        }
-        let tables = Vec::from_iter(tables.iter().map(|(k, c, v)| (&k[..], &c[..], &v[..])));
-        let gradient = Gradient { dense, tables: &tables, scale: 1.0, examples: examples as f32 };
-        self.weights.optimize(workers, gradient, steps)
-    }
-}
-
-fn mean_of<'a>(
-    workers: &Workers,
-    lanes: &[(Cow<[f32]>, f32)],
-    mean: &'a mut Vec<f32>,
-) -> &'a [f32] {
-    mean.resize(lanes[0].0.len(), 0.0);
-    let is_large = mean.len() * lanes.len() > FLOATS_PER_THREAD;
-    let workers = if is_large { workers } else { &Workers::default() };
-    let Ok(()) = workers.try_each(mean.chunks_mut(BLOCK).enumerate(), |(at, mean)| {
-        mean.fill(0.0);
-        lanes
-            .iter()
-            .for_each(|(values, weight)| add_weighted(&values[at * BLOCK..], *weight, mean));
-        Ok::<(), Infallible>(())
-    });
-    mean
-}
-
-fn parts(update: &TableUpdate) -> Parts<'_> {
-    let values = update.values.as_ref().and_then(Tensor::decode);
-    (
-        from_bytes(&update.keys).unwrap_or_default(),
-        from_bytes(&update.counts).unwrap_or_default(),
-        values.unwrap_or_default(),
-    )
 }

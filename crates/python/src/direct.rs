@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
-use oarlock::direct::{Client, Definition, Pulled, Seat, Server, Values};
+use oarlock::direct::{Client, Definition, Membership, Pulled, Server, Values};
 use oarlock::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
@@ -49,11 +49,12 @@ impl DirectClient {
     fn new(
         py: Python,
         addresses: Vec<String>,
-        seat: Option<(u32, u32, u32)>,
+        membership: Option<(u32, u32, u32)>,
         settings: &str,
     ) -> PyResult<Self> {
-        let seat = seat.map(|(worker, workers, quorum)| Seat { worker, workers, quorum });
-        Ok(Self(Unforked::new(blocking(py, || Client::connect(addresses, seat, settings))?)))
+        let membership =
+            membership.map(|(worker, workers, quorum)| Membership { worker, workers, quorum });
+        Ok(Self(Unforked::new(blocking(py, || Client::connect(addresses, membership, settings))?)))
     }
 
     /// A table is sparse if it has a `seed`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oarlock_table::saved::{Manifest, Saved, SavedError, Versions};
+use oarlock_storage::saved::{Manifest, Saved, SavedError, Versions};
 use oarlock_trainer::Predictor;
 use oarlock_wire::Failure;
 use parking_lot::RwLock;

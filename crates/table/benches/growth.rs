@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use oarlock_table::saved::{Snapshot, SnapshotKind};
+use oarlock_storage::saved::{Snapshot, SnapshotKind};
 use oarlock_table::{SparseTable, Workers, server_of};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -10,7 +10,7 @@ pub struct DenseSlice {
     pub parameter: usize,
     pub offset: usize,
     pub weights: Vec<f32>,
-    pub(crate) state: Vec<f32>,
+    pub state: Vec<f32>,
     /// Whose state it holds, if any.
     rule: Option<Rule>,
 }
@@ -68,7 +68,7 @@ impl DenseSlice {
     }
 
     /// Floats of state that the whole parameter shares; the rest is one float a weight, in planes.
-    pub(crate) fn scalars(&self) -> usize {
+    pub fn scalars(&self) -> usize {
         self.rule.map_or(0, |rule| rule.state_len(0))
     }
 }

@@ -2,19 +2,33 @@
 
 /// Enough that 100 servers hold equal shares within 3%.
 const SHARD_BITS: u32 = 12;
+pub(crate) const SHARDS: usize = 1 << SHARD_BITS;
+/// A table's partitions grow one at a time, and are what threads share out.
+pub(crate) const PARTITION_BITS: u32 = 6;
 
 /// The SplitMix64 finaliser: a bijection that spreads sequential and strided keys evenly.
 #[inline(always)]
-pub(crate) fn mix(key: u64) -> u64 {
+pub fn mix(key: u64) -> u64 {
     let key = (key ^ (key >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let key = (key ^ (key >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     key ^ (key >> 31)
 }
 
-/// The server that hosts the key's shard.
+#[inline(always)]
+pub(crate) fn shard_of(hash: u64) -> usize {
+    (hash >> (64 - SHARD_BITS)) as usize
+}
+
+/// Partitions follow each other in the order of [`sort_key`].
+#[inline(always)]
+pub(crate) fn partition_of(hash: u64) -> usize {
+    (below_shard(hash) >> (64 - PARTITION_BITS)) as usize
+}
+
+/// Which of a saved folder's parts holds the key.
 #[inline]
 pub fn server_of(key: u64, servers: usize) -> usize {
-    ((mix(key) >> (64 - SHARD_BITS)) as u32 % servers as u32) as usize
+    (shard_of(mix(key)) as u32 % servers as u32) as usize
 }
 
 /// The hash without its shard, for placing a key within a server.

@@ -19,6 +19,11 @@ impl KeyIndex {
         &self.keys
     }
 
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + size_of_val(&self.keys[..])
+    }
+
     /// Appends each key's number to `numbers`.
     pub fn number_all(&mut self, keys: &[u64], numbers: &mut Vec<u32>) {
         self.reserve(keys.len());

@@ -1,25 +1,36 @@
-//! Where weights live: sparse tables, dense slices, the rules that update them, and the files that
-//! hold models and checkpoints. This crate knows nothing of the network.
+//! Where weights live: sparse tables in memory and on disk, dense slices, and the rules that update
+//! them. This crate knows nothing of the network, or of checkpoints' files.
 
 #[cfg(target_endian = "big")]
 compile_error!("Oarlock's files and messages are little-endian memory");
 
 mod dense;
+mod error;
 mod hash;
 mod init;
 mod key_index;
 mod pslib;
+mod record;
+mod row_sums;
 mod rule;
-pub mod saved;
 mod scratch;
+mod shard_map;
 mod sparse;
+mod subnormal;
 mod workers;
 
 pub use dense::{DenseBlock, DenseSlice, dense_span};
-pub use hash::{server_of, sort_key};
+pub use error::SavedError;
+pub use hash::{mix, server_of, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;
+pub use record::{Head, Managed, Row, Stage, TableInfo};
+pub use row_sums::{RowGradients, RowSums, TooManyShows};
 pub use rule::{all_finite, scale_into, update, update_rows};
 pub use scratch::ScratchFolder;
-pub use sparse::{Change, Counts, DiskTier, NotFinite, Publication, SparseTable, Spec, make_room};
+pub use shard_map::{Route, ShardMap};
+pub use sparse::{
+    Change, Counts, DiskTier, NotFinite, Publication, Reading, SnapshotKind, SparseTable, Spec,
+    make_room,
+};
 pub use workers::Workers;

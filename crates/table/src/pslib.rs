@@ -2,7 +2,7 @@
 
 use oarlock_graph::{Pslib, PslibKind};
 
-use crate::rule::flush;
+use crate::subnormal::flush;
 
 /// Adam's last two floats are the powers of its betas; all else starts at zero.
 pub(crate) fn start(rule: Pslib, state: &mut [f32]) {

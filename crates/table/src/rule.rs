@@ -6,6 +6,8 @@
 use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
+use crate::subnormal::flush;
+
 /// Applies one gradient. `state` is [`Rule::state_len`] long.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn update(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
@@ -129,12 +131,6 @@ pub(crate) fn settle(rule: Rule, weights: &mut [f32], state: &[f32]) {
             (z.signum() * rate * l1 - z) / (beta + n.sqrt() + rate * l2)
         };
     }
-}
-
-/// State that decays towards zero would pass through subnormal numbers, which are slow.
-#[inline(always)]
-pub(crate) fn flush(value: f32) -> f32 {
-    if value.abs() < 1e-34 { 0.0 } else { value }
 }
 
 /// Calls `$kernel` with the common row widths as constants, which turns its inner loops into

@@ -1,20 +1,17 @@
 //! What this process's compute threads have done, for its metrics.
 
-use oarlock_compute::Executor;
 use oarlock_status::Figure;
-use oarlock_wire::proto::GpuUse;
 use parking_lot::Mutex;
 
-use crate::Finished;
-use crate::task::Product;
+use crate::task::{Finished, Product};
 
 #[derive(Default)]
 pub struct Effort(Mutex<[f64; 4]>);
 
 impl Effort {
     pub(crate) fn add(&self, finished: &Finished) {
-        if let Ok(Product::Computed(computed)) = &finished.result {
-            let (outcome, rows) = (&computed.outcome, finished.prepared.batch.rows as f64);
+        if let Ok(Product::Computed(computed, _)) = &finished.product {
+            let (outcome, rows) = (&computed.outcome, computed.outcome.examples as f64);
             let gpu = outcome.gpus.iter().map(|gpu| f64::from(gpu.seconds)).sum();
             let added =
                 [rows, outcome.reading_seconds.into(), outcome.computing_seconds.into(), gpu];
@@ -46,19 +43,5 @@ impl Effort {
                 gpu,
             ),
         ]
-    }
-}
-
-/// Since the last call. `None` on the CPU.
-pub(crate) fn gpu_use(executor: &mut Executor) -> Option<GpuUse> {
-    executor
-        .take_gpu_wait()
-        .map(|(name, time)| GpuUse { name: name.into(), seconds: time.as_secs_f32() })
-}
-
-pub(crate) fn add_gpu_use(uses: &mut Vec<GpuUse>, added: GpuUse) {
-    match uses.iter_mut().find(|known| known.name == added.name) {
-        Some(known) => known.seconds += added.seconds,
-        None => uses.push(added),
     }
 }

@@ -10,7 +10,7 @@ use oarlock_data::{Batch, Column, Cursor};
 use oarlock_wire::Failure;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::Work;
+use crate::work::Work;
 
 /// The newest batches are kept up to this size, to be trained again if the servers go back.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -26,7 +26,7 @@ pub(crate) struct FedBatch {
 
 /// What became of a batch.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Fate {
+pub enum FedOutcome {
     /// With the values of its work's `fetch`.
     Trained(Vec<Vec<f32>>),
     TrainedBefore,
@@ -37,13 +37,13 @@ pub(crate) struct Feed {
     pub call: usize,
     /// Where the lane is once all that was fed is trained.
     fed: Cursor,
-    /// Where the servers had it at the last deal.
-    dealt: Option<Cursor>,
+    /// Where the servers had it when it was last assigned.
+    assigned: Option<Cursor>,
     kept: VecDeque<Arc<FedBatch>>,
     kept_bytes: usize,
     max_kept_bytes: usize,
     /// Of the newest batch.
-    pub fate: Option<Fate>,
+    pub outcome: Option<FedOutcome>,
 }
 
 impl Feed {
@@ -51,15 +51,15 @@ impl Feed {
         Self {
             call,
             fed: Cursor::default(),
-            dealt: None,
+            assigned: None,
             kept: VecDeque::new(),
             kept_bytes: 0,
             max_kept_bytes: if may_go_back { MAX_KEPT_BYTES } else { 0 },
-            fate: None,
+            outcome: None,
         }
     }
 
-    /// `None` ends the lane. Gives the batch back if the present deal has yet to train it.
+    /// `None` ends the lane. Gives the batch back if the lane is held, and has yet to train it.
     pub fn add(&mut self, work: Arc<Work>, batch: Option<Batch>) -> Option<Arc<FedBatch>> {
         let from = self.fed;
         self.fed = batch.as_ref().map_or(END, |batch| Cursor {
@@ -77,15 +77,15 @@ impl Feed {
         {
             self.kept_bytes -= oldest.bytes();
         }
-        self.fate = None;
-        let dealt = self.dealt?;
-        self.pass_over(dealt);
-        self.fate.is_none().then_some(added)
+        self.outcome = None;
+        let assigned = self.assigned?;
+        self.pass_over(assigned);
+        self.outcome.is_none().then_some(added)
     }
 
-    /// The batches to train from `cursor` on. With none, the lane has ended.
-    pub fn deal(&mut self, cursor: Option<Cursor>) -> Result<VecDeque<Arc<FedBatch>>, Failure> {
-        let cursor = *self.dealt.insert(cursor.unwrap_or(END));
+    /// The batches to train from `cursor` on.
+    pub fn assign(&mut self, cursor: Cursor) -> Result<VecDeque<Arc<FedBatch>>, Failure> {
+        self.assigned = Some(cursor);
         self.pass_over(cursor);
         if self.kept.front().is_some_and(|oldest| is_past(oldest.from, cursor)) {
             return Err(lost_batches());
@@ -95,7 +95,7 @@ impl Feed {
 
     pub fn computed(&mut self, next: Cursor, fetched: Vec<Vec<f32>>) {
         if next == self.fed {
-            self.fate.get_or_insert(Fate::Trained(fetched));
+            self.outcome.get_or_insert(FedOutcome::Trained(fetched));
         }
     }
 
@@ -106,19 +106,19 @@ impl Feed {
 
     /// The whole pass is done.
     pub fn finish(&mut self) {
-        self.dealt = Some(END);
+        self.assigned = Some(END);
         self.pass_over(END);
     }
 
-    pub fn forget_deal(&mut self) {
-        self.dealt.take_if(|dealt| *dealt != END);
+    pub fn forget_lane(&mut self) {
+        self.assigned.take_if(|assigned| *assigned != END);
     }
 
     fn pass_over(&mut self, trained: Cursor) {
-        if is_past(self.fed, trained) || self.fate.is_some() {
+        if is_past(self.fed, trained) || self.outcome.is_some() {
             return;
         }
-        self.fate = Some(Fate::TrainedBefore);
+        self.outcome = Some(FedOutcome::TrainedBefore);
         if self.fed.row == 1 {
             tracing::warn!(
                 "the job has already trained the first batches that this worker feeds; they are passed over"

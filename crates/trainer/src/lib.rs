@@ -3,31 +3,38 @@
 //! [`Session`] is the protocol as a state machine that hands out [`Task`]s, with no socket, clock
 //! or thread. [`Trainer`] runs one for real, and tests run many under a fake network.
 
+mod calls;
 mod communicator;
 mod direct;
 mod effort;
 mod feed;
+mod gpu_use;
 mod heter;
-mod peek;
+mod lanes;
+mod links;
+mod local_steps;
+mod lookup;
+mod outgoing;
 mod predictor;
 mod prepared;
 mod progress;
-mod round;
 mod schedule;
 mod scoring;
 mod session;
+mod stall;
 mod task;
+mod threads;
 mod trainer;
 mod work;
 
 pub use direct::{DirectClient, DirectLinks, Pulled, Values};
 pub use effort::Effort;
-pub use feed::Fate;
+pub use feed::FedOutcome;
 pub use heter::{HeterWorker, Pipeline, Stage};
-pub use peek::Peek;
+pub use links::Effect;
+pub use lookup::Lookup;
 pub use predictor::{Attachment, PredictError, Predictor, Scores};
-pub use scoring::tasks;
-pub use session::{Effect, Session, TrainerConfig};
+pub use session::{Session, Timeouts, TrainerConfig};
 pub use task::{Finished, Task, Worker};
 pub use trainer::Trainer;
-pub use work::{Reading, Work};
+pub use work::{Reading, Work, tasks};

@@ -8,16 +8,16 @@ use oarlock_compute::{Communicator, ComputeError, Device, Executor, Scope, Targe
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
 use oarlock_graph::{Program, Rule, VarKind};
 use oarlock_metrics::Scored;
-use oarlock_table::KeyIndex;
-use oarlock_table::saved::{Manifest, Mapped, Saved, SavedError};
+use oarlock_storage::saved::{Manifest, Mapped, Saved, SavedError};
+use oarlock_table::{KeyIndex, ShardMap};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::prepared::{Fed, Prepared};
-use crate::work::data_failure;
-use crate::{Reading, Work, scoring};
+use crate::scoring;
+use crate::work::{Reading, Work, data_failure};
 
 const BATCH_SIZE: usize = 512;
 /// One thread parses for about this many.
@@ -47,6 +47,7 @@ pub struct Predictor {
     weights: Mapped,
     json: JsonReader,
     work: Work,
+    shards: ShardMap,
     /// As many as have ever been in use at once.
     idle: Mutex<Vec<Workspace>>,
 }
@@ -134,7 +135,14 @@ impl Predictor {
         let work = Work::new(program, scope, 1, json.dataset().clone(), IN_ORDER, false)
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
-        Ok(Self { features, weights, json, work, idle: Mutex::default() })
+        Ok(Self {
+            features,
+            weights,
+            json,
+            work,
+            shards: ShardMap::even(1),
+            idle: Mutex::default(),
+        })
     }
 
     /// Moves it from the CPU to `device`, before any prediction.
@@ -211,7 +219,7 @@ impl Predictor {
         let ((batches, inbox), (outbox, results)) = (mpsc::channel::<Workspace>(), mpsc::channel());
         let compute = move || {
             inbox.into_iter().try_for_each(|mut space| {
-                space.prepared.number_keys(&self.work, &mut space.index);
+                space.prepared.number_keys(&self.work, &self.shards, &mut space.index);
                 outbox.send(self.run(&mut space).map(|()| space)).ok()
             })
         };
@@ -237,7 +245,7 @@ impl Predictor {
             let rows = start..request.rows().min(start + step);
             (self.json.read(&mut request, rows.clone(), &mut space.prepared.batch))
                 .map_err(PredictError::Request)?;
-            space.prepared.number_keys(&self.work, &mut space.index);
+            space.prepared.number_keys(&self.work, &self.shards, &mut space.index);
             match self.run(&mut space) {
                 Ok(()) => start = rows.end,
                 // Row by row from here, to find the one to blame.

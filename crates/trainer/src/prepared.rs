@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use oarlock_compute::{Feed, PADDING, RowIndex};
 use oarlock_data::{Batch, Column, Cursor, LaneReader};
-use oarlock_table::{Counts, KeyIndex, server_of};
+use oarlock_table::{Counts, KeyIndex, Route, ShardMap};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::to_bytes;
 use xxhash_rust::xxh3::xxh3_64;
@@ -30,8 +30,8 @@ pub(crate) struct KeySet {
     /// The distinct keys and their counts, grouped by server.
     keys: Bytes,
     counts: Bytes,
-    /// Server `s` has keys `bounds[s]..bounds[s + 1]`.
-    bounds: Vec<usize>,
+    /// Without its keys.
+    route: Route,
     /// The number of each occurrence's key, lookup after lookup.
     rows: Vec<u32>,
     lookup_starts: Vec<usize>,
@@ -46,22 +46,23 @@ impl Prepared {
         &mut self,
         work: &Work,
         reader: &mut LaneReader,
+        shards: &ShardMap,
         index: &mut KeyIndex,
     ) -> Result<(), Failure> {
         self.epoch = reader.cursor().epoch;
         reader.read(&mut self.batch).map_err(data_failure)?;
         self.next = reader.cursor();
-        self.number_keys(work, index);
+        self.number_keys(work, shards, index);
         Ok(())
     }
 
     /// Deduplicates the keys of the batch that it holds.
-    pub fn number_keys(&mut self, work: &Work, index: &mut KeyIndex) {
+    pub fn number_keys(&mut self, work: &Work, shards: &ShardMap, index: &mut KeyIndex) {
         self.sets.resize_with(work.key_sets.len(), KeySet::default);
         for (table, set) in
             self.sets.iter_mut().enumerate().filter(|(table, _)| work.key_sets[*table] == *table)
         {
-            set.fill(work, table, &self.batch, index);
+            set.fill(work, table, &self.batch, shards, index);
         }
     }
 
@@ -72,7 +73,7 @@ impl Prepared {
 
 impl KeySet {
     pub fn range(&self, server: usize) -> Range<usize> {
-        self.bounds[server]..self.bounds[server + 1]
+        self.route.range(server)
     }
 
     pub fn keys(&self, server: usize) -> Bytes {
@@ -83,7 +84,14 @@ impl KeySet {
         share(&self.counts, self.range(server))
     }
 
-    fn fill(&mut self, work: &Work, table: usize, batch: &Batch, index: &mut KeyIndex) {
+    fn fill(
+        &mut self,
+        work: &Work,
+        table: usize,
+        batch: &Batch,
+        shards: &ShardMap,
+        index: &mut KeyIndex,
+    ) {
         let lookups = &work.plan.tables[table].lookups;
         index.clear();
         self.rows.clear();
@@ -96,7 +104,11 @@ impl KeySet {
                 index.number_all(run, &mut self.rows);
             }
         }
-        let keys = group_by_server(index.keys(), work.servers(), &mut self.bounds, &mut self.rows);
+        self.route = shards.route(index.keys());
+        let (keys, places) = (std::mem::take(&mut self.route.keys), &self.route.places);
+        self.rows
+            .iter_mut()
+            .for_each(|row| *row = places.get(*row as usize).copied().unwrap_or(PADDING));
 
         if work.exchange != Exchange::Nothing {
             let mut counts = vec![Counts::default(); keys.len()];
@@ -108,32 +120,6 @@ impl KeySet {
         }
         self.keys = to_bytes(keys);
     }
-}
-
-/// Keeps the keys' order within each server, and renumbers the occurrences in `rows` to match.
-pub(crate) fn group_by_server(
-    keys: &[u64],
-    servers: usize,
-    bounds: &mut Vec<usize>,
-    rows: &mut [u32],
-) -> Vec<u64> {
-    bounds.clear();
-    if servers == 1 {
-        bounds.extend([0, keys.len()]);
-        return keys.to_vec();
-    }
-    let mut places: Vec<u32> = keys.iter().map(|&key| server_of(key, servers) as u32).collect();
-    bounds.resize(servers + 1, 0);
-    places.iter().for_each(|&server| bounds[server as usize + 1] += 1);
-    (0..servers).for_each(|server| bounds[server + 1] += bounds[server]);
-    let (mut next, mut grouped) = (bounds.clone(), vec![0; keys.len()]);
-    for (place, &key) in places.iter_mut().zip(keys) {
-        let at = &mut next[*place as usize];
-        (grouped[*at], *place) = (key, *at as u32);
-        *at += 1;
-    }
-    rows.iter_mut().for_each(|row| *row = places.get(*row as usize).copied().unwrap_or(PADDING));
-    grouped
 }
 
 fn count(offsets: &[u32], rows: &[u32], clicks: Option<&[f32]>, counts: &mut [Counts]) {
@@ -184,7 +170,7 @@ impl Feed for Fed<'_> {
         self.1.keys(self.0, table).keys.len() / 8
     }
 
-    /// A lane's cursors are the same whoever reads it, and however often it is dealt anew.
+    /// A lane's cursors are the same whoever reads it, and however often it moves.
     fn batch_hash(&self) -> u64 {
         let Prepared { lane, epoch, next, .. } = *self.1;
         let place = [lane.into(), epoch.into(), next.window, next.row];

@@ -1,338 +1,591 @@
-//! The lanes of one deal, and which of their batches to read, pull, compute and push next.
+//! Which of a pass's batches to read, pull for, compute and push next.
+//!
+//! A push takes the pulls that it makes possible along. They go alone only if a thread would idle.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use oarlock_data::{Cursor, LanePlan, LaneReader};
+use oarlock_table::ShardMap;
+use oarlock_wire::proto::begin_pass::Rule;
 use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::{
-    self, Applied, Deal, Grant, Outcome, Pull, Push, Rows, Span, Tensor, Update,
+    self, Assign, Grant, PassId, Position, Pull, Push, Reply, Rows, Span, Tensor,
 };
-use oarlock_wire::{Failure, Message};
+use oarlock_wire::{Failure, Message, batches_per_update};
 
 use crate::communicator::DenseMessage;
 use crate::feed::{FedBatch, Feed};
+use crate::lanes::{Action, Answer, Lane, Lanes, Queued};
+use crate::links::Links;
+use crate::local_steps::LocalSteps;
+use crate::outgoing::{Group, Outgoing};
 use crate::prepared::Prepared;
-use crate::round::Round;
-use crate::session::Effect;
-use crate::task::{Computed, Finished, Job, Product, Reader, Task, Weights};
-use crate::work::{Reading, Work};
+use crate::task::{Computed, Job, Product, Reader, Weights};
+use crate::work::{Exchange, Reading, Work};
+
+/// One message takes no more pulls once it has this many bytes of keys.
+const MOST_KEY_BYTES: usize = 4 << 20;
 
 pub(crate) struct Schedule {
-    pub deal: Deal,
+    pub pass: Option<PassId>,
     work: Arc<Work>,
+    shards: Arc<ShardMap>,
+    grouping: Grouping,
     epochs: u32,
-    lanes: BTreeMap<u32, Lane>,
+    threads: u64,
+    /// Of the whole pass.
+    all_lanes: u32,
+    lanes: Lanes,
     /// In a fed pass, the one lane's batches that are yet to be read.
     pub fed: VecDeque<Arc<FedBatch>>,
+    outgoing: Outgoing,
+    /// In half-async, the empty batches that end their lanes' epochs. They wait for all the others'.
+    resting: Vec<Span>,
+    /// In geo, in place of `outgoing`.
+    local_steps: Option<LocalSteps>,
     /// The newest that each server has sent.
     dense: Vec<DenseMessage>,
-    /// In geo, the batches since the last trade.
-    round: Option<Round>,
-    /// How many pulls have gone out, and how many each server has answered.
+    /// How many pushes and pulls have gone out, and in geo, how many pulls each server has answered.
+    pushes: u64,
     pulls: u64,
     answered: Vec<u64>,
+    /// What all lanes together may have on its way to one server, and the most that one batch has.
+    max_bytes_in_flight: Option<u64>,
+    batch_bytes: u64,
+    /// Revoked lanes with nothing left to push, each with its lease.
+    pub drained: BTreeMap<u32, u64>,
     #[allow(clippy::vec_box, reason = "the boxes travel with tasks")]
     spare: Vec<Box<Prepared>>,
 }
 
-struct Lane {
-    /// Absent while a thread reads from it, and after the last epoch.
-    reader: Option<Reader>,
-    /// Batches that have been read and await their weights or a thread.
-    queue: VecDeque<Queued>,
-    /// How many batches have been read, and how many computed.
-    read: u64,
-    computed: u64,
-    is_computing: bool,
-}
-
-struct Queued {
-    batch: u64,
-    work: Arc<Work>,
-    prepared: Box<Prepared>,
-    /// One for each server, once the pull has gone out.
-    answers: Vec<Answer>,
-    /// In geo, the keys' places in the local copy.
-    places: Vec<Vec<u32>>,
-}
-
-enum Answer {
-    /// With the pull's number, and the floats expected for each table.
-    Awaited(u64, Vec<usize>),
-    Received(Vec<Tensor>),
+/// Which batches go in one push.
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    /// Those of a sync step that can be computed now.
+    Step,
+    /// The next of each of this trainer's lanes.
+    EveryLane,
+    /// Its threads' part of one async update.
+    Threads,
 }
 
 impl Schedule {
-    pub fn new(grant: &Grant, deal: Deal, work: Arc<Work>, epochs: u32) -> Self {
-        let lanes = grant.cursors.iter().map(|(&lane, cursor)| {
-            let reader = work.source.clone().map_or(Reader::Fed, |(dataset, reading)| {
-                let Reading { batch_size, seed, shuffle, skip_bad_rows } = reading;
-                let plan =
-                    LanePlan { lane, lanes: grant.lanes, batch_size, seed, shuffle, skip_bad_rows };
-                Reader::Files(Box::new(LaneReader::new(dataset, plan, data_cursor(cursor))))
-            });
-            (
-                lane,
-                Lane {
-                    reader: Some(reader),
-                    queue: VecDeque::new(),
-                    read: 0,
-                    computed: 0,
-                    is_computing: false,
-                },
-            )
-        });
-        let round = Round::for_work(&work, grant.cursors.keys().copied().collect(), grant.lanes);
+    pub fn new(
+        assign: &Assign,
+        work: Arc<Work>,
+        shards: Arc<ShardMap>,
+        epochs: u32,
+        threads: u32,
+    ) -> Self {
+        let grouping = match (assign.rule(), &work.exchange) {
+            (Rule::Step, _) => Grouping::Step,
+            (_, Exchange::Steps) => Grouping::EveryLane,
+            _ => Grouping::Threads,
+        };
+        let (local_steps, is_sync) = (LocalSteps::for_work(&work), grouping == Grouping::Step);
         Self {
-            deal,
+            pass: assign.pass,
+            shards,
+            grouping,
             epochs,
-            lanes: lanes.collect(),
+            threads: threads.max(1).into(),
+            all_lanes: assign.lanes,
+            lanes: Lanes::new(work.exchange.depth().into(), local_steps.is_some(), is_sync),
             fed: VecDeque::new(),
+            outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
+            resting: Vec::new(),
+            local_steps,
             dense: vec![DenseMessage::default(); work.servers()],
-            round,
+            pushes: 0,
             pulls: 0,
             answered: vec![0; work.servers()],
+            max_bytes_in_flight: assign.max_bytes_in_flight,
+            batch_bytes: 0,
+            drained: BTreeMap::new(),
             spare: Vec::new(),
             work,
         }
     }
 
-    /// Keeps one batch of every lane on its way, then computes, and reads further ahead only
-    /// rather than idle: rows pulled early are staler when they are used.
-    pub fn next_task(&mut self) -> Option<Task> {
-        let staleness = self.work.exchange.staleness() as usize;
-        let ahead = if staleness == 0 { 0 } else { 2 };
-        self.prepare(ahead)
-            .or_else(|| self.compute())
-            .or_else(|| self.prepare(staleness.max(1) + 1))
+    pub fn add(&mut self, grants: &[Grant], links: &mut Links) {
+        for &Grant { lane, lease, from, replay_until } in
+            grants.iter().filter(|grant| grant.lane < self.all_lanes)
+        {
+            let from = from.unwrap_or_default();
+            let reader = self.work.source.clone().map_or(Reader::Fed, |(dataset, reading)| {
+                let Reading { batch_size, seed, shuffle, skip_bad_rows } = reading;
+                let plan = LanePlan {
+                    lane,
+                    lanes: self.all_lanes,
+                    batch_size,
+                    seed,
+                    shuffle,
+                    skip_bad_rows,
+                };
+                Reader::Files(Box::new(LaneReader::new(dataset, plan, cursor_of(from))))
+            });
+            self.lanes.insert(
+                lane,
+                Lane::new(lease, (!from.is_finished).then_some(reader), from.batches, replay_until),
+            );
+        }
+        self.on_lanes_changed(links);
     }
 
-    fn prepare(&mut self, below: usize) -> Option<Task> {
-        let open = self.lanes.iter_mut().filter(|(_, lane)| {
-            lane.reader.is_some() && lane.queue.len() + usize::from(lane.is_computing) < below
-        });
-        let (&number, lane) = open.min_by_key(|(_, lane)| lane.read)?;
-        let (work, job) = match lane
-            .reader
-            .take_if(|reader| matches!(reader, Reader::Files(_)) || !self.fed.is_empty())?
-        {
-            Reader::Files(reader) => (self.work.clone(), Job::Prepare(reader)),
-            Reader::Fed => self.fed.pop_front().map(|fed| (fed.work.clone(), Job::Take(fed)))?,
-        };
-        Some(Task {
-            deal: self.deal,
-            lane: number,
-            work,
-            prepared: self.spare.pop().unwrap_or_default(),
-            job,
+    /// Each of them shows in `drained` once what it has begun is pushed.
+    pub fn revoke(&mut self, lanes: &[u32], links: &mut Links) {
+        for &number in lanes {
+            self.lanes.change(number, |lane| lane.revoke(self.local_steps.is_some()));
+            self.drain_if_done(number);
+        }
+        self.on_lanes_changed(links);
+    }
+
+    /// Drops every lane, and all that has not been pushed.
+    pub fn clear(&mut self) {
+        self.lanes().into_iter().for_each(|number| self.lanes.remove(number));
+        self.outgoing.clear();
+        self.resting.clear();
+        self.fed.clear();
+        self.drained.clear();
+        self.answered.fill(self.pulls);
+        self.local_steps = LocalSteps::for_work(&self.work);
+    }
+
+    pub fn lanes(&self) -> Vec<u32> {
+        self.lanes.numbers()
+    }
+
+    pub fn has_lanes(&self) -> bool {
+        self.lanes.iter().len() > 0
+    }
+
+    pub fn has_job(&self) -> bool {
+        self.outgoing.has_addition()
+            || self.lane_to_read().is_some()
+            || self.lane_to_pull().is_some()
+            || self.lanes.first(Action::Compute).is_some()
+    }
+
+    /// With its lane and that lane's lease. Reading comes before computing, so that a push finds
+    /// its lane's next pull ready.
+    pub fn next_job(&mut self, links: &mut Links) -> Option<(u32, u64, Job)> {
+        let addition = self
+            .outgoing
+            .next_addition()
+            .map(|addition| (addition.lanes.start, 0, Job::Add(addition)));
+        addition.or_else(|| self.read()).or_else(|| self.compute()).or_else(|| {
+            self.send(Vec::new(), links);
+            self.read()
         })
     }
 
-    fn compute(&mut self) -> Option<Task> {
-        let is_ready = |queued: &Queued| {
-            !queued.answers.is_empty()
-                && queued.answers.iter().all(|answer| matches!(answer, Answer::Received(_)))
-        };
-        let ready = self
-            .lanes
-            .iter_mut()
-            .filter(|(_, lane)| !lane.is_computing && lane.queue.front().is_some_and(is_ready));
-        let (&number, lane) = ready.min_by_key(|(_, lane)| lane.computed)?;
-        let Queued { work, prepared, answers, places, .. } = lane.queue.pop_front()?;
-        lane.is_computing = true;
-        let rows = answers.into_iter().filter_map(|answer| {
-            if let Answer::Received(rows) = answer { Some(rows) } else { None }
-        });
-        let weights = match &self.round {
-            Some(round) => Weights::Local { copy: round.copy.clone(), places },
-            None => Weights::Pulled { rows: rows.collect(), dense: self.dense.clone() },
-        };
-        Some(Task { deal: self.deal, lane: number, work, prepared, job: Job::Compute(weights) })
-    }
-
-    /// Once all that was fed has been pushed: a pull that waits until that is applied.
-    pub fn pull_after_fed(&self) -> Option<Pull> {
-        let mut pull = Pull { deal: Some(self.deal), ..Pull::default() };
-        for (&number, lane) in &self.lanes {
-            let is_reading = lane.reader.is_none() || !self.fed.is_empty();
-            if is_reading || lane.read > lane.computed {
-                return None;
-            }
-            // Geo's batches wait for the next trade.
-            (pull.lane, pull.after) =
-                (number, if self.round.is_some() { 0 } else { lane.computed });
-        }
-        Some(pull)
+    /// Once all that was fed has been pushed: the lane, and the batches that a lookup must wait for.
+    pub fn after_fed(&self) -> Option<(u32, u64)> {
+        let (number, lane) = self.lanes.iter().next()?;
+        let is_pushed = !lane.is_reading
+            && lane.read == lane.computed
+            && (self.fed.is_empty() || lane.reader.is_none());
+        // Geo's batches wait for the next trade.
+        is_pushed.then_some((number, if self.local_steps.is_some() { 0 } else { lane.computed }))
     }
 
     pub fn finish(
         &mut self,
-        Finished { lane: number, work, prepared, result, .. }: Finished,
+        (number, lease): (u32, u64),
+        product: Result<Product, Failure>,
         feed: Option<&mut Feed>,
-        out: &mut Vec<Effect>,
+        links: &mut Links,
     ) -> Result<(), Failure> {
-        let Some(lane) = self.lanes.get_mut(&number) else { return Ok(()) };
-        match result? {
-            Product::Prepared(reader) => {
-                lane.reader = (prepared.next.epoch < self.epochs).then_some(reader);
-                lane.queue.push_back(Queued {
-                    batch: lane.read,
+        let is_held = self.lanes.get(number).is_some_and(|lane| lane.lease == lease);
+        match product {
+            Ok(Product::Added(addition)) => self.outgoing.finish_addition(addition),
+            _ if !is_held => {}
+            Ok(Product::Prepared(reader, work, prepared)) => {
+                let is_last = prepared.next.epoch >= self.epochs;
+                let queued = Queued {
                     work,
                     prepared,
+                    pull: 0,
                     answers: Vec::new(),
+                    awaited: 0,
                     places: Vec::new(),
+                };
+                self.lanes.change(number, |lane| {
+                    if std::mem::take(&mut lane.is_reading) {
+                        (lane.reader, lane.read) = ((!is_last).then_some(reader), lane.read + 1);
+                        lane.queue.push_back(queued);
+                    }
                 });
-                lane.read += 1;
             }
-            Product::Computed(Computed { outcome, updates, fetched }) => {
-                if let Some(feed) = feed {
-                    feed.computed(prepared.next, fetched);
-                }
-                let (span, examples) = (
-                    Span { lane: number, first: lane.computed, end: lane.computed + 1 },
-                    prepared.batch.rows as u64,
-                );
-                (lane.computed, lane.is_computing) = (span.end, false);
+            Ok(Product::Computed(mut computed, prepared)) => {
+                feed.into_iter().for_each(|feed| {
+                    feed.computed(prepared.next, std::mem::take(&mut computed.fetched))
+                });
+                computed.outcome.trainer = links.hello.index;
+                self.on_computed(number, computed, prepared.next);
                 self.spare.push(prepared);
-                match &mut self.round {
-                    Some(round) => round.add(span, examples, outcome),
-                    None => self.push(vec![span], examples, outcome, updates, out),
-                }
             }
+            Err(failure) => return Err(failure),
         }
-        self.exchange(out);
+        self.push(links);
         Ok(())
     }
 
     /// `number` is higher than that of any earlier message.
-    pub fn on_rows(&mut self, server: usize, number: u64, rows: Rows) -> Result<(), Failure> {
-        let queued = self
-            .lanes
-            .get_mut(&rows.lane)
-            .and_then(|lane| lane.queue.iter_mut().find(|queued| queued.batch == rows.batch));
-        // Otherwise it is a repeat.
-        let Some(answer @ Answer::Awaited(..)) =
-            queued.and_then(|queued| queued.answers.get_mut(server))
-        else {
-            return Ok(());
-        };
-        let fits = |floats: &[usize]| {
-            floats.iter().map(|&floats| Some(floats)).eq(rows.tables.iter().map(Tensor::floats))
-        };
-        // Geo's cache relies on rows coming in the order in which they were asked for.
-        let is_in_turn = |pull: u64| self.round.is_none() || pull == self.answered[server];
-        if !matches!(answer, Answer::Awaited(pull, floats) if fits(floats) && is_in_turn(*pull)) {
-            return Err(misfit(server));
-        }
-        if let Some(bytes) = &rows.dense {
+    pub fn on_reply(
+        &mut self,
+        server: usize,
+        number: u64,
+        reply: Reply,
+        links: &mut Links,
+    ) -> Result<(), Failure> {
+        if let Some(bytes) = reply.dense {
             if bytes.len() != 4 * self.work.dense_len(server) {
                 return Err(misfit(server));
             }
-            self.dense[server] = DenseMessage { number, bytes: bytes.clone() };
+            self.dense[server] = DenseMessage { number, bytes };
         }
-        if let Some(round) = &self.round {
-            rows.dense.iter().for_each(|bytes| round.copy.receive_dense(&self.work, server, bytes));
-            if let Ok(factors) = rows.rate_factors[..].try_into() {
-                *round.copy.rate_factors.lock() = factors;
-            }
-            round.copy.receive_rows(server, &rows.tables);
+        if let (Some(steps), Ok(factors)) = (&self.local_steps, reply.rate_factors[..].try_into()) {
+            *steps.copy.rate_factors.lock() = factors;
         }
-        self.answered[server] += 1;
-        *answer = Answer::Received(rows.tables);
+        reply.rows.into_iter().try_for_each(|rows| self.on_rows(server, number, rows))?;
+        if self
+            .local_steps
+            .as_mut()
+            .zip(reply.applied)
+            .is_some_and(|(steps, push)| steps.on_applied(server, push))
+        {
+            self.on_lanes_changed(links);
+        }
         Ok(())
     }
 
-    pub fn on_applied(&mut self, server: usize, applied: Applied, out: &mut Vec<Effect>) {
-        self.round.iter_mut().for_each(|round| round.on_applied(server, applied.push));
-        self.exchange(out);
-    }
-
-    /// Sends every pull that may go now, and in geo the delta once its round is over.
-    fn exchange(&mut self, out: &mut Vec<Effect>) {
-        while self.pull_next(out).is_some() {}
-        if let Some((spans, examples, outcome, updates)) =
-            self.round.as_mut().and_then(|round| round.trade(&self.work))
-        {
-            self.push(spans, examples, outcome, updates, out);
-        }
-    }
-
-    fn pull_next(&mut self, out: &mut Vec<Effect>) -> Option<()> {
-        let Self { deal, lanes, round, pulls, .. } = self;
-        let admitted = lanes
-            .iter_mut()
-            .filter(|(lane, _)| round.as_ref().is_none_or(|round| round.admits(**lane)));
-        let unsent = admitted.filter_map(|(&number, lane)| {
-            Some((number, lane.queue.iter_mut().find(|queued| queued.answers.is_empty())?))
-        });
-        let (lane, queued) = unsent.min_by_key(|(_, queued)| queued.batch)?;
-        let work = &queued.work;
-        let mut pull = Pull {
-            deal: Some(*deal),
-            lane,
-            batch: queued.batch,
-            encoding: work.encodings.0.into(),
-            ..Pull::default()
-        };
-        match round {
-            Some(round) => {
-                pull.set_dense(if round.is_fresh() { Dense::Always } else { Dense::Never });
-                pull.with_state = true;
-                queued.places.resize(work.plan.tables.len(), Vec::new());
-            }
-            None => pull.after = queued.batch.saturating_sub(work.exchange.staleness().into()),
-        }
-        for server in 0..work.servers() {
-            let tables = work.plan.tables.iter().enumerate().map(|(table, plan)| {
-                let (keys, width) = match round {
-                    Some(Round { copy, .. }) => (
-                        copy.admit(
-                            work,
-                            &queued.prepared,
-                            table,
-                            server,
-                            &mut queued.places[table],
-                        ),
-                        copy.shared_width(table),
-                    ),
-                    None => (queued.prepared.keys(work, table).keys(server), plan.dim),
-                };
-                (keys.len() / 8 * width, keys)
-            });
-            let (floats, keys) = tables.unzip();
-            queued.answers.push(Answer::Awaited(*pulls, floats));
-            out.push(Effect::Send(server, Message::Pull(Pull { keys, ..pull.clone() })));
-        }
-        *pulls += 1;
-        round.iter_mut().for_each(|round| round.begin_batch(lane, &queued.prepared, self.epochs));
-        Some(())
-    }
-
-    /// Every server hears of every batch, so that all of them apply the same sequence.
-    fn push(
-        &self,
-        spans: Vec<Span>,
-        examples: u64,
-        outcome: Outcome,
-        updates: Vec<Update>,
-        out: &mut Vec<Effect>,
-    ) {
-        let (mut outcome, mut updates) = (Some(outcome), updates.into_iter());
-        for server in 0..self.work.servers() {
-            let push = Push {
-                deal: Some(self.deal),
-                spans: spans.clone(),
-                examples,
-                update: updates.next(),
-                outcome: outcome.take(),
+    fn on_rows(
+        &mut self,
+        server: usize,
+        message: u64,
+        Rows { number, lane, tables }: Rows,
+    ) -> Result<(), Failure> {
+        let Self { lanes, dense, local_steps, answered, work, .. } = self;
+        let take = |lane: &mut Lane| {
+            // Otherwise the lane has been revoked since.
+            let Some(queued) = lane
+                .queue
+                .iter_mut()
+                .find(|queued| queued.pull == number && !queued.answers.is_empty())
+            else {
+                return Ok(());
             };
-            out.push(Effect::Send(server, Message::Push(push)));
+            let fits = |floats: &[usize]| {
+                floats.iter().map(|&floats| Some(floats)).eq(tables.iter().map(Tensor::floats))
+            };
+            // Geo's cache relies on rows coming in the order in which they were asked for.
+            let is_in_turn = local_steps.is_none() || number == answered[server];
+            if !is_in_turn
+                || dense[server].number == 0
+                || !matches!(&queued.answers[server], Answer::Awaited(floats) if fits(floats))
+            {
+                return Err(misfit(server));
+            }
+            if let Some(LocalSteps { copy, .. }) = local_steps {
+                if dense[server].number == message {
+                    copy.receive_dense(work, server, &dense[server].bytes);
+                }
+                copy.receive_rows(server, &tables);
+            }
+            answered[server] += 1;
+            (queued.answers[server], queued.awaited) =
+                (Answer::Received(tables, dense[server].clone()), queued.awaited - 1);
+            Ok(())
+        };
+        lanes.change(lane, take).unwrap_or(Ok(()))
+    }
+
+    /// How many batches may wait for a pull, and how many may be in flight. Async keeps no more
+    /// on their way than its threads can use, so many lanes make its gradients no staler.
+    fn window(&self) -> u64 {
+        if self.grouping != Grouping::Threads || self.local_steps.is_some() {
+            return u64::MAX;
+        }
+        let own = |bytes: u64| {
+            bytes.saturating_mul(self.lanes.iter().len() as u64) / u64::from(self.all_lanes.max(1))
+        };
+        let fitting =
+            self.max_bytes_in_flight.map_or(u64::MAX, |bytes| own(bytes) / self.batch_bytes.max(1));
+        fitting.clamp(1, self.threads * u64::from(self.work.exchange.depth()))
+    }
+
+    /// A replay never waits for room, as the servers may be holding all other batches back for it.
+    fn lane_to_read(&self) -> Option<u32> {
+        let (lane, is_replay) = self.lanes.first(Action::Read)?;
+        let has_batch = self.work.source.is_some() || !self.fed.is_empty();
+        (has_batch && (is_replay || self.lanes.totals.unpulled < self.window())).then_some(lane)
+    }
+
+    fn lane_to_pull(&self) -> Option<(u32, bool)> {
+        self.lanes
+            .first(Action::Pull)
+            .filter(|&(_, is_replay)| is_replay || self.lanes.totals.in_flight < self.window())
+    }
+
+    fn read(&mut self) -> Option<(u32, u64, Job)> {
+        let number = self.lane_to_read()?;
+        let (lease, reader) = self.lanes.change(number, |lane| {
+            lane.is_reading = true;
+            (lane.lease, lane.reader.take())
+        })?;
+        let (prepared, shards) = (self.spare.pop().unwrap_or_default(), self.shards.clone());
+        let job = match reader? {
+            Reader::Files(reader) => {
+                Job::Read { reader, work: self.work.clone(), shards, prepared }
+            }
+            Reader::Fed => Job::Take { fed: self.fed.pop_front()?, shards, prepared },
+        };
+        Some((number, lease, job))
+    }
+
+    fn compute(&mut self) -> Option<(u32, u64, Job)> {
+        let (number, _) = self.lanes.first(Action::Compute)?;
+        let (lease, queued) = self.lanes.change(number, |lane| {
+            lane.is_computing = true;
+            (lane.lease, lane.queue.pop_front())
+        })?;
+        let Queued { work, prepared, answers, places, .. } = queued?;
+        let received = answers.into_iter().filter_map(|answer| match answer {
+            Answer::Received(rows, dense) => Some((rows, dense)),
+            Answer::Awaited(_) => None,
+        });
+        let (rows, dense) = received.unzip();
+        let weights = match (&self.local_steps, self.grouping) {
+            (Some(steps), _) => Weights::Local { copy: steps.copy.clone(), places },
+            // A replayed batch must have the weights of its own step.
+            (None, Grouping::Step) => Weights::Pulled { rows, dense },
+            (None, _) => Weights::Pulled { rows, dense: self.dense.clone() },
+        };
+        Some((number, lease, Job::Compute { work, prepared, weights }))
+    }
+
+    fn on_computed(
+        &mut self,
+        number: u32,
+        Computed { outcome, gradients, .. }: Computed,
+        next: Cursor,
+    ) {
+        let Cursor { epoch, window, row } = next;
+        let finish = |lane: &mut Lane| {
+            (lane.computed, lane.is_computing) = (lane.computed + 1, false);
+            let end = Position {
+                batches: lane.computed,
+                epoch,
+                window,
+                row,
+                is_finished: epoch >= self.epochs,
+            };
+            let (lease, first, examples) = (lane.lease, lane.computed - 1, outcome.examples);
+            let span = Span {
+                lane: number,
+                lease,
+                first,
+                end: Some(end),
+                examples,
+                tables: Vec::new(),
+                outcome: Some(outcome),
+            };
+            (span, first < lane.replay_until)
+        };
+        match (self.lanes.change(number, finish), &mut self.local_steps) {
+            (Some((span, _)), Some(steps)) => steps.add(span),
+            (Some((span, true)), None) => {
+                self.outgoing.close();
+                self.outgoing.add(span, gradients);
+                self.outgoing.close();
+            }
+            (Some((span, _)), None)
+                if span.examples == 0 && self.grouping == Grouping::EveryLane =>
+            {
+                self.resting.push(span)
+            }
+            (Some((span, false)), None) => self.outgoing.add(span, gradients),
+            (None, _) => {}
+        }
+    }
+
+    fn on_lanes_changed(&mut self, links: &mut Links) {
+        match &mut self.local_steps {
+            Some(steps) if steps.is_fresh() => {
+                let running = self.lanes.iter().filter(|(_, lane)| lane.has_batches_to_pull());
+                let share = self.lanes.iter().len() as f32 / self.all_lanes.max(1) as f32;
+                steps.open(running.map(|(number, _)| number).collect(), share);
+                self.lanes().into_iter().for_each(|number| {
+                    _ = self.lanes.change(number, |lane| lane.is_held_back = false)
+                });
+            }
+            Some(steps) => steps.close(),
+            None => {}
+        }
+        self.push(links);
+    }
+
+    /// Sends what is ready to be pushed.
+    fn push(&mut self, links: &mut Links) {
+        if self.local_steps.is_some() {
+            // A trade is too rare to wait for.
+            self.send(Vec::new(), links);
+            let trade = self
+                .local_steps
+                .as_mut()
+                .and_then(|steps| steps.trade(&self.work, &self.shards, self.pushes));
+            return trade.into_iter().for_each(|pushes| self.send(pushes, links));
+        }
+        while let Some(group) = self.next_group() {
+            let mut pushes = group.into_pushes(self.work.servers());
+            let trained = pushes[0]
+                .spans
+                .iter()
+                .filter(|span| span.examples > 0 && self.work.exchange != Exchange::Nothing);
+            let steps = trained
+                .take(if self.grouping == Grouping::EveryLane { 1 } else { usize::MAX })
+                .count() as u64;
+            pushes.iter_mut().for_each(|push| (push.number, push.steps) = (self.pushes, steps));
+            self.send(pushes, links);
+        }
+    }
+
+    fn next_group(&mut self) -> Option<Group> {
+        let is_leaving =
+            |span: &Span| self.lanes.get(span.lane).is_some_and(|lane| lane.is_revoked);
+        let is_epoch_over = self.resting.len() as u64 >= self.lanes.totals.active;
+        for span in self.resting.extract_if(.., |span| is_epoch_over || is_leaving(span)) {
+            self.outgoing.add(span, None);
+        }
+        let (batches, totals) = (self.outgoing.open_batches() as u64, self.lanes.totals);
+        let is_idle = totals.computing == 0 && self.lanes.first(Action::Compute).is_none();
+        let is_due = match self.grouping {
+            Grouping::Step => is_idle || self.outgoing.is_full(),
+            Grouping::EveryLane => batches + self.resting.len() as u64 >= totals.active,
+            Grouping::Threads => {
+                let wanted = batches_per_update(
+                    totals.active.min(self.threads) as u32,
+                    self.work.exchange.depth(),
+                );
+                is_idle || self.outgoing.is_full() || batches >= wanted.into()
+            }
+        };
+        if is_due {
+            self.outgoing.close();
+        }
+        self.outgoing.pop()
+    }
+
+    /// `pushes` are one for each server, or none. Every pull that may go now goes too.
+    fn send(&mut self, pushes: Vec<Push>, links: &mut Links) {
+        self.pushes += u64::from(!pushes.is_empty());
+        for span in pushes.first().into_iter().flat_map(|push| &push.spans) {
+            self.lanes.change(span.lane, |lane| {
+                lane.pushed = span.end.map_or(lane.pushed, |end| end.batches)
+            });
+            self.drain_if_done(span.lane);
+        }
+        let mut pushes = pushes.into_iter();
+        loop {
+            let (mut pulls, mut bytes) = (vec![Vec::new(); self.work.servers()], 0);
+            while bytes < MOST_KEY_BYTES
+                && let Some(more) = self.pull_next(&mut pulls)
+            {
+                bytes += more;
+            }
+            if pushes.len() == 0 && pulls[0].is_empty() {
+                return;
+            }
+            let (map_version, encoding) = (self.shards.version, self.work.encodings.0.into());
+            for (server, pulls) in pulls.into_iter().enumerate() {
+                let exchange = proto::Exchange {
+                    pass: self.pass,
+                    map_version,
+                    push: pushes.next(),
+                    pulls,
+                    encoding,
+                };
+                links.send(server, Message::Exchange(exchange));
+            }
+        }
+    }
+
+    /// Adds the next pull to each server's. Gives the most bytes of keys that it has for one.
+    fn pull_next(&mut self, pulls: &mut [Vec<Pull>]) -> Option<usize> {
+        let (number, is_replay) = self.lane_to_pull()?;
+        let Self { lanes, local_steps, batch_bytes, pulls: count, .. } = self;
+        lanes.change(number, |lane| {
+            let mut pull = Pull {
+                number: *count,
+                lane: number,
+                lease: lane.lease,
+                batch: lane.pulled,
+                ..Pull::default()
+            };
+            let Some(queued) = lane.queue.back_mut() else { return 0 };
+            let Queued { work, prepared, places, .. } = queued;
+            match local_steps {
+                Some(steps) => {
+                    // A replayed batch is traded alone.
+                    if is_replay && !steps.is_fresh() {
+                        steps.close();
+                    }
+                    lane.is_held_back = !steps.admits(number);
+                    if lane.is_held_back {
+                        return 0;
+                    }
+                    pull.set_dense(if steps.is_fresh() { Dense::Always } else { Dense::Never });
+                    places.resize(work.plan.tables.len(), Vec::new());
+                }
+                None => pull.after = (lane.pulled + 1).saturating_sub(work.exchange.depth().into()),
+            }
+            let mut most_keys = 0;
+            for (server, pulls) in pulls.iter_mut().enumerate() {
+                let tables = work.plan.tables.iter().enumerate().map(|(table, plan)| {
+                    let (keys, width) = match local_steps {
+                        Some(LocalSteps { copy, .. }) => (
+                            copy.admit(work, prepared, table, server, &mut places[table]),
+                            copy.shared_width(table),
+                        ),
+                        None => (prepared.keys(work, table).keys(server), plan.dim),
+                    };
+                    (keys.len() / 8 * width, keys)
+                });
+                let (floats, keys): (Vec<usize>, Vec<_>) = tables.unzip();
+                let key_bytes = keys.iter().map(|keys| keys.len()).sum();
+                let bytes =
+                    2 * key_bytes + 8 * floats.iter().sum::<usize>() + 4 * work.dense_len(server);
+                (most_keys, *batch_bytes) =
+                    (most_keys.max(key_bytes), (*batch_bytes).max(bytes as u64));
+                queued.answers.push(Answer::Awaited(floats));
+                pulls.push(Pull { keys, ..pull.clone() });
+            }
+            if let Some(steps) = local_steps {
+                steps.begin_batch(number, prepared.batch.rows > 0);
+                if is_replay {
+                    steps.close();
+                }
+            }
+            (queued.pull, queued.awaited) = (*count, pulls.len());
+            (*count, lane.pulled) = (*count + 1, lane.pulled + 1);
+            most_keys
+        })
+    }
+
+    fn drain_if_done(&mut self, number: u32) {
+        if let Some(lane) =
+            self.lanes.get(number).filter(|lane| lane.is_revoked && lane.pushed == lane.pulled)
+        {
+            self.drained.insert(number, lane.lease);
+            self.lanes.remove(number);
         }
     }
 }
 
-pub(crate) fn data_cursor(&proto::Cursor { epoch, window, row }: &proto::Cursor) -> Cursor {
+pub(crate) fn cursor_of(Position { epoch, window, row, .. }: Position) -> Cursor {
     Cursor { epoch, window, row }
 }
 

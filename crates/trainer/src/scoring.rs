@@ -2,22 +2,9 @@
 
 use oarlock_compute::Executor;
 use oarlock_data::Column;
-use oarlock_graph::{OutputKind, Program};
-use oarlock_metrics::{Scored, TaskKind};
+use oarlock_metrics::Scored;
 
 use crate::prepared::Fed;
-
-/// The name and kind of each output that has a label, and then of each named loss.
-pub fn tasks(program: &Program) -> Vec<(String, TaskKind)> {
-    let kind = |kind| match kind {
-        OutputKind::Probability => TaskKind::Binary,
-        OutputKind::Estimate => TaskKind::Regression,
-        OutputKind::Classes => TaskKind::Multiclass,
-    };
-    let scored = program.outputs.iter().filter(|output| output.label.is_some());
-    let losses = program.losses.iter().map(|loss| (loss.name.clone(), TaskKind::Loss));
-    scored.map(|output| (output.name.clone(), kind(output.kind))).chain(losses).collect()
-}
 
 /// Each row's first key in the program's group input, if it has one. Rows with none share a group.
 pub(crate) fn groups(Fed(work, prepared): &Fed) -> Vec<u64> {

@@ -1,22 +1,28 @@
 //! A trainer's side of the protocol.
 //!
-//! It keeps nothing that the job needs. When any link breaks it drops its lanes, dials every
-//! server again and repeats its calls, exactly as a restarted process would.
+//! It keeps nothing that the job needs. When a server stays out of reach, or has become another
+//! process, it drops its lanes, begins new sessions and repeats its calls, as a restarted trainer would.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_data::Batch;
+use oarlock_table::ShardMap;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{
-    Call, Deal, Done, Export, Exported, Grant, Hello, Progress, Pull, Standing, Turn,
+    self, Assign, Export, Exported, Goodbye, Hello, Proposal, Released, Revoke, Stall, Standing,
 };
-use oarlock_wire::{Failure, Message, RELEASE};
+use oarlock_wire::{Failure, Message, RELEASE, Received, redial_grace};
 
-use crate::feed::{Feed, lost_batches};
-use crate::peek::Peek;
-use crate::schedule::{Schedule, data_cursor};
-use crate::{Fate, Finished, Task, Work};
+use crate::calls::Calls;
+use crate::feed::{FedOutcome, Feed, lost_batches};
+use crate::links::{Effect, Links};
+use crate::lookup::Lookup;
+use crate::schedule::{Schedule, cursor_of};
+use crate::stall::StallWatch;
+use crate::task::{Finished, Task, Ticket};
+use crate::work::Work;
 
 #[derive(Debug, Clone)]
 pub struct TrainerConfig {
@@ -27,49 +33,52 @@ pub struct TrainerConfig {
     pub agreement: String,
     /// Differs for each process, and is larger for one that started later.
     pub incarnation: u64,
-    /// How long to wait for a server to start or come back. `None` if it is in this process.
-    pub recovery_timeout: Option<Duration>,
+    /// `None` if the server is in this process.
+    pub timeouts: Option<Timeouts>,
     /// Whether calls wait for it, and for trainer 0, however long their own code takes.
     pub keeps_in_step: bool,
 }
 
-#[derive(Debug)]
-pub enum Effect {
-    /// Close every link, and dial every server. Events of the old links must not be passed on.
-    Redial,
-    Send(usize, Message),
-    Show(Progress),
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    /// The silence after which a peer counts as lost.
+    pub silence: Duration,
+    /// How long to wait for a server to start or come back.
+    pub recovery: Duration,
 }
 
 pub struct Session {
-    hello: Hello,
-    recovery_timeout: Option<Duration>,
-    /// The servers that have yet to welcome the present links, and since when any has been awaited.
-    awaited: Vec<usize>,
+    links: Links,
+    timeouts: Option<Timeouts>,
+    /// Since when some server has yet to welcome the present sessions.
     waiting_since: Option<Duration>,
+    shards: Arc<ShardMap>,
+    /// What server 0 has said of the job.
     is_started: bool,
+    is_finished: bool,
     pub(crate) caches_parquet: bool,
-    /// Earlier passes are kept because a rollback can return to one.
-    calls: Vec<(Option<Request>, Option<Arc<Work>>)>,
-    /// In an online job only the newest call is kept, and this many came before it.
-    turn: Option<(Turn, u32)>,
-    sent_calls: usize,
-    /// The result of the newest call.
-    result: Option<Done>,
+    calls: Calls,
     schedule: Option<Schedule>,
+    /// Lanes to hand back, each set once the servers have all that was sent before its mark.
+    releasing: VecDeque<(Vec<u64>, Released)>,
     /// While the newest call is a fed pass.
     feed: Option<Feed>,
-    peek: Option<Peek>,
-    peeks: u64,
-    /// The newest, and its answer.
-    export: (Export, Option<Exported>),
-    /// Of the present links.
-    newest_deal: Option<Deal>,
-    messages: u64,
-    failure: Option<Failure>,
-    /// Whether the coordinator may not yet have heard of this trainer's own failure.
-    is_reporting: bool,
-    effects: Vec<Effect>,
+    lookup: Option<Lookup>,
+    /// Numbers lookups and the messages that arrive.
+    counter: u64,
+    stall: StallWatch,
+    end: End,
+}
+
+#[derive(PartialEq)]
+enum End {
+    None,
+    HandingOver,
+    /// Server 0 closes the link once it has heard.
+    SayingGoodbye,
+    Left,
+    /// With whether the coordinator may not yet have heard of this trainer's own failure.
+    Failed(Failure, bool),
 }
 
 impl Session {
@@ -86,106 +95,127 @@ impl Session {
             ..Hello::default()
         };
         let mut session = Self {
-            hello,
-            recovery_timeout: config.recovery_timeout,
-            awaited: Vec::new(),
+            links: Links::new(hello),
+            timeouts: config.timeouts,
             waiting_since: None,
+            shards: ShardMap::even(config.servers).into(),
             is_started: false,
+            is_finished: false,
             caches_parquet: false,
-            calls: Vec::new(),
-            turn: None,
-            sent_calls: 0,
-            result: None,
+            calls: Calls::default(),
             schedule: None,
+            releasing: VecDeque::new(),
             feed: None,
-            peek: None,
-            peeks: 0,
-            export: (Export::default(), Some(Exported::default())),
-            newest_deal: None,
-            messages: 0,
-            failure: None,
-            is_reporting: false,
-            effects: Vec::new(),
+            lookup: None,
+            counter: 0,
+            stall: StallWatch::default(),
+            end: End::None,
         };
-        session.redial(Duration::ZERO);
+        session.start_over(Duration::ZERO);
         session
     }
 
     /// Makes the next call. A pass comes with its work.
     pub fn call(&mut self, request: Request, work: Option<Arc<Work>>) {
         let is_fed = matches!(&request, Request::Pass(pass) if pass.is_fed);
-        self.feed = is_fed.then(|| Feed::new(self.calls.len(), self.recovery_timeout.is_some()));
-        self.calls.push((Some(request), work));
-        self.result = None;
-        self.send_calls();
+        let call = self.calls.add(request, work);
+        self.feed = is_fed.then(|| Feed::new(call, self.timeouts.is_some()));
+        self.advance();
     }
 
-    /// Adds a batch to a fed pass, once the last one has a [`fate`](Self::fate). `None` ends the lane.
+    /// Adds a batch to a fed pass, once the last one has an [`outcome`](Self::outcome). `None` ends the lane.
     pub fn feed(&mut self, work: Arc<Work>, batch: Option<Batch>) {
         let untrained = self.feed.as_mut().and_then(|feed| feed.add(work, batch));
-        if let Some(schedule) = &mut self.schedule {
-            schedule.fed.extend(untrained);
-        }
+        self.schedule.iter_mut().for_each(|schedule| schedule.fed.extend(untrained.clone()));
     }
 
-    pub fn fate(&self) -> Option<&Fate> {
-        self.feed.as_ref()?.fate.as_ref()
+    pub fn outcome(&self) -> Option<&FedOutcome> {
+        self.feed.as_ref()?.outcome.as_ref()
     }
 
     /// Asks for a save of the weights, as they are after all that this trainer has done.
     pub fn export(&mut self, export: Export) {
-        let fed = self.feed.as_ref().and_then(Feed::count);
-        self.export = (Export { number: self.export.0.number + 1, fed, ..export }, None);
-        self.send_calls();
+        self.calls.export(Export { fed: self.feed.as_ref().and_then(Feed::count), ..export });
+        self.advance();
     }
 
     pub fn exported(&self) -> Option<Exported> {
-        self.export.1
+        self.calls.exported
     }
 
     /// Asks for the weights, as they are after all that this trainer has done.
-    pub fn begin_peek(&mut self, peek: Peek) {
-        self.peek = Some(peek);
-        self.send_peek();
+    pub fn begin_lookup(&mut self, lookup: Lookup) {
+        self.lookup = Some(lookup);
+        self.advance();
     }
 
-    /// Gives the peek back once every server has answered it.
-    pub fn take_peek(&mut self) -> Option<Peek> {
-        self.peek.take_if(|peek| peek.is_answered())
+    /// Gives the lookup back once every server has answered it.
+    pub fn take_lookup(&mut self) -> Option<Lookup> {
+        self.lookup.take_if(|lookup| lookup.is_answered())
     }
 
-    /// Proposes a turn of an online job. With no request, it only asks where the job stands.
-    pub fn propose(&mut self, turn: Turn, request: Option<Request>, work: Option<Arc<Work>>) {
-        self.turn = Some((turn, self.turn.as_ref().map_or(0, |(_, before)| before + 1)));
-        (self.calls, self.sent_calls, self.result) = (vec![(request, work)], 0, None);
-        self.send_calls();
+    /// Proposes the next call of an online job. With no request, it only asks where the job stands.
+    pub fn propose(
+        &mut self,
+        proposal: Proposal,
+        request: Option<Request>,
+        work: Option<Arc<Work>>,
+    ) {
+        self.calls.propose(proposal, request, work);
+        self.advance();
     }
 
     /// Comes with the result of a proposal, unless the job has finished.
     pub fn standing(&self) -> Option<&Standing> {
-        self.result.as_ref()?.standing.as_ref()
+        self.calls.result.as_ref()?.standing.as_ref()
     }
 
     pub fn result(&self) -> Option<&str> {
-        self.result.as_ref().map(|done| done.result.as_str())
+        self.calls.result.as_ref().map(|done| done.result.as_str())
     }
 
     /// Whether the job is known to have a training pass after the newest call.
     pub fn training_follows(&self) -> bool {
-        self.result.as_ref().is_some_and(|done| done.training_follows)
+        self.calls.result.as_ref().is_some_and(|done| done.training_follows)
     }
 
     /// Why this trainer must stop, and whether the coordinator is past hearing of it.
     pub fn failure(&self) -> Option<(&Failure, bool)> {
-        self.failure.as_ref().map(|failure| (failure, !self.is_reporting))
+        if let End::Failed(failure, is_reporting) = &self.end {
+            Some((failure, !is_reporting))
+        } else {
+            None
+        }
+    }
+
+    /// Pushes what it has begun, and then leaves the job to the other trainers.
+    pub fn leave(&mut self) {
+        if self.end == End::None {
+            self.end = End::HandingOver;
+            self.schedule
+                .iter_mut()
+                .for_each(|schedule| schedule.revoke(&schedule.lanes(), &mut self.links));
+            self.advance();
+        }
+    }
+
+    /// Whether it has begun to leave, by its own wish or at the job's end, and is not done.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.end, End::HandingOver | End::SayingGoodbye)
+    }
+
+    pub fn give_up_leaving(&mut self) {
+        if self.is_leaving() {
+            (self.end, self.schedule) = (End::Left, None);
+        }
     }
 
     pub fn has_met_coordinator(&self) -> bool {
-        self.hello.is_rejoining
+        self.links.hello.is_rejoining
     }
 
     pub fn is_connected(&self) -> bool {
-        self.awaited.is_empty()
+        self.waiting_since.is_none()
     }
 
     /// Whether the start-up barrier no longer matters to this process.
@@ -194,213 +224,302 @@ impl Session {
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.effects)
+        std::mem::take(&mut self.links.effects)
     }
 
+    /// Whether a thread that asked for a task would get one, or would set off pulls.
+    pub fn has_task(&self) -> bool {
+        self.schedule.as_ref().is_some_and(Schedule::has_job)
+    }
+
+    /// It may have effects, also when it gives none.
     pub fn next_task(&mut self) -> Option<Task> {
-        self.schedule.as_mut()?.next_task()
+        let schedule = self.schedule.as_mut()?;
+        let (lane, lease, job) = schedule.next_job(&mut self.links)?;
+        let number = self.stall.begin(job.doing(), lane);
+        Some(Task {
+            ticket: Ticket {
+                number,
+                session: self.links.hello.session,
+                pass: schedule.pass,
+                lane,
+                lease,
+            },
+            job,
+        })
     }
 
-    pub fn finish_task(&mut self, finished: Finished) {
-        let schedule = self.schedule.as_mut().filter(|schedule| schedule.deal == finished.deal);
-        let (feed, out) = (self.feed.as_mut(), &mut self.effects);
-        if let Some(Err(failure)) = schedule.map(|schedule| schedule.finish(finished, feed, out)) {
+    pub fn finish_task(&mut self, Finished { ticket, product }: Finished) {
+        self.stall.finish(ticket.number);
+        let is_current = |schedule: &&mut Schedule| {
+            (schedule.pass, self.links.hello.session) == (ticket.pass, ticket.session)
+        };
+        if let Some(schedule) = self.schedule.as_mut().filter(is_current)
+            && let Err(failure) = schedule.finish(
+                (ticket.lane, ticket.lease),
+                product,
+                self.feed.as_mut(),
+                &mut self.links,
+            )
+        {
             self.fail(failure);
         }
-        self.send_peek();
+        self.advance();
     }
 
     /// Stops this trainer, and has the coordinator stop the job with the same message.
     pub fn fail(&mut self, failure: Failure) {
-        if self.failure.is_none() {
-            let place = format_args!("trainer {}", self.hello.index);
-            let reported = if self.recovery_timeout.is_some() {
-                failure.clone().at(place)
-            } else {
-                failure.clone()
-            };
-            self.effects.push(Effect::Send(0, Message::Failure(reported)));
-            self.is_reporting = !self.awaited.contains(&0);
-            self.stop(failure);
+        if matches!(self.end, End::None | End::HandingOver) {
+            let place = format_args!("trainer {}", self.links.hello.index);
+            let reported =
+                if self.timeouts.is_some() { failure.clone().at(place) } else { failure.clone() };
+            self.links.send(0, Message::Failure(reported));
+            (self.end, self.schedule) = (End::Failed(failure, self.links.is_open(0)), None);
         }
     }
 
-    pub fn on_message(&mut self, server: usize, message: Message) {
-        self.messages += 1;
-        let schedule = self.schedule.as_mut();
-        match message {
-            Message::Failure(failure) => {
-                self.is_reporting &= server != 0;
-                self.stop(failure);
+    pub fn on_message(&mut self, server: usize, message: Message, now: Duration) {
+        self.counter += 1;
+        let outcome = match (self.links.receive(server, message), &mut self.end) {
+            (Received::Message(Message::Failure(_)), End::Failed(_, is_reporting)) => {
+                return *is_reporting &= server != 0;
             }
-            _ if self.failure.is_some() => {}
-            Message::Welcome(welcome) => {
-                self.awaited.retain(|&other| other != server && !welcome.is_finished);
-                self.hello.is_rejoining |= server == 0;
-                self.is_started |= welcome.is_started;
-                self.caches_parquet |= welcome.caches_parquet;
-                self.send_calls();
-            }
-            Message::Rows(rows) if rows.is_peek => {
-                let peek = self.peek.as_mut();
-                if let Some(Err(failure)) =
-                    peek.map(|peek| peek.on_rows(server, self.messages, rows))
-                {
-                    self.fail(failure);
-                }
-            }
-            Message::Rows(rows) => {
-                let schedule = schedule.filter(|schedule| rows.deal == Some(schedule.deal));
-                if let Some(Err(failure)) =
-                    schedule.map(|schedule| schedule.on_rows(server, self.messages, rows))
-                {
-                    self.fail(failure);
-                }
-            }
-            Message::Applied(applied) => {
-                if let Some(schedule) =
-                    schedule.filter(|schedule| applied.deal == Some(schedule.deal))
-                {
-                    schedule.on_applied(server, applied, &mut self.effects);
-                }
-            }
-            Message::Exported(exported) if exported.number == self.export.0.number => {
-                self.export.1 = Some(exported)
-            }
-            Message::Exported(_) => {}
-            Message::Grant(grant) => self.on_grant(&grant),
-            Message::Done(done) => {
-                self.is_started = true;
-                if done.index as usize + 1 == self.first_index() as usize + self.calls.len() {
-                    self.drop_deal();
-                    self.result = Some(done);
-                    self.feed.iter_mut().for_each(Feed::finish);
-                }
-            }
-            Message::Progress(progress) => self.effects.push(Effect::Show(progress)),
-            _ => self.fail(Failure::other(format!(
-                "server {server} sent a message that is not for trainers"
-            ))),
-        }
-        self.send_peek();
+            (_, End::Failed(..) | End::SayingGoodbye | End::Left) => return,
+            (Received::Message(Message::Failure(failure)), _) => return self.stop(failure),
+            (Received::Nothing, _) => Ok(()),
+            (Received::Forgotten, _) => return self.lose(server, now),
+            (Received::Message(message), _) => self.take(server, message, now),
+        };
+        outcome.unwrap_or_else(|failure| self.fail(failure));
+        self.advance();
     }
 
     pub fn on_closed(&mut self, server: usize, reason: &str, now: Duration) {
-        if self.failure.is_some() {
-            self.is_reporting &= server != 0;
-        } else if self.recovery_timeout.is_none() {
-            self.stop(Failure::other("the server has stopped"));
-        } else if !self.is_over() {
-            if self.waiting_since.is_none() {
-                tracing::warn!("lost server {server}: {reason}; waiting for it to come back");
-            }
-            self.redial(now);
+        match &mut self.end {
+            End::Failed(_, is_reporting) => *is_reporting &= server != 0,
+            End::SayingGoodbye if server == 0 => self.end = End::Left,
+            End::SayingGoodbye | End::Left => {}
+            _ if self.timeouts.is_none() => self.stop(Failure::other("the server has stopped")),
+            _ if self.is_finished && server != 0 => {}
+            _ => self.links.on_closed(server, reason, now),
         }
     }
 
     pub fn tick(&mut self, now: Duration) {
-        let waited = self
-            .waiting_since
-            .zip(self.recovery_timeout)
-            .filter(|(since, timeout)| now - *since > *timeout);
-        if let Some((_, timeout)) = waited {
-            let servers: Vec<String> =
-                self.awaited.iter().map(|server| format!("server {server}")).collect();
-            self.fail(Failure::unanswered(servers.join(", "), timeout));
+        let Some(Timeouts { silence, recovery }) =
+            self.timeouts.filter(|_| matches!(self.end, End::None | End::HandingOver))
+        else {
+            return self.links.tick(now);
+        };
+        self.links.tick(now);
+        if let Some(server) = self.links.lost(redial_grace(silence), now) {
+            self.lose(server, now);
+        }
+        if self.stall.tick(silence, now) {
+            self.report_stall();
+        }
+        if self.waiting_since.is_some_and(|since| now - since > recovery) {
+            let servers =
+                Vec::from_iter(self.links.unwelcomed().map(|server| format!("server {server}")));
+            self.fail(Failure::unanswered(servers.join(", "), recovery));
         }
     }
 
-    fn on_grant(&mut self, grant: &Grant) {
-        let order = |deal: Deal| (deal.generation, deal.lease);
-        let is_new = grant.deal.map(order) > self.newest_deal.map(order);
-        if let (Some(deal), Some((Some(Request::Pass(pass)), Some(work)))) =
-            (grant.deal.filter(|_| is_new), self.calls.get(grant.call as usize))
-        {
-            let (mut schedule, is_fed) =
-                (Schedule::new(grant, deal, work.clone(), pass.epochs), pass.is_fed);
-            (self.hello.run, self.is_started, self.newest_deal) = (grant.run, true, Some(deal));
-            self.drop_deal();
-            if is_fed {
-                let feed = self.feed.as_mut().filter(|feed| feed.call == grant.call as usize);
-                let cursor = grant.cursors.values().next().map(data_cursor);
-                match feed.map_or_else(|| Err(lost_batches()), |feed| feed.deal(cursor)) {
-                    Ok(untrained) => schedule.fed = untrained,
-                    Err(failure) => return self.stop(failure),
+    fn take(&mut self, server: usize, message: Message, now: Duration) -> Result<(), Failure> {
+        let schedule = self.schedule.as_mut();
+        match message {
+            Message::Welcome(welcome) => {
+                self.links.hello.is_rejoining |= server == 0;
+                self.is_started |= welcome.is_started;
+                self.is_finished |= welcome.is_finished;
+                self.caches_parquet |= welcome.caches_parquet;
+                self.waiting_since
+                    .take_if(|_| welcome.is_finished || self.links.unwelcomed().next().is_none());
+                return welcome.shard_map.map_or(Ok(()), |map| self.follow(map));
+            }
+            // Its batches were routed by another.
+            Message::ShardMap(map) => {
+                self.follow(map)?;
+                self.start_over(now);
+            }
+            Message::Reply(reply) => {
+                let schedule = schedule.filter(|schedule| reply.pass == schedule.pass);
+                return schedule.map_or(Ok(()), |schedule| {
+                    schedule.on_reply(server, self.counter, reply, &mut self.links)
+                });
+            }
+            Message::Found(found) => {
+                return self
+                    .lookup
+                    .as_mut()
+                    .map_or(Ok(()), |lookup| lookup.on_found(server, self.counter, found));
+            }
+            Message::Assign(assign) if self.end == End::None => self.on_assign(&assign),
+            Message::Assign(_) => {}
+            Message::Revoke(Revoke { pass, lanes }) => {
+                match schedule.filter(|schedule| pass == schedule.pass) {
+                    Some(schedule) if lanes.is_empty() => {
+                        schedule.clear();
+                        self.forget_lanes();
+                    }
+                    Some(schedule) => schedule.revoke(&lanes, &mut self.links),
+                    None => {}
                 }
             }
-            self.schedule = Some(schedule);
+            Message::Exported(exported) => self.calls.on_exported(exported),
+            Message::Done(done) => {
+                self.is_started = true;
+                if self.calls.on_done(done) {
+                    self.schedule = None;
+                    self.forget_lanes();
+                    self.feed.iter_mut().for_each(Feed::finish);
+                }
+            }
+            Message::Progress(progress) => self.links.effects.push(Effect::Show(progress)),
+            _ => {
+                return Err(Failure::other(format!(
+                    "server {server} sent a message that is not for trainers"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(
+        &mut self,
+        proto::ShardMap { version, holders }: proto::ShardMap,
+    ) -> Result<(), Failure> {
+        let map = ShardMap::new(version, self.shards.servers(), holders);
+        self.shards = map
+            .ok_or_else(|| Failure::other("a server sent a shard map that is not this job's"))?
+            .into();
+        Ok(())
+    }
+
+    fn on_assign(&mut self, assign: &Assign) {
+        let Some((pass, work)) = self.calls.pass(assign.call) else { return };
+        let (work, epochs, is_fed) = (work.clone(), pass.epochs, pass.is_fed);
+        (self.links.hello.run, self.is_started) = (assign.run, true);
+        if self.schedule.take_if(|schedule| schedule.pass != assign.pass).is_some() {
+            self.forget_lanes();
+        }
+        let (shards, threads) = (self.shards.clone(), self.links.hello.threads);
+        let schedule = self
+            .schedule
+            .get_or_insert_with(|| Schedule::new(assign, work, shards, epochs, threads));
+        if let Some(grant) = assign.grants.first().filter(|_| is_fed) {
+            let feed = self.feed.as_mut().filter(|feed| feed.call == assign.call as usize);
+            let from = grant.from.unwrap_or_default();
+            match feed.map(|feed| feed.assign(cursor_of(from))) {
+                Some(Ok(untrained)) => schedule.fed = untrained,
+                None if from.is_finished => {}
+                Some(Err(failure)) => return self.stop(failure),
+                None => return self.stop(lost_batches()),
+            }
+        }
+        schedule.add(&assign.grants, &mut self.links);
+    }
+
+    /// Sends whatever has become possible.
+    fn advance(&mut self) {
+        if let Some(schedule) =
+            self.schedule.as_mut().filter(|schedule| !schedule.drained.is_empty())
+        {
+            let released =
+                Released { pass: schedule.pass, leases: std::mem::take(&mut schedule.drained) };
+            self.releasing.push_back((self.links.ask_for_acknowledgements(), released));
+        }
+        while let Some((_, released)) =
+            self.releasing.pop_front_if(|(mark, _)| self.links.have_arrived(mark))
+        {
+            // A trainer that is leaving would only be given them again.
+            if self.end == End::None {
+                self.links.send(0, Message::Released(released));
+            }
+        }
+        let has_handed_over =
+            self.releasing.is_empty() && !self.schedule.as_ref().is_some_and(Schedule::has_lanes);
+        match self.end {
+            End::None if !self.calls.is_over() => {}
+            End::None | End::HandingOver if has_handed_over => {
+                self.links.send(0, Message::Goodbye(Goodbye {}));
+                return self.end =
+                    if self.links.is_open(0) { End::SayingGoodbye } else { End::Left };
+            }
+            _ => return,
+        }
+        // Calls wait for every server's welcome, so that lanes go only to trainers that can serve them.
+        if self.is_connected() {
+            self.calls.send(&mut self.links);
+            self.send_lookup();
         }
     }
 
-    /// What was asked for under the deal before will never come.
-    fn drop_deal(&mut self) {
-        self.schedule = None;
-        self.feed.iter_mut().for_each(Feed::forget_deal);
-        self.peek.iter_mut().for_each(|peek| peek.asked = None);
-    }
-
-    fn send_peek(&mut self) {
-        let is_ready = self.is_connected() && self.failure.is_none();
-        let Some(peek) = self.peek.as_mut().filter(|peek| is_ready && peek.asked.is_none()) else {
+    fn send_lookup(&mut self) {
+        let Some(lookup) = self.lookup.as_mut().filter(|lookup| lookup.asked.is_none()) else {
             return;
         };
-        let when = match &self.schedule {
-            _ if self.calls.is_empty() || self.result.is_some() => Some(Pull::default()),
-            schedule => schedule.as_ref().and_then(Schedule::pull_after_fed),
-        };
-        if let Some(when) = when {
-            self.peeks += 1;
-            peek.ask(self.peeks, &when, &mut self.effects);
+        let mut request = proto::Lookup::default();
+        if !self.calls.is_between_calls() {
+            let Some((schedule, after)) =
+                self.schedule.as_ref().and_then(|it| Some((it, it.after_fed()?)))
+            else {
+                return;
+            };
+            (request.pass, (request.lane, request.after)) = (schedule.pass, after);
         }
-    }
-
-    fn redial(&mut self, now: Duration) {
-        self.waiting_since.get_or_insert(now);
-        self.newest_deal = None;
-        self.drop_deal();
-        (self.awaited, self.sent_calls) = ((0..self.hello.servers as usize).collect(), 0);
-        self.effects.push(Effect::Redial);
-        self.effects.extend(
-            self.awaited
-                .iter()
-                .map(|&server| Effect::Send(server, Message::Hello(self.hello.clone()))),
+        self.counter += 1;
+        lookup.ask(
+            &proto::Lookup { number: self.counter, ..request },
+            &self.shards,
+            &mut self.links,
         );
     }
 
-    /// Calls wait for every server's welcome, so that lanes go only to trainers that can serve them.
-    fn send_calls(&mut self) {
+    fn report_stall(&mut self) {
+        if !self.stall.cause.is_empty() {
+            tracing::warn!(
+                "trainer {} makes no progress: {}",
+                self.links.hello.index,
+                self.stall.cause
+            );
+        }
+        self.links.send(0, Message::Stall(Stall { cause: self.stall.cause.clone() }));
+    }
+
+    fn lose(&mut self, server: usize, now: Duration) {
+        if self.end == End::HandingOver {
+            return self.end = End::Left;
+        }
         if self.is_connected() {
-            self.waiting_since = None;
-            let turn = self.turn.as_ref().map(|(turn, _)| turn);
-            let unsent = (self.first_index()..)
-                .zip(&self.calls)
-                .skip(std::mem::replace(&mut self.sent_calls, self.calls.len()));
-            self.effects.extend(unsent.map(|(index, (request, _))| {
-                Effect::Send(
-                    0,
-                    Message::Call(
-                        Call { index, request: request.clone(), turn: turn.cloned() }.into(),
-                    ),
-                )
-            }));
-            if let (export, None) = &self.export {
-                self.effects.push(Effect::Send(0, Message::Export(export.clone())));
-            }
+            let reason = self.links.reason(server).unwrap_or("it no longer knows this trainer");
+            tracing::warn!("lost server {server}: {reason}; waiting for it to come back");
+        }
+        self.start_over(now);
+    }
+
+    fn start_over(&mut self, now: Duration) {
+        self.waiting_since.get_or_insert(now);
+        self.schedule = None;
+        self.forget_lanes();
+        self.calls.begin_session();
+        self.links.begin();
+        if !self.stall.cause.is_empty() {
+            self.report_stall();
         }
     }
 
+    /// What was asked for under them will never come.
+    fn forget_lanes(&mut self) {
+        self.releasing.clear();
+        self.feed.iter_mut().for_each(Feed::forget_lane);
+        self.lookup
+            .iter_mut()
+            .filter(|lookup| !lookup.is_answered())
+            .for_each(|lookup| lookup.asked = None);
+    }
+
     fn stop(&mut self, failure: Failure) {
-        self.failure.get_or_insert(failure);
-        self.schedule = None;
-    }
-
-    fn is_over(&self) -> bool {
-        let is_last =
-            self.turn.is_some() || matches!(self.calls.last(), Some((Some(Request::Stop(_)), _)));
-        is_last && self.result.is_some() && self.standing().is_none()
-    }
-
-    fn first_index(&self) -> u32 {
-        self.turn.as_ref().map_or(0, |(_, before)| *before)
+        (self.end, self.schedule) = (End::Failed(failure, false), None);
     }
 }

@@ -4,34 +4,67 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use oarlock_compute::{Communicator, Executor, Feed};
-use oarlock_data::{Cursor, LaneReader};
-use oarlock_table::KeyIndex;
-use oarlock_wire::Failure;
-use oarlock_wire::proto::{self, Deal, GpuUse, Outcome, Scores, Skipped, Tensor, Update};
+use oarlock_data::LaneReader;
+use oarlock_table::{KeyIndex, ShardMap};
+use oarlock_wire::proto::{GpuUse, Outcome, PassId, Scores, Skipped, Tensor};
 use oarlock_wire::tensor::to_bytes;
+use oarlock_wire::{Failure, add_gpu_use};
 
-use crate::communicator::{DenseMessage, GeoCommunicator, GradientCommunicator, LocalCopy};
-use crate::effort::{add_gpu_use, gpu_use};
+use crate::communicator::{
+    DenseMessage, GeoCommunicator, GradientCommunicator, Gradients, LocalCopy,
+};
 use crate::feed::FedBatch;
-use crate::heter::{Interruption, Routes};
+use crate::gpu_use::gpu_use;
+use crate::heter::{Interruption, Pipeline, Routes};
+use crate::outgoing::Addition;
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
 use crate::work::{Exchange, Work};
 
 pub struct Task {
-    pub(crate) deal: Deal,
-    pub(crate) lane: u32,
-    pub(crate) work: Arc<Work>,
-    pub(crate) prepared: Box<Prepared>,
+    pub(crate) ticket: Ticket,
     pub(crate) job: Job,
 }
 
+/// Tells whether a task's result is still wanted.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    pub number: u64,
+    pub session: u64,
+    pub pass: Option<PassId>,
+    pub lane: u32,
+    pub lease: u64,
+}
+
 pub(crate) enum Job {
-    /// Read the lane's next batch and deduplicate its keys.
-    Prepare(Box<LaneReader>),
+    /// Read the lane's next batch into `prepared`, and deduplicate its keys.
+    Read {
+        reader: Box<LaneReader>,
+        work: Arc<Work>,
+        shards: Arc<ShardMap>,
+        prepared: Box<Prepared>,
+    },
     /// The same, for a batch that was fed.
-    Take(Arc<FedBatch>),
-    Compute(Weights),
+    Take {
+        fed: Arc<FedBatch>,
+        shards: Arc<ShardMap>,
+        prepared: Box<Prepared>,
+    },
+    Compute {
+        work: Arc<Work>,
+        prepared: Box<Prepared>,
+        weights: Weights,
+    },
+    Add(Addition),
+}
+
+impl Job {
+    pub fn doing(&self) -> &'static str {
+        match self {
+            Self::Read { .. } | Self::Take { .. } => "reading",
+            Self::Compute { .. } | Self::Add(_) => "computing",
+        }
+    }
 }
 
 pub(crate) enum Weights {
@@ -47,16 +80,14 @@ pub(crate) enum Weights {
 }
 
 pub struct Finished {
-    pub(crate) deal: Deal,
-    pub(crate) lane: u32,
-    pub(crate) work: Arc<Work>,
-    pub(crate) prepared: Box<Prepared>,
-    pub(crate) result: Result<Product, Failure>,
+    pub(crate) ticket: Ticket,
+    pub(crate) product: Result<Product, Failure>,
 }
 
 pub(crate) enum Product {
-    Prepared(Reader),
-    Computed(Computed),
+    Prepared(Reader, Arc<Work>, Box<Prepared>),
+    Computed(Computed, Box<Prepared>),
+    Added(Addition),
 }
 
 pub(crate) enum Reader {
@@ -66,8 +97,8 @@ pub(crate) enum Reader {
 
 pub(crate) struct Computed {
     pub outcome: Outcome,
-    /// One for each server, or none if there is nothing to send.
-    pub updates: Vec<Update>,
+    /// `None` if there is nothing to send.
+    pub gradients: Option<Gradients>,
     pub fetched: Vec<Vec<f32>>,
 }
 
@@ -81,42 +112,52 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(routes: Option<Routes>) -> Self {
-        Self { routes, ..Self::default() }
+    /// `thread` numbers it within the job, so that threads prefer different heter workers.
+    pub fn new(pipeline: Option<&Pipeline>, thread: usize) -> Self {
+        Self {
+            routes: pipeline.map(|pipeline| Routes::new(pipeline.clone(), thread)),
+            ..Self::default()
+        }
     }
 
-    pub fn run(&mut self, Task { deal, lane, work, mut prepared, job }: Task) -> Finished {
-        prepared.lane = lane;
-        let start = Instant::now();
-        let mut result = match job {
-            Job::Prepare(mut reader) => prepared
-                .read(&work, &mut reader, &mut self.index)
-                .map(|()| Product::Prepared(Reader::Files(reader))),
-            Job::Take(fed) => {
+    pub fn run(&mut self, Task { ticket, job }: Task) -> Finished {
+        let (start, lane) = (Instant::now(), ticket.lane);
+        let mut product = match job {
+            Job::Read { mut reader, work, shards, mut prepared } => prepared
+                .read(&work, &mut reader, &shards, &mut self.index)
+                .map(|()| Product::Prepared(Reader::Files(reader), work, prepared)),
+            Job::Take { fed, shards, mut prepared } => {
                 prepared.batch.clone_from(&fed.batch);
                 prepared.next = fed.next;
-                prepared.number_keys(&work, &mut self.index);
-                Ok(Product::Prepared(Reader::Fed))
+                prepared.number_keys(&fed.work, &shards, &mut self.index);
+                Ok(Product::Prepared(Reader::Fed, fed.work.clone(), prepared))
             }
-            Job::Compute(weights) => self
+            Job::Compute { work, prepared, weights } => match self
                 .compute(&work, &prepared, &weights)
-                .map(Product::Computed)
-                .map_err(|failure| match work.source {
-                    Some(_) => {
-                        failure.at(format_args!("in lane {lane}, epoch {}", prepared.epoch + 1))
-                    }
-                    None => failure.at(format_args!("in fed batch {}", prepared.next.row)),
-                }),
+            {
+                Ok(computed) => Ok(Product::Computed(computed, prepared)),
+                Err(failure) if work.source.is_some() => {
+                    Err(failure.at(format_args!("in lane {lane}, epoch {}", prepared.epoch + 1)))
+                }
+                Err(failure) => Err(failure.at(format_args!("in fed batch {}", prepared.next.row))),
+            },
+            Job::Add(mut addition) => {
+                addition.other.take().into_iter().for_each(|other| addition.sum.add(other));
+                Ok(Product::Added(addition))
+            }
         };
         let seconds = start.elapsed().as_secs_f32();
-        match &mut result {
-            Ok(Product::Computed(Computed { outcome, .. })) => {
+        match &mut product {
+            Ok(Product::Prepared(.., prepared)) => {
+                (prepared.lane, prepared.reading_seconds) = (lane, seconds)
+            }
+            Ok(Product::Computed(Computed { outcome, .. }, prepared)) => {
                 (outcome.reading_seconds, outcome.computing_seconds) =
                     (prepared.reading_seconds, seconds)
             }
-            _ => prepared.reading_seconds = seconds,
+            _ => {}
         }
-        Finished { deal, lane, work, prepared, result }
+        Finished { ticket, product }
     }
 
     pub(crate) fn compute(
@@ -125,21 +166,21 @@ impl Worker {
         prepared: &Prepared,
         weights: &Weights,
     ) -> Result<Computed, Failure> {
-        let (batch, Cursor { epoch, window, row }) = (&prepared.batch, prepared.next);
+        let batch = &prepared.batch;
         let skipped = batch.bad_row.iter().map(|example| Skipped {
             epoch: prepared.epoch,
             rows: batch.skipped,
             example: example.clone(),
         });
         let mut outcome = Outcome {
-            cursors: vec![proto::Cursor { epoch, window, row }],
+            examples: batch.rows as u64,
             skipped: skipped.collect(),
             ..Outcome::default()
         };
         if batch.rows == 0 {
             return Ok(Computed {
                 outcome,
-                updates: Vec::new(),
+                gradients: None,
                 fetched: vec![Vec::new(); work.fetch.len()],
             });
         }
@@ -150,17 +191,17 @@ impl Worker {
         let (_, executor) =
             self.executor.get_or_insert_with(|| (work.clone(), Executor::new(work.plan.clone())));
         let (feed, trains) = (Fed(work, prepared), work.exchange != Exchange::Nothing);
-        let updates = match weights {
+        let gradients = match weights {
             Weights::Pulled { rows, dense } => {
                 let mut communicator =
                     GradientCommunicator::new(work, prepared, rows, dense, &mut self.loaded_dense);
                 outcome.gpus = execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
-                if trains { communicator.into_updates() } else { Vec::new() }
+                trains.then(|| communicator.into_gradients())
             }
             Weights::Local { copy, places } => {
                 let mut communicator = GeoCommunicator { work, prepared, copy, places };
                 outcome.gpus = execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
-                Vec::new()
+                None
             }
         };
 
@@ -169,7 +210,8 @@ impl Worker {
         let groups = if trains { Vec::new() } else { scoring::groups(&feed) };
         let tasks =
             scoring::outputs(executor, &feed, &groups).filter(|rows| !rows.labels.is_empty());
-        let scores = tasks.map(|rows| Scores {
+        let scores = (0..).zip(tasks).map(|(task, rows)| Scores {
+            task,
             predictions: to_bytes(rows.predictions.to_vec()),
             labels: to_bytes(rows.labels.to_vec()),
             weights: to_bytes(if trains { Vec::new() } else { rows.weights.to_vec() }),
@@ -185,7 +227,7 @@ impl Worker {
             .map(|&loss| f64::from(loss) * batch.rows as f64)
             .sum();
         let fetched = work.fetch.iter().map(|name| fetch(name).to_vec()).collect();
-        Ok(Computed { outcome, updates, fetched })
+        Ok(Computed { outcome, gradients, fetched })
     }
 }
 

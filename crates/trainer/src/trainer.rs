@@ -3,23 +3,30 @@
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Export, Exported, Pass, Progress, Standing, Turn};
+use oarlock_wire::proto::{Export, Exported, Pass, Progress, Proposal, Standing};
 use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::heter::Routes;
-use crate::peek::Peek;
+use crate::effort::Effort;
+use crate::feed::FedOutcome;
+use crate::heter::Pipeline;
+use crate::links::Effect;
+use crate::lookup::Lookup;
 use crate::progress::Display;
-use crate::{Effect, Effort, Fate, Pipeline, Session, TrainerConfig, Work, Worker};
+use crate::session::{Session, TrainerConfig};
+use crate::task::Worker;
+use crate::threads::spawn_compute_thread;
+use crate::work::Work;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a failing trainer waits for the coordinator to acknowledge it.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long one that is leaving takes to hand its lanes over. Past that, they move as if it had died.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Reports that wait for the terminal; any more are dropped.
 const MAX_UNSHOWN: usize = 64;
 
@@ -28,9 +35,10 @@ pub struct Trainer {
     display: Display,
     /// While a fed pass is open, its first work.
     feeding: Option<Arc<Work>>,
-    /// Computes what is only peeked at, on the caller's thread.
-    peeker: Worker,
-    /// Asked during every wait, on the waiting thread. If it says so, the wait fails.
+    /// Computes lookups, on the caller's thread.
+    lookup_worker: Worker,
+    /// Asked during every wait, on the waiting thread. If it says so, the trainer hands its
+    /// lanes over and the wait fails.
     pub is_interrupted: fn() -> bool,
 }
 
@@ -39,16 +47,15 @@ struct Shared {
     has_task: Condvar,
     has_news: Condvar,
     dialer: Arc<dyn Dialer>,
-    servers: usize,
     start: Instant,
     effort: Arc<Effort>,
 }
 
 struct State {
     session: Session,
-    links: Vec<Box<dyn Outbox>>,
-    /// Numbers the sets of links, so that events of an old set are dropped.
-    dials: u64,
+    /// For each server: how often it has been dialled, by which events of an old link are known,
+    /// and the newest link.
+    links: Vec<(u64, Option<Box<dyn Outbox>>)>,
     unshown: Vec<Progress>,
     is_dropped: bool,
 }
@@ -69,8 +76,7 @@ impl Trainer {
         let (servers, threads, index) = (config.servers, config.threads, config.index);
         let state = State {
             session: Session::new(config),
-            links: Vec::new(),
-            dials: 0,
+            links: (0..servers).map(|_| (0, None)).collect(),
             unshown: Vec::new(),
             is_dropped: false,
         };
@@ -80,7 +86,6 @@ impl Trainer {
             has_task,
             has_news,
             dialer,
-            servers,
             start: Instant::now(),
             effort: Arc::default(),
         });
@@ -88,14 +93,13 @@ impl Trainer {
             shared,
             display: Display::default(),
             feeding: None,
-            peeker: Worker::default(),
+            lookup_worker: Worker::default(),
             is_interrupted: || false,
         };
         for number in 0..threads {
             let shared = trainer.shared.clone();
-            let routes =
-                pipeline.map(|pipeline| Routes::new(pipeline.clone(), index * threads + number));
-            spawn_compute_thread(number, move || shared.work(Worker::new(routes)))?;
+            let worker = Worker::new(pipeline, index * threads + number);
+            spawn_compute_thread(number, move || shared.work(worker))?;
         }
         trainer.shared.carry_out(&mut trainer.shared.state.lock());
         Ok(trainer)
@@ -142,9 +146,9 @@ impl Trainer {
     }
 
     /// Blocks until the batch's result has been sent, or the batch is known to be trained already.
-    pub fn feed(&mut self, work: &Arc<Work>, batch: Batch) -> Result<Fate, Failure> {
+    pub fn feed(&mut self, work: &Arc<Work>, batch: Batch) -> Result<FedOutcome, Failure> {
         self.shared.act(|session| session.feed(work.clone(), Some(batch)));
-        self.wait(|session| session.fate().cloned())
+        self.wait(|session| session.outcome().cloned())
     }
 
     /// If a fed pass is open, lets the other lanes' steps go on without this one, until all rest.
@@ -155,25 +159,25 @@ impl Trainer {
 
     /// Runs `work` on the servers' weights, and sends nothing back. The inner error is only this
     /// batch's, and leaves the job as it was.
-    pub fn peek(
+    pub fn look_up(
         &mut self,
         work: &Arc<Work>,
         batch: Batch,
     ) -> Result<Result<Vec<Vec<f32>>, Failure>, Failure> {
-        let peek = Peek::new(work, batch);
-        self.shared.act(|session| session.begin_peek(peek));
-        Ok(self.wait(Session::take_peek)?.compute(&mut self.peeker))
+        let lookup = Lookup::new(work, batch);
+        self.shared.act(|session| session.begin_lookup(lookup));
+        Ok(self.wait(Session::take_lookup)?.compute(&mut self.lookup_worker))
     }
 
-    /// Proposes a turn of an online job, and blocks until it is done or another stands. Gives where
+    /// Proposes the next call of an online job, and blocks until it is done or another stands. Gives where
     /// the job is then, or if it has finished, its summary as JSON.
     pub fn propose(
         &mut self,
-        turn: Turn,
+        proposal: Proposal,
         request: Option<Request>,
         work: Option<Work>,
     ) -> Result<ControlFlow<String, Standing>, Failure> {
-        self.shared.act(|session| session.propose(turn, request, work.map(Arc::new)));
+        self.shared.act(|session| session.propose(proposal, request, work.map(Arc::new)));
         self.wait(|session| match session.standing() {
             Some(standing) => Some(ControlFlow::Continue(standing.clone())),
             None => session.result().map(|summary| ControlFlow::Break(summary.into())),
@@ -190,7 +194,7 @@ impl Trainer {
     pub fn fail(&mut self, failure: Failure) {
         self.shared.act(|session| session.fail(failure));
         // The caller already has the failure.
-        let _ = self.wait(|_| None::<()>);
+        let _ = self.wait(|session| session.failure().is_none().then_some(()));
     }
 
     /// Whether the job is known to have a training pass after the last call.
@@ -219,6 +223,8 @@ impl Trainer {
         let (mut state, mut deadline) = (self.shared.state.lock(), None);
         let outcome = loop {
             if MutexGuard::unlocked(&mut state, self.is_interrupted) {
+                state.session.leave();
+                self.shared.finish_leaving(&mut state);
                 break Err(Failure::interrupted("this trainer was interrupted"));
             }
             let unshown = std::mem::take(&mut state.unshown);
@@ -248,22 +254,11 @@ impl Trainer {
     }
 }
 
-pub(crate) fn spawn_compute_thread(
-    number: usize,
-    work: impl FnOnce() + Send + 'static,
-) -> Result<(), Failure> {
-    let spawned = thread::Builder::new().name(format!("compute-{number}")).spawn(work);
-    spawned.map(drop).map_err(|error| {
-        Failure::other(format!(
-            "cannot start compute thread {number}: {error}; lower train.threads"
-        ))
-    })
-}
-
 impl Drop for Trainer {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
-        (state.is_dropped, state.dials) = (true, u64::MAX);
+        self.shared.finish_leaving(&mut state);
+        state.is_dropped = true;
         state.links.clear();
         self.shared.has_task.notify_all();
     }
@@ -277,26 +272,30 @@ impl Shared {
         self.has_task.notify_one();
     }
 
+    fn finish_leaving(self: &Arc<Self>, state: &mut MutexGuard<State>) {
+        let deadline = Instant::now() + HANDOVER_TIMEOUT;
+        while state.session.is_leaving() && Instant::now() < deadline {
+            state.session.tick(self.start.elapsed());
+            self.carry_out(state);
+            self.has_task.notify_one();
+            self.has_news.wait_for(state, TICK / 10);
+        }
+        state.session.give_up_leaving();
+    }
+
     /// Under the lock, so that messages leave in the order in which the session made them.
     fn carry_out(self: &Arc<Self>, state: &mut State) {
         for effect in state.session.take_effects() {
             match effect {
-                Effect::Redial => {
-                    state.dials += 1;
-                    state.links.clear();
-                    let inbox = |server| {
-                        Box::new(LinkInbox {
-                            shared: Arc::downgrade(self),
-                            dial: state.dials,
-                            server,
-                        })
-                    };
-                    state.links = (0..self.servers)
-                        .map(|server| self.dialer.dial(server, inbox(server)))
-                        .collect();
+                Effect::Dial(server) => {
+                    let Some((dials, link)) = state.links.get_mut(server) else { continue };
+                    *dials += 1;
+                    let inbox = LinkInbox { shared: Arc::downgrade(self), dial: *dials, server };
+                    *link = Some(self.dialer.dial(server, Box::new(inbox)));
                 }
                 Effect::Send(server, message) => {
-                    state.links.get(server).map_or((), |link| link.send(message))
+                    let link = state.links.get(server).and_then(|(_, link)| link.as_ref());
+                    link.map_or((), |link| link.send(message))
                 }
                 Effect::Show(progress) => {
                     state.unshown.extend((state.unshown.len() < MAX_UNSHOWN).then_some(progress))
@@ -308,12 +307,16 @@ impl Shared {
     fn work(self: Arc<Self>, mut worker: Worker) {
         let mut state = self.state.lock();
         while !state.is_dropped {
-            let Some(task) = state.session.next_task() else {
+            let task = state.session.next_task();
+            self.carry_out(&mut state);
+            let Some(task) = task else {
                 self.has_task.wait(&mut state);
                 continue;
             };
-            // There may be more; each thread that finds a task wakes the next.
-            self.has_task.notify_one();
+            // Each thread that finds a task wakes the next.
+            if state.session.has_task() {
+                self.has_task.notify_one();
+            }
             match MutexGuard::unlocked(&mut state, || {
                 catch_unwind(AssertUnwindSafe(|| worker.run(task)))
                     .inspect(|finished| self.effort.add(finished))
@@ -324,7 +327,7 @@ impl Shared {
                 }
             }
             self.carry_out(&mut state);
-            if state.session.fate().is_some() {
+            if state.session.outcome().is_some() {
                 self.has_news.notify_one();
             }
         }
@@ -335,11 +338,14 @@ impl LinkInbox {
     fn pass_on(&self, is_news: bool, event: impl FnOnce(&mut Session, Duration)) {
         let Some(shared) = self.shared.upgrade() else { return };
         let mut state = shared.state.lock();
-        if state.dials == self.dial {
+        if state.links.get(self.server).is_some_and(|(dials, _)| *dials == self.dial) {
             event(&mut state.session, shared.start.elapsed());
             shared.carry_out(&mut state);
+            let has_task = state.session.has_task();
             drop(state);
-            shared.has_task.notify_one();
+            if has_task {
+                shared.has_task.notify_one();
+            }
             if is_news {
                 shared.has_news.notify_one();
             }
@@ -349,9 +355,9 @@ impl LinkInbox {
 
 impl Inbox for LinkInbox {
     fn deliver(&self, message: Message) {
-        self.pass_on(!matches!(&message, Message::Rows(rows) if !rows.is_peek), |session, _| {
-            session.on_message(self.server, message)
-        });
+        let body = if let Message::Sequenced(it) = &message { it.message.as_ref() } else { None };
+        let is_news = !body.is_some_and(|body| matches!(body.body, Some(Message::Reply(_))));
+        self.pass_on(is_news, |session, now| session.on_message(self.server, message, now));
     }
 
     fn closed(&self, reason: &str) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_compute::{Device, InputPlan, Plan, Scope};
 use oarlock_data::{Batch, Column, DataError, Dataset};
-use oarlock_graph::{DType, OpKind, Program, Rule};
+use oarlock_graph::{DType, OpKind, OutputKind, Program, Rule};
 use oarlock_metrics::TaskKind;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
@@ -48,7 +48,8 @@ pub struct Reading {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Exchange {
     Nothing,
-    /// Sync is a staleness of 0, with steps that the coordinator holds back until all are in.
+    /// Gradients, and then a barrier.
+    Steps,
     Gradients {
         max_staleness: u32,
     },
@@ -153,10 +154,11 @@ impl Work {
         let slices = slices_by_server(&plan, servers)
             .ok_or_else(|| Failure::other("the program's `recv` op does not fit its parameters"))?;
         let exchange = Exchange::of(&plan);
-        let is_half = half_precision && matches!(exchange, Exchange::Gradients { .. });
+        let is_half =
+            half_precision && matches!(exchange, Exchange::Steps | Exchange::Gradients { .. });
         let encodings =
             if is_half { (Encoding::F16, Encoding::Bf16) } else { (Encoding::F32, Encoding::F32) };
-        let first_task = crate::tasks(&plan.program).into_iter().next();
+        let first_task = tasks(&plan.program).into_iter().next();
         let scores_in_training =
             usize::from(first_task.is_some_and(|(_, kind)| kind == TaskKind::Binary));
         Ok(Self {
@@ -196,7 +198,7 @@ impl Exchange {
     fn of(plan: &Plan) -> Self {
         let ops = plan.program.ops();
         let exchange = ops.iter().rev().find_map(|op| match op.kind {
-            OpKind::SendBarrier => Some(Self::Gradients { max_staleness: 0 }),
+            OpKind::SendBarrier => Some(Self::Steps),
             OpKind::Send { max_staleness } => Some(Self::Gradients { max_staleness }),
             OpKind::SendDelta { k_steps, max_staleness } => Some(Self::Deltas {
                 k_steps,
@@ -212,10 +214,11 @@ impl Exchange {
         exchange.unwrap_or(Self::Nothing)
     }
 
-    /// How many of a lane's earlier batches may be unapplied when a batch's rows are read.
-    pub fn staleness(&self) -> u32 {
-        match *self {
+    /// How many of a lane's batches may have had their rows read, and not be applied yet.
+    pub fn depth(&self) -> u32 {
+        1 + match *self {
             Self::Nothing => TEST_PREFETCH,
+            Self::Steps => 0,
             Self::Gradients { max_staleness } | Self::Deltas { max_staleness, .. } => max_staleness,
         }
     }
@@ -242,4 +245,16 @@ fn slices_by_server(plan: &Plan, servers: usize) -> Option<Vec<Vec<Range<usize>>
 
 pub(crate) fn data_failure(error: DataError) -> Failure {
     if error.is_usage() { Failure::usage(error) } else { Failure::other(error) }
+}
+
+/// The name and kind of each output that has a label, and then of each named loss.
+pub fn tasks(program: &Program) -> Vec<(String, TaskKind)> {
+    let kind = |kind| match kind {
+        OutputKind::Probability => TaskKind::Binary,
+        OutputKind::Estimate => TaskKind::Regression,
+        OutputKind::Classes => TaskKind::Multiclass,
+    };
+    let scored = program.outputs.iter().filter(|output| output.label.is_some());
+    let losses = program.losses.iter().map(|loss| (loss.name.clone(), TaskKind::Loss));
+    scored.map(|output| (output.name.clone(), kind(output.kind))).chain(losses).collect()
 }

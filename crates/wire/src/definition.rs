@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::MAX_MESSAGE_BYTES;
+use crate::limits::MAX_MESSAGE_BYTES;
 use crate::proto::direct::Definition;
 
 const MAX_ROW_FLOATS: usize = 4096;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::RELEASE;
+use crate::limits::RELEASE;
 use crate::proto::Hello;
 use crate::proto::hello::Kind;
 
@@ -31,6 +31,7 @@ impl fmt::Display for Hello {
             Kind::Trainer => "trainer",
             Kind::Server => "server",
             Kind::Heter => "heter worker",
+            Kind::Client => "direct client",
         };
         write!(f, "{role} {}", self.index)
     }

@@ -1,13 +1,18 @@
-//! How Oarlock's processes talk: the messages, the tensor codec, and the links that carry them,
-//! over gRPC or within one process. This crate knows nothing of training.
+//! How Oarlock's processes talk: the messages, the tensor codec, the links that carry them over gRPC
+//! or within one process, and the sessions that outlive those links. It knows nothing of training.
 
+mod channel;
+mod connection;
 mod definition;
 mod failure;
 pub mod grpc;
 mod hello;
+mod limits;
 mod link;
 mod mailbox;
+mod outcome;
 pub mod tensor;
+mod tree;
 
 /// The types generated from `proto/`.
 #[allow(clippy::large_enum_variant)]
@@ -19,22 +24,15 @@ pub mod proto {
     }
 }
 
+pub use channel::{ACKNOWLEDGE_EVERY, Channel, PeerId};
+pub use connection::{Connection, Received};
+pub use limits::{
+    DIRECT_PROGRAM, LEAST_FOR_WORK, MAX_BATCH_ROWS, MAX_IN_FLIGHT, MAX_KEYS, MAX_LANES,
+    MAX_MESSAGE_BYTES, RELEASE, batches_per_update, redial_grace,
+};
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
 pub use mailbox::{Mail, Mailbox};
+pub use outcome::add_gpu_use;
 pub use proto::Failure;
 pub use proto::message::Body as Message;
-
-/// All processes of a job run one release, so the protocol is free to change between releases.
-pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
-/// What a direct client gives as its program.
-pub const DIRECT_PROGRAM: &str = "a direct client";
-/// The longest message, which bounds the dense weights that one server can hold.
-pub const MAX_MESSAGE_BYTES: usize = 1 << 31;
-/// The most keys of one table in one pull or push.
-pub const MAX_KEYS: usize = 1 << 24;
-pub const MAX_BATCH_ROWS: usize = 1 << 20;
-pub const MAX_LANES: u32 = 4096;
-/// The most pulls, and the most pushes, that one lane may have waiting on a server.
-pub const MAX_IN_FLIGHT: usize = 128;
-/// A peer that answers pings is busy rather than lost, and gets at least this long for its work.
-pub const LEAST_FOR_WORK: std::time::Duration = std::time::Duration::from_secs(1800);
+pub use tree::{Insertion, LaneTree, sum_subtrees};

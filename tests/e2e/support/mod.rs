@@ -1,5 +1,6 @@
 pub mod deep;
 mod process;
+pub mod proxy;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

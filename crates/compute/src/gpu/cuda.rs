@@ -351,8 +351,8 @@ fn every_form_of_kernel_compiles() {
         (model().unwrap(), Layout { mode: Mode::Sync, servers: 1, trainers: 1, server_threads: 1 });
     let programs = oarlock_graph::trainer_programs(&origin, layout).unwrap().programs;
     let plan = crate::Plan::start(programs).unwrap();
-    let kernels =
-        [Products::F32, Products::TensorCores].map(|products| lower(&plan, products).unwrap().1);
+    let kernels = [Products::F32, Products::TensorCores]
+        .map(|products| lower(&plan, products, super::ops::lower).unwrap().1);
     let sources = kernels.into_iter().flatten().map(|kernel| Cuda::translate(kernel).unwrap().text);
     for text in std::collections::BTreeSet::from_iter(sources) {
         let code =

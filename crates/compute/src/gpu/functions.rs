@@ -3,7 +3,7 @@
 
 use oarlock_graph::{Activation, Binary, Loss, Unary};
 
-use super::value::Float;
+use super::trace::value::Float;
 
 pub(super) fn activate(activation: Activation, x: Float) -> Float {
     match activation {

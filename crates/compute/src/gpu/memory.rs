@@ -13,8 +13,8 @@ use super::sparse::Csr;
 use super::steps::{Launch, Product, Step};
 use super::trace::{Arguments, Scalar};
 use super::{Compiled, check_not_forked, failure};
-use crate::backend::{Backend, read};
 use crate::kernels::{Draws, check_classes};
+use crate::plan::backend::{Backend, read};
 use crate::plan::{Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};
 

@@ -14,7 +14,6 @@ mod reduce;
 mod sparse;
 mod steps;
 mod trace;
-mod value;
 mod vulkan;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -28,7 +27,7 @@ use self::driver::{Driver, Fault, PATIENCE, Source};
 use self::memory::Memory;
 use self::steps::{Products, Steps};
 use self::vulkan::Vulkan;
-use crate::backend::{Backend, Choice, Gpu, Placed, Precision};
+use crate::plan::backend::{Backend, Choice, Gpu, Placed, Precision};
 use crate::{ComputeError, Plan};
 
 const INSTALL_CUDA: &str =
@@ -140,7 +139,7 @@ impl<D: Driver> Gpu for Opened<D> {
             Precision::Bf16 => Products::Rounded,
         };
         let failure = |fault| failure(self.driver.name(), fault, "the model's kernels", 0);
-        let (steps, kernels) = steps::lower(plan, products)?;
+        let (steps, kernels) = steps::lower(plan, products, ops::lower)?;
         let sources: Result<Vec<Source>, Fault> = {
             let _alone = TRANSLATING.lock();
             kernels.into_iter().map(D::translate).collect()

@@ -11,10 +11,10 @@ use super::functions::{
 };
 use super::product::Matrix;
 use super::reduce::{Axis, SUM};
-use super::sparse::Selection;
+use super::steps::Selection;
 use super::steps::{Lowering, Step};
 use super::trace::Tensor;
-use super::value::{Float, Uint};
+use super::trace::value::{Float, Uint};
 use crate::kernels::{MIXERS, dropout_threshold};
 use crate::plan::{Action, Instruction};
 

@@ -4,8 +4,8 @@
 use super::count::Count;
 use super::reduce::{Axis, SUM};
 use super::steps::{Lowering, Product, Products, Step};
+use super::trace::value::{Float, Uint};
 use super::trace::{Mutable, Shared, THREADS, Tensor, barrier, repeat, thread, when, workgroup};
-use super::value::{Float, Uint};
 
 /// Narrower results would leave most of a tile empty.
 const LEAST_TO_TILE: usize = 48;

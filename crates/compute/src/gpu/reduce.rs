@@ -2,8 +2,8 @@
 
 use super::count::Count;
 use super::steps::Lowering;
+use super::trace::value::{Float, Uint, Value};
 use super::trace::{Mutable, Tensor, repeat};
-use super::value::{Float, Uint, Value};
 
 /// Threads that keep a large GPU busy.
 const BUSY: usize = 1 << 17;

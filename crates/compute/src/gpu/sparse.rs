@@ -3,11 +3,9 @@
 //! A row of the matrix names the rows that one result adds up. Gradients go back through its
 //! transpose, so no two threads add to one float, and the order is that of the examples.
 
-use oarlock_graph::Slot;
-
 use super::count::{Count, Unit};
 use super::reduce::SUM;
-use super::steps::{Lowering, Step};
+use super::steps::{Lowering, Selection, Step};
 use super::trace::Tensor;
 use crate::Feed;
 use crate::kernels::sequence::{Sequences, for_each_id};
@@ -15,17 +13,6 @@ use crate::kernels::{Draws, weighted};
 
 /// The most terms of a key's gradient that one thread adds, lest a common key hold all up.
 const RUN: usize = 32;
-
-/// Which rows each result takes.
-#[derive(PartialEq)]
-pub(super) enum Selection {
-    /// A result for each example and slot.
-    Bags { table: usize, lookups: Vec<usize>, slots: Vec<Slot> },
-    /// A result for each place of each example's sequence.
-    Places { table: usize, lookup: usize, max_len: usize },
-    /// `count` other examples for each, drawn from the batch's hash in the host's buffer.
-    Negatives { count: usize, stream: u64, hash: usize },
-}
 
 /// Compressed sparse rows. The values are floats' bits.
 #[derive(Default, Clone)]

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use cubecl::prelude::KernelDefinition;
-use oarlock_graph::VarKind;
+use oarlock_graph::{OpKind, Slot, VarKind};
 
 use super::count::{Count, Unit};
-use super::sparse::Selection;
+use super::trace::value::{Uint, Value};
 use super::trace::{Bindings, THREADS, Tensor, thread, trace, when, workgroup};
-use super::value::{Uint, Value};
-use crate::plan::{self, Action, Place};
+use crate::plan::{self, Action, Instruction, Place};
 use crate::{ComputeError, Plan};
 
 pub(super) enum Step {
@@ -51,6 +50,17 @@ pub(super) enum Step {
     },
     Launch(Launch),
     TensorCores(Product<Count, usize>),
+}
+
+/// Which rows each result takes.
+#[derive(PartialEq)]
+pub(super) enum Selection {
+    /// A result for each example and slot.
+    Bags { table: usize, lookups: Vec<usize>, slots: Vec<Slot> },
+    /// A result for each place of each example's sequence.
+    Places { table: usize, lookup: usize, max_len: usize },
+    /// `count` other examples for each, drawn from the batch's hash in the host's buffer.
+    Negatives { count: usize, stream: u64, hash: usize },
 }
 
 pub(super) struct Launch {
@@ -107,9 +117,14 @@ pub(super) struct Lowering<'a> {
     kernels: Vec<KernelDefinition>,
 }
 
+/// Adds one op's steps, and gives its result. `None` if no GPU can run it.
+pub(super) type LowerOp =
+    fn(&mut Lowering, &Instruction, &OpKind, &[Tensor], Count) -> Option<Tensor>;
+
 pub(super) fn lower(
     plan: &Plan,
     products: Products,
+    lower_op: LowerOp,
 ) -> Result<(Steps, Vec<KernelDefinition>), ComputeError> {
     let mut lowering = Lowering {
         plan,
@@ -128,7 +143,7 @@ pub(super) fn lower(
         }
         let inputs = Vec::from_iter(instruction.inputs.iter().map(|input| lowering.operand(input)));
         let len = lowering.len_of(&plan.values[&op.outputs[0]]);
-        let result = super::ops::lower(&mut lowering, instruction, &op.kind, &inputs, len);
+        let result = lower_op(&mut lowering, instruction, &op.kind, &inputs, len);
         let unsupported = || ComputeError::Unsupported { op: plan.program.describe(op) };
         lowering.done.computed.insert(index, result.ok_or_else(unsupported)?);
     }

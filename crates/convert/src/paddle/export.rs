@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use oarlock_table::saved::{Saved, Stage};
+use oarlock_storage::saved::{Saved, Stage};
 use oarlock_wire::Failure;
 
 use super::shards::{file_name, shard_of, table_folder};

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
-use oarlock_table::saved::{Manifest, PartWriter, Row, RowWriter};
+use oarlock_storage::saved::{Manifest, PartWriter, Row, RowWriter};
 use oarlock_wire::Failure;
 
 use super::Layout;

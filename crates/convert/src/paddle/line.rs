@@ -4,7 +4,7 @@
 use std::io::Write;
 
 use oarlock_graph::TableOptions;
-use oarlock_table::saved::{Head, Row, Stage, TableInfo};
+use oarlock_storage::saved::{Head, Row, Stage, TableInfo};
 use oarlock_table::{Init, Spec};
 
 use super::Rule;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use oarlock_data::Features;
-use oarlock_pserver::WarmStart;
-use oarlock_table::saved::{Saved, SavedError};
+use oarlock_storage::WarmStart;
+use oarlock_storage::saved::{Saved, SavedError};
 use serde::Deserialize;
 
 use super::DataOptions;
@@ -17,7 +17,7 @@ impl DataOptions {
         };
         // A run that has a checkpoint no longer needs what it started from.
         let own = self.output.as_deref().filter(|_| !Saved::is_begun_in(folder));
-        let saved = match own.and_then(oarlock_pserver::saved_features) {
+        let saved = match own.and_then(oarlock_coordinator::saved_features) {
             Some(saved) => saved,
             None => WarmStart::open(folder)?.manifest().attachment["features"].clone(),
         };

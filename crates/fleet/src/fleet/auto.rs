@@ -24,7 +24,7 @@ impl Fleet {
                 Some(network) => ask(network, self.options.recovery_timeout)? == "geo",
                 None => {
                     let earlier =
-                        oarlock_pserver::saved_setting(&self.options.output, "strategy.mode");
+                        oarlock_coordinator::saved_setting(&self.options.output, "strategy.mode");
                     let (is_geo, why) = match earlier.filter(|_| !self.options.fresh) {
                         Some(mode) => (mode == "geo", "the run that it resumes did".into()),
                         None => program.suits_geo(),

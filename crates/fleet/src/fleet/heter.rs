@@ -64,7 +64,7 @@ impl Fleet {
         self.follow_job(&network, || {
             network.handle.spawn(grpc::serve(
                 listener,
-                network.door.clone(),
+                network.credentials.clone(),
                 worker,
                 None,
                 network.timeout,

@@ -38,8 +38,10 @@ pub use optimizer::DistributedOptimizer;
 pub use options::check;
 pub use options::{FleetOptions, Late, OnlineOptions, TlsFiles, TrainOptions, WhenFull};
 pub use program::Distributed;
+#[doc(hidden)]
+pub use program::fingerprint;
 pub use requests::Course;
-pub use resume::{Settings, fingerprint};
+pub use resume::Settings;
 pub use role::RoleMaker;
 pub use step::Step;
 pub use validation::Validation;

@@ -1,8 +1,10 @@
 use oarlock_graph::{
     Builder, DistributedStrategy, Layout, Programs, Training, Var, VarKind, place_dense,
 };
-use oarlock_table::saved::ParameterInfo;
+use oarlock_storage::saved::ParameterInfo;
 use oarlock_wire::MAX_MESSAGE_BYTES;
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::FleetOptions;
 use crate::{Error, Result};
@@ -40,7 +42,7 @@ impl Distributed {
             ));
         }
         let unfused = Programs::minimize_unfused(&model, loss, &training)?;
-        let fingerprint = super::resume::fingerprint(&unfused.main.to_string());
+        let fingerprint = fingerprint(&unfused.main.to_string());
         let origin = Programs::minimize_with(model, loss, &training)?;
         let program = Self { origin, fingerprint, layout, training, strategy, half_precision };
         if layout.mode.is_geo() {
@@ -77,4 +79,9 @@ impl Distributed {
     pub fn agreement(&self) -> String {
         format!("{}\nhalf_precision {}\n{}", self.layout.mode, self.half_precision, self.origin)
     }
+}
+
+#[doc(hidden)]
+pub fn fingerprint(value: &impl Serialize) -> String {
+    format!("{:016x}", xxh3_64(&serde_json::to_vec(value).unwrap_or_default()))
 }

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use oarlock_graph::{Mode, OpKind};
 use oarlock_trainer::Trainer;
-use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::program::fingerprint;
 use super::{Distributed, Fleet};
 use crate::Result;
 use crate::data::Dataset;
@@ -78,7 +77,7 @@ impl Settings {
             }
         }
         // Not fixed, since a later release may write the same model with other ops.
-        self.note(oarlock_pserver::MODEL_FINGERPRINT, &program.fingerprint);
+        self.note(oarlock_coordinator::MODEL_FINGERPRINT, &program.fingerprint);
     }
 }
 
@@ -95,9 +94,4 @@ impl Fleet {
     pub(super) fn as_fitted(&self, dataset: &Dataset) -> Result<Dataset> {
         if dataset.is_fitted_in_place() { self.as_resumed(dataset) } else { Ok(dataset.clone()) }
     }
-}
-
-#[doc(hidden)]
-pub fn fingerprint(value: &impl Serialize) -> String {
-    format!("{:016x}", xxh3_64(&serde_json::to_vec(value).unwrap_or_default()))
 }

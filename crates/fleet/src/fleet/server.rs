@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use oarlock_coordinator::CheckpointPolicy;
 use oarlock_graph::{Mode, server_programs};
-use oarlock_pserver::{CheckpointPolicy, Server, ServerConfig, ServerHandle};
+use oarlock_pserver::{JobConfig, Node, Server, ServerHandle};
 
 use super::network::{Network, warn_of};
 use super::{Fleet, OnlineOptions, cores, monitor, signals};
@@ -64,7 +65,7 @@ impl Fleet {
         let launch = std::env::var("OARLOCK_RUN_ID").ok().and_then(|id| id.parse().ok());
         let publishing =
             options.online.as_ref().filter(|_| index == 0).map(OnlineOptions::publishing);
-        let config = ServerConfig {
+        let config = JobConfig {
             programs: server_programs(&program.origin, program.layout, index)?.programs,
             parameters: program.parameters(),
             agreement: program.agreement(),
@@ -72,6 +73,7 @@ impl Fleet {
             fresh: options.fresh,
             run: launch.filter(|&id| id != 0 && self.is_server()).unwrap_or(self.incarnation),
             incarnation: self.incarnation,
+            timeout: self.network.as_ref().map(|_| options.timeout),
             recovery_timeout: options.recovery_timeout,
             checkpoints: CheckpointPolicy {
                 every_steps: options.checkpoint_every_steps,
@@ -82,12 +84,13 @@ impl Fleet {
             publishing: publishing.transpose()?.unwrap_or_default(),
             caches_parquet: index == 0
                 && !options.fresh
-                && oarlock_pserver::began_caching_parquet(&options.output),
+                && oarlock_coordinator::began_caching_parquet(&options.output),
             memory: options.memory(),
             init_from: options.init_from.clone(),
             dense_rule: program.training.rules().0.name().into(),
         };
-        let server = Server::start(&config, self.network.as_deref().map(Network::dialer))?;
+        let server =
+            Server::start(Node::for_job(&config)?, self.network.as_deref().map(Network::dialer))?;
         let handle = self.server.insert(server).handle();
         self.exposure.parts.server.get_or_init(|| handle.clone());
         self.monitor.watch_server(handle.clone())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oarlock_compute::Scope;
 use oarlock_graph::{Builder, Layout, Mode, Program, Programs, Var, trainer_programs};
-use oarlock_trainer::{Fate, Work};
+use oarlock_trainer::{FedOutcome, Work};
 use oarlock_wire::proto::Pass;
 
 use super::{Fleet, Settings};
@@ -68,16 +68,16 @@ impl Fleet {
         if let Some(work) = &step.training {
             let batch = arranged()?;
             match self.feed(work, batch).map_err(|error| self.fail(error))? {
-                Fate::Trained(fetched) => return Ok(fetched),
-                Fate::TrainedBefore if step.fetches == 0 => return Ok(Vec::new()),
-                Fate::TrainedBefore => {}
+                FedOutcome::Trained(fetched) => return Ok(fetched),
+                FedOutcome::TrainedBefore if step.fetches == 0 => return Ok(Vec::new()),
+                FedOutcome::TrainedBefore => {}
             }
         }
-        let peeked = self.trainer()?.peek(&step.reading, arranged()?);
-        Ok(peeked.map_err(|failure| self.fail(failure.into()))??)
+        let found = self.trainer()?.look_up(&step.reading, arranged()?);
+        Ok(found.map_err(|failure| self.fail(failure.into()))??)
     }
 
-    fn feed(&mut self, work: &Arc<Work>, batch: oarlock_data::Batch) -> Result<Fate> {
+    fn feed(&mut self, work: &Arc<Work>, batch: oarlock_data::Batch) -> Result<FedOutcome> {
         if !self.trainer()?.is_feeding() {
             let mut settings = Settings::default();
             settings.fix("the batches", format!("fed by {} workers", self.worker_num()));

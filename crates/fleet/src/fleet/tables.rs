@@ -19,7 +19,7 @@ impl FleetOptions {
             WhenFull::Evict => Overflow::Evict,
             WhenFull::Stop => Overflow::Stop,
         };
-        Some(MemoryLimit { bytes: self.memory_limit?, overflow })
+        Some(MemoryLimit::new(self.memory_limit?, overflow))
     }
 }
 

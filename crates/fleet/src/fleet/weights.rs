@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use oarlock_graph::Builder;
-use oarlock_table::saved::Manifest;
+use oarlock_storage::saved::Manifest;
 use oarlock_trainer::Attachment;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::edit::Kind;

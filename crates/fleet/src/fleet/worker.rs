@@ -1,12 +1,13 @@
 //! The worker's calls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use oarlock_metrics::{Summary, TestReport, TrainReport};
-use oarlock_trainer::{Trainer, TrainerConfig};
+use oarlock_trainer::{Timeouts, Trainer, TrainerConfig};
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{Save, Stop};
-use oarlock_wire::{Dialer, LocalDialer};
+use oarlock_wire::{Dialer, Failure, LocalDialer};
 use serde::de::DeserializeOwned;
 
 use super::network::warn_of;
@@ -33,7 +34,10 @@ impl Fleet {
             threads: self.threads() * (1 + self.heter_stages()),
             agreement: self.program()?.agreement(),
             incarnation: self.incarnation,
-            recovery_timeout: self.network.as_ref().map(|_| self.options.recovery_timeout),
+            timeouts: self.network.as_ref().map(|_| Timeouts {
+                silence: self.options.timeout,
+                recovery: self.options.recovery_timeout,
+            }),
             keeps_in_step: self.options.keep_in_step,
         };
         let dialer: Arc<dyn Dialer> = match &self.network {
@@ -143,6 +147,24 @@ impl Fleet {
             .ok_or_else(|| Error::usage("no worker is running; call `init_worker` first"))
     }
 
+    /// Meanwhile SIGINT and SIGTERM make a worker of a cluster hand its lanes over, and then fail.
+    pub(super) fn while_watching<T>(
+        &mut self,
+        wait: impl FnOnce(&mut Trainer) -> Result<T, Failure>,
+    ) -> Result<T> {
+        if self.network.is_none() {
+            return Ok(wait(self.trainer()?)?);
+        }
+        let (trainer, watch) = (self.trainer()?, signals::Watch::begin()?);
+        trainer.is_interrupted = || signals::received().is_some();
+        let result = wait(trainer);
+        drop(watch);
+        // One that came just too late for the wait must not be lost.
+        let result = result.and_then(|value| trainer.idle(Duration::ZERO).map(|()| value));
+        trainer.is_interrupted = signals::host_interrupts;
+        Ok(result?)
+    }
+
     pub(super) fn check_not_online(&self) -> Result<()> {
         match self.options.online {
             Some(_) => Err(Error::usage("an online job's only call is `train_online`")),
@@ -158,7 +180,8 @@ impl Fleet {
         self.trainer()?;
         let call = self.check_not_online().and_then(|()| prepare(self));
         let result = call.and_then(|(request, work)| {
-            serde_json::from_str(&self.trainer()?.call(request, work)?).map_err(Error::other)
+            serde_json::from_str(&self.while_watching(|trainer| trainer.call(request, work))?)
+                .map_err(Error::other)
         });
         result.map_err(|error| self.fail(error))
     }

@@ -3,16 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use oarlock_graph::TableOptions;
-use oarlock_table::saved::{
-    Destination, Manifest, ParameterInfo, PartInfo, PartWriter, Saved, SavedError, Selection,
-    Snapshot, SnapshotKind,
+use oarlock_storage::saved::{
+    Destination, Manifest, ParameterInfo, PartInfo, Saved, SavedError, Selection,
 };
 use oarlock_wire::Failure;
 use oarlock_wire::proto::direct::{Definition, Install, Load, Written};
 use serde::{Deserialize, Serialize};
 
-use super::DirectConfig;
-use super::shard::{Defined, Shard};
+use super::tables::{Defined, Tables, malformed};
+use crate::config::TablesConfig;
 
 /// The manifest's attachment. Part of the saved format.
 #[derive(Serialize, Deserialize)]
@@ -32,29 +31,14 @@ struct SavedDefinition {
     settings: String,
 }
 
-pub(super) fn write(shard: &mut Shard, client: u64, folder: &str) -> Result<Written, Failure> {
-    let mut writer =
-        PartWriter::create(&staging(folder, client), shard.place.0).map_err(Failure::other)?;
-    let mut snapshot = Snapshot::begin(SnapshotKind::Full, &shard.slices, &mut shard.tables)
-        .map_err(Failure::other)?;
-    // A snapshot must be read to its end, also after the disk has failed.
-    let mut written = Ok(());
-    while let Some(block) = snapshot.next_block(&mut shard.tables).map_err(Failure::other)? {
-        written = written.and_then(|()| writer.write(&block));
+pub(super) fn install(tables: &Tables, client: u64, install: &Install) -> Result<(), Failure> {
+    if install.parts.len() != tables.place.1 {
+        return Err(malformed());
     }
-    let PartInfo { bytes, checksum } =
-        written.and_then(|()| writer.finish()).map_err(Failure::other)?;
-    Ok(Written { bytes, checksum })
-}
-
-pub(super) fn install(shard: &Shard, client: u64, install: &Install) -> Result<(), Failure> {
-    if install.parts.len() != shard.place.1 {
-        return Err(super::malformed());
-    }
-    if shard.sparse.len() + shard.dense.len() != install.tables as usize {
+    if tables.sparse.len() + tables.dense.len() != install.tables as usize {
         return Err(Failure::other("a table was being created during the save; save again"));
     }
-    let definitions = shard.definitions().into_iter().map(
+    let definitions = tables.definitions().into_iter().map(
         |Definition { name, is_sparse, shape, seed, settings }| SavedDefinition {
             name,
             is_sparse,
@@ -70,12 +54,12 @@ pub(super) fn install(shard: &Shard, client: u64, install: &Install) -> Result<(
     };
     let manifest = Manifest {
         parent: None,
-        tables: shard
+        tables: tables
             .sparse
             .iter()
             .map(|table| table.spec().info(&table.definition.name, true))
             .collect(),
-        parameters: shard
+        parameters: tables
             .dense
             .iter()
             .map(|table| ParameterInfo { name: table.definition.name.clone(), len: table.width })
@@ -94,7 +78,7 @@ pub(super) fn install(shard: &Shard, client: u64, install: &Install) -> Result<(
     })
 }
 
-fn staging(folder: &str, client: u64) -> PathBuf {
+pub(super) fn staging(folder: &str, client: u64) -> PathBuf {
     Path::new(folder).join(format!(".partial-{client:x}"))
 }
 
@@ -160,8 +144,8 @@ impl Source {
     }
 
     /// Refuses to give up tables for a save that is damaged, or that lacks one of them.
-    pub fn check_replaces(&self, shard: Option<&Shard>) -> Result<(), Failure> {
-        let mut held = shard.into_iter().flat_map(Shard::definitions);
+    pub fn check_replaces(&self, tables: Option<&Tables>) -> Result<(), Failure> {
+        let mut held = tables.into_iter().flat_map(Tables::definitions);
         match held
             .find(|held| self.tables.iter().all(|(table, _)| table.definition.name != held.name))
         {
@@ -174,10 +158,10 @@ impl Source {
         }
     }
 
-    pub fn load(&self, config: &DirectConfig, place: (usize, usize)) -> Result<Shard, Failure> {
-        let mut shard = Shard::new(config, place)?;
-        shard.updates = self.updates;
-        self.tables.iter().try_for_each(|(table, _)| shard.add(table.clone()))?;
+    pub fn load(&self, config: &TablesConfig, place: (usize, usize)) -> Result<Tables, Failure> {
+        let mut tables = Tables::new(config, place)?;
+        tables.updates = self.updates;
+        self.tables.iter().try_for_each(|(table, _)| tables.add(table.clone()))?;
         let of_kind = |is_sparse| {
             let tables =
                 self.tables.iter().filter(|(table, _)| table.definition.is_sparse == is_sparse);
@@ -187,7 +171,10 @@ impl Source {
                 .collect()
         };
         let selection = Selection { tables: of_kind(true), parameters: of_kind(false) };
-        shard.fill(|held| self.saved.warm_start(held, &selection)).map_err(Failure::other)?;
-        Ok(shard)
+        tables
+            .store
+            .fill(|held| self.saved.warm_start(held, &selection))
+            .map_err(Failure::other)?;
+        Ok(tables)
     }
 }

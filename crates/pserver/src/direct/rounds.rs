@@ -6,13 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use oarlock_wire::proto::direct::{Push, Round, Seat, Ticket};
+use oarlock_wire::proto::direct::{Membership, Round, Ticket};
 use oarlock_wire::{Failure, MAX_LANES};
 
-use super::shard::Shard;
+use super::tables::{Push, Tables, malformed};
 
 /// Clients whose newest applied push is remembered. Those that started first are forgotten first.
-const MAX_CLIENTS: usize = 1 << 16;
+pub(super) const MAX_CLIENTS: usize = 1 << 16;
 /// Each worker's push, and one more from a process that has replaced it.
 const MAX_STAGED: usize = 2 * MAX_LANES as usize;
 
@@ -22,7 +22,7 @@ pub(super) struct Rounds {
     /// The open round's pushes, by client and number.
     staged: BTreeMap<(u64, u64), Push>,
     /// On server 0, each worker's first push in it.
-    seated: BTreeMap<u32, (Ticket, Seat)>,
+    reported: BTreeMap<u32, (Ticket, Membership)>,
     applied: BTreeMap<u64, u64>,
 }
 
@@ -40,7 +40,7 @@ impl Rounds {
             decides: server == 0,
             last: Round { version, roster: Vec::new() },
             staged: BTreeMap::new(),
-            seated: BTreeMap::new(),
+            reported: BTreeMap::new(),
             applied: BTreeMap::new(),
         }
     }
@@ -50,7 +50,7 @@ impl Rounds {
     }
 
     pub fn reported(&self) -> Vec<u32> {
-        self.seated.keys().copied().collect()
+        self.reported.keys().copied().collect()
     }
 
     /// The pushes that have had no answer.
@@ -62,11 +62,11 @@ impl Rounds {
     }
 
     /// A round that follows a `load` which its client has yet to hear of names no staged push.
-    pub fn catch_up(&mut self, round: &Round, shard: &mut Shard) -> Result<(), Failure> {
+    pub fn catch_up(&mut self, round: &Round, tables: &mut Tables) -> Result<(), Failure> {
         let is_next = !self.decides && round.version.checked_sub(1) == Some(self.last.version);
         let is_staged = |ticket: &Ticket| self.staged.contains_key(&key(ticket));
         if is_next && !round.roster.is_empty() && round.roster.iter().all(is_staged) {
-            return self.close(round.roster.clone(), shard);
+            return self.close(round.roster.clone(), tables);
         }
         Ok(())
     }
@@ -77,32 +77,32 @@ impl Rounds {
         ticket: Ticket,
         version: u64,
         push: Push,
-        shard: &mut Shard,
+        tables: &mut Tables,
     ) -> Result<Vec<(Ticket, Verdict)>, Failure> {
         let alone = |verdict| Ok(vec![(ticket, verdict)]);
         if self.applied.get(&ticket.client).is_some_and(|&number| number >= ticket.number) {
             return alone(Verdict::Counted);
         }
-        let Some(seat) = push.seat else {
+        let Some(membership) = push.membership else {
             self.note_applied(ticket);
-            return shard.apply(&[push]).and_then(|()| alone(Verdict::Counted));
+            return tables.apply(vec![push]).and_then(|()| alone(Verdict::Counted));
         };
         if version != self.last.version {
             return alone(Verdict::Dropped);
         }
-        self.check(seat)?;
+        self.check(membership)?;
         self.staged.insert(key(&ticket), push);
         if !self.decides {
             return alone(Verdict::Dropped);
         }
-        self.seated.entry(seat.worker).or_insert((ticket, seat));
-        if self.seated.len() < seat.quorum as usize {
+        self.reported.entry(membership.worker).or_insert((ticket, membership));
+        if self.reported.len() < membership.quorum as usize {
             return Ok(Vec::new());
         }
-        let roster = Vec::from_iter(self.seated.values().map(|(ticket, _)| *ticket));
+        let roster = Vec::from_iter(self.reported.values().map(|(ticket, _)| *ticket));
         let waiting =
             Vec::from_iter(self.staged.keys().map(|&(client, number)| Ticket { client, number }));
-        let closed = self.close(roster, shard);
+        let closed = self.close(roster, tables);
         let verdict = |ticket| match &closed {
             Err(failure) => (ticket, Verdict::Failed(failure.clone())),
             Ok(()) if self.last.roster.contains(&ticket) => (ticket, Verdict::Counted),
@@ -111,14 +111,14 @@ impl Rounds {
         Ok(waiting.into_iter().map(verdict).collect())
     }
 
-    fn check(&self, Seat { worker, workers, quorum }: Seat) -> Result<(), Failure> {
+    fn check(&self, Membership { worker, workers, quorum }: Membership) -> Result<(), Failure> {
         if worker >= workers || !(1..=workers).contains(&quorum) || workers > MAX_LANES {
-            return Err(super::malformed());
+            return Err(malformed());
         }
         if self.staged.len() >= MAX_STAGED {
             return Err(Failure::other(format!("{MAX_STAGED} pushes already wait for this round")));
         }
-        match self.seated.values().next() {
+        match self.reported.values().next() {
             Some((_, other)) if (other.workers, other.quorum) != (workers, quorum) => {
                 Err(Failure::usage(format!(
                     "worker {worker} waits for {quorum} of {workers} workers, and worker {} for {} of {}; give all the same",
@@ -129,13 +129,13 @@ impl Rounds {
         }
     }
 
-    fn close(&mut self, roster: Vec<Ticket>, shard: &mut Shard) -> Result<(), Failure> {
+    fn close(&mut self, roster: Vec<Ticket>, tables: &mut Tables) -> Result<(), Failure> {
         let mut staged = std::mem::take(&mut self.staged);
         let pushes = Vec::from_iter(roster.iter().filter_map(|ticket| staged.remove(&key(ticket))));
-        self.seated.clear();
+        self.reported.clear();
         roster.iter().for_each(|&ticket| self.note_applied(ticket));
         self.last = Round { version: self.last.version.saturating_add(1), roster };
-        shard.apply(&pushes)
+        tables.apply(pushes)
     }
 
     fn note_applied(&mut self, ticket: Ticket) {

@@ -3,12 +3,15 @@
 mod optimize;
 mod plan;
 
-use oarlock_table::saved::SavedError;
-use oarlock_table::{DenseSlice, DiskTier, SparseTable};
+use std::ops::Range;
 
+use oarlock_graph::Rule;
+use oarlock_storage::saved::SavedError;
+use oarlock_table::{DenseSlice, DiskTier, Init, SparseTable, Spec};
+
+pub use self::optimize::Gradient;
 pub(crate) use self::optimize::{BLOCK, FLOATS_PER_THREAD, OVERFLOW_ADVICE};
-pub use self::optimize::{Gradient, TableGradient};
-use self::plan::StartupOp;
+use self::plan::{OptimizeBlock, SlicePlan, StartupOp};
 pub use self::plan::{ServerPlan, TablePlan};
 
 pub struct Weights {
@@ -56,17 +59,57 @@ impl Weights {
                     self.dense[slice].init_state(rule);
                 }
                 StartupOp::Table { table } if is_table(table) => {
-                    let spec = self.plan.tables[table].spec.clone();
-                    let empty = match &self.tier {
-                        Some(tier) => SparseTable::limited(spec, tier.as_ref())?,
-                        None => SparseTable::new(spec),
-                    };
+                    let empty = self.new_table(self.plan.tables[table].spec.clone())?;
                     put(&mut self.tables, table, empty).map_or(Ok(()), SparseTable::discard)?;
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Adds a table that no program has, as number `at`, with a block that applies `rule` to a mean.
+    pub(crate) fn add_table(
+        &mut self,
+        at: usize,
+        name: &str,
+        spec: Spec,
+        rule: Rule,
+    ) -> Result<(), SavedError> {
+        self.tables.insert(at, self.new_table(spec.clone())?);
+        self.plan
+            .tables
+            .insert(at, TablePlan { name: name.into(), spec, block: OptimizeBlock::of_mean(rule) });
+        Ok(())
+    }
+
+    /// Likewise a parameter of zeros, of which this server holds `span`.
+    pub(crate) fn add_parameter(&mut self, at: usize, name: &str, span: Range<usize>, rule: Rule) {
+        self.dense
+            .iter_mut()
+            .filter(|slice| slice.parameter >= at)
+            .for_each(|slice| slice.parameter += 1);
+        if !span.is_empty() {
+            self.dense.push(DenseSlice::new(
+                at,
+                span.start,
+                span.len(),
+                &Init::zeros(),
+                Some(rule),
+            ));
+            self.plan.slices.push(SlicePlan {
+                name: name.into(),
+                len: span.len(),
+                block: OptimizeBlock::of_mean(rule),
+            });
+        }
+    }
+
+    fn new_table(&self, spec: Spec) -> Result<SparseTable, SavedError> {
+        match &self.tier {
+            Some(tier) => SparseTable::limited(spec, tier.as_ref()),
+            None => Ok(SparseTable::new(spec)),
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Runs the optimize blocks.
 
-use oarlock_table::{Change, Counts, NotFinite, Workers};
+use std::ops::Range;
+
+use oarlock_table::{Change, NotFinite, RowGradients, Workers};
 use oarlock_wire::Failure;
 
 use super::Weights;
@@ -20,15 +22,12 @@ pub(crate) const FLOATS_PER_THREAD: usize = 1 << 18;
 pub struct Gradient<'a> {
     /// For all of this server's slices, in order.
     pub dense: &'a [f32],
-    pub tables: &'a [TableGradient<'a>],
+    pub tables: &'a [RowGradients<'a>],
     /// What `merge_lanes` multiplies the sums by to make their mean. Geo's blocks have no such op.
     pub scale: f32,
     /// How many the mean is over.
     pub examples: f32,
 }
-
-/// Distinct keys, their counts, and [`push_width`](super::TablePlan::push_width) floats for each.
-pub type TableGradient<'a> = (&'a [u64], &'a [Counts], &'a [f32]);
 
 impl Weights {
     /// Runs every optimize block once. `steps` updates have come before. After a failure the
@@ -41,24 +40,42 @@ impl Weights {
     ) -> Result<(), Failure> {
         self.check(gradient)?;
         let [dense_factor, sparse_factor] = self.plan.rate_factors(steps);
-        self.optimize_slices(workers, gradient, dense_factor)?;
-        let tables = self.tables.iter_mut().zip(&self.plan.tables);
-        for ((table, plan), &(keys, counts, sums)) in tables.zip(gradient.tables) {
-            table.set_rate_factor(sparse_factor);
-            table.fetch(workers, keys).map_err(Failure::other)?;
-            let change = Change {
-                keys,
-                counts,
-                values: merge_lanes(plan.block, sums, gradient.scale, &mut self.mean),
-                is_delta: plan.block.adds_delta,
-                examples: gradient.examples,
-                step: steps,
-            };
-            table.apply(workers, change).map_err(|NotFinite(key)| {
-                not_finite(plan.block, &format!("key {key} in table `{}`", plan.name))
-            })?;
+        self.optimize_slices(workers, 0..self.dense.len(), gradient, dense_factor)?;
+        for (table, &rows) in gradient.tables.iter().enumerate() {
+            self.optimize_table(
+                workers,
+                table,
+                Gradient { tables: &[rows], ..gradient },
+                (sparse_factor, steps),
+            )?;
         }
         Ok(())
+    }
+
+    /// Runs one table's block on the first of the gradient's tables, with a rate factor and the steps so far.
+    pub(crate) fn optimize_table(
+        &mut self,
+        workers: &Workers,
+        table: usize,
+        gradient: Gradient,
+        (factor, step): (f32, u64),
+    ) -> Result<(), Failure> {
+        let (plan, table, (keys, counts, sums)) =
+            (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
+        table.set_rate_factor(factor);
+        table.fetch(workers, keys).map_err(Failure::other)?;
+        let values = merge_lanes(plan.block, sums, gradient.scale, &mut self.mean);
+        let change = Change {
+            keys,
+            counts,
+            values,
+            is_delta: plan.block.adds_delta,
+            examples: gradient.examples,
+            step,
+        };
+        table.apply(workers, change).map_err(|NotFinite(key)| {
+            not_finite(plan.block, &format!("key {key} in table `{}`", plan.name))
+        })
     }
 
     fn check(&self, gradient: Gradient) -> Result<(), Failure> {
@@ -73,14 +90,15 @@ impl Weights {
     }
 
     /// Takes each run of weights through all of its block's ops while it is in the cache.
-    fn optimize_slices(
+    pub(crate) fn optimize_slices(
         &mut self,
         workers: &Workers,
+        slices: Range<usize>,
         gradient: Gradient,
         factor: f32,
     ) -> Result<(), Failure> {
         let (mut runs, mut end) = (Vec::new(), 0);
-        for (slice, plan) in self.dense.iter_mut().zip(&self.plan.slices) {
+        for (slice, plan) in self.dense[slices.clone()].iter_mut().zip(&self.plan.slices[slices]) {
             runs.extend(slice.blocks(BLOCK).into_iter().map(|run| {
                 let start = end;
                 end += run.weights.len();

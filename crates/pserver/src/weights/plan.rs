@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use oarlock_graph::{Mode, Op, OpKind, Program, Programs, Rule, Schedule, VarKind};
-use oarlock_table::saved::{ParameterInfo, TableInfo};
+use oarlock_storage::saved::{ParameterInfo, TableInfo};
 use oarlock_table::{Init, Spec};
 use oarlock_wire::Failure;
 
@@ -56,6 +56,12 @@ pub(super) struct OptimizeBlock {
     pub rule: Rule,
 }
 
+impl OptimizeBlock {
+    pub fn of_mean(rule: Rule) -> Self {
+        Self { merges_lanes: true, adds_delta: false, rule }
+    }
+}
+
 impl TablePlan {
     /// The floats that a push holds for each key.
     pub fn push_width(&self) -> usize {
@@ -64,6 +70,12 @@ impl TablePlan {
 }
 
 impl ServerPlan {
+    /// Of a server whose weights are added one by one.
+    pub(crate) fn empty(server: usize, servers: usize) -> Self {
+        let (tables, slices, startup, schedules) = Default::default();
+        Self { server, servers, mode: Mode::Sync, threads: 0, tables, slices, startup, schedules }
+    }
+
     /// `parameters` are all of the model's dense parameters, in name order.
     pub fn compile(programs: &Programs, parameters: &[ParameterInfo]) -> Result<Self, Failure> {
         Self::try_compile(programs, parameters).map_err(|problem| {
@@ -100,16 +112,7 @@ impl ServerPlan {
         else {
             return Err("its main block is not one `listen_and_serv`".into());
         };
-        let mut plan = Self {
-            server: *server,
-            servers: *servers,
-            mode: *mode,
-            threads: *threads,
-            tables: Vec::new(),
-            slices: Vec::new(),
-            startup: Vec::new(),
-            schedules: Vec::new(),
-        };
+        let mut plan = Self { mode: *mode, threads: *threads, ..Self::empty(*server, *servers) };
         let mut updates = Updates::new();
         for &block in blocks {
             let block = main.blocks.get(block).ok_or(format!("it has no block {block}"))?;

@@ -10,7 +10,7 @@ use oarlock_graph::{
     Rule, Schedule, Training, Var, VarKind,
 };
 use oarlock_pserver::{Gradient, ServerPlan, Weights};
-use oarlock_table::saved::ParameterInfo;
+use oarlock_storage::saved::ParameterInfo;
 use oarlock_table::{Counts, Workers, update, update_rows};
 
 const ROWS: usize = 4;

@@ -4,8 +4,9 @@ use oarlock_graph::TableOptions;
 
 use super::SparseTable;
 use super::partition::Partition;
+use crate::error::SavedError;
 use crate::hash::mix;
-use crate::saved::{Head, SavedError, Stage};
+use crate::record::{Head, Stage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Publication {

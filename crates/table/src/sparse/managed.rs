@@ -5,13 +5,13 @@ use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule, TableOptions};
 
 use super::life::score;
-use super::partition::{PROBE_BATCH, Partition, Probe, next_probes, partition_of};
+use super::partition::{PROBE_BATCH, Partition, Probe, next_probes};
 use super::plain::add_delta;
 use super::{Change, Counts, NotFinite, Spec};
-use crate::hash::mix;
+use crate::hash::{mix, partition_of};
 use crate::pslib;
+use crate::record::{Head, Stage};
 use crate::rule::{is_finite, step};
-use crate::saved::{Head, Stage};
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn pull(

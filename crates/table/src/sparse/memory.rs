@@ -1,10 +1,11 @@
 //! Keeps tables within a memory limit: the coldest rows leave, and come back from disk on use.
 
-use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes, partition_of};
+use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes};
 use super::rows::{HOTTEST, Rows};
 use super::{SparseTable, share_out};
 use crate::Workers;
-use crate::saved::SavedError;
+use crate::error::SavedError;
+use crate::hash::partition_of;
 
 /// Uses are halved about as often as all of the memory could have been replaced twice.
 const OVERFLOWS_TO_COOL: u64 = 8;
@@ -50,7 +51,8 @@ impl SparseTable {
             return Ok(());
         }
         let cold = self.cold.as_ref().filter(|cold| cold.is_used());
-        share_out(workers, &mut self.partitions, keys.len(), |partitions, first| {
+        share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
+            let keys = &keys[own];
             let (mut remaining, mut probes) =
                 (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
             let (mut missed, mut record) = (Vec::new(), Vec::new());

@@ -12,22 +12,21 @@ mod spec;
 mod tier;
 
 use std::convert::Infallible;
+use std::ops::Range;
 
 pub use life::Publication;
 pub use memory::make_room;
-pub(crate) use reading::Reading;
+pub use reading::{Reading, SnapshotKind};
 pub use spec::Spec;
 pub use tier::DiskTier;
 
-use self::partition::{PARTITION_BITS, Partition, partition_of};
+use self::partition::Partition;
 use self::rows::Rows;
 use self::tier::ColdRows;
-use crate::Workers;
-use crate::hash::mix;
-use crate::saved::{Row, SavedError, Stage};
-
-/// The fewest keys that repay waking another thread.
-const KEYS_PER_THREAD: usize = 2048;
+use crate::error::SavedError;
+use crate::hash::{PARTITION_BITS, mix, partition_of};
+use crate::record::{Row, Stage};
+use crate::workers::{KEYS_PER_THREAD, Workers};
 
 pub struct SparseTable {
     spec: Spec,
@@ -139,13 +138,21 @@ impl SparseTable {
     }
 
     /// Updates each key's row, creating it if need be. In a limited table, `fetch` comes first.
+    /// Only keys in order of partition are shared out among threads.
     pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<(), NotFinite> {
         let spec = &self.spec;
-        share_out(workers, &mut self.partitions, change.keys.len(), |partitions, first| match &spec
-            .policy
-        {
-            None => plain::apply(spec, partitions, first, change),
-            Some(policy) => managed::apply(spec, policy, partitions, first, change),
+        let width = if change.is_delta { spec.shared_width() } else { spec.dim };
+        share_out(workers, &mut self.partitions, change.keys, |partitions, first, own| {
+            let change = Change {
+                keys: &change.keys[own.clone()],
+                counts: &change.counts[own.clone()],
+                values: &change.values[own.start * width..own.end * width],
+                ..change
+            };
+            match &spec.policy {
+                None => plain::apply(spec, partitions, first, change),
+                Some(policy) => managed::apply(spec, policy, partitions, first, change),
+            }
         })
     }
 
@@ -185,14 +192,24 @@ impl SparseTable {
     }
 }
 
-/// Gives each thread a run of partitions, with the number of its first.
+/// Gives each thread a run of partitions, the number of its first, and its own run of `keys`.
 fn share_out<E: Send>(
     workers: &Workers,
     partitions: &mut [Partition],
-    keys: usize,
-    work: impl Fn(&mut [Partition], usize) -> Result<(), E> + Sync,
+    keys: &[u64],
+    work: impl Fn(&mut [Partition], usize, Range<usize>) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let per_part = partitions.len().div_ceil(workers.parts(keys, KEYS_PER_THREAD));
-    let parts = partitions.chunks_mut(per_part).enumerate();
-    workers.try_each(parts, |(part, partitions)| work(partitions, part * per_part))
+    let per_part = workers.partitions_per_part(keys.len());
+    if per_part >= partitions.len() {
+        return work(partitions, 0, 0..keys.len());
+    }
+    let mut runs = Vec::from_iter(Workers::runs(keys, per_part).map(Some));
+    let parts = partitions.chunks_mut(per_part).zip(&mut runs).enumerate();
+    workers.try_each(parts, |(part, (partitions, run))| {
+        let is_own = |&key: &u64| partition_of(mix(key)).wrapping_sub(part * per_part) < per_part;
+        let own = run.take_if(|run| keys[run.clone()].iter().all(is_own));
+        own.map_or(Ok(()), |own| work(partitions, part * per_part, own))
+    })?;
+    // These held keys that were out of order.
+    runs.into_iter().flatten().try_for_each(|run| work(partitions, 0, run))
 }

@@ -3,11 +3,9 @@
 use std::ops::{Index, IndexMut};
 
 use super::rows::Rows;
-use crate::hash::{mix, sort_key};
-use crate::saved::Stage;
+use crate::hash::{mix, partition_of, sort_key};
+use crate::record::Stage;
 
-/// Partitions grow one at a time, and are what threads share out.
-pub(super) const PARTITION_BITS: u32 = 6;
 /// Keys whose memory is fetched together.
 pub(super) const PROBE_BATCH: usize = 64;
 
@@ -85,12 +83,6 @@ impl IndexMut<Stage> for Partition {
     }
 }
 
-/// Partitions follow each other in the order of [`sort_key`].
-#[inline(always)]
-pub(super) fn partition_of(hash: u64) -> usize {
-    (crate::hash::below_shard(hash) >> (64 - PARTITION_BITS)) as usize
-}
-
 /// A key on its way through the index, by its position in the request.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Probe {
@@ -100,7 +92,7 @@ pub(super) struct Probe {
     pub guess: Option<u32>,
 }
 
-/// Takes the next keys that fall to `partitions`, and starts fetching their slots, then their rows.
+/// Takes the next keys, which all fall to `partitions`, and starts fetching their slots, then their rows.
 #[inline(always)]
 pub(super) fn next_probes<'a>(
     partitions: &[Partition],
@@ -113,11 +105,9 @@ pub(super) fn next_probes<'a>(
         && let Some((at, key)) = keys.next()
     {
         let hash = mix(key);
-        if let Some(partition) = partitions.get(partition_of(hash).wrapping_sub(first)) {
-            partition.full.slabs.prefetch_slot(hash);
-            probes[len] = Probe { at, hash, guess: None };
-            len += 1;
-        }
+        partitions[partition_of(hash) - first].full.slabs.prefetch_slot(hash);
+        probes[len] = Probe { at, hash, guess: None };
+        len += 1;
     }
     for probe in &mut probes[..len] {
         probe.guess = partitions[partition_of(probe.hash) - first].full.slabs.guess(probe.hash);

@@ -3,8 +3,9 @@
 use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
-use super::partition::{PROBE_BATCH, Partition, Probe, next_probes, partition_of};
+use super::partition::{PROBE_BATCH, Partition, Probe, next_probes};
 use super::{Change, NotFinite, Spec};
+use crate::hash::partition_of;
 use crate::rule::{is_finite, settle, step, with_constant_dim};
 
 #[multiversion(targets("x86_64+avx2"))]

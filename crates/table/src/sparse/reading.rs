@@ -1,16 +1,36 @@
 //! Reads a table's rows, as they were at one moment, as the records of a saved folder.
 
+use super::life::Publication;
 use super::partition::Place;
 use super::tier::Scan;
 use super::{SparseTable, Spec};
-use crate::saved::{Head, SavedError, SnapshotKind, Stage};
+use crate::error::SavedError;
+use crate::record::{Head, Stage};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotKind {
+    /// Weights and counters, sorted. No update may come while it is read.
+    Model,
+    /// Like `Model`, but only the rows that the publication takes.
+    Published(Publication),
+    /// Optimizer state too.
+    Full,
+    /// Like `Full`, but only the rows that changed since the last checkpoint.
+    Incremental,
+}
+
+impl SnapshotKind {
+    pub fn is_checkpoint(self) -> bool {
+        matches!(self, Self::Full | Self::Incremental)
+    }
+}
 
 /// Rows that one call looks at on disk, so that it returns soon even if it takes none.
 const SCAN_STEP: usize = 16 * 1024;
 /// Sorted rows lie all over memory, so each is fetched this many rows before it is written.
 const ROWS_AHEAD: usize = 12;
 
-pub(crate) struct Reading {
+pub struct Reading {
     kind: SnapshotKind,
     source: Source,
     /// By stage, records that do not yet fill a block.

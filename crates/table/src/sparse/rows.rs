@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 
 use super::Counts;
 use super::slabs::Slabs;
-use crate::saved::{Head, Stage};
+use crate::record::{Head, Stage};
 
 /// A plain row starts with its key (two words), and the low words of its show and click counts.
 const PLAIN_HEADER: usize = 4;

@@ -1,7 +1,7 @@
 use oarlock_graph::{Formula, Rule, TableOptions};
 
 use super::rows::Shape;
-use crate::saved::{Managed, Stage, TableInfo};
+use crate::record::{Managed, Stage, TableInfo};
 use crate::{Init, pslib};
 
 /// What a table's rows hold, and how they start and change.

@@ -17,8 +17,9 @@ use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use super::life::Fate;
 use super::rows::Rows;
 use super::slabs::prefetch;
+use crate::error::SavedError;
 use crate::hash::{mix, sort_key};
-use crate::saved::{Head, Row, SavedError, Stage};
+use crate::record::{Head, Row, Stage};
 
 /// A value is a checkpoint's record behind one word: the period of its last change, and its stage.
 const STAGE_BITS: u32 = 2;

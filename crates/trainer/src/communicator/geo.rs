@@ -7,18 +7,18 @@ use std::ops::Range;
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
-use oarlock_table::{Counts, KeyIndex, update, update_rows};
+use oarlock_table::{Counts, KeyIndex, ShardMap, update, update_rows};
 use oarlock_wire::proto::tensor::Encoding;
-use oarlock_wire::proto::{TableUpdate, Tensor, Update};
+use oarlock_wire::proto::{TableUpdate, Tensor};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use parking_lot::Mutex;
 
-use crate::Work;
 use crate::prepared::Prepared;
+use crate::work::Work;
 
 /// A cache of rows this large is traded before `k_steps` batches have passed.
 const MAX_CACHE_BYTES: usize = 64 << 20;
-/// Keeps a round's counters within 32 bits.
+/// Keeps the counters of one trade within 32 bits.
 const MAX_SHOWS: u64 = 1 << 30;
 
 pub(crate) struct LocalCopy {
@@ -154,7 +154,12 @@ impl LocalCopy {
 
     /// Each server's delta; empties the cache. Weights' movements are scaled by `share`, this
     /// trainer's part of the lanes, so servers get their mean: sums diverge with many trainers.
-    pub fn trade(&self, work: &Work, share: f32) -> Vec<Update> {
+    pub fn trade(
+        &self,
+        work: &Work,
+        shards: &ShardMap,
+        share: f32,
+    ) -> Vec<(Vec<TableUpdate>, Bytes)> {
         let dense = self.dense.lock();
         let delta = |server: usize| {
             let mut moved = Vec::with_capacity(work.dense_len(server));
@@ -167,14 +172,9 @@ impl LocalCopy {
                     moved.extend(now.iter().zip(base).map(|(now, base)| (now - base) * share));
                 }
             }
-            Update {
-                tables: self
-                    .tables
-                    .iter()
-                    .map(|caches| caches[server].lock().trade(share))
-                    .collect(),
-                dense: to_bytes(moved),
-            }
+            let tables =
+                self.tables.iter().map(|caches| caches[server].lock().trade(shards, share));
+            (tables.collect(), to_bytes(moved))
         };
         (0..work.servers()).map(delta).collect()
     }
@@ -186,19 +186,20 @@ impl Cache {
         (self.dim + self.rule.summed_state_len(self.dim), self.dim + self.rule.state_len(self.dim))
     }
 
-    fn trade(&mut self, share: f32) -> TableUpdate {
-        let (shared, full) = self.widths();
-        let mut deltas = Vec::with_capacity(self.base.len());
-        for (base, row) in self.base.chunks_exact(shared).zip(self.rows.chunks_exact(full)) {
-            deltas.extend(
-                row.iter().zip(base).enumerate().map(|(at, (now, base))| {
-                    (now - base) * if at < self.dim { share } else { 1.0 }
-                }),
-            );
+    fn trade(&mut self, shards: &ShardMap, share: f32) -> TableUpdate {
+        let ((shared, full), route) = (self.widths(), shards.route(self.index.keys()));
+        let (mut deltas, mut counts) = (vec![0.0; self.base.len()], self.counts.clone());
+        let rows = self.base.chunks_exact(shared).zip(self.rows.chunks_exact(full));
+        for (((base, row), own), &place) in rows.zip(&self.counts).zip(&route.places) {
+            counts[place as usize] = *own;
+            let moves = deltas[place as usize * shared..].iter_mut().zip(row.iter().zip(base));
+            for (at, (delta, (now, base))) in moves.enumerate() {
+                *delta = (now - base) * if at < self.dim { share } else { 1.0 };
+            }
         }
         let update = TableUpdate {
-            keys: to_bytes(self.index.keys().to_vec()),
-            counts: to_bytes(self.counts.clone()),
+            keys: to_bytes(route.keys),
+            counts: to_bytes(counts),
             values: Some(Tensor::encode(deltas, Encoding::F32)),
         };
         self.index.clear();

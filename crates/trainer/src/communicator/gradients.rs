@@ -1,10 +1,12 @@
+use std::sync::Arc;
+
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
-use oarlock_wire::proto::{TableUpdate, Tensor, Update};
+use oarlock_wire::proto::{TableUpdate, Tensor};
 
-use crate::Work;
 use crate::prepared::Prepared;
+use crate::work::Work;
 
 /// One server's dense slices, numbered so that a worker can tell that it already has them.
 #[derive(Clone, Default)]
@@ -13,9 +15,37 @@ pub(crate) struct DenseMessage {
     pub bytes: Bytes,
 }
 
+/// One batch's, summed over its examples.
+pub(crate) struct Gradients {
+    /// By server, then by table.
+    pub tables: Vec<Vec<TableUpdate>>,
+    pub dense: DenseGradient,
+}
+
+/// By server, in buffers that go back to the work's.
+pub(crate) struct DenseGradient(Arc<Work>, Vec<Vec<f32>>);
+
+impl DenseGradient {
+    pub fn add(&mut self, other: Self) {
+        for (sums, values) in self.1.iter_mut().zip(&other.1) {
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        }
+        other.into_bytes();
+    }
+
+    pub fn into_bytes(self) -> Vec<Bytes> {
+        self.0
+            .gradient_buffers
+            .iter()
+            .zip(self.1)
+            .map(|(buffers, values)| buffers.lend(values))
+            .collect()
+    }
+}
+
 /// Reads what the servers answered for one batch, and gathers its gradients for each of them.
 pub(crate) struct GradientCommunicator<'a> {
-    work: &'a Work,
+    work: &'a Arc<Work>,
     prepared: &'a Prepared,
     /// By server, then by table.
     rows: &'a [Vec<Tensor>],
@@ -27,7 +57,7 @@ pub(crate) struct GradientCommunicator<'a> {
 
 impl<'a> GradientCommunicator<'a> {
     pub fn new(
-        work: &'a Work,
+        work: &'a Arc<Work>,
         prepared: &'a Prepared,
         rows: &'a [Vec<Tensor>],
         dense: &'a [DenseMessage],
@@ -44,13 +74,9 @@ impl<'a> GradientCommunicator<'a> {
         }
     }
 
-    /// One for each server.
-    pub fn into_updates(self) -> Vec<Update> {
-        self.updates
-            .into_iter()
-            .zip(&self.work.gradient_buffers)
-            .map(|((tables, dense), buffers)| Update { tables, dense: buffers.lend(dense) })
-            .collect()
+    pub fn into_gradients(self) -> Gradients {
+        let (tables, dense) = self.updates.into_iter().unzip();
+        Gradients { tables, dense: DenseGradient(self.work.clone(), dense) }
     }
 }
 
@@ -77,6 +103,8 @@ impl Communicator for GradientCommunicator<'_> {
 
     /// The program sends tables in their order, and parameters in theirs.
     fn send(&mut self, target: Target, gradient: &[f32]) {
+        let examples = self.prepared.batch.rows as f32;
+        let summed = |mean: &f32| mean * examples;
         for (server, (tables, dense)) in self.updates.iter_mut().enumerate() {
             match target {
                 Target::Parameter(parameter) => {
@@ -89,8 +117,10 @@ impl Communicator for GradientCommunicator<'_> {
                     for slice in
                         self.work.slices[server].iter().filter(|slice| whole.contains(&slice.start))
                     {
-                        dense.extend_from_slice(
-                            &gradient[slice.start - whole.start..slice.end - whole.start],
+                        dense.extend(
+                            gradient[slice.start - whole.start..slice.end - whole.start]
+                                .iter()
+                                .map(summed),
                         );
                     }
                 }
@@ -99,7 +129,7 @@ impl Communicator for GradientCommunicator<'_> {
                         (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
                     let range = keys.range(server);
                     let values = Tensor::encode(
-                        gradient[range.start * dim..range.end * dim].to_vec(),
+                        gradient[range.start * dim..range.end * dim].iter().map(summed).collect(),
                         self.work.encodings.1,
                     );
                     tables.push(TableUpdate {

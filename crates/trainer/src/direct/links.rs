@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use oarlock_wire::proto::Hello;
 use oarlock_wire::proto::direct::ask::Request;
 use oarlock_wire::proto::direct::{Answer, Ask, Round, Ticket};
+use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::{DIRECT_PROGRAM, Dialer, Failure, Mailbox, Message, Outbox, RELEASE};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -230,6 +231,7 @@ impl Links {
     fn dial(&mut self, server: usize, incarnation: u64) -> Link {
         let hello = Hello {
             release: RELEASE.into(),
+            kind: Kind::Client.into(),
             program: DIRECT_PROGRAM.into(),
             incarnation: self.config.client,
             ..Hello::default()

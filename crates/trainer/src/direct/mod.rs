@@ -5,11 +5,11 @@ mod spread;
 
 use std::collections::BTreeMap;
 
-use oarlock_table::KeyIndex;
+use oarlock_table::{KeyIndex, ShardMap};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::direct::ask::Request;
 use oarlock_wire::proto::direct::{
-    Answer, Create, Definition, Describe, Install, Load, Part, Parts, Push, Seat,
+    Answer, Create, Definition, Describe, Install, Load, Membership, Part, Parts, Push,
 };
 
 pub use self::links::DirectLinks;
@@ -22,18 +22,20 @@ const ATTEMPTS: usize = 1000;
 
 pub struct DirectClient {
     links: Links,
-    seat: Option<Seat>,
+    membership: Option<Membership>,
     known: BTreeMap<String, Definition>,
     /// Those that this client has asked for, which `load` keeps.
     created: BTreeMap<String, Definition>,
+    shards: ShardMap,
     index: KeyIndex,
 }
 
 impl DirectClient {
-    /// Blocks until every server has answered. With no `seat`, pushes are applied on arrival.
-    pub fn connect(links: DirectLinks, seat: Option<Seat>) -> Result<Self, Failure> {
+    /// Blocks until every server has answered. With no `membership`, pushes are applied on arrival.
+    pub fn connect(links: DirectLinks, membership: Option<Membership>) -> Result<Self, Failure> {
         let (known, created) = Default::default();
-        Ok(Self { links: Links::connect(links)?, seat, known, created, index: KeyIndex::default() })
+        let (shards, index) = (ShardMap::even(links.addresses.len()), KeyIndex::default());
+        Ok(Self { links: Links::connect(links)?, membership, known, created, shards, index })
     }
 
     /// The servers' updates, as of the last answer.
@@ -44,7 +46,7 @@ impl DirectClient {
     /// `initial` is a dense table's values, if it turns out to be new.
     pub fn create(&mut self, definition: Definition, initial: &[f32]) -> Result<(), Failure> {
         let keys = definition.is_sparse.then_some(&[][..]);
-        let spread = Spread::new(&definition, keys, self.links.servers(), &mut self.index)?;
+        let spread = Spread::new(&definition, keys, &self.shards, &mut self.index)?;
         let parts = spread
             .divide(Values { name: &definition.name, keys, shows: None, values: initial }, true)?;
         let create = |part: Part| {
@@ -102,15 +104,15 @@ impl DirectClient {
                 "`rate_factor` is {rate_factor}; it must be 0 or more"
             )));
         }
-        let seat = self.seat;
-        let push = |parts| Request::Push(Push { parts, rate_factor, seat });
+        let membership = self.membership;
+        let push = |parts| Request::Push(Push { parts, rate_factor, membership });
         let mut requests =
             Vec::from_iter(self.divide(gradients, false)?.into_iter().map(push).enumerate());
         let number = self.links.new_ticket();
-        if seat.is_some() {
+        if membership.is_some() {
             self.links.ask(number, requests.split_off(1), false)?;
         }
-        match self.links.ask(number, requests, seat.is_some()) {
+        match self.links.ask(number, requests, membership.is_some()) {
             Ok(answers) => Ok(answers[0].is_counted),
             Err(Unanswered::Late(failure)) => Err(self.naming_the_absent(failure)),
             Err(Unanswered::Failed(failure)) => Err(failure),
@@ -141,7 +143,7 @@ impl DirectClient {
     }
 
     fn spread(&mut self, name: &str, keys: Option<&[u64]>) -> Result<Spread, Failure> {
-        Spread::new(&self.definition(name)?, keys, self.links.servers(), &mut self.index)
+        Spread::new(&self.definition(name)?, keys, &self.shards, &mut self.index)
     }
 
     /// By server, and then in order of name.
@@ -181,16 +183,16 @@ impl DirectClient {
     }
 
     fn naming_the_absent(&mut self, failure: Failure) -> Failure {
-        let Some((seat, answers)) =
-            self.seat.zip(self.links.ask_all([Request::Describe(Describe {})]).ok())
+        let Some((membership, answers)) =
+            self.membership.zip(self.links.ask_all([Request::Describe(Describe {})]).ok())
         else {
             return failure;
         };
-        let absent = (0..seat.workers).filter(|worker| !answers[0].reported.contains(worker));
+        let absent = (0..membership.workers).filter(|worker| !answers[0].reported.contains(worker));
         let absent = Vec::from_iter(absent.map(|worker| format!("worker {worker}"))).join(", ");
         Failure::other(format!(
             "{failure}: the round needs {} of {}, and lacks {absent:.500}",
-            seat.quorum, seat.workers
+            membership.quorum, membership.workers
         ))
     }
 }

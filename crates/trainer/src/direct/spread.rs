@@ -1,7 +1,7 @@
 //! Divides one table's keys and values among the servers, and joins their answers.
 
 use bytes::Bytes;
-use oarlock_table::{Counts, KeyIndex, all_finite, dense_span};
+use oarlock_table::{Counts, KeyIndex, ShardMap, all_finite, dense_span};
 use oarlock_wire::proto::direct::{Definition, Part};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Failure, MAX_KEYS};
@@ -41,10 +41,11 @@ impl Spread {
     pub fn new(
         definition: &Definition,
         keys: Option<&[u64]>,
-        servers: usize,
+        shards: &ShardMap,
         index: &mut KeyIndex,
     ) -> Result<Self, Failure> {
         let (name, width) = (definition.name.clone(), definition.width().map_err(Failure::usage)?);
+        let servers = shards.servers();
         let keys = match (definition.is_sparse, keys) {
             (true, Some(keys)) if keys.len() <= MAX_KEYS => keys,
             (true, Some(_)) => {
@@ -72,13 +73,13 @@ impl Spread {
                 });
             }
         };
-        let (mut places, mut bounds) = (Vec::with_capacity(keys.len()), Vec::new());
+        let mut places = Vec::with_capacity(keys.len());
         index.clear();
         index.number_all(keys, &mut places);
-        let keys =
-            crate::prepared::group_by_server(index.keys(), servers, &mut bounds, &mut places);
-        let spans = bounds.windows(2).map(|pair| pair[0]..pair[1]).collect();
-        Ok(Self { name, width, spans, is_sparse: true, keys, places })
+        let route = shards.route(index.keys());
+        places.iter_mut().for_each(|place| *place = route.places[*place as usize]);
+        let spans = (0..servers).map(|server| route.range(server)).collect();
+        Ok(Self { name, width, spans, is_sparse: true, keys: route.keys, places })
     }
 
     pub fn keys_for(&self, server: usize) -> Part {

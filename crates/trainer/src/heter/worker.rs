@@ -14,7 +14,7 @@ use oarlock_wire::{Acceptor, Failure, Inbox, MAX_BATCH_ROWS, Message, Outbox};
 use parking_lot::Mutex;
 
 use super::weights::Kept;
-use crate::effort::gpu_use;
+use crate::gpu_use::gpu_use;
 
 /// Its threads end once it and its links are dropped.
 pub struct HeterWorker {
@@ -75,7 +75,7 @@ impl HeterWorker {
         let shared = Arc::new((stage, Mutex::new(queue)));
         for number in 0..threads {
             let shared = shared.clone();
-            crate::trainer::spawn_compute_thread(number, move || shared.0.work(&shared.1))?;
+            crate::threads::spawn_compute_thread(number, move || shared.0.work(&shared.1))?;
         }
         Ok(Self { program: text, requests })
     }

@@ -12,7 +12,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 
 use super::frames::{self, MAX_FRAME_BYTES, Outgoing};
-use super::{Door, Stream, configure};
+use super::{Credentials, Stream, configure};
 use crate::proto::parameter_server_client::ParameterServerClient;
 use crate::{Dialer, Failure, Inbox, Message, Outbox};
 
@@ -24,7 +24,7 @@ const AFTER_FAILED_CALL: Duration = Duration::from_millis(100);
 pub struct GrpcDialer {
     pub runtime: Handle,
     pub endpoints: Vec<String>,
-    pub door: Door,
+    pub credentials: Credentials,
     /// The silence after which a link closes.
     pub timeout: Duration,
 }
@@ -34,7 +34,7 @@ impl Dialer for GrpcDialer {
         let (outbox, outgoing) = frames::outbox();
         let call = Call {
             endpoint: self.endpoints[server].clone(),
-            door: self.door.clone(),
+            credentials: self.credentials.clone(),
             timeout: self.timeout,
         };
         self.runtime.spawn(async move {
@@ -55,7 +55,7 @@ impl Dialer for GrpcDialer {
 
 struct Call {
     endpoint: String,
-    door: Door,
+    credentials: Credentials,
     timeout: Duration,
 }
 
@@ -78,7 +78,7 @@ impl Call {
                 http::Uri::from_static("http://oarlock"),
             );
             let mut request = tonic::Request::new(ReceiverStream::new(outgoing.frames));
-            self.door.sign(request.metadata_mut());
+            self.credentials.sign(request.metadata_mut());
             client.max_decoding_message_size(MAX_FRAME_BYTES).link(request).await
         };
         let reason = match timeout(self.timeout, opened).await {
@@ -95,7 +95,8 @@ impl Call {
         if reason.contains("received fatal alert") {
             return Err(self.tls_refusal(&reason));
         }
-        if let Ok(Some(mismatch)) = timeout(self.timeout, self.door.mismatch(&self.endpoint)).await
+        if let Ok(Some(mismatch)) =
+            timeout(self.timeout, self.credentials.mismatch(&self.endpoint)).await
         {
             return Err(self.tls_refusal(mismatch));
         }
@@ -107,7 +108,7 @@ impl Call {
     async fn connect(&self, outgoing: &Outgoing) -> Result<Option<Box<dyn Stream>>, Failure> {
         let mut pause = FIRST_RETRY;
         while !outgoing.frames.is_closed() {
-            match timeout(self.timeout, self.door.connect(&self.endpoint)).await {
+            match timeout(self.timeout, self.credentials.connect(&self.endpoint)).await {
                 Ok(Ok(stream)) => return Ok(Some(stream)),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                     return Err(self.tls_refusal(&error.to_string()));

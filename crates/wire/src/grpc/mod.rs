@@ -4,13 +4,13 @@
 
 mod client;
 mod codec;
-mod door;
+mod credentials;
 mod frames;
 mod server;
 
 pub use client::GrpcDialer;
 pub(crate) use codec::FrameCodec;
-pub use door::{Door, Stream, Tls};
+pub use credentials::{Credentials, Stream, Tls};
 pub use server::{OtherProtocol, serve};
 
 /// What a peer may send before it has to wait for the reader.

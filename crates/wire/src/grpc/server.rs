@@ -15,7 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::frames::{self, MAX_FRAME_BYTES};
-use super::{Door, Stream, configure};
+use super::{Credentials, Stream, configure};
 use crate::Acceptor;
 use crate::proto::Frame;
 use crate::proto::parameter_server_server::{ParameterServer, ParameterServerServer};
@@ -28,7 +28,7 @@ pub type OtherProtocol =
 
 #[derive(Clone)]
 struct Service {
-    door: Door,
+    credentials: Credentials,
     acceptor: Arc<dyn Acceptor>,
     other: Option<OtherProtocol>,
     timeout: Duration,
@@ -37,12 +37,12 @@ struct Service {
 /// Accepts links until dropped. A link closes after `timeout` of silence.
 pub async fn serve(
     listener: TcpListener,
-    door: Door,
+    credentials: Credentials,
     acceptor: Arc<dyn Acceptor>,
     other: Option<OtherProtocol>,
     timeout: Duration,
 ) {
-    let service = Service { door, acceptor, other, timeout };
+    let service = Service { credentials, acceptor, other, timeout };
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -65,7 +65,7 @@ impl Service {
     async fn serve_connection(self, stream: TcpStream) -> io::Result<()> {
         let greeting = async {
             // Reads larger than this buffer go straight past it.
-            let mut stream = BufReader::with_capacity(64, self.door.accept(stream).await?);
+            let mut stream = BufReader::with_capacity(64, self.credentials.accept(stream).await?);
             let start = stream.fill_buf().await?;
             let is_http2 = b"PRI ".starts_with(&start[..start.len().min(4)]);
             io::Result::Ok((stream, is_http2))
@@ -95,7 +95,7 @@ impl ParameterServer for Service {
         &self,
         request: Request<Streaming<Frame>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
-        if !self.door.admits(request.metadata()) {
+        if !self.credentials.admits(request.metadata()) {
             return Err(Status::unauthenticated("this job needs its OARLOCK_TOKEN"));
         }
         let (outbox, outgoing) = frames::outbox();

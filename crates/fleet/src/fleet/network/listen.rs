@@ -5,7 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oarlock_wire::grpc::Door;
+use oarlock_wire::grpc::Credentials;
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Network;
@@ -38,7 +38,7 @@ impl Network {
                 }
             }
         };
-        warn_if_open(&self.door, listener.local_addr()?);
+        warn_if_open(&self.credentials, listener.local_addr()?);
         Ok(listener)
     }
 
@@ -83,8 +83,8 @@ impl Network {
 }
 
 #[doc(hidden)]
-pub fn warn_if_open(door: &Door, address: SocketAddr) {
-    if door.is_open() && !address.ip().is_loopback() {
+pub fn warn_if_open(credentials: &Credentials, address: SocketAddr) {
+    if credentials.is_open() && !address.ip().is_loopback() {
         tracing::warn!(
             "anyone who can reach {address} can read and change the model; set OARLOCK_TOKEN or cluster.tls"
         );

@@ -84,11 +84,12 @@ impl Network {
             return Ok(());
         };
         let listener = self.bind_to(endpoint)?;
-        let (door, store, patience) = (self.door.clone(), self.store.clone(), self.timeout);
+        let (credentials, store, patience) =
+            (self.credentials.clone(), self.store.clone(), self.timeout);
         let admit = move |stream| {
-            let (door, store) = (door.clone(), store.clone());
+            let (credentials, store) = (credentials.clone(), store.clone());
             async move {
-                if let Ok(Ok(stream)) = timeout(patience, door.accept(stream)).await {
+                if let Ok(Ok(stream)) = timeout(patience, credentials.accept(stream)).await {
                     // Apart, so that it goes on when the server takes the port over.
                     tokio::spawn(store.serve_connection(stream));
                 }
@@ -110,10 +111,10 @@ impl Network {
     }
 
     fn rendezvous(&self, limit: Duration) -> Result<Rendezvous> {
-        let door = self.door.clone();
+        let credentials = self.credentials.clone();
         let connector: Connector = Arc::new(move |endpoint| {
-            let door = door.clone();
-            Box::pin(async move { Ok(Box::new(door.connect(&endpoint).await?) as _) })
+            let credentials = credentials.clone();
+            Box::pin(async move { Ok(Box::new(credentials.connect(&endpoint).await?) as _) })
         });
         let rendezvous = Rendezvous::new(&self.role, self.handle.clone(), limit)?
             .with_interruption(signals::host_interrupts);

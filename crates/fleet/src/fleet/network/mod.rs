@@ -14,7 +14,7 @@ use std::time::Duration;
 use oarlock_pserver::ServerHandle;
 use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind};
 use oarlock_wire::Dialer;
-use oarlock_wire::grpc::{self, Door, GrpcDialer, OtherProtocol, Tls};
+use oarlock_wire::grpc::{self, Credentials, GrpcDialer, OtherProtocol, Tls};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -30,7 +30,7 @@ pub(super) struct Network {
     _threads: NetworkThreads,
     pub handle: Handle,
     role: Role,
-    pub door: Door,
+    pub credentials: Credentials,
     token: Option<String>,
     bind: Option<IpAddr>,
     pub timeout: Duration,
@@ -47,7 +47,7 @@ impl Network {
     pub fn new(role: &Role, options: &FleetOptions) -> Result<Self> {
         role.store()?;
         let token = oarlock_rolemaker::token();
-        let door = options.door()?;
+        let credentials = options.credentials()?;
         // These threads only copy bytes; one keeps up with about four that compute.
         let threads = (cores() / role.local_processes()).div_ceil(4).clamp(1, 8);
         let threads = NetworkThreads::start(threads)?;
@@ -56,7 +56,7 @@ impl Network {
             handle: threads.handle.clone(),
             _threads: threads,
             role: role.clone(),
-            door,
+            credentials,
             store: KvServer::new(BTreeMap::new()).with_token(token.as_deref()),
             token,
             bind,
@@ -80,7 +80,7 @@ impl Network {
         Arc::new(GrpcDialer {
             runtime: self.handle.clone(),
             endpoints,
-            door: self.door.clone(),
+            credentials: self.credentials.clone(),
             timeout: self.timeout,
         })
     }
@@ -102,18 +102,24 @@ impl Network {
             Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
         let store = self.role.hosted_store().map(|_| store);
         let server = Arc::new(server.clone());
-        self.handle.spawn(grpc::serve(listener, self.door.clone(), server, store, self.timeout));
+        self.handle.spawn(grpc::serve(
+            listener,
+            self.credentials.clone(),
+            server,
+            store,
+            self.timeout,
+        ));
     }
 }
 
 impl FleetOptions {
     /// With `OARLOCK_TOKEN`, if that is set.
     #[doc(hidden)]
-    pub fn door(&self) -> Result<Door> {
+    pub fn credentials(&self) -> Result<Credentials> {
         let tls = self
             .tls
             .as_ref()
             .map(|files| Tls::load(&files.authority, &files.certificate, &files.key));
-        Ok(Door::new(oarlock_rolemaker::token().as_deref(), tls.transpose()?)?)
+        Ok(Credentials::new(oarlock_rolemaker::token().as_deref(), tls.transpose()?)?)
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use oarlock_pserver::{Mirror, Publishing};
 use oarlock_s3::S3;
-use oarlock_table::saved::{Version, Versions};
+use oarlock_storage::published::{Mirror, Publishing};
+use oarlock_storage::saved::{Version, Versions};
 
 use crate::data::DataOptions;
 use crate::fleet::OnlineOptions;

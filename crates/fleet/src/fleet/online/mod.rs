@@ -1,7 +1,7 @@
 //! The day and pass loop.
 //!
 //! A worker keeps nothing here that the job needs. It asks server 0 where the job stands, joins the
-//! turn that is under way or proposes the next, and asks again.
+//! call that is under way or proposes the next, and asks again.
 
 mod arrivals;
 mod mirror;
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use oarlock_data::Features;
 use oarlock_metrics::{Summary, TestReport};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{EndDay, Publish, Save, Standing, Stop, Turn};
+use oarlock_wire::proto::{EndDay, Proposal, Publish, Save, Standing, Stop};
 use serde::de::DeserializeOwned;
 
 use self::arrivals::Arrivals;
@@ -80,16 +80,16 @@ impl Fleet {
         let mut run = Loop { stream, online, train, course, opened: None };
 
         let mut planned: Option<(Standing, Plan)> = None;
-        let mut answer = self.propose(run.turn(), None)?;
+        let mut answer = self.propose(run.proposal(), None)?;
         let summary = loop {
             let standing = match answer {
                 Continue(standing) => standing,
                 Break(summary) => break parse(&summary)?,
             };
-            let mut turn =
-                Turn { number: standing.turn, after: standing.last.clone(), ..run.turn() };
+            let mut proposal =
+                Proposal { number: standing.call, after: standing.last.clone(), ..run.proposal() };
             let note = if let Some(current) = &standing.current {
-                turn.note.clone_from(current);
+                proposal.note.clone_from(current);
                 parse(current)?
             } else {
                 let mut plan =
@@ -113,22 +113,26 @@ impl Fleet {
                 }
                 if !(has_arrived && plan.fit(&run.stream)?) {
                     planned = Some((standing, plan));
-                    answer = self.propose(run.turn(), None)?;
+                    answer = self.propose(run.proposal(), None)?;
                     continue;
                 }
-                turn.note = serde_json::to_string(&plan.note).map_err(Error::other)?;
-                turn.events = plan.events.iter().map(ToString::to_string).collect();
+                proposal.note = serde_json::to_string(&plan.note).map_err(Error::other)?;
+                proposal.events = plan.events.iter().map(ToString::to_string).collect();
                 plan.note
             };
             let call = run.call(self, &note)?;
-            answer = self.propose(turn, Some(call))?;
+            answer = self.propose(proposal, Some(call))?;
         };
         self.finish().map(|()| summary)
     }
 
-    fn propose(&mut self, turn: Turn, call: Option<Call>) -> Result<ControlFlow<String, Standing>> {
+    fn propose(
+        &mut self,
+        proposal: Proposal,
+        call: Option<Call>,
+    ) -> Result<ControlFlow<String, Standing>> {
         let (request, work) = call.unzip();
-        Ok(self.trainer()?.propose(turn, request, work.flatten())?)
+        self.while_watching(|trainer| trainer.propose(proposal, request, work.flatten()))
     }
 }
 
@@ -151,9 +155,9 @@ impl Stream<'_> {
 }
 
 impl Loop<'_> {
-    fn turn(&self) -> Turn {
+    fn proposal(&self) -> Proposal {
         let Settings { fixed, adjustable } = self.course.settings.clone();
-        Turn { fixed, adjustable, ..Turn::default() }
+        Proposal { fixed, adjustable, ..Proposal::default() }
     }
 
     fn call(&mut self, fleet: &Fleet, note: &Note) -> Result<Call> {

@@ -1,4 +1,4 @@
-//! Decides an online job's next turn from its last.
+//! Decides an online job's next call from its last.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 /// The fewest rows that give numeric columns useful buckets.
 const LEAST_TO_FIT: u64 = 1000;
 
-/// One turn, with all that the job carries from turn to turn. Part of the saved format.
+/// One call, with all that the job carries from call to call. Part of the saved format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Note {
     pub action: Action,
@@ -60,7 +60,7 @@ pub(super) struct Pass {
     pub files: Vec<PathBuf>,
 }
 
-/// The next turn, while it is being worked out.
+/// The next call, while it is being worked out.
 pub(super) struct Plan {
     pub note: Note,
     /// Whether the action is decided, or is to be whatever the data brings.

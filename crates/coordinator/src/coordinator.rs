@@ -1,0 +1,533 @@
+//! Takes the trainers' calls in turn, and brings every server back to the last checkpoint when one
+//! of them has lost its weights.
+//!
+//! Events only record facts. `advance` then does whatever those facts allow.
+
+use std::cmp::Ordering;
+use std::time::Duration;
+
+use oarlock_status::Status;
+use oarlock_storage::saved::Version;
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::hello::Kind;
+use oarlock_wire::proto::{Export, Hello, Release, Welcome};
+use oarlock_wire::{Failure, Message, PeerId};
+
+use crate::calls::Calls;
+use crate::config::CoordinatorConfig;
+use crate::deadlines::Deadlines;
+use crate::effects::{Effect, Effects, Job, Opened, Outcome, OutputEvent};
+use crate::exports::Exports;
+use crate::generation::Generation;
+use crate::history::History;
+use crate::journal::Journal;
+use crate::members::Members;
+use crate::online;
+use crate::pass::{Context, RunningPass};
+use crate::saver::Saver;
+use crate::stage::Stage;
+use crate::state::CallResult;
+use crate::status::{describe, summarize};
+use crate::watch::Watch;
+
+/// How long a finished job waits for trainers that are connected but have not asked to stop.
+const FAREWELL: Duration = Duration::from_secs(30);
+/// So that a job that fails, or never ends, has a report too.
+const REPORT_EVERY: Duration = Duration::from_secs(60);
+
+pub struct Coordinator {
+    stage: Stage,
+    job: Context,
+    exports: Exports,
+    deadlines: Deadlines,
+    /// Whether the start-up barrier has passed, in this process or before it.
+    is_gathered: bool,
+    /// Whether a trainer has looked weights up, which it may do before any call.
+    has_lookup: bool,
+    /// Whether the servers that are leaving have been told that they may.
+    has_released: bool,
+}
+
+impl Coordinator {
+    pub fn new(config: CoordinatorConfig) -> Self {
+        let job = Context {
+            members: Members::new(config.servers),
+            calls: Calls::default(),
+            history: History::new(config.output.clone()),
+            generation: Generation::new(config.servers),
+            saver: Saver::new(config.clone()),
+            watch: Watch::default(),
+            config,
+        };
+        Self {
+            stage: Stage::Gathering,
+            job,
+            exports: Exports::default(),
+            deadlines: Deadlines::default(),
+            is_gathered: false,
+            has_lookup: false,
+            has_released: false,
+        }
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.is_gathered
+    }
+
+    /// Whether a server that has gone out of reach is waited for with its weights.
+    fn keeps_servers(&self) -> bool {
+        !self.stage.is_ending() && self.job.members.leaving.is_empty()
+    }
+
+    /// Those of all passes so far.
+    pub fn examples(&self) -> u64 {
+        let current = if let Stage::Pass(pass) = &self.stage {
+            pass.tally.position.totals.examples
+        } else {
+            0
+        };
+        self.job.history.summary().train.examples.saturating_add(current)
+    }
+
+    pub fn status(&self, now: Duration) -> Status {
+        describe(&self.stage, &self.job, now)
+    }
+
+    /// A new session. From a server, that means one without weights.
+    pub fn join(
+        &mut self,
+        peer: PeerId,
+        hello: &Hello,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<Welcome, String> {
+        self.job.members.join(peer, hello, out)?;
+        self.is_gathered |= hello.is_rejoining;
+        match hello.kind() {
+            Kind::Server => self.roll_back(now),
+            Kind::Trainer => self.job.calls.join(peer, hello),
+            Kind::Heter | Kind::Client => {}
+        }
+        if self.job.generation.number > 0 {
+            tracing::info!("{hello} has joined");
+        }
+        Ok(Welcome {
+            is_started: self.is_gathered,
+            is_finished: self.stage.is_ending(),
+            caches_parquet: self.job.config.caches_parquet,
+            shard_map: Some(self.job.generation.shard_map()),
+            ..Welcome::default()
+        })
+    }
+
+    pub fn on_lookup(&mut self, now: Duration) {
+        (self.has_lookup, self.deadlines.asked_at) = (true, now);
+    }
+
+    pub fn on_gathered(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
+        if std::mem::replace(&mut self.is_gathered, true) { Ok(()) } else { result }
+    }
+
+    /// A session has been without a link for a while, for this reason, or has one again. Gives
+    /// whether to keep it.
+    pub fn on_interruption(&mut self, peer: PeerId, reason: Option<&str>) -> bool {
+        let server = self.job.members.server_of(peer);
+        let Some(server) = server.filter(|_| reason.is_none() || self.keeps_servers()) else {
+            return false;
+        };
+        match (self.job.members.set_reachable(server, reason.is_none()), reason) {
+            (true, Some(reason)) => tracing::warn!("lost server {server}: {reason}"),
+            (true, None) => tracing::info!("server {server} is back, with its weights"),
+            _ => {}
+        }
+        true
+    }
+
+    /// A session has ended: for this reason, or with none, as its peer wished.
+    pub fn on_closed(&mut self, peer: PeerId, reason: Option<&str>, now: Duration) {
+        let Some(who) = self.job.members.name(peer) else { return };
+        let server = self.job.members.server_of(peer);
+        let is_news =
+            server.is_none_or(|server| self.job.members.is_here(server)) && self.keeps_servers();
+        match reason.filter(|_| is_news) {
+            Some(reason) => tracing::warn!("lost {who}: {reason}"),
+            None if is_news => tracing::info!("{who} has left"),
+            None => {}
+        }
+        self.job.members.remove(peer);
+        self.exports.remove(peer);
+        let was_trainer = self.job.calls.callers.remove(&peer).is_some();
+        if server.is_some() {
+            self.roll_back(now);
+        } else if was_trainer && self.job.members.trainers.is_empty() && !self.stage.is_ending() {
+            self.deadlines.moved_at = now;
+        }
+    }
+
+    pub fn on_message(
+        &mut self,
+        peer: PeerId,
+        message: Message,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let (is_bystander, is_loaded) = (self.is_bystander(peer), self.stage.is_loaded());
+        let Context { members, calls, generation, saver, watch, .. } = &mut self.job;
+        match (members.server_of(peer), message, &mut self.stage) {
+            (None, Message::Call(call), _) => {
+                self.deadlines.asked_at = now;
+                calls.take(peer, *call, now, out);
+            }
+            (None, Message::Export(export), _) => self.exports.take(peer, export),
+            (None, Message::Stall(stall), _) => members.on_stall(peer, &stall.cause),
+            (None, Message::Failure(failure), _) if is_bystander => {
+                tracing::warn!("a trainer failed before it could take part: {failure}");
+                out.close(peer, None);
+            }
+            (_, Message::Failure(failure), _) => return Err(failure),
+            (Some(server), Message::Loaded(loaded), Stage::Loading { awaited })
+                if loaded.generation == generation.number =>
+            {
+                awaited.remove(&server);
+                if !loaded.damage.is_empty() {
+                    generation.on_damage(loaded.damage);
+                    self.roll_back(now);
+                }
+            }
+            (Some(server), Message::PartWritten(part), _) if is_loaded => {
+                generation.restarts += std::mem::take(&mut members.new_restarts);
+                saver
+                    .part_written(server, &part, generation.restarts)
+                    .into_iter()
+                    .for_each(|job| out.disk(job));
+            }
+            (Some(server), Message::Vitals(vitals), stage) => {
+                watch.on_vitals(server, vitals, stage.training().is_some(), now)
+            }
+            (Some(_), Message::Leaving(leaving), _) => {
+                members.leaving.insert(peer);
+                (members.halt, self.has_released) =
+                    (members.halt.take().or(leaving.failure), false);
+            }
+            (_, message, Stage::Pass(pass)) => {
+                let has_moved = pass.on_message(peer, message, &mut self.job, now, out)?;
+                self.deadlines.moved_at = if has_moved { now } else { self.deadlines.moved_at };
+            }
+            // From a pass or a generation that is over.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn on_disk(
+        &mut self,
+        OutputEvent(outcome): OutputEvent,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        match (outcome, &mut self.stage) {
+            (Outcome::Failed(failure), _) => return Err(failure),
+            (Outcome::Opened(opened), Stage::Opening) if self.job.generation.awaits(&opened) => {
+                self.load(*opened, now, out)
+            }
+            (Outcome::Completed { name, is_whole, version }, stage) if stage.is_loaded() => {
+                self.on_saved(&name, is_whole, version, now, out)
+            }
+            (Outcome::Finished, Stage::Finishing { summary }) => {
+                let summary = std::mem::take(summary);
+                self.enter(Stage::Finished { summary }, now);
+                out.0.push_back(Effect::Finished);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Call it after every event, and several times a second.
+    pub fn advance(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        let place = |this: &Self| (std::mem::discriminant(&this.stage), this.job.history.call());
+        loop {
+            let (before, Context { calls, history, .. }) = (place(self), &mut self.job);
+            if matches!(
+                self.stage,
+                Stage::Idle | Stage::Pass(_) | Stage::SavingModel | Stage::Finished { .. }
+            ) {
+                online::take_proposals(calls, history, self.stage.summary(), now, out);
+            }
+            let has_export = self.advance_exports(now, out)?;
+            self.advance_stage(has_export, now, out)?;
+            if before == place(self) {
+                break;
+            }
+        }
+        if matches!(self.stage, Stage::Finished { .. } | Stage::Released) {
+            self.job.members.release_heters(out);
+        }
+        self.job.history.answer(&mut self.job.calls, self.stage.summary(), out)?;
+        let is_training = self.stage.training().is_some_and(RunningPass::has_open_lanes);
+        self.job.watch.pass_time(now, is_training);
+        if is_training && now - self.job.watch.reported_at >= REPORT_EVERY {
+            self.report(now, out);
+        }
+        self.release_leaving(now, out)?;
+        self.deadlines.check(&self.stage, &self.job, self.is_gathered, now)
+    }
+
+    fn advance_stage(
+        &mut self,
+        has_export: bool,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let Context { members, calls, history, generation, saver, watch, .. } = &mut self.job;
+        let is_late = now - self.deadlines.moved_at > FAREWELL;
+        match &mut self.stage {
+            Stage::Gathering
+                if self.is_gathered && members.has_all_servers() && members.leaving.is_empty() =>
+            {
+                // An online job's calls are only its proposers'.
+                let is_online = calls.any_proposal().is_some();
+                let has_call = history.journal.is_none()
+                    && !(calls.requests.is_empty() && self.exports.is_empty());
+                if is_online || has_call || self.has_lookup {
+                    history.journal = is_online.then(Journal::default);
+                    generation.open(calls, members, out);
+                    self.enter(Stage::Opening, now);
+                }
+            }
+            Stage::Loading { awaited } if awaited.is_empty() => {
+                generation.on_loaded(members, out);
+                self.enter(Stage::Idle, now);
+            }
+            Stage::Idle if !saver.is_busy() && calls.behind(history.call()).next().is_none() => {
+                if let Some(request) = calls.requests.get(history.call()).cloned() {
+                    self.begin_call(request, now, out)?;
+                }
+            }
+            Stage::Pass(pass) => {
+                if let Some(result) = pass.advance(&mut self.job, has_export, now, out)? {
+                    self.complete(result, now);
+                }
+            }
+            Stage::Checkpointing if saver.is_busy() => {}
+            Stage::Checkpointing if saver.is_dirty => {
+                let state =
+                    serde_json::to_value(history.state(&watch.gpus)).map_err(Failure::other)?;
+                members.to_servers(
+                    &saver.begin_checkpoint(now, history.summary().train.steps, state),
+                    out,
+                );
+            }
+            Stage::Checkpointing => self.enter(Stage::Idle, now),
+            Stage::Finished { .. }
+                if (members.trainers.is_empty() && members.heters.is_empty()) || is_late =>
+            {
+                let release = Message::Release(Release { is_finished: true });
+                members.other_servers().for_each(|peer| out.send(peer, release.clone()));
+                self.enter(Stage::Released, now);
+            }
+            // Once they have gone, the other servers are known to have heard.
+            Stage::Released if members.other_servers().next().is_none() || is_late => {
+                members.to_servers(&Message::Release(Release { is_finished: true }), out);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin_call(
+        &mut self,
+        request: Request,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let Context { members, calls, history, saver, .. } = &mut self.job;
+        match request {
+            Request::Save(_) | Request::Stop(_) if history.is_resuming() => {
+                return Err(history.other_course(&calls.requests));
+            }
+            Request::Save(save) => {
+                let attachment = serde_json::from_str(&save.attachment).map_err(Failure::other)?;
+                members.to_servers(&saver.begin_model(attachment), out);
+                self.enter(Stage::SavingModel, now);
+            }
+            Request::Stop(_) => self.finish(now, out)?,
+            _ if !members.leaving.is_empty() => {}
+            Request::Pass(pass) => {
+                if let Some(pass) = RunningPass::begin(pass, &mut self.job, now, out)? {
+                    self.enter(Stage::Pass(pass.into()), now);
+                }
+            }
+            Request::EndDay(end) => {
+                history.was_finished = false;
+                out.disk(Job::BeginTraining { job_file: String::new() });
+                self.complete(CallResult::Saved, now);
+                let Context { members, history, saver, watch, .. } = &mut self.job;
+                let state =
+                    serde_json::to_value(history.state(&watch.gpus)).map_err(Failure::other)?;
+                members.to_servers(&saver.begin_day(now, &end.next_day, state), out);
+            }
+            Request::Publish(request) => {
+                members.to_servers(&online::publish(&request, history, saver)?, out);
+                self.enter(Stage::SavingModel, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// In an online job, whatever a call changed is in a checkpoint before the next one begins.
+    fn complete(&mut self, result: CallResult, now: Duration) {
+        let is_online = self.job.history.journal.is_some();
+        if is_online {
+            self.job.saver.is_dirty |= matches!(result, CallResult::Trained(_));
+            self.job.calls.forget();
+        }
+        self.job.history.complete(result);
+        self.enter(if is_online { Stage::Checkpointing } else { Stage::Idle }, now);
+    }
+
+    fn finish(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        let Context { config, members, history, .. } = &self.job;
+        history.check_finish()?;
+        if history.was_finished {
+            let output = config.output.display();
+            members.note(format!("{output} already holds this job, finished; nothing is trained, and the result is the earlier run's"), out);
+        }
+        let summary =
+            serde_json::to_string_pretty(&summarize(&self.job)).map_err(Failure::other)?;
+        let has_model = history.results.contains(&CallResult::Saved);
+        self.enter(Stage::Finishing { summary: summary.clone() }, now);
+        self.report(now, out);
+        out.disk(Job::Finish { summary, has_model });
+        Ok(())
+    }
+
+    /// Begins the first export that is due. Gives whether one waits for the servers to come level.
+    fn advance_exports(&mut self, now: Duration, out: &mut Effects) -> Result<bool, Failure> {
+        let Context { members, calls, history, generation, saver, .. } = &mut self.job;
+        if saver.is_busy() || !members.leaving.is_empty() {
+            return Ok(false);
+        }
+        let training = self.stage.training();
+        let moment =
+            (generation.number, history.call(), training.map_or(0, |pass| pass.tally.steps()));
+        let place = |peer, export: &Export| {
+            let caller = calls.callers.get(&peer);
+            caller.map_or(Ordering::Less, |caller| self.stage.place(history, caller, export.fed))
+        };
+        let Some(export) = self.exports.next(moment, place, out) else { return Ok(false) };
+        if training.is_some_and(|pass| !pass.is_level()) {
+            return Ok(true);
+        }
+        let mut attachment: serde_json::Value =
+            serde_json::from_str(&export.attachment).map_err(Failure::other)?;
+        if let Some(fields) = attachment.as_object_mut().filter(|_| export.with_state) {
+            fields.extend(history.features.clone().map(|features| ("features".into(), features)));
+        }
+        members.to_servers(&saver.begin_export(&export, attachment), out);
+        self.exports.begin(export, moment);
+        self.deadlines.moved_at = now;
+        Ok(false)
+    }
+
+    /// Lets the servers that are to terminate go, once their checkpoint is written.
+    fn release_leaving(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
+        let Context { members, saver, generation, .. } = &self.job;
+        let is_saved = match &self.stage {
+            Stage::Idle => !saver.is_busy(),
+            Stage::Pass(pass) => pass.may_be_left(saver),
+            Stage::SavingModel | Stage::Checkpointing => !saver.is_busy() && !saver.is_dirty,
+            stage => !stage.is_ending(),
+        };
+        if members.leaving.is_empty()
+            || !is_saved
+            || std::mem::replace(&mut self.has_released, true)
+        {
+            return Ok(());
+        }
+        if self.stage.training().is_some_and(RunningPass::cannot_level) {
+            tracing::warn!(
+                "a trainer died with a batch on only some servers, so no checkpoint can be written now; the job will resume from the last one"
+            );
+        }
+        if generation.number > 0 {
+            self.report(now, out);
+        }
+        self.job.members.halt.take().map_or(Ok(()), Err)?;
+        // Server 0 last: once it has gone, nobody could tell the others.
+        let release = Message::Release(Release { is_finished: false });
+        self.job.members.leaving.iter().rev().for_each(|&peer| out.send(peer, release.clone()));
+        Ok(())
+    }
+
+    fn load(&mut self, opened: Opened, now: Duration, out: &mut Effects) {
+        let Context { members, calls, history, generation, saver, watch, .. } = &mut self.job;
+        generation.begin(&opened, members, out);
+        let (chain, state) = opened.checkpoint.unzip();
+        watch.resume(state.as_ref());
+        watch.curve = opened.curve;
+        saver.begin_generation(generation.number, chain);
+        history.restore(state);
+        (history.was_finished, history.newest_version) =
+            (opened.was_finished, opened.newest_version);
+        if let Some(journal) = &mut history.journal {
+            journal.published.take_if(|_| !saver.takes_increments());
+            calls.forget();
+        }
+        let awaited = (0..members.servers()).collect();
+        self.enter(Stage::Loading { awaited }, now);
+    }
+
+    fn on_saved(
+        &mut self,
+        name: &str,
+        is_whole: bool,
+        version: Option<Version>,
+        now: Duration,
+        out: &mut Effects,
+    ) {
+        let Context { members, history, saver, watch, .. } = &mut self.job;
+        if let Some((checkpoint, begun_at)) = saver.describe(name, now).filter(|_| is_whole) {
+            watch.on_checkpoint(checkpoint, begun_at);
+        }
+        if !saver.completed(name, is_whole) {
+            return;
+        }
+        // With no version, the newest has turned out to be damaged.
+        if version.is_some() || !is_whole {
+            let name = version.as_ref().map(|version| version.name.clone());
+            let new = name.iter().filter(|_| version != history.newest_version);
+            new.for_each(|name| members.note(format!("published {name}"), out));
+            let name = name.filter(|_| saver.takes_increments());
+            history.journal.iter_mut().for_each(|journal| journal.published.clone_from(&name));
+            history.newest_version = version;
+        }
+        // A delta without its parent is asked for again, and is then a base.
+        if is_whole { self.complete(CallResult::Saved, now) } else { self.enter(Stage::Idle, now) }
+    }
+
+    /// A trainer that joins a running job and fails before its first call must not end that job.
+    fn is_bystander(&self, peer: PeerId) -> bool {
+        let Context { calls, generation, .. } = &self.job;
+        self.stage.is_ending()
+            || (!calls.has_called(peer)
+                && generation.number > 0
+                && calls.makers(0).next().is_some())
+    }
+
+    /// Whatever was applied since the last checkpoint is given up, and will be trained again.
+    fn roll_back(&mut self, now: Duration) {
+        if !self.stage.is_ending() {
+            self.enter(Stage::Gathering, now);
+        }
+    }
+
+    fn report(&mut self, now: Duration, out: &mut Effects) {
+        self.job.watch.reported_at = now;
+        out.disk(Job::Report(self.status(now).into()));
+    }
+
+    fn enter(&mut self, stage: Stage, now: Duration) {
+        (self.stage, self.deadlines.moved_at) = (stage, now);
+    }
+}

@@ -1,0 +1,142 @@
+//! What the job has done so far, which is what a checkpoint must remember of it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use oarlock_metrics::Summary;
+use oarlock_storage::saved::Version;
+use oarlock_wire::proto::call::Request;
+use oarlock_wire::proto::{Done, Pass};
+use oarlock_wire::{Failure, Message};
+
+use crate::calls::Calls;
+use crate::effects::Effects;
+use crate::journal::Journal;
+use crate::state::{
+    CallResult, CheckpointState, PassState, other_course, other_settings, summarize,
+};
+
+#[derive(Default)]
+pub(crate) struct History {
+    output: PathBuf,
+    /// The results of the calls that are done.
+    pub results: Vec<CallResult>,
+    /// In an online job, in place of `results`.
+    pub journal: Option<Journal>,
+    /// The pass that the loaded checkpoint was in, until it is taken up.
+    resume: Option<CheckpointState>,
+    /// Those of the latest training pass.
+    pub features: Option<serde_json::Value>,
+    pub newest_version: Option<Version>,
+    pub was_finished: bool,
+    /// A setting that differs from the checkpoint's.
+    pub unapplied: Option<String>,
+}
+
+impl History {
+    pub fn new(output: PathBuf) -> Self {
+        Self { output, ..Self::default() }
+    }
+
+    /// Goes back to a checkpoint, or with none to the start.
+    pub fn restore(&mut self, state: Option<CheckpointState>) {
+        self.results = state.as_ref().map_or_else(Vec::new, |state| state.results.clone());
+        self.features = state.as_ref().and_then(|state| state.features.clone());
+        if let Some(journal) = &mut self.journal {
+            *journal = state.as_ref().and_then(|state| state.journal.clone()).unwrap_or_default();
+        }
+        self.resume =
+            state.filter(|state| state.journal.is_none() || !state.position.cursors.is_empty());
+    }
+
+    /// The number of the call that is under way, or next.
+    pub fn call(&self) -> usize {
+        self.results.len()
+    }
+
+    pub fn is_resuming(&self) -> bool {
+        self.resume.is_some()
+    }
+
+    /// How far `pass` had come at the checkpoint, if that was taken in it.
+    pub fn take_up(&mut self, pass: &Pass) -> Result<PassState, Failure> {
+        let Some(state) = self.resume.take() else { return Ok(PassState::default()) };
+        self.unapplied = state.check_resume(pass, self.was_finished, &self.output)?;
+        Ok(state.position)
+    }
+
+    pub fn complete(&mut self, result: CallResult) {
+        let Some(journal) = &mut self.journal else { return self.results.push(result) };
+        journal.end_call();
+        match result {
+            CallResult::Trained(report) => {
+                journal.totals = [journal.totals, report].into_iter().sum()
+            }
+            CallResult::Validated(report) => journal.validation = Some(report),
+            CallResult::Tested(report) => journal.test = Some(report),
+            CallResult::Saved => {}
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.journal.as_ref().map_or_else(|| summarize(&self.results), Journal::summary)
+    }
+
+    /// As it is between two calls of an online job. A pass adds its own part.
+    pub fn state(&self, gpus: &BTreeSet<String>) -> CheckpointState {
+        CheckpointState {
+            call: self.call() as u32,
+            results: self.results.clone(),
+            fixed: self.journal.as_ref().map(|journal| journal.fixed.clone()).unwrap_or_default(),
+            features: self.features.clone(),
+            journal: self.journal.clone(),
+            reads_in_place: true,
+            gpus: gpus.clone(),
+            ..CheckpointState::default()
+        }
+    }
+
+    /// The trainers' calls have left the course that the checkpoint recorded.
+    pub fn other_course(&self, requests: &[Request]) -> Failure {
+        other_course(&self.output, self.resume.as_ref(), requests)
+    }
+
+    /// Refuses to pass an earlier run's result off as that of new settings.
+    pub fn check_finish(&self) -> Result<(), Failure> {
+        let Some(change) = self.unapplied.as_ref().filter(|_| self.was_finished) else {
+            return Ok(());
+        };
+        Err(other_settings(&self.output, true, &format!("{change}, and no more training follows")))
+    }
+
+    /// Tells each trainer the results of the calls that it has made. `summary` is that of the last.
+    pub fn answer(
+        &self,
+        calls: &mut Calls,
+        summary: Option<&str>,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let Calls { requests, callers, .. } = calls;
+        let trains = |request: &Request| matches!(request, Request::Pass(pass) if pass.trains);
+        for (&peer, caller) in callers.iter_mut().filter(|_| self.journal.is_none()) {
+            while caller.answered < caller.made {
+                let result = match (self.results.get(caller.answered), summary) {
+                    (Some(result), _) => result
+                        .answer(&requests[caller.answered])
+                        .ok_or_else(|| self.other_course(requests))?,
+                    (None, Some(summary)) => summary.into(),
+                    (None, None) => break,
+                };
+                let index = caller.answered as u32;
+                caller.answered += 1;
+                let training_follows =
+                    self.is_resuming() || requests[caller.answered..].iter().any(trains);
+                out.send(
+                    peer,
+                    Message::Done(Done { index, result, training_follows, standing: None }),
+                );
+            }
+        }
+        Ok(())
+    }
+}

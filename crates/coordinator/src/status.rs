@@ -1,0 +1,187 @@
+//! Describes the job as it is now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use oarlock_graph::Mode;
+use oarlock_metrics::Summary;
+use oarlock_status::{Checkpoint, Phase, Process, Role, Shares, Staleness, State, Status};
+use oarlock_wire::proto::hello::Kind;
+
+use crate::pass::Context;
+use crate::stage::Stage;
+use crate::watch::{Account, Spent};
+
+/// Servers report twice a second, and most batches take far less.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// Of the calls that are done.
+pub(crate) fn summarize(job: &Context) -> Summary {
+    let mut summary = job.history.summary();
+    summary.mode = job.config.mode.name().into();
+    summary.device = job.watch.device();
+    summary.restarts = job.generation.restarts + job.members.new_restarts;
+    summary.rollbacks = job.generation.rollbacks;
+    summary
+}
+
+pub(crate) fn describe(stage: &Stage, job: &Context, now: Duration) -> Status {
+    let (phase, watch, mut summary) = (phase(stage, job), &job.watch, summarize(job));
+    let account = if phase == Phase::Finished { &watch.whole } else { &watch.recent };
+    if let Some(pass) = stage.training() {
+        summary.train = [summary.train, pass.tally.position.totals].into_iter().sum();
+    }
+    let total = |of: fn(&Spent) -> f64| account.trainers.values().map(of).sum::<f64>();
+    let view = View { stage, job, phase, account, now };
+    let servers = (0..job.members.servers()).map(|index| view.server(index));
+    let mut processes = Vec::from_iter(servers.chain(view.workers()));
+    // A trainer that has gone no longer waits.
+    let threads = processes
+        .iter()
+        .filter(|process| process.state != State::Missing)
+        .filter_map(|process| process.threads);
+    let available = account.seconds * threads.map(f64::from).sum::<f64>();
+    if phase == Phase::Finished {
+        processes.iter_mut().for_each(|process| process.state = State::Finished);
+    }
+    let [sum, batches, _] = account.staleness;
+    let aged = |(checkpoint, begun_at): &(Checkpoint, Duration)| Checkpoint {
+        age_seconds: (now - *begun_at).as_secs_f64(),
+        ..checkpoint.clone()
+    };
+    let status = Status {
+        output: job.config.output.display().to_string(),
+        phase,
+        verdict: String::new(),
+        summary,
+        epoch: watch.lanes.iter().map(|lane| lane.epoch).min().unwrap_or(0),
+        epochs: watch.epochs,
+        expected_examples: watch.expected_examples,
+        curve: watch.curve.points(),
+        validation_auc: watch.curve.validation_auc.clone(),
+        time: Shares::of(
+            total(|spent| spent.reading),
+            total(|spent| spent.computing),
+            total(|spent| spent.gpu),
+            available,
+        )
+        .filter(|_| total(|spent| spent.examples) > 0.0),
+        processes,
+        lanes: watch.lanes.clone(),
+        staleness: Staleness { mean: sum / batches.max(1.0), max: watch.whole.staleness[2] as u64 },
+        checkpoints: watch.checkpoints.iter().map(aged).collect(),
+        plots: watch.plots.clone(),
+    };
+    status.judged()
+}
+
+fn phase(stage: &Stage, job: &Context) -> Phase {
+    match stage {
+        Stage::Gathering => Phase::Starting,
+        Stage::Opening | Stage::Loading { .. } => Phase::Loading,
+        Stage::Finishing { .. } | Stage::Finished { .. } | Stage::Released => Phase::Finished,
+        _ if !job.members.has_all_servers() => Phase::Starting,
+        _ if job.saver.is_exporting() => Phase::Saving,
+        Stage::Idle => Phase::Idle,
+        Stage::Pass(pass) if !pass.tally.pass.trains => Phase::Scoring,
+        Stage::Pass(pass) if pass.has_open_lanes() => Phase::Training,
+        Stage::Pass(_) | Stage::SavingModel | Stage::Checkpointing => Phase::Saving,
+    }
+}
+
+struct View<'a> {
+    stage: &'a Stage,
+    job: &'a Context,
+    phase: Phase,
+    account: &'a Account,
+    now: Duration,
+}
+
+impl View<'_> {
+    fn server(&self, index: usize) -> Process {
+        let &Self { job, phase, account, now, .. } = self;
+        let (vitals, heard_at) = job.watch.vitals.get(&index).copied().unzip();
+        let is_here = job.members.is_here(index);
+        let silent_seconds = silence(heard_at.filter(|_| is_here && phase == Phase::Training), now);
+        Process {
+            role: Role::Server,
+            index: index as u32,
+            state: state(is_here, silent_seconds, !matches!(phase, Phase::Starting | Phase::Idle)),
+            silent_seconds,
+            rows: vitals.map(|vitals| vitals.rows),
+            table_bytes: vitals.map(|vitals| vitals.table_bytes),
+            resident_bytes: vitals.map(|vitals| vitals.resident_bytes).filter(|&bytes| bytes > 0),
+            busy: account.busy.get(&index).and_then(|&[busy, seconds]| share(busy, seconds)),
+            ..Process::default()
+        }
+    }
+
+    fn workers(&self) -> Vec<Process> {
+        let &Self { stage, job: Context { config, members, watch, .. }, phase, account, now } =
+            self;
+        let mut holders = BTreeSet::new();
+        if let Stage::Pass(pass) = stage {
+            let open = pass.tally.open_lanes().enumerate().filter(|&(_, is_open)| is_open);
+            holders.extend(open.filter_map(|(lane, _)| pass.leases.holder(lane)));
+        }
+        let here = members.trainers.values().map(|trainer| (trainer.index, trainer.threads));
+        let here = BTreeMap::from_iter(here);
+        let trainers = members.known(Kind::Trainer).map(|index| {
+            let (threads, spent) = (here.get(&index).copied(), account.trainers.get(&index));
+            // A geo trainer is heard of only when it trades.
+            let is_timed = threads.is_some() && phase == Phase::Training && !config.mode.is_geo();
+            let silent_seconds =
+                silence(watch.awaited.get(&index).copied().filter(|_| is_timed), now);
+            let time = |(spent, threads): (&Spent, u32)| {
+                Shares::of(
+                    spent.reading,
+                    spent.computing,
+                    spent.gpu,
+                    account.seconds * f64::from(threads),
+                )
+            };
+            Process {
+                role: Role::Trainer,
+                index,
+                state: state(threads.is_some(), silent_seconds, holders.contains(&index)),
+                silent_seconds,
+                threads,
+                examples_per_second: spent
+                    .filter(|_| account.seconds > 0.0)
+                    .map(|spent| spent.examples / account.seconds),
+                time: spent.zip(threads).and_then(time),
+                holding_up: spent
+                    .filter(|_| config.mode == Mode::Sync && here.len() > 1 && threads.is_some())
+                    .and_then(|spent| share(spent.holding_up, account.seconds)),
+                ..Process::default()
+            }
+        });
+        let heters = members.known(Kind::Heter).map(|index| {
+            let is_here = members.heters.values().any(|&(other, _)| other == index);
+            Process {
+                role: Role::HeterWorker,
+                index,
+                state: state(is_here, None, phase == Phase::Training),
+                ..Process::default()
+            }
+        });
+        trainers.chain(heters).collect()
+    }
+}
+
+fn share(part: f64, seconds: f64) -> Option<f64> {
+    (seconds > 0.0).then(|| (part / seconds).min(1.0))
+}
+
+fn silence(heard_at: Option<Duration>, now: Duration) -> Option<f64> {
+    Some(now - heard_at?).filter(|&time| time >= SILENCE).map(|time| time.as_secs_f64())
+}
+
+fn state(is_here: bool, silent_seconds: Option<f64>, has_work: bool) -> State {
+    match (is_here, silent_seconds, has_work) {
+        (false, ..) => State::Missing,
+        (_, Some(_), _) => State::Silent,
+        (.., true) => State::Working,
+        _ => State::Idle,
+    }
+}

@@ -1,0 +1,92 @@
+//! What a server is started with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use oarlock_coordinator::{CheckpointPolicy, CoordinatorConfig};
+use oarlock_graph::{Programs, TableOptions};
+use oarlock_storage::WarmStart;
+use oarlock_storage::published::Publishing;
+use oarlock_storage::saved::ParameterInfo;
+use oarlock_wire::Failure;
+use oarlock_wire::proto::direct::Definition;
+
+use crate::memory::{MemoryLimit, Overflow};
+use crate::weights::ServerPlan;
+
+/// Of a server whose weights a job's programs define.
+#[derive(Debug, Clone)]
+pub struct JobConfig {
+    /// This server's rewritten programs, which make its weights and update them.
+    pub programs: Programs,
+    /// All of the model's dense parameters, in name order, for the manifests.
+    pub parameters: Vec<ParameterInfo>,
+    /// What every peer must agree on: the text of the user's program and strategy.
+    pub agreement: String,
+    pub output: PathBuf,
+    /// Whether to set an earlier run in `output` aside.
+    pub fresh: bool,
+    /// Names this launch, so that a restarted server 0 does not set its own run aside.
+    pub run: u64,
+    /// Differs for each process, and is larger for one that started later.
+    pub incarnation: u64,
+    /// The silence after which a peer counts as lost. `None` if the only one is in this process.
+    pub timeout: Option<Duration>,
+    pub recovery_timeout: Duration,
+    pub checkpoints: CheckpointPolicy,
+    pub publishing: Publishing,
+    pub memory: Option<MemoryLimit>,
+    /// What a run starts from until it has a checkpoint.
+    pub init_from: Option<PathBuf>,
+    /// The name of the dense optimizer, whose saved state fits no other.
+    pub dense_rule: String,
+    /// By [`began_caching_parquet`](oarlock_coordinator::began_caching_parquet).
+    pub caches_parquet: bool,
+}
+
+/// Of a server whose tables direct clients define.
+#[derive(Clone)]
+pub struct TablesConfig {
+    /// Differs for each process.
+    pub incarnation: u64,
+    pub threads: usize,
+    pub memory: Option<MemoryLimit>,
+    /// Reads a definition's settings. The result has an optimizer.
+    pub read: fn(&Definition) -> Result<TableOptions, Failure>,
+}
+
+impl JobConfig {
+    pub(crate) fn warm_start(&self) -> Option<WarmStart> {
+        Some(self.start_from(self.init_from.clone()?, "init_from"))
+    }
+
+    pub(crate) fn start_from(&self, folder: PathBuf, asked_by: &'static str) -> WarmStart {
+        WarmStart { folder, dense_rule: self.dense_rule.clone(), asked_by }
+    }
+
+    /// On server 0.
+    pub(crate) fn coordinator(&self, plan: &ServerPlan) -> Option<CoordinatorConfig> {
+        (plan.server == 0).then(|| CoordinatorConfig {
+            mode: plan.mode,
+            servers: plan.servers,
+            tables: plan.table_infos(true),
+            model_tables: plan.table_infos(false),
+            parameters: self.parameters.clone(),
+            output: self.output.clone(),
+            fresh: self.fresh,
+            run: self.run,
+            incarnation: self.incarnation,
+            recovery_timeout: self.recovery_timeout,
+            is_stand_alone: self.timeout.is_none(),
+            checkpoints: self.checkpoints,
+            takes_increments: self
+                .memory
+                .as_ref()
+                .is_none_or(|limit| limit.overflow != Overflow::Evict),
+            publishing: self.publishing.clone(),
+            warm_start: self.warm_start(),
+            caches_parquet: self.caches_parquet,
+            max_bytes_in_flight: self.memory.as_ref().map(|limit| limit.in_flight),
+        })
+    }
+}

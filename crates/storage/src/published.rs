@@ -1,0 +1,134 @@
+//! Adds bases and deltas to `published`, and removes those that are no longer kept.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::saved::{Manifest, Saved, Version, Versions, is_plain, sync_folder, write_atomically};
+use oarlock_wire::Failure;
+
+use crate::folders::{Folders, cannot, discard, failure, move_to};
+
+const FOLDER: &str = "published";
+
+#[derive(Debug, Clone, Default)]
+pub struct Publishing {
+    /// Each with its deltas; at least one.
+    pub keep_bases: usize,
+    pub mirror: Option<Arc<dyn Mirror>>,
+}
+
+/// Keeps a copy of `published` somewhere else.
+pub trait Mirror: std::fmt::Debug + Send + Sync {
+    /// Makes the copy hold these versions of `folder`. It must list each only once it is whole.
+    fn update(&self, folder: &Path, versions: &Versions) -> Result<(), String>;
+}
+
+/// A version whose parts are written.
+#[derive(Debug)]
+pub struct Draft {
+    /// Ends its name.
+    pub label: String,
+    pub checkpoint: String,
+    /// The number of the online job's call that asked for it.
+    pub call: u64,
+}
+
+impl Draft {
+    /// Whether `version` is this very draft, from before a crash.
+    pub fn repeats(&self, version: &Version) -> bool {
+        (&version.checkpoint, version.call) == (&self.checkpoint, self.call)
+    }
+}
+
+pub fn newest(folders: &Folders) -> Result<Option<Version>, Failure> {
+    let advice = |error| {
+        Failure::other(format!(
+            "{error}; restore it, or move all of `{FOLDER}` aside to begin with a new base"
+        ))
+    };
+    Ok(Versions::read(&folders.entry(FOLDER)).map_err(advice)?.versions.pop())
+}
+
+/// `None` if it is a delta whose parent is no longer whole. A draft that was published before a
+/// crash is not published again.
+pub fn publish(
+    folders: &Folders,
+    policy: &Publishing,
+    partial: &Path,
+    manifest: &Manifest,
+    draft: Draft,
+) -> Result<Option<Version>, Failure> {
+    let folder = folders.entry(FOLDER);
+    let mut index = Versions::read(&folder).map_err(failure)?;
+    let newest = index.versions.last();
+    let is_repeat = newest.is_some_and(|newest| draft.repeats(newest));
+    let needed =
+        if is_repeat { newest.map(|newest| &newest.name) } else { manifest.parent.as_ref() };
+    if let Some(Err(damage)) = needed.map(|name| Saved::open(&folder.join(name))) {
+        tracing::warn!("{damage}; publishing a new base");
+        if manifest.parent.is_some() {
+            discard(partial);
+            return Ok(None);
+        }
+    } else if is_repeat {
+        discard(partial);
+        return announce(&folder, policy, index);
+    }
+
+    let number =
+        newest.and_then(|newest| newest.name.split('-').next()?.parse().ok()).unwrap_or(0_u64);
+    let kind = if manifest.parent.is_some() { "delta" } else { "base" };
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let version = Version {
+        name: format!("{:08}-{}-{kind}", number.saturating_add(1), draft.label),
+        parent: manifest.parent.clone(),
+        time: newest.map_or(now, |newest| now.max(newest.time.saturating_add(1))),
+        checkpoint: draft.checkpoint,
+        call: draft.call,
+    };
+    manifest.write(partial).map_err(failure)?;
+    let target = folder.join(&version.name);
+    discard(&target);
+    move_to(partial, &target)?;
+    sync_folder(&folder).and_then(|()| sync_folder(folders.output())).map_err(failure)?;
+
+    index.versions.push(version);
+    let bases = (0..index.versions.len()).filter(|&at| index.versions[at].parent.is_none());
+    let first_kept = bases.rev().nth(policy.keep_bases.saturating_sub(1)).unwrap_or(0);
+    index.versions.drain(..first_kept);
+    index.write(&folder).map_err(failure)?;
+    if first_kept > 0 {
+        remove_before(&folder, &index.versions[0].name)?;
+    }
+    announce(&folder, policy, index)
+}
+
+/// Brings all that follows from the index up to date, and gives the newest version.
+fn announce(
+    folder: &Path,
+    policy: &Publishing,
+    mut index: Versions,
+) -> Result<Option<Version>, Failure> {
+    let place = std::path::absolute(folder).map_err(cannot("resolve", folder))?;
+    for (name, lines) in index.donefiles(&place.to_string_lossy()) {
+        write_atomically(&folder.join(name), lines.as_bytes()).map_err(failure)?;
+    }
+    policy
+        .mirror
+        .iter()
+        .try_for_each(|mirror| mirror.update(folder, &index))
+        .map_err(Failure::other)?;
+    Ok(index.versions.pop())
+}
+
+fn remove_before(folder: &Path, first_kept: &str) -> Result<(), Failure> {
+    for entry in fs::read_dir(folder).map_err(cannot("list", folder))?.flatten() {
+        let is_version =
+            |name: &str| is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"));
+        if entry.file_name().to_str().is_some_and(|name| is_version(name) && name < first_kept) {
+            discard(&entry.path());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{PartInfo, SavedError, TableInfo, is_plain, write_atomically};
+
+const FORMAT_VERSION: u32 = 2;
+const FILE: &str = "manifest.json";
+/// Far above any row that the builder allows.
+const MAX_ROW_FLOATS: usize = 1 << 16;
+
+/// What a saved folder holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// For an incremental checkpoint or a delta, the folder beside this one that holds the unchanged rows.
+    pub parent: Option<String>,
+    pub tables: Vec<TableInfo>,
+    pub parameters: Vec<ParameterInfo>,
+    /// One for each server that wrote.
+    pub parts: Vec<PartInfo>,
+    /// Whether each part's records of one table and stage are in order of [`sort_key`](oarlock_table::sort_key).
+    #[serde(default)]
+    pub is_sorted: bool,
+    /// A model's program and features, or a checkpoint's progress.
+    pub attachment: serde_json::Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ParameterInfo {
+    pub name: String,
+    pub len: usize,
+}
+
+/// This outer form stays the same in every version.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Envelope<'a> {
+    format_version: u32,
+    checksum: &'a str,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+impl Manifest {
+    pub fn exists_in(folder: &Path) -> bool {
+        Self::path_in(folder).exists()
+    }
+
+    pub fn path_in(folder: &Path) -> PathBuf {
+        folder.join(FILE)
+    }
+
+    pub fn read(folder: &Path) -> Result<Self, SavedError> {
+        let path = folder.join(FILE);
+        let bytes = std::fs::read(&path).map_err(SavedError::reading(&path))?;
+        let damaged = |error: serde_json::Error| SavedError::damaged(&path, error);
+        let envelope: Envelope = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if envelope.checksum != checksum(envelope.format_version, envelope.content) {
+            return Err(SavedError::damaged(&path, "its checksum does not match"));
+        }
+        if envelope.format_version > FORMAT_VERSION {
+            return Err(SavedError::TooNew {
+                path,
+                found: envelope.format_version,
+                newest: FORMAT_VERSION,
+            });
+        }
+        let manifest: Self = serde_json::from_str(envelope.content.get()).map_err(damaged)?;
+        manifest.check().map_err(|problem| SavedError::damaged(&path, problem))?;
+        Ok(manifest)
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<(), SavedError> {
+        let path = folder.join(FILE);
+        let encode = || {
+            let content = RawValue::from_string(serde_json::to_string_pretty(self)?)?;
+            let checksum = &checksum(FORMAT_VERSION, &content);
+            serde_json::to_vec(&Envelope {
+                format_version: FORMAT_VERSION,
+                checksum,
+                content: &content,
+            })
+        };
+        write_atomically(
+            &path,
+            &encode().map_err(|error| SavedError::io("write", &path)(error.into()))?,
+        )
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.bytes))
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let dense_bytes = self
+            .parameters
+            .iter()
+            .fold(0_u64, |sum, info| sum.saturating_add((info.len as u64).saturating_mul(4)));
+        if !self.parent.iter().all(|parent| is_plain(parent)) {
+            Err("its parent is not the name of a checkpoint")
+        } else if self.tables.iter().any(|table| {
+            table.dim == 0
+                || table.dim.saturating_add(table.state) > MAX_ROW_FLOATS
+                || table.managed.is_some_and(|managed| managed.narrow_state > table.state)
+        }) {
+            Err("a table's rows have an impossible width")
+        } else if self.parts.is_empty() || dense_bytes > self.bytes() {
+            Err("its parts are too small for its parameters")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn checksum(version: u32, content: &RawValue) -> String {
+    format!("{:016x}", xxh3_64_with_seed(content.get().as_bytes(), version.into()))
+}

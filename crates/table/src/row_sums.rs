@@ -1,0 +1,144 @@
+//! Sums several batches' gradients for one table by key, in the order in which they are given.
+
+use crate::key_index::KeyIndex;
+use crate::sparse::Counts;
+use crate::workers::Workers;
+
+/// Distinct keys in order of partition, their counts, and a row of floats for each.
+pub type RowGradients<'a> = (&'a [u64], &'a [Counts], &'a [f32]);
+
+/// One key occurs over 2^32 times.
+#[derive(Debug)]
+pub struct TooManyShows;
+
+pub struct RowSums {
+    width: usize,
+    /// How many partitions each part is for. A thread takes whole parts.
+    per_part: usize,
+    parts: Vec<Part>,
+    /// The parts' sums, one after another.
+    whole: (Vec<u64>, Vec<Counts>, Vec<f32>),
+}
+
+#[derive(Default)]
+struct Part {
+    index: KeyIndex,
+    numbers: Vec<u32>,
+    counts: Vec<Counts>,
+    values: Vec<f32>,
+}
+
+impl RowSums {
+    pub fn new(workers: &Workers, width: usize) -> Self {
+        let per_part = workers.partitions_per_part(usize::MAX);
+        let parts = Workers::runs(&[], per_part).map(|_| Part::default()).collect();
+        Self { width, per_part, parts, whole: Default::default() }
+    }
+
+    pub fn add(&mut self, workers: &Workers, batches: &[RowGradients]) -> Result<(), TooManyShows> {
+        let (width, keys) = (self.width, batches.iter().map(|batch| batch.0.len()).sum());
+        let runs =
+            batches.iter().map(|batch| Vec::from_iter(Workers::runs(batch.0, self.per_part)));
+        let runs = Vec::from_iter(runs);
+        let together = workers.partitions_per_part(keys) / self.per_part;
+        workers.try_each(self.parts.chunks_mut(together).enumerate(), |(thread, parts)| {
+            for (at, part) in (thread * together..).zip(parts) {
+                for ((keys, counts, values), runs) in batches.iter().zip(&runs) {
+                    let run = runs[at].clone();
+                    let values = &values[run.start * width..run.end * width];
+                    part.add(width, (&keys[run.clone()], &counts[run], values))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub fn sums(&mut self) -> RowGradients<'_> {
+        if let [only] = &self.parts[..] {
+            return (only.index.keys(), &only.counts, &only.values);
+        }
+        let (keys, counts, values) = &mut self.whole;
+        keys.clear();
+        counts.clear();
+        values.clear();
+        for part in &self.parts {
+            keys.extend_from_slice(part.index.keys());
+            counts.extend_from_slice(&part.counts);
+            values.extend_from_slice(&part.values);
+        }
+        (keys, counts, values)
+    }
+
+    /// Keeps its memory.
+    pub fn clear(&mut self) {
+        for part in &mut self.parts {
+            part.index.clear();
+            part.counts.clear();
+            part.values.clear();
+        }
+    }
+
+    /// The memory that it takes by the time that its sums have been read.
+    pub fn bytes(&self) -> usize {
+        let copies = if self.parts.len() > 1 { 2 } else { 1 };
+        let of =
+            |part: &Part| part.index.bytes() + copies * part.counts.len() * (8 + 4 * self.width);
+        self.parts.iter().map(of).sum()
+    }
+}
+
+impl Part {
+    fn add(
+        &mut self,
+        width: usize,
+        (keys, counts, values): RowGradients,
+    ) -> Result<(), TooManyShows> {
+        self.numbers.clear();
+        self.index.number_all(keys, &mut self.numbers);
+        self.counts.resize(self.index.keys().len(), Counts::default());
+        // Adding to negative zero changes no bit, so one batch's sums are its own gradients.
+        self.values.resize(self.index.keys().len() * width, -0.0);
+        for ((&number, counts), row) in
+            self.numbers.iter().zip(counts).zip(values.chunks_exact(width))
+        {
+            let total = &mut self.counts[number as usize];
+            *total = total.checked_add(*counts).ok_or(TooManyShows)?;
+            let sums = &mut self.values[number as usize * width..][..width];
+            sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::shard_map::ShardMap;
+
+    #[test]
+    fn the_sums_have_the_same_bits_on_any_number_of_threads() {
+        let batch = |batch: u64| {
+            let keys =
+                ShardMap::even(1).route(&Vec::from_iter(3000 * batch..3000 * batch + 9000)).keys;
+            let values = Vec::from_iter(keys.iter().map(|&key| ((key + batch) as f32).sin()));
+            (keys, vec![Counts { show: 1, click: 0 }; 9000], values)
+        };
+        let (batches, mut expected) = ([0, 1, 2].map(batch), BTreeMap::new());
+        for (key, value) in batches.iter().flat_map(|batch| batch.0.iter().zip(&batch.2)) {
+            let (shows, sum) = expected.entry(*key).or_insert((0, 0.0));
+            (*shows, *sum) = (*shows + 1, *sum + value);
+        }
+        for workers in [1, 2, 3, 8].map(Workers::new) {
+            let mut sums = RowSums::new(&workers, 1);
+            let batches =
+                batches.each_ref().map(|batch| (&batch.0[..], &batch.1[..], &batch.2[..]));
+            batches.chunks(2).for_each(|some| sums.add(&workers, some).unwrap());
+            let (keys, counts, values) = sums.sums();
+            let rows = counts.iter().zip(values).map(|(counts, value)| (counts.show, *value));
+            assert_eq!(keys.len(), expected.len());
+            assert_eq!(BTreeMap::from_iter(keys.iter().copied().zip(rows)), expected);
+        }
+    }
+}

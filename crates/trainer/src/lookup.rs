@@ -1,0 +1,82 @@
+//! Reads the weights for one batch that is not trained on. One trainer may do so alone.
+
+use std::sync::Arc;
+
+use oarlock_data::Batch;
+use oarlock_table::{KeyIndex, ShardMap};
+use oarlock_wire::proto::{self, Found, Tensor};
+use oarlock_wire::{Failure, Message};
+
+use crate::communicator::DenseMessage;
+use crate::links::Links;
+use crate::prepared::Prepared;
+use crate::schedule::misfit;
+use crate::task::{Weights, Worker};
+use crate::work::Work;
+
+pub struct Lookup {
+    work: Arc<Work>,
+    prepared: Prepared,
+    /// By server, once they have been asked for.
+    answers: Vec<Option<(Vec<Tensor>, DenseMessage)>>,
+    /// The number that those will carry.
+    pub(crate) asked: Option<u64>,
+}
+
+impl Lookup {
+    pub fn new(work: &Arc<Work>, batch: Batch) -> Self {
+        let mut prepared = Prepared::default();
+        prepared.batch = batch;
+        Self { work: work.clone(), prepared, answers: vec![None], asked: None }
+    }
+
+    /// `request` has its number, and any batches to wait for.
+    pub(crate) fn ask(&mut self, request: &proto::Lookup, shards: &ShardMap, links: &mut Links) {
+        let Self { work, prepared, .. } = self;
+        prepared.number_keys(work, shards, &mut KeyIndex::default());
+        (self.asked, self.answers) = (Some(request.number), vec![None; work.servers()]);
+        for server in 0..work.servers() {
+            let keys =
+                (0..work.plan.tables.len()).map(|table| prepared.keys(work, table).keys(server));
+            let lookup = proto::Lookup {
+                keys: keys.collect(),
+                map_version: shards.version,
+                ..request.clone()
+            };
+            links.send(server, Message::Lookup(lookup));
+        }
+    }
+
+    /// `number` is higher than that of any earlier message.
+    pub(crate) fn on_found(
+        &mut self,
+        server: usize,
+        number: u64,
+        found: Found,
+    ) -> Result<(), Failure> {
+        if self.asked != Some(found.number) {
+            return Ok(());
+        }
+        let tables = self.work.plan.tables.iter().enumerate();
+        let floats = tables.map(|(table, plan)| {
+            Some(self.prepared.keys(&self.work, table).range(server).len() * plan.dim)
+        });
+        if found.dense.len() != 4 * self.work.dense_len(server)
+            || !floats.eq(found.tables.iter().map(Tensor::floats))
+        {
+            return Err(misfit(server));
+        }
+        self.answers[server] = Some((found.tables, DenseMessage { number, bytes: found.dense }));
+        Ok(())
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.answers.iter().all(Option::is_some)
+    }
+
+    /// Gives the values of the work's `fetch`, for a lookup that a session has given back.
+    pub fn compute(self, worker: &mut Worker) -> Result<Vec<Vec<f32>>, Failure> {
+        let (rows, dense) = self.answers.into_iter().flatten().unzip();
+        Ok(worker.compute(&self.work, &self.prepared, &Weights::Pulled { rows, dense })?.fetched)
+    }
+}
