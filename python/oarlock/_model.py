@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _native, _tables
+from oarlock._paths import absolute
 from oarlock._trace.places import place_of
 from oarlock.errors import UsageError
 
@@ -26,7 +27,7 @@ class Model:
 
     def __init__(self, folder: str | os.PathLike[str], device: str = "cpu") -> None:
         self._device = place_of("load", device)._device
-        self._model, self._folder = _native.Model(folder, self._device), os.path.abspath(folder)
+        self._model, self._folder = _native.Model(folder, self._device), absolute(folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._folder, self.digest, self._device)

@@ -114,6 +114,56 @@ fn a_damaged_checkpoint_is_named_and_the_one_before_is_used() {
 }
 
 #[test]
+fn a_flipped_bit_in_a_base_leaves_a_whole_checkpoint() {
+    // The second checkpoint of a run, and one that is far along a chain.
+    for every in [40, 3] {
+        let sandbox = Sandbox::new(&[]);
+        let rows = (0..4000).map(|row| format!("1 {} 2 0 0 1 {row} 0 0\n", row % 2));
+        sandbox.write("part-0", rows.collect::<String>());
+        sandbox.train((0, 0), &format!("checkpoint.every_steps={every}")).succeeds();
+        let is_base = |name: &String| {
+            sandbox.json(&format!("{name}/manifest.json"))["content"]["parent"].is_null()
+        };
+        let part = sandbox.checkpoints().into_iter().rfind(is_base).unwrap() + "/part-0000.bin";
+        let mut bytes = fs::read(sandbox.path(&part)).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        sandbox.write(&part, bytes);
+        sandbox.train((0, 0), "train.epochs=2").exits(0, &format!("{part}|resuming"));
+        assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest("train.epochs=2"));
+    }
+}
+
+#[test]
+fn a_command_that_is_run_again_under_one_run_id_starts_afresh_once() {
+    for program in ["train", "launch --server-num 2 --trainer-num 1"] {
+        let sandbox = Sandbox::new(&[200]);
+        let run = |id: &str, epochs: u32| {
+            let line = format!("{program} job.toml --fresh --set train.epochs={epochs}");
+            Running::start(sandbox.command(OARLOCK, &line).env("OARLOCK_RUN_ID", id)).wait()
+        };
+        run("job-a", 1).succeeds();
+        run("job-a", 2).exits(0, "resuming");
+        assert!(!sandbox.path("out/earlier").exists());
+        run("job-b", 1).succeeds();
+        sandbox.assert_counts("out", 1);
+        sandbox.assert_counts("out/earlier/1", 2);
+    }
+}
+
+#[test]
+fn a_lone_server_that_comes_back_to_an_empty_output_stops_the_job() {
+    let (sandbox, vars) = (Sandbox::new(&[300]), cluster(1, 1));
+    let settings = "train.epochs=100000 checkpoint.every_steps=50";
+    let [server, trainer] = [0, 1].map(|member| sandbox.start_member(&vars[member], settings));
+    sandbox.await_new_checkpoint();
+    drop(server);
+    fs::remove_dir_all(sandbox.path("out")).unwrap();
+    for process in [sandbox.start_member(&vars[0], settings), trainer] {
+        process.wait().exits(2, "has been running|empty");
+    }
+}
+
+#[test]
 fn with_no_whole_checkpoint_the_user_decides() {
     let sandbox = Sandbox::new(&[100]);
     sandbox.train((0, 0), "").succeeds();

@@ -123,7 +123,11 @@ fn input_that_cannot_train_is_explained() {
     sandbox.train((0, 0), "").exits(1, "are not used: `3`|of `data.slots`: `2`|only one class");
     sandbox.train((0, 0), "data.pipe_command=./absent").exits(1, "exit status 127|./absent");
     sandbox.train((0, 0), "data.fields=3").exits(2, "does not apply to format slot");
-    sandbox.train((0, 0), "output=s3://runs/a").exits(2, "must be a path on this machine");
+    for output in ["hdfs://runs/a", "gs://runs/a", "s3:/runs/a"] {
+        sandbox.train((0, 0), &format!("output={output}")).exits(2, "or s3://BUCKET/FOLDER");
+    }
+    sandbox.train((0, 0), "output=s3://runs/a").exits(2, "no S3 credentials");
+    sandbox.run("inspect s3://runs/a/model").exits(2, "no S3 credentials");
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use oarlock_metrics::{Metric, Summary};
 use oarlock_status::Table;
@@ -53,14 +52,9 @@ pub fn run(outputs: &[PathBuf], as_json: bool) -> Result<()> {
 
 impl Run {
     fn read(output: &Path) -> Result<Self> {
-        let read = |name| match fs::read_to_string(output.join(name)) {
-            Err(error)
-                if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory]
-                    .contains(&error.kind()) =>
-            {
-                Ok(None)
-            }
-            text => text.map(Some).map_err(|error| unreadable(output, name, error)),
+        let read = |name| -> Result<_> {
+            let text = oarlock_storage::read(&output.join(name))?.map(String::from_utf8);
+            text.transpose().map_err(|error| unreadable(output, name, error))
         };
         let (job, summary) = (read("job.toml")?, read("summary.json")?);
         if job.is_none() && summary.is_none() {

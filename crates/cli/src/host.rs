@@ -1,14 +1,15 @@
 //! For the programs that host Oarlock: the binary and the Python package. Not a public API.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use oarlock_compute::has_cuda;
 pub use oarlock_job::Arguments;
 use oarlock_status::log;
+use oarlock_storage::Folders;
 use oarlock_storage::saved::{Mapped, Saved};
 
-use crate::{Result, commands, signals};
+use crate::{Error, Result, commands, signals};
 
 /// Leaves the signals to an interpreter, and starts the log. Every long call then asks
 /// `is_interrupted` on the calling thread, at least ten times a second while it waits.
@@ -34,6 +35,19 @@ pub fn dense_weights(folder: &Path) -> Result<Vec<(String, Vec<f32>)>> {
     Ok(parameters
         .map(|info| (info.name.clone(), values.by_ref().take(info.len).collect()))
         .collect())
+}
+
+/// The folder of the newest checkpoint in a job's `output`.
+pub fn newest_checkpoint(output: &Path) -> Result<Option<PathBuf>> {
+    let folders = Folders::new(output.into());
+    Ok(folders.checkpoints()?.first().map(|name| folders.checkpoint(name)).transpose()?)
+}
+
+/// The text of a finished job's `summary.json`.
+pub fn saved_summary(output: &Path) -> Result<String> {
+    let path = output.join("summary.json");
+    let text = oarlock_storage::read(&path)?.and_then(|bytes| String::from_utf8(bytes).ok());
+    text.ok_or_else(|| Error::other(format!("{} is missing or damaged", path.display())))
 }
 
 /// A TCP port that no launcher or other actor on this machine will choose while the guard lives.

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use oarlock_storage::saved::sync_folder;
+use oarlock_storage::store::{is_s3, sync_folder};
 use oarlock_wire::Failure;
 use tempfile::TempDir;
 
@@ -18,6 +18,12 @@ impl Draft {
     /// For `targets` in one folder, of which none may hold anything yet.
     pub fn of(targets: &[&Path]) -> Result<Self, Failure> {
         for target in targets {
+            if is_s3(target) {
+                let target = target.display();
+                return Err(Failure::usage(format!(
+                    "this command cannot write to {target}; give a local path, and upload the result"
+                )));
+            }
             if target.file_name().is_none() {
                 let target = target.display();
                 return Err(Failure::usage(format!(
@@ -45,7 +51,7 @@ impl Draft {
 
     pub fn place(&self, target: &Path) -> Result<(), Failure> {
         fs::rename(self.path(target), target).map_err(cannot("create", target))?;
-        sync_folder(&self.beside).map_err(Failure::other)
+        sync_folder(&self.beside).map_err(cannot("sync", &self.beside))
     }
 }
 

@@ -1,15 +1,17 @@
-//! The coordinator's hold on `output`: its lock, its generation number, and what it publishes.
+//! The coordinator's work on `output`: beginning a generation, and putting saves in place.
 
-use std::fs::{self, File};
-use std::io;
+mod hold;
+#[cfg(test)]
+mod tests;
 
-use oarlock_storage::saved::{Manifest, Saved, sync_folder, write_atomically};
+use oarlock_storage::saved::{Manifest, Saved};
 use oarlock_storage::{
-    Folders, START_ANEW, WarmStart, cannot, checkpoints, discard, failure, move_to, published,
+    Folders, START_ANEW, WarmStart, checkpoints, discard, exists, failure, move_to, published,
+    write,
 };
 use oarlock_wire::Failure;
-use serde::{Deserialize, Serialize};
 
+use self::hold::{Hold, Record, generation_of};
 use crate::config::CoordinatorConfig;
 use crate::effects::{Job, OpenRequest, Opened, Outcome, OutputEvent, OutputJob, Target};
 use crate::records::{EVENTS, METRICS, REPORT, Records};
@@ -35,19 +37,8 @@ const RESULTS: [&str; 10] = [
 pub struct Output {
     folders: Folders,
     config: CoordinatorConfig,
-    lock: Option<File>,
-    record: Record,
+    hold: Hold,
     records: Records,
-}
-
-/// `run.json`
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Record {
-    run: u64,
-    generation: u64,
-    restarts: u64,
-    #[serde(default)]
-    rollbacks: u64,
 }
 
 impl Output {
@@ -55,9 +46,8 @@ impl Output {
         Self {
             folders: Folders::new(config.output.clone()),
             records: Records::new(Folders::new(config.output.clone()), 0),
+            hold: Hold::new(Folders::new(config.output.clone())),
             config,
-            lock: None,
-            record: Record::default(),
         }
     }
 
@@ -68,13 +58,22 @@ impl Output {
             }
             Job::SetAsideDamaged(names) => self.set_aside_damaged(&names).map(|()| None),
             Job::BeginTraining { job_file } => self.begin_training(&job_file).map(|()| None),
-            Job::RecordMetrics(line) => self.records.add(&line).map(|()| None),
+            Job::RecordMetrics(line) => {
+                if self.records.add(&line) && !self.is_taken_over() {
+                    self.records.flush();
+                }
+                Ok(None)
+            }
             Job::Report(status) => {
-                self.records.report(&status);
+                if !self.is_taken_over() {
+                    self.records.report(&status);
+                }
                 Ok(None)
             }
             Job::Complete { name, target, manifest, restarts } => {
-                self.complete(name, target, &manifest, restarts).map(Some)
+                let completed = self.complete(name, target, &manifest, restarts);
+                // A successor's sweep shows first as missing files.
+                completed.map(Some).map_err(|why| self.hold.explain(why))
             }
             Job::Finish { summary, has_model } => {
                 self.finish(&summary, has_model).map(|()| Some(Outcome::Finished))
@@ -83,27 +82,55 @@ impl Output {
         outcome.unwrap_or_else(|failure| Some(Outcome::Failed(failure))).map(OutputEvent)
     }
 
+    /// Takes the lock at once, even from a holder that lives, and raises the generation. The former
+    /// holder then puts nothing more in place, and the saves that it had begun are cleared away.
+    /// The config's `run` must be the job's, or `output` counts as another job's by now.
+    pub fn take_over(&mut self) -> Result<(), Failure> {
+        self.hold.take_over(self.config.run)?;
+        self.begin_generation()
+    }
+
+    /// What the names of this holder's saves must begin with.
+    pub fn generation(&self) -> u64 {
+        self.hold.record.generation
+    }
+
+    /// Whether a failure was for good, as another process now holds `output`.
+    pub fn is_taken_over(&self) -> bool {
+        self.hold.is_taken_over()
+    }
+
+    /// Takes the lock for the first generation of this process.
+    fn acquire(&mut self, peer_runs: &[u64]) -> Result<(), Failure> {
+        self.hold.acquire(peer_runs)?;
+        self.folders.recover_model()?;
+        if self.config.fresh && !peer_runs.contains(&self.hold.record.run) {
+            if self.hold.record.run != self.config.run {
+                return self.set_earlier_run_aside();
+            }
+            tracing::info!("not starting afresh, as the run in `output` has this OARLOCK_RUN_ID");
+        }
+        Ok(())
+    }
+
+    fn begin_generation(&mut self) -> Result<(), Failure> {
+        self.folders.sweep(None)?;
+        self.records.flush();
+        self.records = Records::new(self.folders.clone(), self.hold.record.generation);
+        self.folders.leave_probe(self.config.incarnation)
+    }
+
     /// Begins a generation. If the settings do not fit what is in `output`, nothing there changes.
     fn open(&mut self, request: &OpenRequest) -> Result<Opened, Failure> {
-        let is_first = self.lock.is_none();
+        let is_first = !self.hold.is_acquired();
         if is_first {
-            self.lock = Some(self.folders.lock()?);
-            self.record = self.read_record()?;
-            let is_own =
-                self.record.run == self.config.run || request.peer_runs.contains(&self.record.run);
-            if self.config.fresh && !is_own {
-                self.set_earlier_run_aside()?;
-            }
+            self.acquire(&request.peer_runs)?;
         } else {
-            self.check_still_ours()?;
-        }
-        if !self.folders.entry("model").exists() {
-            // A kill between the two renames that replace the model.
-            move_to(&self.folders.partial("old-model")?, &self.folders.entry("model"))?;
+            self.hold.check()?;
         }
 
         let (was_finished, mut damaged) =
-            (self.folders.entry(SUMMARY).exists(), request.damaged.clone());
+            (exists(&self.folders.entry(SUMMARY))?, request.damaged.clone());
         let checkpoint = checkpoints::newest_whole::<CheckpointState>(&self.folders, &mut damaged)?;
         let output = self.folders.output().display();
         match &checkpoint {
@@ -114,7 +141,7 @@ impl Output {
                     state.check_resume(pass, was_finished, self.folders.output()).map(drop)
                 })?;
             }
-            None if was_finished || self.folders.entry("model").exists() => {
+            None if was_finished || exists(&self.folders.entry("model"))? => {
                 return Err(Failure::usage(format!(
                     "{output} holds a finished run but no checkpoint to continue from; {START_ANEW}"
                 )));
@@ -129,13 +156,13 @@ impl Output {
 
         let is_resumed =
             is_first && !was_finished && (checkpoint.is_some() || !request.peer_runs.is_empty());
-        let restarts = self.record.restarts + request.new_restarts + u64::from(is_resumed);
+        let restarts = self.hold.record.restarts + request.new_restarts + u64::from(is_resumed);
         // A server 0 that has come back learns from the others that the job was running.
         let goes_back = request.goes_back || (is_resumed && !request.peer_runs.is_empty());
-        let rollbacks = self.record.rollbacks + u64::from(goes_back);
+        let rollbacks = self.hold.record.rollbacks + u64::from(goes_back);
         // A run keeps its name while any of its processes lives.
-        let run = if request.peer_runs.contains(&self.record.run) {
-            self.record.run
+        let run = if request.peer_runs.contains(&self.hold.record.run) {
+            self.hold.record.run
         } else {
             self.config.run
         };
@@ -143,25 +170,15 @@ impl Output {
             .iter()
             .map(|(chain, _)| &chain.newest)
             .chain(damaged.iter().map(|(name, _)| name));
-        let last_named = last_name.filter_map(|name| name.split('-').next()?.parse().ok()).max();
-        let generation = self.record.generation.max(last_named.unwrap_or(0)) + 1;
-        self.write_record(Record { run, generation, restarts, rollbacks })?;
-        discard(&self.folders.scratch());
-        self.records = Records::new(self.folders.clone(), generation);
-
-        let probe = self.config.incarnation;
-        let path = self.folders.probe(probe);
-        if is_first {
-            path.parent()
-                .map_or(Ok(()), fs::create_dir_all)
-                .and_then(|()| File::create(&path))
-                .map_err(cannot("create", &path))?;
-        }
+        let last_named = last_name.filter_map(|name| generation_of(name)).max();
+        let generation = self.hold.record.generation.max(last_named.unwrap_or(0)) + 1;
+        self.hold.write(Record { run, generation, restarts, rollbacks })?;
+        self.begin_generation()?;
         Ok(Opened {
             ticket: request.ticket,
             run,
             generation,
-            probe,
+            probe: self.config.incarnation,
             restarts,
             rollbacks,
             was_finished,
@@ -178,26 +195,27 @@ impl Output {
         let (_, report) =
             start.select(saved.manifest(), &self.config.tables, &self.config.parameters)?;
         let json = serde_json::to_vec_pretty(&report).map_err(Failure::other)?;
-        write_atomically(&self.folders.entry(WARM_START), &json).map_err(failure)?;
+        write(&self.folders.entry(WARM_START), &json)?;
         Ok(report.line())
     }
 
     fn set_aside_damaged(&self, names: &[String]) -> Result<(), Failure> {
         names.iter().try_for_each(|name| {
+            self.hold.check()?;
             move_to(&self.folders.checkpoint(name)?, &self.folders.entry("damaged").join(name))
         })
     }
 
     /// From here on an earlier summary no longer describes the output.
     fn begin_training(&self, job_file: &str) -> Result<(), Failure> {
+        self.hold.check()?;
         move_to(&self.folders.entry(SUMMARY), &self.folders.partial("old-summary")?)?;
         if job_file.is_empty() {
             return Ok(());
         }
-        write_atomically(&self.folders.entry("job.toml"), job_file.as_bytes()).map_err(failure)
+        write(&self.folders.entry("job.toml"), job_file.as_bytes())
     }
 
-    /// Adds the manifest to a folder of finished parts, and only then gives it its real name.
     fn complete(
         &mut self,
         name: String,
@@ -205,10 +223,12 @@ impl Output {
         manifest: &Manifest,
         restarts: u64,
     ) -> Result<Outcome, Failure> {
-        self.check_still_ours()?;
-        if restarts != self.record.restarts {
-            self.write_record(Record { restarts, ..self.record })?;
+        self.hold.check()?;
+        if restarts != self.hold.record.restarts {
+            self.hold.write(Record { restarts, ..self.hold.record })?;
         }
+        // A run that resumes from this save will not record its lines again.
+        self.records.flush();
         let (is_whole, version) = match target {
             Target::Version(draft) => {
                 let partial = self.folders.partial(&name)?;
@@ -245,88 +265,55 @@ impl Output {
             discard(&partial);
             return Ok(false);
         }
-        manifest.write(&partial).map_err(failure)?;
         let target =
             if is_model { self.folders.entry("model") } else { self.folders.checkpoint(name)? };
-        let old = self.folders.partial("old-model")?;
-        move_to(&target, &old)?;
-        move_to(&partial, &target)?;
-        target
-            .ancestors()
-            .skip(1)
-            .take(if is_model { 1 } else { 2 })
-            .try_for_each(sync_folder)
-            .map_err(failure)?;
-        discard(&old);
+        self.folders.put_in_place(manifest, &partial, &target)?;
+        // Only the holder may remove anything.
+        self.hold.check()?;
+        self.folders.sweep(Some(name))?;
         let policy = self.config.checkpoints;
         checkpoints::prune(&self.folders, policy.keep, policy.keep_days)?;
         checkpoints::write_donefile(&self.folders)?;
         Ok(true)
     }
 
-    fn finish(&self, summary: &str, has_model: bool) -> Result<(), Failure> {
-        self.check_still_ours()?;
+    fn finish(&mut self, summary: &str, has_model: bool) -> Result<(), Failure> {
+        self.hold.check()?;
         let model = self.folders.entry("model");
-        if has_model && !model.exists() {
+        if has_model && !exists(&model)? {
             return Err(Failure::usage(format!(
                 "{} has gone, and no checkpoint holds its epoch's weights; put it back and run again, or {START_ANEW}",
                 model.display()
             )));
         }
         // No sooner: a slow server may yet look for the probe of a server 0 that has gone.
-        discard(&self.folders.entry(".probe"));
-        write_atomically(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
-            .map_err(failure)
-    }
-
-    /// A lock on a network file system can expire under a frozen process; the generation cannot.
-    fn check_still_ours(&self) -> Result<(), Failure> {
-        if self.read_record()?.generation <= self.record.generation {
-            return Ok(());
-        }
-        Err(Failure::other(format!(
-            "a newer server 0 has taken {} over",
-            self.folders.output().display()
-        )))
-    }
-
-    fn read_record(&self) -> Result<Record, Failure> {
-        let path = self.folders.entry("run.json");
-        match fs::read(&path) {
-            Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
-                // The checkpoints' names give the generation, so only the counts are lost.
-                tracing::warn!("{} is damaged ({error}); writing it anew", path.display());
-                Record::default()
-            })),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
-            Err(error) => Err(cannot("read", &path)(error)),
-        }
-    }
-
-    fn write_record(&mut self, record: Record) -> Result<(), Failure> {
-        self.record = record;
-        write_atomically(
-            &self.folders.entry("run.json"),
-            &serde_json::to_vec(&record).map_err(Failure::other)?,
-        )
-        .map_err(failure)
+        self.folders.remove_probes();
+        self.records.flush();
+        write(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())
     }
 
     fn set_earlier_run_aside(&mut self) -> Result<(), Failure> {
-        (self.record.restarts, self.record.rollbacks) = (0, 0);
-        if RESULTS.iter().all(|name| !self.folders.entry(name).exists()) {
+        (self.hold.record.restarts, self.hold.record.rollbacks) = (0, 0);
+        let mut present = Vec::new();
+        for name in RESULTS {
+            present.extend(exists(&self.folders.entry(name))?.then_some(name));
+        }
+        // Lest a later sweep take an unfinished model of the earlier run for this one's.
+        self.folders.sweep(None)?;
+        if present.is_empty() {
             return Ok(());
         }
-        let aside = self.folders.unused_earlier();
+        let aside = self.folders.unused_earlier()?;
         tracing::info!("moving the earlier run to {}", aside.display());
-        RESULTS.iter().try_for_each(|name| move_to(&self.folders.entry(name), &aside.join(name)))
+        present.iter().try_for_each(|name| move_to(&self.folders.entry(name), &aside.join(name)))
     }
 }
 
 impl Drop for Output {
     fn drop(&mut self) {
-        if self.lock.is_some() && self.record.generation > 0 && self.check_still_ours().is_ok() {
-            discard(&self.folders.scratch());
+        if self.hold.record.generation > 0 && self.hold.check().is_ok() {
+            self.records.flush();
+            self.folders.sweep(None).unwrap_or_else(|why| tracing::warn!("{why}"));
         }
     }
 }

@@ -107,6 +107,7 @@ impl Saver {
     ) -> Message {
         let has_room = |chain: &&Chain| {
             self.config.takes_increments
+                && (chain.has_spare || self.config.checkpoints.keep < 2)
                 && chain.sizes.len() < LONGEST_CHAIN
                 && chain.sizes.iter().skip(1).sum::<u64>() < chain.sizes[0]
         };
@@ -223,13 +224,15 @@ impl Saver {
     /// Returns whether it was a model that was awaited.
     pub fn completed(&mut self, name: &str, is_whole: bool) -> bool {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return false };
+        let has_spare =
+            self.chain.as_ref().is_some_and(|chain| chain.has_spare || save.parent.is_none());
         let mut sizes = match save.kind {
             _ if save.purpose != Purpose::Checkpoint => return save.purpose == Purpose::Model,
             Kind::Incremental => self.chain.take().map_or_else(Vec::new, |chain| chain.sizes),
             _ => Vec::new(),
         };
         sizes.push(save.bytes());
-        self.chain = is_whole.then_some(Chain { newest: save.name, sizes });
+        self.chain = is_whole.then_some(Chain { newest: save.name, sizes, has_spare });
         self.is_dirty |= !is_whole;
         false
     }

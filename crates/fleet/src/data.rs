@@ -4,6 +4,7 @@ mod batch;
 mod batches;
 mod earlier;
 mod format;
+mod s3;
 mod spooled;
 
 use std::path::PathBuf;
@@ -100,7 +101,7 @@ impl DataOptions {
         let Self {
             cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
         } = self.clone();
-        let s3 = Some(Arc::new(oarlock_s3::S3::new(timeout)) as _);
+        let s3 = Some(Arc::new(s3::S3Data(oarlock_s3::S3::new(timeout))) as _);
         let is_interrupted = || signals::received().is_some();
         Access {
             cache_limit,

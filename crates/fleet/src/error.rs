@@ -127,6 +127,9 @@ impl From<RoleError> for Error {
 #[doc(hidden)]
 impl From<SavedError> for Error {
     fn from(error: SavedError) -> Self {
-        Self::other(error)
+        match error {
+            SavedError::Io { .. } => oarlock_storage::failure(error).into(),
+            _ => Self::other(error),
+        }
     }
 }

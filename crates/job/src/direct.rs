@@ -9,6 +9,7 @@ use std::sync::Arc;
 use oarlock_fleet::signals;
 use oarlock_pserver::{Node, ServerHandle, TablesConfig};
 use oarlock_status::{Figure, Source, Status};
+use oarlock_storage::store;
 use oarlock_table::ScratchFolder;
 use oarlock_trainer::{DirectClient, DirectLinks};
 pub use oarlock_trainer::{Pulled, Values};
@@ -164,14 +165,14 @@ impl Client {
         })
     }
 
-    /// To a folder that all servers see.
+    /// To a folder that all servers see, or to S3.
     pub fn save(&mut self, folder: &Path) -> Result<()> {
-        Ok(self.client.save(&fleet::text_of(&std::path::absolute(folder)?)?)?)
+        Ok(self.client.save(&fleet::text_of(&store::absolute(folder)?)?)?)
     }
 
     /// Takes all servers back to a save.
     pub fn load(&mut self, folder: &Path) -> Result<()> {
-        Ok(self.client.load(&fleet::text_of(&std::path::absolute(folder)?)?)?)
+        Ok(self.client.load(&fleet::text_of(&store::absolute(folder)?)?)?)
     }
 }
 

@@ -30,7 +30,10 @@ impl Identity {
     }
 
     pub fn set_variables(&self, command: &mut Command) {
-        command.env(RUN_ID, self.run_id.to_string());
+        // A scheduler that may run the launcher again names the run itself.
+        if std::env::var_os(RUN_ID).is_none_or(|id| id.is_empty()) {
+            command.env(RUN_ID, self.run_id.to_string());
+        }
         if let Some(token) = &self.token {
             command.env(TOKEN, token).env(IS_MADE_UP, "1");
         }

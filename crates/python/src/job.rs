@@ -15,6 +15,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Job>()?;
     module.add_class::<Port>()?;
     module.add_function(wrap_pyfunction!(dense_weights, module)?)?;
+    module.add_function(wrap_pyfunction!(newest_checkpoint, module)?)?;
+    module.add_function(wrap_pyfunction!(saved_summary, module)?)?;
     module.add_function(wrap_pyfunction!(interrupt_all, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }
@@ -70,6 +72,16 @@ impl Port {
 fn dense_weights(py: Python, folder: PathBuf) -> PyResult<Vec<(String, Bound<PyArray1<f32>>)>> {
     let weights = blocking(py, || host::dense_weights(&folder))?;
     Ok(weights.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect())
+}
+
+#[pyfunction]
+fn newest_checkpoint(py: Python, output: PathBuf) -> PyResult<Option<OsString>> {
+    Ok(blocking(py, || host::newest_checkpoint(&output))?.map(Into::into))
+}
+
+#[pyfunction]
+fn saved_summary(py: Python, output: PathBuf) -> PyResult<String> {
+    blocking(py, || host::saved_summary(&output))
 }
 
 /// Runs the `oarlock` command, which takes the signals for good, and gives its exit code.

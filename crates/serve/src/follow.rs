@@ -1,18 +1,21 @@
 //! Keeps the newest whole version of a folder loaded.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use oarlock_storage::saved::{Manifest, Saved, SavedError, Versions};
+use oarlock_storage::store::{self, Stat};
+use oarlock_storage::{exists, failure};
 use oarlock_trainer::Predictor;
 use oarlock_wire::Failure;
 use parking_lot::RwLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 const POLL: Duration = Duration::from_millis(200);
+/// Each look takes several requests, which are paid for.
+const S3_POLL: Duration = Duration::from_secs(2);
 /// A version that failed may only be half copied, so it is tried again, less and less often.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
@@ -29,8 +32,7 @@ pub(crate) struct Version {
 #[derive(Clone, PartialEq)]
 struct Source {
     folder: PathBuf,
-    /// Its manifest's inode and time of change.
-    stamp: Option<(u64, i64, i64)>,
+    manifest: Option<Stat>,
 }
 
 pub(crate) struct Follower {
@@ -46,7 +48,7 @@ impl Follower {
     /// Opens the newest version that it can, without waiting for its rows to be checked. A
     /// `published` folder may still be empty, or absent.
     pub fn start(folder: &Path) -> Result<Current, Failure> {
-        let is_published = folder.join(Versions::FILE).exists()
+        let is_published = exists(&folder.join(Versions::FILE))?
             || (folder.ends_with("published") && !Saved::is_begun_in(folder));
         if !is_published {
             Predictor::expect_model(folder)?;
@@ -55,7 +57,7 @@ impl Follower {
         let current = Current::new(RwLock::new(Err(waiting.clone())));
         let (folder, warnings) = (folder.to_owned(), Vec::new());
         let mut follower = Self { folder, current: current.clone(), failed: None, warnings };
-        let folders = follower.folders().map_err(Failure::other)?;
+        let folders = follower.folders().map_err(failure)?;
         if folders.is_empty() {
             tracing::warn!("{waiting}; /readyz fails until something is");
         }
@@ -80,7 +82,7 @@ impl Follower {
             if let Err(problem) = self.refresh() {
                 self.warn(&problem);
             }
-            thread::sleep(POLL);
+            thread::sleep(if store::is_s3(&self.folder) { S3_POLL } else { POLL });
         }
     }
 
@@ -105,10 +107,10 @@ impl Follower {
 
     /// Newest first.
     fn folders(&self) -> Result<Vec<PathBuf>, SavedError> {
-        if Saved::is_begun_in(&self.folder) {
+        let versions = Versions::read(&self.folder)?.versions;
+        if versions.is_empty() && Saved::is_begun_in(&self.folder) {
             return Ok(vec![self.folder.clone()]);
         }
-        let versions = Versions::read(&self.folder)?.versions;
         Ok(versions.iter().rev().map(|version| self.folder.join(&version.name)).collect())
     }
 
@@ -166,9 +168,8 @@ impl Follower {
 
 impl Source {
     fn of(folder: &Path) -> Self {
-        let manifest = Manifest::path_in(folder).metadata().ok();
-        let stamp = manifest.map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
-        Self { folder: folder.to_owned(), stamp }
+        let manifest = store::of(folder).stat(&Manifest::path_in(folder)).ok().flatten();
+        Self { folder: folder.to_owned(), manifest }
     }
 }
 

@@ -1,8 +1,5 @@
 //! Writes the lines of `metrics.jsonl` as scalars in TensorBoard's event files.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use oarlock_metrics::Metric;
@@ -13,7 +10,11 @@ const SESSION_START: i32 = 1;
 const CHECKSUM_MASK: u32 = 0xa282_ead8;
 
 /// One for each generation of a job.
-pub struct EventFile(File);
+pub struct EventFile {
+    pub name: String,
+    /// What is yet to be added to the file.
+    pub unwritten: Vec<u8>,
+}
 
 // The fields of TensorFlow's event.proto and summary.proto that scalars need.
 #[derive(Message)]
@@ -52,20 +53,19 @@ struct SessionLog {
 
 impl EventFile {
     /// Readers then drop what earlier files hold beyond `steps`, as a rollback gave that up.
-    pub fn create(folder: &Path, generation: u64, steps: u64) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
+    pub fn new(generation: u64, steps: u64) -> Self {
         let name = format!("events.out.tfevents.{}.oarlock.{generation:06}", now() as u64);
-        let mut file = Self(File::create(folder.join(name))?);
-        file.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() }, 0)?;
+        let mut file = Self { name, unwritten: Vec::new() };
+        file.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() }, 0);
         file.write(
             Event { session_log: Some(SessionLog { status: SESSION_START }), ..Event::default() },
             steps.saturating_add(1),
-        )?;
-        Ok(file)
+        );
+        file
     }
 
     /// Lines that have no step and figures are passed over.
-    pub fn add(&mut self, line: &Value) -> io::Result<()> {
+    pub fn add(&mut self, line: &Value) {
         let mut figures = Vec::from_iter(
             ["loss", "auc", "examples_per_second"]
                 .map(|name| (format!("train/{name}"), &line[name])),
@@ -84,23 +84,20 @@ impl EventFile {
             Some(Scalar { tag, simple_value: Some(value.as_f64()? as f32) })
         };
         let value = Vec::from_iter(figures.into_iter().filter_map(scalar));
-        match line["steps"].as_u64().filter(|_| !value.is_empty()) {
-            Some(steps) => {
-                self.write(Event { summary: Some(Summary { value }), ..Event::default() }, steps)
-            }
-            None => Ok(()),
+        if let Some(steps) = line["steps"].as_u64().filter(|_| !value.is_empty()) {
+            self.write(Event { summary: Some(Summary { value }), ..Event::default() }, steps);
         }
     }
 
     /// As a TFRecord: the length and the data, each with its checksum.
-    fn write(&mut self, event: Event, steps: u64) -> io::Result<()> {
+    fn write(&mut self, event: Event, steps: u64) {
         let data = Event { wall_time: now(), step: steps.try_into().unwrap_or(i64::MAX), ..event }
             .encode_to_vec();
         let checksum = |bytes: &[u8]| {
             crc32c::crc32c(bytes).rotate_right(15).wrapping_add(CHECKSUM_MASK).to_le_bytes()
         };
         let length = (data.len() as u64).to_le_bytes();
-        self.0.write_all(&[&length[..], &checksum(&length), &data, &checksum(&data)].concat())
+        self.unwritten.extend([&length[..], &checksum(&length), &data, &checksum(&data)].concat());
     }
 }
 

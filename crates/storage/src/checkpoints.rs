@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use crate::saved::{Saved, SavedError, is_plain, sync_folder, write_atomically};
+use crate::saved::{Manifest, Saved, SavedError};
 use oarlock_wire::Failure;
 use serde::de::DeserializeOwned;
 
-use crate::folders::{Folders, START_ANEW, cannot, discard, failure, move_to};
+use crate::folders::{Folders, START_ANEW, cannot, failure, move_to, write};
+use crate::store;
 
 /// Before the date, in the name of the checkpoint that a day starts from.
 pub const DAY: &str = "day-";
@@ -19,26 +19,8 @@ pub struct Chain {
     pub newest: String,
     /// In bytes, the base first.
     pub sizes: Vec<u64>,
-}
-
-/// Newest first.
-fn list(folders: &Folders) -> Result<Vec<String>, Failure> {
-    let folder = folders.entry("checkpoints");
-    let entries = match fs::read_dir(&folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries
-            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-            .map_err(cannot("list", &folder))?,
-    };
-    let is_ours =
-        |name: &String| is_plain(name) && name.starts_with(|first: char| first.is_ascii_digit());
-    let mut names: Vec<String> = entries
-        .into_iter()
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(is_ours)
-        .collect();
-    names.sort_by(|a, b| b.cmp(a));
-    Ok(names)
+    /// Whether an earlier checkpoint shares no file with these.
+    pub has_spare: bool,
 }
 
 /// Passes over the `damaged` checkpoints, each listed with its fault, and adds those that it finds.
@@ -47,16 +29,18 @@ pub fn newest_whole<T: DeserializeOwned>(
     folders: &Folders,
     damaged: &mut Vec<(String, String)>,
 ) -> Result<Option<(Chain, T)>, Failure> {
-    for name in list(folders)? {
-        if damaged.iter().any(|(known, _)| *known == name) {
-            continue;
-        }
+    let mut names = folders.checkpoints()?;
+    names.retain(|name| damaged.iter().all(|(known, _)| known != name));
+    let oldest = names.last().map(|name| folders.checkpoint(name)).transpose()?;
+    for name in names {
         let folder = folders.checkpoint(&name)?;
         let read = Saved::open(&folder).and_then(|saved| {
             let state = serde_json::from_value(saved.manifest().attachment.clone())
                 .map_err(|error| SavedError::damaged(&folder, error))?;
             let sizes: Vec<u64> = saved.manifests().map(|manifest| manifest.bytes()).collect();
-            Ok((Chain { newest: name.clone(), sizes: sizes.into_iter().rev().collect() }, state))
+            let sizes = sizes.into_iter().rev().collect();
+            let has_spare = oldest.as_deref() != Some(saved.base());
+            Ok((Chain { newest: name.clone(), sizes, has_spare }, state))
         });
         match read {
             Ok(found) => return Ok(Some(found)),
@@ -78,7 +62,7 @@ pub fn newest_whole<T: DeserializeOwned>(
 /// Those of the checkpoints in `output` that can be read, newest first.
 pub fn attachments<T: DeserializeOwned>(output: &Path) -> impl Iterator<Item = T> {
     let folders = Folders::new(output.into());
-    list(&folders).unwrap_or_default().into_iter().filter_map(move |name| {
+    folders.checkpoints().unwrap_or_default().into_iter().filter_map(move |name| {
         let saved = Saved::open(&folders.checkpoint(&name).ok()?).ok()?;
         serde_json::from_value(saved.manifest().attachment.clone()).ok()
     })
@@ -92,8 +76,8 @@ fn day_of(name: &str) -> Option<&str> {
 /// ones went.
 pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
     let folders = Folders::new(output.into());
-    let _lock = list(&folders)?.first().map(|_| folders.lock()).transpose()?;
-    let names = list(&folders)?;
+    let _lock = folders.checkpoints()?.first().map(|_| folders.lock(false)).transpose()?;
+    let names = folders.checkpoints()?;
     let Some(at) = names.iter().position(|name| day_of(name) == Some(day)) else {
         let days: Vec<&str> = names.iter().rev().filter_map(|name| day_of(name)).collect();
         let kept = if days.is_empty() {
@@ -110,7 +94,7 @@ pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
     Saved::open(&folders.checkpoint(&names[at])?)
         .and_then(|saved| saved.contents())
         .map_err(failure)?;
-    let aside = folders.unused_earlier();
+    let aside = folders.unused_earlier()?;
     // Newest first, so that what is left is whole at every moment.
     ["summary.json", "model"]
         .into_iter()
@@ -118,7 +102,6 @@ pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
     for name in &names[..at] {
         move_to(&folders.checkpoint(name)?, &aside.join("checkpoints").join(name))?;
     }
-    sync_folder(&folders.entry("checkpoints")).map_err(failure)?;
     write_donefile(&folders)?;
     Ok(aside)
 }
@@ -126,14 +109,13 @@ pub fn go_back(output: &Path, day: &str) -> Result<PathBuf, Failure> {
 /// Paddle's `donefile.txt`, for the daily checkpoints: day, key, path, pass and 0.
 pub fn write_donefile(folders: &Folders) -> Result<(), Failure> {
     let mut lines = String::new();
-    for name in list(folders)?.iter().rev() {
+    for name in folders.checkpoints()?.iter().rev() {
         let (Some(day), folder) = (day_of(name), folders.checkpoint(name)?) else { continue };
-        let written = folder
-            .metadata()
-            .and_then(|entry| entry.modified())
-            .map_err(cannot("read", &folder))?;
-        let key = written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let path = std::path::absolute(&folder).map_err(cannot("resolve", &folder))?;
+        let manifest = store::of(&folder).stat(&Manifest::path_in(&folder));
+        let Some(manifest) = manifest.map_err(cannot("read", &folder))? else { continue };
+        let key =
+            manifest.modified.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let path = store::absolute(&folder).map_err(cannot("resolve", &folder))?;
         lines += &format!(
             "{day}\t{key}\t{}\t-1\t0\n",
             path.to_string_lossy().replace(['\t', '\n'], " ")
@@ -142,28 +124,40 @@ pub fn write_donefile(folders: &Folders) -> Result<(), Failure> {
     if lines.is_empty() {
         return Ok(());
     }
-    write_atomically(&folders.entry("donefile.txt"), lines.as_bytes()).map_err(failure)
+    write(&folders.entry("donefile.txt"), lines.as_bytes())
 }
 
-/// Keeps the newest checkpoints, the newest daily ones, and all that those build on.
+/// Keeps the newest checkpoints, the newest daily ones, and all that those build on. If more than
+/// one is to be kept and all have one base, the full checkpoint before that base is kept too.
 pub fn prune(folders: &Folders, keep: usize, keep_days: usize) -> Result<(), Failure> {
-    let (mut needed, mut kept, mut days) = (BTreeSet::new(), 0, 0);
+    let names = folders.checkpoints()?;
+    if names.len() <= keep {
+        return Ok(());
+    }
+    let (mut needed, mut bases, mut kept, mut days) = (BTreeSet::new(), BTreeSet::new(), 0, 0);
     // Newest first, so that what is left is whole at every moment.
-    for name in list(folders)? {
+    for name in names {
         let folder = folders.checkpoint(&name)?;
         let is_daily = day_of(&name).is_some();
         days += usize::from(is_daily);
-        if kept < keep || (is_daily && days <= keep_days) {
-            // One that does not open is left for the user to see, and does not count as kept.
-            if let Ok(saved) = Saved::open(&folder) {
+        let is_wanted = kept < keep || (is_daily && days <= keep_days);
+        if !is_wanted && needed.contains(&name) {
+            continue;
+        }
+        let lacks_spare = keep > 1 && bases.len() < 2;
+        match (is_wanted || lacks_spare).then(|| Saved::open(&folder)) {
+            Some(Ok(saved)) if is_wanted || saved.manifest().parent.is_none() => {
                 needed.extend(saved.manifests().filter_map(|manifest| manifest.parent.clone()));
+                bases.insert(saved.base().to_owned());
                 kept += 1;
             }
-        } else if !needed.contains(&name) {
-            // Not its own name, which a server that was given up for lost may yet write to.
-            let doomed = folders.partial(&format!("old-{name}"))?;
-            move_to(&folder, &doomed)?;
-            discard(&doomed);
+            Some(Err(error @ SavedError::Io { .. })) => {
+                tracing::warn!("{error}; keeping all earlier checkpoints, as it may build on them");
+                break;
+            }
+            // One that does not open is left for the user to see, and does not count as kept.
+            Some(Err(_)) if is_wanted => {}
+            _ => folders.remove(&folder)?,
         }
     }
     Ok(())

@@ -1,13 +1,12 @@
 //! Adds bases and deltas to `published`, and removes those that are no longer kept.
 
-use std::fs;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use crate::saved::{Manifest, Saved, Version, Versions, is_plain, sync_folder, write_atomically};
+use crate::saved::{Manifest, Saved, Version, Versions, is_plain};
 use oarlock_wire::Failure;
 
-use crate::folders::{Folders, cannot, discard, failure, move_to};
+use crate::folders::{Folders, cannot, discard, failure, list, write};
+use crate::{mirror, store};
 
 const FOLDER: &str = "published";
 
@@ -15,13 +14,8 @@ const FOLDER: &str = "published";
 pub struct Publishing {
     /// Each with its deltas; at least one.
     pub keep_bases: usize,
-    pub mirror: Option<Arc<dyn Mirror>>,
-}
-
-/// Keeps a copy of `published` somewhere else.
-pub trait Mirror: std::fmt::Debug + Send + Sync {
-    /// Makes the copy hold these versions of `folder`. It must list each only once it is whole.
-    fn update(&self, folder: &Path, versions: &Versions) -> Result<(), String>;
+    /// Gets a copy of `published`.
+    pub mirror: Option<PathBuf>,
 }
 
 /// A version whose parts are written.
@@ -60,7 +54,7 @@ pub fn publish(
     draft: Draft,
 ) -> Result<Option<Version>, Failure> {
     let folder = folders.entry(FOLDER);
-    let mut index = Versions::read(&folder).map_err(failure)?;
+    let (mut index, text) = Versions::read_with_text(&folder).map_err(failure)?;
     let newest = index.versions.last();
     let is_repeat = newest.is_some_and(|newest| draft.repeats(newest));
     let needed =
@@ -87,17 +81,13 @@ pub fn publish(
         checkpoint: draft.checkpoint,
         call: draft.call,
     };
-    manifest.write(partial).map_err(failure)?;
-    let target = folder.join(&version.name);
-    discard(&target);
-    move_to(partial, &target)?;
-    sync_folder(&folder).and_then(|()| sync_folder(folders.output())).map_err(failure)?;
+    folders.put_in_place(manifest, partial, &folder.join(&version.name))?;
 
     index.versions.push(version);
     let bases = (0..index.versions.len()).filter(|&at| index.versions[at].parent.is_none());
     let first_kept = bases.rev().nth(policy.keep_bases.saturating_sub(1)).unwrap_or(0);
     index.versions.drain(..first_kept);
-    index.write(&folder).map_err(failure)?;
+    index.replace(&folder, text.as_deref()).map_err(failure)?;
     if first_kept > 0 {
         remove_before(&folder, &index.versions[0].name)?;
     }
@@ -110,24 +100,20 @@ fn announce(
     policy: &Publishing,
     mut index: Versions,
 ) -> Result<Option<Version>, Failure> {
-    let place = std::path::absolute(folder).map_err(cannot("resolve", folder))?;
+    let place = store::absolute(folder).map_err(cannot("resolve", folder))?;
     for (name, lines) in index.donefiles(&place.to_string_lossy()) {
-        write_atomically(&folder.join(name), lines.as_bytes()).map_err(failure)?;
+        write(&folder.join(name), lines.as_bytes())?;
     }
-    policy
-        .mirror
-        .iter()
-        .try_for_each(|mirror| mirror.update(folder, &index))
-        .map_err(Failure::other)?;
+    policy.mirror.iter().try_for_each(|place| mirror::update(folder, &index, place))?;
     Ok(index.versions.pop())
 }
 
 fn remove_before(folder: &Path, first_kept: &str) -> Result<(), Failure> {
-    for entry in fs::read_dir(folder).map_err(cannot("list", folder))?.flatten() {
-        let is_version =
-            |name: &str| is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"));
-        if entry.file_name().to_str().is_some_and(|name| is_version(name) && name < first_kept) {
-            discard(&entry.path());
+    let is_version =
+        |name: &str| is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"));
+    for name in list(folder)? {
+        if is_version(&name) && name.as_str() < first_kept {
+            discard(&folder.join(name));
         }
     }
     Ok(())

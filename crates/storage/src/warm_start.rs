@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::folders::failure;
 use crate::saved::{Destination, Manifest, ParameterInfo, Saved, Selection, TableInfo, Versions};
 use oarlock_wire::Failure;
 use serde::Serialize;
@@ -69,7 +70,7 @@ impl WarmStart {
 
     fn open_for(folder: &Path, asked_by: &str) -> Result<Saved, Failure> {
         if Saved::is_begun_in(folder) {
-            return Saved::open(folder).map_err(Failure::other);
+            return Saved::open(folder).map_err(failure);
         }
         let newest = Versions::read(folder).ok().and_then(|mut index| index.versions.pop());
         let advice = match newest {

@@ -87,7 +87,7 @@ fn panicked() -> Failure {
 impl Predictor {
     /// Opens and verifies a model, or the newest version in a `published` folder.
     pub fn open(folder: &Path) -> Result<(Saved, Self), Failure> {
-        let folder = Saved::newest_in(folder).map_err(Failure::other)?;
+        let folder = Saved::newest_in(folder).map_err(oarlock_storage::failure)?;
         Self::expect_model(&folder)?;
         let saved = Saved::open(&folder).map_err(Failure::other)?;
         let predictor = Self::load(&saved, None).map_err(Failure::other)?;
@@ -97,14 +97,13 @@ impl Predictor {
 
     /// Fails if the folder is something else than a model, whole or damaged.
     pub fn expect_model(folder: &Path) -> Result<(), Failure> {
+        let has = |name| oarlock_storage::exists(&folder.join(name)) == Ok(true);
         let what = match Manifest::read(folder) {
             Ok(manifest) if manifest.attachment.get("program").is_some() => return Ok(()),
             Ok(manifest) if manifest.attachment.is_null() => "holds only tables, for `init_from`",
             Ok(_) => "is a checkpoint",
             Err(_) if Saved::is_begun_in(folder) => return Ok(()),
-            Err(_) if ["model", "published"].iter().any(|name| folder.join(name).is_dir()) => {
-                "is a job's output"
-            }
+            Err(_) if ["model", "published"].into_iter().any(has) => "is a job's output",
             Err(_) => "holds no model",
         };
         Err(Failure::usage(format!(

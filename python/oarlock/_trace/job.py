@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock import _native
+from oarlock._paths import absolute
 from oarlock._trace.goal import Goal
 from oarlock._trace.lookup import Slot
 from oarlock._trace.lower import Lowering, Sizes
@@ -100,7 +101,7 @@ class Job:
 
     def load(self, path: Path, only: list[str] | None = None) -> None:
         self.worker().load(path, only)
-        self.loads.append((os.path.abspath(path), only))
+        self.loads.append((absolute(path), only))
 
     def lowering(self, sizes: Sizes) -> Lowering:
         return Lowering(self.goal.seed, sizes, self._starts)

@@ -7,7 +7,6 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -91,7 +90,7 @@ class Actor:
         """Gives the summary in `output`, if that is given: a server outlasts any trainer."""
         with self._playing(turn, variables):
             job.train()
-        return output and json.loads(Path(output, "summary.json").read_text())
+        return output and json.loads(_native.saved_summary(output))
 
     def run_fleet(self, turn: int, variables: dict[str, str], call: Callable[[], Any]) -> Any:
         with self._playing(turn, variables):
@@ -125,7 +124,7 @@ class Actor:
             source = os.fspath(process.options.output or "")
         if source is None:
             raise UsageError("there are no weights yet; start a job or a function first")
-        return _checkpoint_weights(Path(source, "checkpoints"))
+        return _checkpoint_weights(source)
 
     @contextlib.contextmanager
     def _playing(self, turn: int, variables: dict[str, str]) -> Iterator[None]:
@@ -188,16 +187,16 @@ def _joined(group: ProcessGroup | None, worker: Worker) -> Iterator[None]:
             distributed.destroy_process_group()
 
 
-def _checkpoint_weights(folder: Path) -> Weights:
+def _checkpoint_weights(output: str) -> Weights:
     while True:
-        newest = max(folder.glob("*"), default=None)
+        newest = _native.newest_checkpoint(output)
         if newest is None:
-            raise Error(f"{folder} holds no checkpoint yet; lower `checkpoint.every_seconds`")
+            raise Error(f"{output} holds no checkpoint yet; lower `checkpoint.every_seconds`")
         try:
             return dict(_native.dense_weights(newest))
         except Error:
             # A running job deletes its older checkpoints.
-            if newest.exists():
+            if _native.newest_checkpoint(output) == newest:
                 raise
 
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from ray import tune
 
 from oarlock._job import Job
+from oarlock._paths import is_s3
 from oarlock.errors import UsageError
 
 _EPOCH_FILE = "epoch"
@@ -38,6 +39,8 @@ class _Epochs(tune.Trainable):
             self._settings = self._job.overridden({"output": tempfile.gettempdir()}).settings()
         if "online" in self._settings:
             raise UsageError("an online job has no epochs for Tune to count; remove `online`")
+        if is_s3(self._settings["output"]):
+            raise UsageError("a trial's `output` must be a folder; give S3 as Tune's storage_path")
         os.makedirs(self._settings["output"], exist_ok=True)
         self._folder = tempfile.TemporaryDirectory(prefix="trial-", dir=self._settings["output"])
         self._output, self._epoch = Path(self._folder.name, "run"), 0

@@ -74,6 +74,8 @@ pub struct Fleet {
 /// master, as Kubeflow's do: then it waits for all its peers, to learn the role.
 pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
     options.check()?;
+    let is_interrupted = signals::host_interrupts;
+    oarlock_storage::store::Patience { limit: options.recovery_timeout, is_interrupted }.set();
     let tuning = Tuning::read(&oarlock_rolemaker::environment())?;
     let (role, _roster) = role.resolve(options.recovery_timeout)?;
     heter::check(&role)?;

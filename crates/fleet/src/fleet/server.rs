@@ -6,6 +6,7 @@ use std::time::Duration;
 use oarlock_coordinator::CheckpointPolicy;
 use oarlock_graph::{Mode, server_programs};
 use oarlock_pserver::{JobConfig, Node, Server, ServerHandle};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::network::{Network, warn_of};
 use super::{Fleet, OnlineOptions, cores, monitor, signals};
@@ -62,7 +63,8 @@ impl Fleet {
 
     pub(super) fn start_server(&mut self, index: usize) -> Result<ServerHandle> {
         let (program, options) = (self.program()?, &self.options);
-        let launch = std::env::var("OARLOCK_RUN_ID").ok().and_then(|id| id.parse().ok());
+        let launch = std::env::var("OARLOCK_RUN_ID").ok().filter(|id| !id.is_empty());
+        let launch = launch.map(|id| id.parse().unwrap_or_else(|_| xxh3_64(id.as_bytes())));
         let publishing =
             options.online.as_ref().filter(|_| index == 0).map(OnlineOptions::publishing);
         let config = JobConfig {

@@ -2,6 +2,7 @@
 
 use oarlock_graph::{Formula, Rule, TableOptions};
 use oarlock_pserver::{MemoryLimit, Overflow};
+use oarlock_storage::store;
 use oarlock_table::{Init, Spec};
 
 use super::{Distributed, FleetOptions, Settings, WhenFull, fingerprint};
@@ -12,9 +13,15 @@ impl FleetOptions {
     pub fn memory(&self) -> Option<MemoryLimit> {
         let overflow = match self.when_full {
             WhenFull::Disk => Overflow::Disk {
-                folder: self.disk.clone().unwrap_or_else(|| self.output.join(".disk")),
+                folder: self.disk.clone().unwrap_or_else(|| {
+                    if store::is_s3(&self.output) {
+                        std::env::temp_dir()
+                    } else {
+                        self.output.join(".disk")
+                    }
+                }),
                 // Several jobs may share the folder.
-                prefix: format!("oarlock-{}", fingerprint(&std::path::absolute(&self.output).ok())),
+                prefix: format!("oarlock-{}", fingerprint(&store::absolute(&self.output).ok())),
             },
             WhenFull::Evict => Overflow::Evict,
             WhenFull::Stop => Overflow::Stop,

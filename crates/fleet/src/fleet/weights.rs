@@ -15,7 +15,7 @@ use super::{Fleet, Settings};
 use crate::data::Format;
 use crate::{Error, Result};
 
-/// Folders are on the servers' file system, and a save replaces an earlier one there and leaves other
+/// Folders are on the servers' file system or in S3, and a save replaces an earlier one there and leaves other
 /// files alone. Every worker makes these calls, though with
 /// [`keep_in_step`](super::FleetOptions::keep_in_step) worker 0 may save alone.
 impl Fleet {
@@ -124,8 +124,11 @@ impl Fleet {
 
 #[doc(hidden)]
 pub fn text_of(folder: &Path) -> Result<String> {
-    let text = folder.to_str().filter(|text| !text.is_empty() && !oarlock_data::is_remote(folder));
+    let is_usable = oarlock_storage::store::is_s3(folder) || !oarlock_data::is_remote(folder);
+    let text = folder.to_str().filter(|text| !text.is_empty() && is_usable);
     text.map(str::to_owned).ok_or_else(|| {
-        Error::usage(format!("{folder:?} cannot be used; name a local or mounted folder, in UTF-8"))
+        Error::usage(format!(
+            "{folder:?} cannot be used; name a local or mounted folder, or one in S3, in UTF-8"
+        ))
     })
 }

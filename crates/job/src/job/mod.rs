@@ -75,7 +75,7 @@ impl Job {
                 .is_some_and(|files| files.as_array().is_none_or(|files| !files.is_empty()))
         });
         let mut root = Section::root(source, table)?;
-        let output = root.path("output")?;
+        let output = root.place("output")?;
         let mut fleet = FleetOptions::new(root.required("output", output)?);
         let seed = root.within("seed", 0..=i64::MAX as u64)?;
         let seed = root.default("seed", seed, 1);

@@ -167,6 +167,21 @@ impl<'a> Section<'a> {
         Ok(Some(path))
     }
 
+    /// A folder on this machine or in S3.
+    pub fn place(&mut self, key: &str) -> Result<Option<PathBuf>> {
+        let Some(given) = self.take(key, "a path", path_of)? else { return Ok(None) };
+        let is_s3 = oarlock_storage::store::is_s3(given.as_ref());
+        // A URL of another kind, or one in S3 that has lost a slash.
+        if is_s3 != given.contains("://") || is_s3 != oarlock_data::is_remote(given.as_ref()) {
+            let problem =
+                format!("is {given}; it must be a path on this machine, or s3://BUCKET/FOLDER");
+            return Err(self.error(key, problem));
+        }
+        let path = self.resolve(key, &given)?;
+        self.record(key, path.to_string_lossy().as_ref());
+        Ok(Some(path))
+    }
+
     pub fn paths(&mut self, key: &str) -> Result<Option<Vec<PathBuf>>> {
         let Some(given) = self.take(key, "a list of paths", |value| list_of(value, path_of))?
         else {

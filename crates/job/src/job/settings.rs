@@ -12,7 +12,7 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
     let mut train = TrainOptions::default();
     let (epochs, shuffle) =
         (section.within("epochs", TrainOptions::EPOCHS)?, section.flag("shuffle")?);
-    fleet.init_from = section.path("init_from")?;
+    fleet.init_from = section.place("init_from")?;
     fleet.threads = section.within("threads", FleetOptions::THREADS)?;
     let device = section.take("device", Place::FORMS, |value| value.as_str()?.parse().ok())?;
     fleet.device = device.unwrap_or_default();

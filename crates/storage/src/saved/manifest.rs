@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{PartInfo, SavedError, TableInfo, is_plain, write_atomically};
+use super::{PartInfo, SavedError, TableInfo, is_plain, part_path};
+use crate::store::{self, MANIFEST};
 
 const FORMAT_VERSION: u32 = 2;
-const FILE: &str = "manifest.json";
 /// Far above any row that the builder allows.
 const MAX_ROW_FLOATS: usize = 1 << 16;
 
@@ -44,17 +44,19 @@ struct Envelope<'a> {
 }
 
 impl Manifest {
+    /// True also if the store cannot tell, so that reading it says why.
     pub fn exists_in(folder: &Path) -> bool {
-        Self::path_in(folder).exists()
+        !matches!(store::of(folder).stat(&Self::path_in(folder)), Ok(None))
     }
 
     pub fn path_in(folder: &Path) -> PathBuf {
-        folder.join(FILE)
+        folder.join(MANIFEST)
     }
 
     pub fn read(folder: &Path) -> Result<Self, SavedError> {
-        let path = folder.join(FILE);
-        let bytes = std::fs::read(&path).map_err(SavedError::reading(&path))?;
+        let path = folder.join(MANIFEST);
+        let bytes = store::of(&path).read(&path).map_err(SavedError::reading(&path))?;
+        let bytes = bytes.ok_or_else(|| SavedError::damaged(&path, "it is missing"))?;
         let damaged = |error: serde_json::Error| SavedError::damaged(&path, error);
         let envelope: Envelope = serde_json::from_slice(&bytes).map_err(damaged)?;
         if envelope.checksum != checksum(envelope.format_version, envelope.content) {
@@ -73,7 +75,7 @@ impl Manifest {
     }
 
     pub fn write(&self, folder: &Path) -> Result<(), SavedError> {
-        let path = folder.join(FILE);
+        let path = folder.join(MANIFEST);
         let encode = || {
             let content = RawValue::from_string(serde_json::to_string_pretty(self)?)?;
             let checksum = &checksum(FORMAT_VERSION, &content);
@@ -83,10 +85,22 @@ impl Manifest {
                 content: &content,
             })
         };
-        write_atomically(
-            &path,
-            &encode().map_err(|error| SavedError::io("write", &path)(error.into()))?,
-        )
+        let written =
+            encode().map_err(Into::into).and_then(|json| store::of(&path).write(&path, &json));
+        written.map_err(SavedError::io("write", &path))
+    }
+
+    /// Whether its parts are in `folder`, each of the right size.
+    pub(crate) fn check_parts(&self, folder: &Path) -> Result<(), SavedError> {
+        self.parts.iter().enumerate().try_for_each(|(server, part)| {
+            let path = part_path(folder, server);
+            let problem = match store::of(&path).stat(&path).map_err(SavedError::reading(&path))? {
+                Some(file) if file.len == part.bytes => return Ok(()),
+                Some(file) => format!("it has {} bytes instead of {}", file.len, part.bytes),
+                None => "it is missing".into(),
+            };
+            Err(SavedError::damaged(&path, problem))
+        })
     }
 
     pub fn bytes(&self) -> u64 {

@@ -26,7 +26,7 @@ pub use reader::Saved;
 pub use restore::{Destination, Held, Selection};
 pub use row_writer::RowWriter;
 pub use snapshot::Snapshot;
-pub use writer::{PartWriter, sync_folder, write_atomically};
+pub use writer::PartWriter;
 
 /// Whether it can be the name of a checkpoint or a version, and so reaches no other folder.
 pub fn is_plain(name: &str) -> bool {

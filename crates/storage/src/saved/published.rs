@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SavedError, is_plain, write_atomically};
+use super::{SavedError, is_plain};
+use crate::store;
 
 /// What has been published and is still kept. It is replaced whole, after the folder that it adds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,15 +34,18 @@ impl Versions {
 
     /// Empty if nothing has been published there.
     pub fn read(folder: &Path) -> Result<Self, SavedError> {
-        let path = folder.join(Self::FILE);
-        match std::fs::read(&path) {
-            Ok(bytes) => Self::parse(&bytes).map_err(|problem| SavedError::damaged(&path, problem)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(SavedError::io("read", &path)(error)),
-        }
+        Ok(Self::read_with_text(folder)?.0)
     }
 
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+    /// With what [`replace`](Self::replace) needs.
+    pub(crate) fn read_with_text(folder: &Path) -> Result<(Self, Option<Vec<u8>>), SavedError> {
+        let path = folder.join(Self::FILE);
+        let text = store::of(&path).read(&path).map_err(SavedError::io("read", &path))?;
+        let index = text.as_deref().map_or(Ok(Self::default()), Self::parse);
+        Ok((index.map_err(|problem| SavedError::damaged(&path, problem))?, text))
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
         let index: Self = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         match index.versions.iter().find(|version| !is_plain(&version.name)) {
             Some(version) => Err(format!("{:.100?} is not the name of a version", version.name)),
@@ -50,10 +54,21 @@ impl Versions {
     }
 
     pub fn write(&self, folder: &Path) -> Result<(), SavedError> {
-        write_atomically(&folder.join(Self::FILE), &self.to_json())
+        let path = folder.join(Self::FILE);
+        store::of(&path).write(&path, &self.to_json()).map_err(SavedError::io("write", &path))
     }
 
-    pub fn to_json(&self) -> Vec<u8> {
+    /// Fails unless the index still has the text that was read.
+    pub(crate) fn replace(&self, folder: &Path, text: Option<&[u8]>) -> Result<(), SavedError> {
+        let path = folder.join(Self::FILE);
+        let failed = SavedError::io("write", &path);
+        let is_done = store::of(&path).swap(&path, text, &self.to_json()).map_err(&failed)?;
+        is_done
+            .then_some(())
+            .ok_or_else(|| failed(io::Error::other("another process has changed it")))
+    }
+
+    fn to_json(&self) -> Vec<u8> {
         serde_json::to_vec_pretty(self).unwrap_or_default()
     }
 

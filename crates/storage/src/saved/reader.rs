@@ -1,12 +1,13 @@
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::SeekFrom;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::block::{Header, MAX_BLOCK, SCALARS, bad_block};
+use super::block::{Header, MAX_BLOCK, RECORDS, SCALARS, bad_block};
 use super::{Manifest, Row, SavedError, Stage, TableInfo, Versions, part_path};
+use crate::store::{self, Reader};
 
 /// A model, or a checkpoint with the earlier ones that it builds on.
 pub struct Saved {
@@ -26,13 +27,13 @@ pub(super) struct Origin {
 impl Saved {
     /// Whether `folder` holds any file of a model or checkpoint, whole or not.
     pub fn is_begun_in(folder: &Path) -> bool {
-        Manifest::exists_in(folder) || part_path(folder, 0).exists()
+        Manifest::exists_in(folder)
+            || matches!(store::of(folder).stat(&part_path(folder, 0)), Ok(Some(_)))
     }
 
     /// The newest version's folder if `folder` is a `published` one, and otherwise itself.
     pub fn newest_in(folder: &Path) -> Result<PathBuf, SavedError> {
-        let is_published = folder.join(Versions::FILE).exists();
-        let newest = if is_published { Versions::read(folder)?.versions.pop() } else { None };
+        let newest = Versions::read(folder)?.versions.pop();
         Ok(newest.map_or_else(|| folder.to_owned(), |version| folder.join(version.name)))
     }
 
@@ -42,16 +43,7 @@ impl Saved {
         let mut next = Some(folder.to_owned());
         while let Some(folder) = next {
             let manifest = Manifest::read(&folder)?;
-            for (server, part) in manifest.parts.iter().enumerate() {
-                let path = part_path(&folder, server);
-                let bytes = path.metadata().map_err(SavedError::reading(&path))?.len();
-                if bytes != part.bytes {
-                    return Err(SavedError::damaged(
-                        &path,
-                        format!("it has {bytes} bytes instead of {}", part.bytes),
-                    ));
-                }
-            }
+            manifest.check_parts(&folder)?;
             let fits = |(_, child): &(PathBuf, Manifest)| {
                 child
                     .tables
@@ -92,6 +84,11 @@ impl Saved {
         self.chain.iter().map(|(_, manifest)| manifest)
     }
 
+    /// The full checkpoint or base that it builds on, which may be itself.
+    pub fn base(&self) -> &Path {
+        &self.chain[self.chain.len() - 1].0
+    }
+
     /// Visits the newest record of every key of one table, in no particular order.
     pub fn for_each_row(&self, table: usize, mut visit: impl FnMut(Row)) -> Result<(), SavedError> {
         let mut newer = HashSet::new();
@@ -124,9 +121,19 @@ impl Saved {
             for server in 0..manifest.parts.len() {
                 let path = part_path(folder, server);
                 let origin = Origin { age, server, servers: manifest.parts.len() };
-                self.walk_part(age, server, |header, position, file| {
+                let wants_rows = (0..manifest.tables.len() as u32).any(|index| {
+                    let header = |plane| Header { index, plane, ..Header::default() };
+                    RECORDS.into_iter().any(|plane| wanted(origin, &header(plane)))
+                });
+                // Dense blocks come first, and in S3 passing over the rest would download it.
+                let ends_at_rows = !wants_rows && store::is_s3(&path);
+                let mut file = store::of(&path).open(&path).map_err(SavedError::reading(&path))?;
+                self.walk_part(age, server, &mut *file, |header, position, file| {
+                    if ends_at_rows && header.stage().is_some() {
+                        return Ok(Break(()));
+                    }
                     if !wanted(origin, header) {
-                        return Ok(());
+                        return Ok(Continue(()));
                     }
                     floats.resize(header.len as usize / 4, 0.0);
                     let bytes = bytemuck::cast_slice_mut(&mut floats);
@@ -134,7 +141,7 @@ impl Saved {
                     if header.checksum_of(bytes) != header.checksum {
                         return Err(bad_block(&path, position));
                     }
-                    visit(origin, header, &floats)
+                    visit(origin, header, &floats).map(Continue)
                 })?;
             }
         }
@@ -151,12 +158,13 @@ impl Saved {
         &self,
         age: usize,
         server: usize,
-        mut visit: impl FnMut(&Header, u64, &mut File) -> Result<(), SavedError>,
+        file: &mut dyn Reader,
+        mut visit: impl FnMut(&Header, u64, &mut dyn Reader) -> Result<ControlFlow<()>, SavedError>,
     ) -> Result<(), SavedError> {
         let (folder, manifest) = self.link(age);
         let (path, part) = (part_path(folder, server), manifest.parts[server]);
         let failed = SavedError::reading(&path);
-        let mut file = File::open(&path).map_err(&failed)?;
+        file.rewind().map_err(&failed)?;
         let (mut position, mut headers) = (0, Xxh3::new());
         while position < part.bytes {
             let mut header = Header::default();
@@ -166,7 +174,9 @@ impl Saved {
             if !is_possible(manifest, &header) || end > part.bytes {
                 return Err(bad_block(&path, position));
             }
-            visit(&header, position, &mut file)?;
+            if visit(&header, position, file)?.is_break() {
+                return Ok(());
+            }
             position = file.seek(SeekFrom::Start(end)).map_err(&failed)?;
         }
         if headers.digest() != part.checksum {

@@ -4,7 +4,6 @@
 //! call that is under way or proposes the next, and asks again.
 
 mod arrivals;
-mod mirror;
 mod plan;
 
 use std::ops::ControlFlow::{self, Break, Continue};

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use oarlock_storage::store::is_s3;
 use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
 pub use self::online::{Late, OnlineOptions};
@@ -16,7 +17,8 @@ use crate::{Error, Place, Result};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct FleetOptions {
-    /// Receives the checkpoints, the model and the summary. Every server must see the same folder.
+    /// Receives the checkpoints, the model and the summary: a folder that every server sees, or
+    /// `s3://BUCKET/FOLDER`.
     pub output: PathBuf,
     /// Sets an earlier run in `output` aside instead of resuming it.
     pub fresh: bool,
@@ -49,7 +51,8 @@ pub struct FleetOptions {
     pub memory_limit: Option<u64>,
     /// What it does at that limit. Default: moves rows to disk.
     pub when_full: WhenFull,
-    /// A folder for those rows, best on a local SSD. Default: `<output>/.disk`.
+    /// A folder for those rows, best on a local SSD. Default: `<output>/.disk`, or the system's
+    /// temporary folder if `output` is in S3.
     pub disk: Option<PathBuf>,
     /// A model or checkpoint to start from, matched by name. Open the training data with the same
     /// [`DataOptions::init_from`](crate::data::DataOptions::init_from).
@@ -141,10 +144,18 @@ impl FleetOptions {
         if self.output.as_os_str().is_empty() {
             return Err(Error::usage("`output` is empty; name a folder"));
         }
-        let resolved = |path: &PathBuf| path.canonicalize().ok();
-        if let Some((start, output)) =
-            self.init_from.as_ref().and_then(resolved).zip(resolved(&self.output))
-            && start.starts_with(output)
+        if self.output.to_str().is_some_and(|text| text.contains("://")) && !is_s3(&self.output) {
+            let output = self.output.display();
+            return Err(Error::usage(format!(
+                "`output` is {output}; name a folder, or s3://BUCKET/FOLDER"
+            )));
+        }
+        let resolved = |path: &PathBuf| {
+            if is_s3(path) { Some(path.clone()) } else { path.canonicalize().ok() }
+        };
+        // `output` is not looked up without need, as NFS would remember that it is absent.
+        if let Some(start) = self.init_from.as_ref().and_then(resolved)
+            && resolved(&self.output).is_some_and(|output| start.starts_with(output))
         {
             return Err(Error::usage(
                 "`init_from` lies in `output`, which the new run would change; choose another `output`",

@@ -1,6 +1,8 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono::NaiveDate;
+use oarlock_storage::published::Publishing;
 
 use super::{FleetOptions, check};
 use crate::{Error, Result};
@@ -60,6 +62,13 @@ pub enum Late {
 }
 
 impl OnlineOptions {
+    /// For the server that publishes.
+    pub(in crate::fleet) fn publishing(&self) -> Result<Publishing> {
+        let mirror = self.publish_to.as_ref().map(PathBuf::from);
+        mirror.iter().try_for_each(|place| oarlock_storage::mirror::check(place))?;
+        Ok(Publishing { keep_bases: self.keep_bases, mirror })
+    }
+
     /// The defaults, from this day on.
     pub fn new(start_day: &str) -> Self {
         Self {

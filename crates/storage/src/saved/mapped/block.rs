@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::ops::ControlFlow::Continue;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use memmap2::{Mmap, MmapMut};
 
 use crate::saved::block::{Header, bad_block};
 use crate::saved::{Row, Saved, SavedError, Stage, part_path};
+use crate::store;
 use oarlock_table::sort_key;
 
 /// Folders up to these sizes are copied instead, which makes them immune to being overwritten.
@@ -44,11 +46,14 @@ pub(super) fn map_blocks(
     let (folder, manifest) = saved.link(age);
     let path = part_path(folder, server);
     let copied = if manifest.parent.is_some() { COPIED_DELTA_BYTES } else { COPIED_BASE_BYTES };
-    let bytes = map(&path, manifest.parts[server].bytes as usize, manifest.bytes() <= copied);
+    let mut file = store::of(&path).fetch(&path).map_err(SavedError::reading(&path))?;
+    let bytes = map(&file, manifest.parts[server].bytes as usize, manifest.bytes() <= copied);
     let part = Arc::new(Part { bytes: bytes.map_err(SavedError::reading(&path))?, path });
     let mut blocks = Vec::new();
-    saved.walk_part(age, server, |header, position, file| {
-        let Some(stage) = header.stage().filter(|_| header.len > 0) else { return Ok(()) };
+    saved.walk_part(age, server, &mut file, |header, position, file| {
+        let Some(stage) = header.stage().filter(|_| header.len > 0) else {
+            return Ok(Continue(()));
+        };
         // From the file, because a fault in the mapping would read far ahead.
         let mut key = [0; 8];
         file.read_exact(&mut key).map_err(SavedError::reading(&part.path))?;
@@ -64,14 +69,13 @@ pub(super) fn map_blocks(
             records: header.len as usize / info.record_bytes(stage),
             first: sort_key(u64::from_le_bytes(key)),
         });
-        Ok(())
+        Ok(Continue(()))
     })?;
     Ok(blocks)
 }
 
 #[allow(unsafe_code)]
-fn map(path: &Path, len: usize, is_copied: bool) -> io::Result<Mmap> {
-    let mut file = File::open(path)?;
+fn map(mut file: &File, len: usize, is_copied: bool) -> io::Result<Mmap> {
     if is_copied {
         let mut copy = MmapMut::map_anon(len)?;
         file.read_exact(&mut copy)?;
@@ -79,7 +83,7 @@ fn map(path: &Path, len: usize, is_copied: bool) -> io::Result<Mmap> {
     }
     // SAFETY: the file must not change while it is mapped. A saved folder is written once and then
     // only renamed or unlinked, and neither touches a mapping. docs/serving.md asks the same of users.
-    let mapped = unsafe { Mmap::map(&file) }?;
+    let mapped = unsafe { Mmap::map(file) }?;
     if mapped.len() == len { Ok(mapped) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 

@@ -1,75 +1,25 @@
-//! `s3://` input and publishing, against MinIO on loopback. Run by name, with `minio` on the `PATH` or in `MINIO`:
-//! `cargo test --test s3`.
+//! `s3://` paths, against MinIO on loopback. Run by name, with `minio` on the `PATH` or in `MINIO`:
+//! `cargo test --test s3`. This file has the tests of input and publishing.
 
+mod faults;
+mod minio;
+mod output;
+mod proxy;
 #[allow(dead_code, unused_imports)]
-#[path = "e2e/support/mod.rs"]
+#[path = "../e2e/support/mod.rs"]
 mod support;
 
-use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::net::TcpListener;
 
-use support::{Done, OARLOCK, Running, Sandbox, await_that, free_port};
-
-const USER: &str = "oarlock-test";
-const SECRET: &str = "not-a-real-secret";
-
-/// The server ends when this is dropped.
-struct Server {
-    _process: Running,
-    endpoint: String,
-}
-
-impl Server {
-    fn start(sandbox: &Sandbox) -> Server {
-        let minio = std::env::var("MINIO").unwrap_or("minio".into());
-        let found = Command::new(&minio).arg("--version").output();
-        found.expect("MinIO is missing; install conda-forge's minio-server, or set MINIO");
-        let address = format!("127.0.0.1:{}", free_port());
-        let mut command = sandbox.command(&minio, &format!("server --address {address} store"));
-        command.env("HOME", sandbox.path("")).envs([
-            ("MINIO_ROOT_USER", USER),
-            ("MINIO_ROOT_PASSWORD", SECRET),
-            ("MINIO_BROWSER", "off"),
-            ("MINIO_UPDATE", "off"),
-        ]);
-        let server = Server {
-            _process: Running::start(&mut command),
-            endpoint: format!("http://{address}"),
-        };
-        await_that("MinIO to listen", || TcpStream::connect(&address).is_ok());
-        await_that("MinIO to make a bucket", || server.put(sandbox, "", "-X PUT"));
-        server
-    }
-
-    /// Through curl, so that the client under test has no part in the writing.
-    fn put(&self, sandbox: &Sandbox, key: &str, options: &str) -> bool {
-        let line = format!(
-            "--silent --fail --max-time 30 --aws-sigv4 aws:amz:us-east-1:s3 --user {USER}:{SECRET} \
-             -H x-amz-content-sha256:UNSIGNED-PAYLOAD {options} {}/logs{key}",
-            self.endpoint
-        );
-        sandbox.command("curl", &line).output().expect("curl is missing").status.success()
-    }
-}
-
-fn run(sandbox: &Sandbox, endpoint: &str, line: &str, changes: &[(&str, &str)]) -> Done {
-    start(sandbox, endpoint, line, changes).wait()
-}
-
-/// Every run names its endpoint, so none can reach past loopback.
-fn start(sandbox: &Sandbox, endpoint: &str, line: &str, changes: &[(&str, &str)]) -> Running {
-    let mut command = sandbox.command(OARLOCK, line);
-    command.envs([("AWS_ACCESS_KEY_ID", USER), ("AWS_SECRET_ACCESS_KEY", SECRET)]);
-    command.env("AWS_ENDPOINT_URL", endpoint).envs(changes.iter().copied());
-    Running::start(&mut command)
-}
+use minio::{Server, run, start};
+use support::{Sandbox, free_port};
 
 #[test]
 fn objects_train_and_predict_as_files_do() {
     let sandbox = Sandbox::new(&[3000, 500]);
     let server = Server::start(&sandbox);
     assert!(sandbox.command("gzip", "--keep part-1").status().unwrap().success());
-    sandbox.write("t.parquet", include_bytes!("fixtures/v1/parquet/train.parquet"));
+    sandbox.write("t.parquet", include_bytes!("../fixtures/v1/parquet/train.parquet"));
     for (key, file) in [
         ("/clicks/a%20b", "part-0"),
         ("/clicks/day-2/part.gz", "part-1.gz"),
@@ -190,7 +140,8 @@ fn an_object_that_is_replaced_during_a_job_stops_it() {
 #[test]
 fn an_absent_or_silent_server_and_bad_settings_are_explained() {
     let sandbox = Sandbox::new(&[]);
-    let line = "train job.toml --set data.train=s3://logs/clicks";
+    let line =
+        "train job.toml --set data.train=s3://logs/clicks --set cluster.recovery_timeout_seconds=3";
     let closed = format!("http://127.0.0.1:{}", free_port());
     run(&sandbox, &closed, line, &[]).exits(1, "refused|AWS_ENDPOINT_URL");
     run(&sandbox, "127.0.0.1:1", line, &[]).exits(2, "write it as https://HOST:PORT");

@@ -1,0 +1,143 @@
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use oarlock_storage::saved::PartWriter;
+use oarlock_wire::proto::failure::Kind;
+
+use super::*;
+use crate::config::CheckpointPolicy;
+
+const RUN: u64 = 7;
+
+fn output(folder: &Path, run: u64) -> Output {
+    Output::new(CoordinatorConfig {
+        mode: oarlock_graph::Mode::Sync,
+        servers: 1,
+        tables: Vec::new(),
+        model_tables: Vec::new(),
+        parameters: Vec::new(),
+        output: folder.into(),
+        fresh: false,
+        run,
+        incarnation: 1,
+        recovery_timeout: Duration::ZERO,
+        is_stand_alone: false,
+        checkpoints: CheckpointPolicy {
+            every_steps: None,
+            every: Duration::ZERO,
+            keep: 2,
+            keep_days: 0,
+        },
+        takes_increments: true,
+        publishing: Default::default(),
+        warm_start: None,
+        caches_parquet: false,
+        max_bytes_in_flight: None,
+    })
+}
+
+fn open(output: &mut Output, peer_runs: &[u64]) -> Result<Opened, Failure> {
+    output.open(&OpenRequest {
+        ticket: 1,
+        passes: Vec::new(),
+        online: None,
+        peer_runs: peer_runs.into(),
+        damaged: Vec::new(),
+        new_restarts: 0,
+        goes_back: false,
+    })
+}
+
+fn write_parts(output: &Output, name: &str) -> Manifest {
+    let part = PartWriter::create(&output.folders.partial(name).unwrap(), 0).unwrap();
+    Manifest {
+        parent: None,
+        tables: Vec::new(),
+        parameters: Vec::new(),
+        parts: vec![part.finish().unwrap()],
+        is_sorted: false,
+        attachment: name.into(),
+    }
+}
+
+fn save(output: &mut Output, name: &str, target: Target) -> Result<Outcome, Failure> {
+    let manifest = write_parts(output, name);
+    output.complete(name.into(), target, &manifest, 0)
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(outcome: Result<T, Failure>, kind: Kind, words: &str) {
+    let failure = outcome.unwrap_err();
+    assert!(failure.kind() == kind && failure.message.contains(words), "{failure}");
+}
+
+#[test]
+fn a_successor_takes_over_from_a_live_holder_and_keeps_other_jobs_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mut first, mut second] = [RUN; 2].map(|run| output(folder.path(), run));
+    let stranger = || open(&mut output(folder.path(), RUN + 1), &[]);
+    open(&mut first, &[]).unwrap();
+    assert_fails(stranger(), Kind::Usage, "another running job");
+    assert_fails(output(folder.path(), RUN + 1).take_over(), Kind::Other, "taken over");
+    save(&mut first, "000001-1-step-1", Target::Checkpoint).unwrap();
+
+    second.take_over().unwrap();
+    assert_eq!((first.is_taken_over(), second.is_taken_over()), (true, false));
+    let record = fs::read_to_string(folder.path().join("run.json")).unwrap();
+    assert!(second.generation() == 2 && record.contains(r#""generation":2"#), "{record}");
+    assert_fails(
+        save(&mut first, "000001-2-step-2", Target::Checkpoint),
+        Kind::Other,
+        "taken over",
+    );
+    assert_fails(save(&mut first, "000001-3-model", Target::Model), Kind::Other, "taken over");
+    assert_fails(first.finish("{}", false), Kind::Other, "taken over");
+    assert_fails(open(&mut first, &[RUN]), Kind::Other, "taken over");
+    assert_fails(stranger(), Kind::Usage, "another running job");
+
+    let manifest = write_parts(&second, "000002-1-step-2");
+    drop(first);
+    assert_fails(stranger(), Kind::Usage, "another running job");
+    second.complete("000002-1-step-2".into(), Target::Checkpoint, &manifest, 0).unwrap();
+    assert_eq!(second.folders.checkpoints().unwrap(), ["000002-1-step-2", "000001-1-step-1"]);
+    assert!(!folder.path().join("model").exists());
+    drop(second);
+    assert!(Folders::new(folder.path().into()).lock(false).is_ok());
+}
+
+#[test]
+fn a_holder_that_froze_after_its_check_cannot_replace_the_successor_s_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mut first, mut second] = [RUN; 2].map(|run| output(folder.path(), run));
+    open(&mut first, &[]).unwrap();
+    let manifest = write_parts(&first, "000001-1-model");
+    second.take_over().unwrap();
+    save(&mut second, "000002-1-model", Target::Model).unwrap();
+    assert!(first.put_in_place("000001-1-model", true, &manifest).is_err());
+    assert_eq!(Manifest::read(&folder.path().join("model")).unwrap().attachment, "000002-1-model");
+}
+
+#[test]
+fn a_kill_between_the_old_model_and_the_new_leaves_the_new() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mut first, mut second] = [RUN; 2].map(|run| output(folder.path(), run));
+    open(&mut first, &[]).unwrap();
+    let partial = first.folders.partial("000001-1-model").unwrap();
+    write_parts(&first, "000001-1-model").write(&partial).unwrap();
+    write_parts(&first, "000001-2-model");
+    second.take_over().unwrap();
+    assert_eq!(Manifest::read(&folder.path().join("model")).unwrap().attachment, "000001-1-model");
+}
+
+#[test]
+fn peers_vouch_for_a_new_server_0_but_not_for_an_empty_output() {
+    let [folder, empty] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut frozen = output(folder.path(), RUN);
+    open(&mut frozen, &[]).unwrap();
+    let opened = open(&mut output(folder.path(), RUN + 1), &[RUN]).unwrap();
+    assert_eq!((opened.run, opened.generation, frozen.is_taken_over()), (RUN, 2, true));
+
+    assert_fails(open(&mut output(empty.path(), RUN), &[RUN]), Kind::Usage, "has been running");
+    assert_eq!(empty.path().read_dir().unwrap().count(), 0);
+}
