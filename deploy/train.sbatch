@@ -30,10 +30,12 @@ PADDLE_PSERVERS_IP_PORT_LIST=$(IFS=,; echo "${servers[*]}")
 OARLOCK_TOKEN=${OARLOCK_TOKEN:-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')}
 export PADDLE_PSERVERS_IP_PORT_LIST OARLOCK_TOKEN PADDLE_TRAINERS_NUM=$((tasks - SERVERS))
 export CPU_NUM=$SLURM_CPUS_PER_TASK
+# A requeued job keeps its id, so --fresh sets the earlier run aside only once.
+export OARLOCK_RUN_ID=${OARLOCK_RUN_ID:-slurm-${SLURM_CLUSTER_NAME:-}-$SLURM_JOB_ID}
 
 # shellcheck disable=SC2317,SC2329 # srun calls it.
 run_task() {
-    local endpoints restarts status is_stopping=
+    local endpoints restarts bind=0.0.0.0 status is_stopping=
     if ((SLURM_PROCID < SERVERS)); then
         IFS=, read -ra endpoints <<<"$PADDLE_PSERVERS_IP_PORT_LIST"
         local own=${endpoints[SLURM_PROCID]}
@@ -43,11 +45,12 @@ run_task() {
         export TRAINING_ROLE=TRAINER POD_IP=$SLURMD_NODENAME PADDLE_PORT=1
         export PADDLE_TRAINER_ID=$((SLURM_PROCID - SERVERS))
     fi
+    # A node's own name often resolves to loopback there. `::` takes IPv4 too, where it can.
+    grep -qsx 0 /proc/sys/net/ipv6/bindv6only && bind=::
     # Slurm signals Oarlock too. This shell only has to outlast its checkpoint.
     trap is_stopping=1 TERM
     for ((restarts = 0; ; restarts++)); do
-        # A node's own name often resolves to loopback there.
-        "$OARLOCK" train --set=cluster.bind=0.0.0.0 "$@"
+        "$OARLOCK" train --set=cluster.bind="$bind" "$@"
         status=$?
         ((status > 128 && restarts < MAX_RESTARTS)) || return "$status"
         # Slurm signals a task's processes one by one, so ours may be yet to come.

@@ -35,10 +35,12 @@ spec:
             # The operator looks for this name. There is no startup or readiness probe, as a pod
             # that is not ready would have no DNS name.
             - name: paddle
-              args: [train, job.toml, --set=cluster.bind=0.0.0.0]
+              args: [train, job.toml, "--set=cluster.bind=::"]
               env:
-                - {name: OARLOCK_STATUS, value: "0.0.0.0:8000"}
-                - {name: OARLOCK_METRICS, value: "0.0.0.0:9100"}
+                # --fresh sets the earlier run aside once for each value. Change it to start anew.
+                - {name: OARLOCK_RUN_ID, value: first}
+                - {name: OARLOCK_STATUS, value: "[::]:8000"}
+                - {name: OARLOCK_METRICS, value: "[::]:9100"}
                 - name: CPU_NUM
                   valueFrom: {resourceFieldRef: {resource: requests.cpu}}
                 - name: OARLOCK_TOKEN

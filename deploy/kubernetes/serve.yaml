@@ -25,10 +25,12 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       volumes:
         - {name: shared, persistentVolumeClaim: {claimName: oarlock}}
+        # Holds the copy of a model that is in S3.
+        - {name: cache, emptyDir: {}}
       containers:
         - name: oarlock
           # For an online job, out/published.
-          args: [serve, out/model, "--listen=0.0.0.0:8080"]
+          args: [serve, out/model, "--listen=[::]:8080"]
           env:
             # Not the job's token, which would let clients change the model.
             - name: OARLOCK_TOKEN
@@ -51,6 +53,7 @@ spec:
           workingDir: /mnt/oarlock
           volumeMounts:
             - {name: shared, mountPath: /mnt/oarlock, readOnly: true}
+            - {name: cache, mountPath: /tmp}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

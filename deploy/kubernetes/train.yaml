@@ -9,7 +9,7 @@ data:
   PADDLE_PSERVERS_IP_PORT_LIST: oarlock-server-0.oarlock:6170,oarlock-server-1.oarlock:6170
   PADDLE_TRAINERS_NUM: "3"
   PADDLE_PORT: "6170"
-  OARLOCK_METRICS: "0.0.0.0:9100"
+  OARLOCK_METRICS: "[::]:9100"
 ---
 # Gives each pod the name JOB-INDEX.oarlock, from its start and while it writes a last checkpoint.
 apiVersion: v1
@@ -31,7 +31,7 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  # Two pods of one index would compete for its name, and server 0's for the lock on `output`.
+  # Two pods of one index would compete for its name.
   podReplacementPolicy: Failed
   backoffLimit: 100
   podFailurePolicy:
@@ -68,7 +68,8 @@ spec:
       containers:
         - name: oarlock
           # A new pod's name may still resolve to the old pod, so it cannot listen on its name.
-          args: [train, job.toml, --set=cluster.bind=0.0.0.0]
+          # `::` takes IPv4 as well as IPv6.
+          args: [train, job.toml, "--set=cluster.bind=::"]
           envFrom: [{configMapRef: {name: oarlock}}]
           env:
             # Kubernetes would add this at the end of the list, too late for $(...) below.
@@ -78,7 +79,12 @@ spec:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
             - {name: TRAINING_ROLE, value: PSERVER}
             - {name: POD_IP, value: oarlock-server-$(JOB_COMPLETION_INDEX).oarlock}
-            - {name: OARLOCK_STATUS, value: "0.0.0.0:8000"}
+            # The same for all of the Job's pods, so --fresh sets the earlier run aside only once.
+            - name: OARLOCK_RUN_ID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+            - {name: OARLOCK_STATUS, value: "[::]:8000"}
             - name: OARLOCK_TOKEN
               valueFrom: {secretKeyRef: {name: oarlock, key: token}}
           ports:

@@ -17,7 +17,7 @@ DEADLINE_S, ROWS = 300, 12_000
 JOB = """\
 output = "out"
 model = { kind = "dnn", hidden = [8] }
-train = { batch_size = 16, lanes = 4 }
+train = { batch_size = 16, lanes = 4, epochs = EPOCHS }
 checkpoint = { every_steps = 25, keep = 100 }
 data = { train = "train.csv", test = "test.csv", format = "csv", label = "clicked" }
 
@@ -32,7 +32,12 @@ def release_build() -> Path:
 
 
 class Job:
-    def __init__(self, oarlock: Path) -> None:
+    model = "out/model"
+
+    def __init__(self, oarlock: Path, epochs: int = 1) -> None:
+        self.epochs = epochs
+        # What to put before a command that reads the results.
+        self.enter: list[str] = []
         self.folder = Path(tempfile.mkdtemp(prefix="oarlock-hosts-"))
         self.output, self.logs = self.folder / "out", self.folder / "log"
         self.logs.mkdir()
@@ -45,13 +50,13 @@ class Job:
             pairs = [(chance.randrange(500), chance.randrange(50)) for _ in range(rows)]
             lines = [f"u{user},a{ad},{chance.random() < ad / 50:d}\n" for user, ad in pairs]
             (self.folder / name).write_text("user,ad,clicked\n" + "".join(lines))
-        (self.folder / "job.toml").write_text(JOB)
+        (self.folder / "job.toml").write_text(JOB.replace("EPOCHS", str(epochs)))
         self.oarlock("train", "job.toml", "--set=output=alone")
         self.digest = self.oarlock("inspect", "alone/model")["digest"]
 
     def oarlock(self, *args: str) -> Any:
         done = subprocess.run(
-            ["oarlock", *args],
+            [*self.enter, "oarlock", *args],
             cwd=self.folder,
             env=self.env,
             text=True,
@@ -70,6 +75,9 @@ class Job:
         path = self.logs / name
         return path.read_text() if path.exists() else ""
 
+    def is_finished(self) -> bool:
+        return (self.output / "summary.json").exists()
+
     def summary(self) -> Any:
         return json.loads((self.output / "summary.json").read_text())
 
@@ -82,7 +90,7 @@ class Job:
         """Returns in the middle of the job, so that a fault which follows is sure to matter."""
         before = self.steps()
         self.wait_until(lambda: meanwhile() or self.steps() > before, "another checkpoint")
-        self.check(not (self.output / "summary.json").exists(), "the job ended before the fault")
+        self.check(not self.is_finished(), "the job ended before the fault")
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + DEADLINE_S
@@ -91,8 +99,9 @@ class Job:
             time.sleep(0.02)
 
     def check_result(self, story: str) -> None:
-        self.check(self.summary()["examples"] == ROWS, f"{story}: examples were lost or repeated")
-        digest = self.oarlock("inspect", "out/model")["digest"]
+        examples = self.summary()["examples"]
+        self.check(examples == ROWS * self.epochs, f"{story}: examples were lost or repeated")
+        digest = self.oarlock("inspect", self.model)["digest"]
         self.check(digest == self.digest, f"{story}: the digest is {digest}, not {self.digest}")
         print(f"{story}: the digest of one process, {digest}", flush=True)
 

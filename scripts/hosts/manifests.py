@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from .job import ROOT
 
 OLDEST_AND_NEWEST = ("1.31", kubernetes_validate.utils.latest_version())
 INDEX_ANNOTATION = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+UID_LABEL = "metadata.labels['batch.kubernetes.io/controller-uid']"
 SCALARS = {"str": str, "int": int, "bool": bool}
 
 
@@ -122,9 +124,9 @@ def indexed_pods(job: str, spec: Any, services: list[Any]) -> list[Pod]:
         and service["spec"]["clusterIP"] == "None"
         and service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
     ]
-    made = []
+    made, uid = [], str(uuid.uuid4())
     for index in range(min(spec["completions"], spec["parallelism"])):
-        name, fields = f"{job}-{index}", {INDEX_ANNOTATION: str(index)}
+        name, fields = f"{job}-{index}", {INDEX_ANNOTATION: str(index), UID_LABEL: uid}
         made.append(Pod(name, [f"{name}.{d}" for d in domains], spec, template["spec"], fields, []))
     return made
 

@@ -6,7 +6,6 @@ The switch is a thread that carries IP packets between TUN devices, as many kern
 import fcntl
 import os
 import select
-import socket
 import struct
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,10 @@ class Host:
     device: int
     is_cut_off: bool = False
 
+    @property
+    def netloc(self) -> str:
+        return f"[{self.address}]" if ":" in self.address else self.address
+
     def enter(self) -> list[str]:
         """What to put before a command to run it on this host."""
         named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', self.name]
@@ -60,9 +64,9 @@ class Host:
 class Network:
     """Make one, after `isolate`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_ipv6: bool = False) -> None:
         assert os.getpid() == 1, "the mounts below must stay in a namespace"
-        self.delay = 0.0
+        self.delay, self.is_ipv6 = 0.0, is_ipv6
         self.hosts: dict[bytes, Host] = {}
         self.named: dict[str, Host] = {}
         self.numbers = count(1)
@@ -76,14 +80,16 @@ class Network:
         """A host at an address never used before. It takes the name from any that had it."""
         number = next(self.numbers)
         address, link = f"10.0.{number // 250}.{number % 250 + 1}", f"link{number}"
+        address = f"fd00::{number:x}" if self.is_ipv6 else address
+        subnet = f"{address}/64 nodad" if self.is_ipv6 else f"{address}/16"
         device = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
         fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", link.encode(), TUN_WITHOUT_HEADERS))
         sh("ip", "netns", "add", address)
         sh("ip", "link", "set", "dev", link, "mtu", MTU, "netns", address)
         host = Host(name, aliases, address, device)
-        up = f"ip address add {address}/16 dev {link}; ip link set {link} up; ip link set lo up"
+        up = f"ip address add {subnet} dev {link}; ip link set {link} up; ip link set lo up"
         sh(*host.enter(), "sh", "-ec", up)
-        self.hosts = self.hosts | {socket.inet_aton(address): host}
+        self.hosts = self.hosts | {ip_address(address).packed: host}
         self.named[name] = host
         lines = [" ".join((h.address, h.name, *h.aliases)) for h in self.named.values()]
         # Written over, not truncated first, so that no lookup sees an empty file.
@@ -100,7 +106,9 @@ class Network:
             for device in select.select(senders, [], [], wait)[0]:
                 with suppress(BlockingIOError):
                     packet = os.read(device, MTU)
-                    receiver = self.hosts.get(packet[16:20]) if packet[0] >> 4 == 4 else None
+                    receiver = self.hosts.get(
+                        packet[16:20] if packet[0] >> 4 == 4 else packet[24:40]
+                    )
                     if receiver and not (receiver.is_cut_off or senders[device].is_cut_off):
                         on_the_way.append((time.monotonic() + self.delay, receiver, packet))
             while on_the_way and on_the_way[0][0] <= time.monotonic():

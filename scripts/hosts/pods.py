@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 from . import manifests
-from .job import Job
+from .job import DEADLINE_S, Job
 from .manifests import Pod
 from .network import Network, sh
 
@@ -17,8 +17,8 @@ SECRETS = {f"secret/{n}": {"token": secrets.token_hex(32)} for n in ["oarlock", 
 class Pods:
     """Stands in for the controllers and the kubelet. The job's folder is the shared volume."""
 
-    def __init__(self, job: Job, network: Network, manifest: str) -> None:
-        self.job, self.network = job, network
+    def __init__(self, job: Job, network: Network, manifest: str, *flags: str) -> None:
+        self.job, self.network, self.flags = job, network, flags
         documents = manifests.read(manifest)
         maps = [document for document in documents if document["kind"] == "ConfigMap"]
         self.stores = SECRETS | {f"configMap/{m['metadata']['name']}": m["data"] for m in maps}
@@ -39,6 +39,7 @@ class Pods:
             *("unshare", "--pid", "--fork", "--kill-child", "setpriv", "--clear-groups"),
             *(f"--reuid={user['runAsUser']}", f"--regid={user['runAsGroup']}"),
             *pod.command(env),
+            *self.flags,
         ]
         log = self.job.logs / pod.name
         self.running[pod.name] = host.start(
@@ -109,7 +110,7 @@ def bearer(secret: str) -> list[str]:
 
 def train(job: Job, network: Network, manifest: str) -> None:
     job.reset()
-    pods = Pods(job, network, manifest)
+    pods = Pods(job, network, manifest, "--fresh")
     first_server, second_server, first_trainer, second_trainer, *_ = pods.pods
     pods.pass_probes()
     pods.wait_for_answer(first_server, "status", "/", *bearer("oarlock"))
@@ -121,9 +122,14 @@ def train(job: Job, network: Network, manifest: str) -> None:
     pods.crash(second_server)
     job.wait_for_progress(pods.keep_running)
     pods.evict(first_server)
+    pods.running[first_server].wait(DEADLINE_S)
+    job.wait_for_progress(pods.keep_running)
+    for name in pods.pods:
+        pods.crash(name)
     pods.finish()
+    job.check(not (job.output / "earlier").exists(), "--fresh set the job's own run aside")
     job.check(job.summary()["restarts"] > 0, "nothing was restarted")
-    job.check_result(f"{manifest}, with pods of both roles killed and evicted")
+    job.check_result(f"{manifest}, with --fresh, and pods killed and evicted, then all at once")
 
 
 def mistake(job: Job, network: Network, manifest: str) -> None:

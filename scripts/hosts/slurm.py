@@ -34,7 +34,8 @@ class Slurm:
         self.job, self.head = job, network.add("head")
         folder = Path("/run/slurm")
         folder.mkdir()
-        (folder / "slurm.conf").write_text(CONFIGURATION)
+        family = "CommunicationParameters=EnableIPv6,DisableIPv4\n" if network.is_ipv6 else ""
+        (folder / "slurm.conf").write_text(CONFIGURATION + family)
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
         self.env = job.env | {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -80,7 +81,7 @@ def crash(task: int) -> None:
 def train(job: Job, network: Network) -> None:
     job.reset()
     slurm = Slurm(job, network)
-    number = slurm.submit("job.toml")
+    number = slurm.submit("job.toml", "--fresh")
     for task in [3, 0]:
         job.wait_for_progress()
         crash(task)
@@ -89,12 +90,13 @@ def train(job: Job, network: Network) -> None:
     # What Slurm sends near the time limit.
     slurm.call("scancel", "--batch", "--signal=USR1", number)
     slurm.wait_for(number, "PENDING")
-    job.check(not (job.output / "summary.json").exists(), "the job ended before it was requeued")
+    job.check(not job.is_finished(), "the job ended before it was requeued")
     job.check("stopping after a checkpoint" in job.log("batch"), "the servers were not signalled")
     # Slurm holds a requeued job back for two minutes. Its nodes refuse it within the same second.
     slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now+3")
     slurm.wait_for(number, "COMPLETED")
-    job.check_result("train.sbatch, with two tasks killed and the job requeued")
+    job.check(not (job.output / "earlier").exists(), "--fresh set the job's own run aside")
+    job.check_result("train.sbatch, with --fresh, two tasks killed and the job requeued")
 
     number = slurm.submit("job.toml", "--set=no_such_key=1")
     slurm.wait_for(number, "FAILED")

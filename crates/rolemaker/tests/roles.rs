@@ -192,6 +192,13 @@ fn a_kubeflow_pod_never_trains_alone_and_plays_one_role() {
     assert_eq!(Role::from_vars(&worker).unwrap_err(), RoleError::NeedsPeers);
     let exchange = PeerExchange::from_vars(&worker).unwrap();
     assert_eq!((exchange.nodes, exchange.servers, exchange.trainers), (3, 0, 1));
+    let on_ipv6 = PeerExchange::from_vars(
+        &pod(("PADDLE_TRAINER_NUM", "1"))
+            .into_iter()
+            .chain([("PADDLE_MASTER".into(), "fd00::5:36543".into())])
+            .collect(),
+    );
+    assert_eq!(on_ipv6.unwrap().master, "[fd00::5]:36543");
     for count in [("PADDLE_SERVER_NUM", "2"), ("PADDLE_SERVER_NUM", "")] {
         assert!(PeerExchange::from_vars(&pod(count)).unwrap_err().to_string().contains("launch"));
     }

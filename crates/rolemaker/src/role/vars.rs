@@ -88,7 +88,14 @@ impl<'a> Vars<'a> {
     }
 
     pub fn endpoint(self, variable: Variable) -> Result<Option<String>, RoleError> {
-        let parsed = self.optional(variable).map(endpoint::parse).transpose();
+        // Kubeflow's operator writes a pod's IPv6 address before the port without brackets.
+        let parse = |text: &str| match text.rsplit_once(':') {
+            Some((host, port)) if host.parse::<std::net::Ipv6Addr>().is_ok() => {
+                endpoint::parse(&format!("[{host}]:{port}"))
+            }
+            _ => endpoint::parse(text),
+        };
+        let parsed = self.optional(variable).map(parse).transpose();
         parsed.map_err(|problem| self.invalid(variable, problem))
     }
 
