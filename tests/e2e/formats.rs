@@ -126,6 +126,7 @@ fn input_that_cannot_train_is_explained() {
     for output in ["hdfs://runs/a", "gs://runs/a", "s3:/runs/a"] {
         sandbox.train((0, 0), &format!("output={output}")).exits(2, "or s3://BUCKET/FOLDER");
     }
+    let sandbox = Sandbox::new(&[50]);
     sandbox.train((0, 0), "output=s3://runs/a").exits(2, "no S3 credentials");
     sandbox.run("inspect s3://runs/a/model").exits(2, "no S3 credentials");
 }

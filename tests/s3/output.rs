@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use oarlock_coordinator::{CheckpointPolicy, CoordinatorConfig, Output};
+use oarlock_storage::saved::Saved;
 use oarlock_storage::store;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -132,17 +133,34 @@ fn an_online_job_in_a_bucket_is_followed_by_serve_and_goes_back() {
     assert_eq!(digest("s3://logs/out/model"), expected);
 }
 
-/// The client reads its variables from the process, so this test runs itself again with them.
+#[test]
+fn a_save_to_a_chosen_place_passes_between_disk_and_buckets() {
+    let sandbox = Sandbox::new(&[50]);
+    if in_a_process_with_the_variables(&sandbox).is_none() {
+        return;
+    }
+    // Each part is over one piece of an upload.
+    sandbox.train((2, 1), "model.hidden=[2200,2200]").succeeds();
+    let mut from = sandbox.path("out/model");
+    let saved = Saved::open(&from).unwrap();
+    let contents = saved.contents().unwrap();
+    for to in ["s3://logs/a", "s3://logs/b", "s3://logs-2/c", sandbox.path("d").to_str().unwrap()] {
+        let (to, notes) = (Path::new(to), Path::new(to).join("notes"));
+        store::of(to).append(&notes, b"mine").unwrap();
+        saved.manifest().install(&from, to).unwrap();
+        assert_eq!(Saved::open(to).unwrap().contents().unwrap(), contents);
+        let mut names = store::of(to).list(to).unwrap();
+        names.sort();
+        assert_eq!(names, ["manifest.json", "notes", "part-0000.bin", "part-0001.bin"]);
+        assert!(!store::of(&from).exists(&from).unwrap());
+        from = to.into();
+    }
+}
+
 #[test]
 fn a_successor_takes_a_frozen_job_s_lock_and_keeps_other_jobs_out() {
     let sandbox = Sandbox::new(&[300]);
-    let Ok(endpoint) = std::env::var("OARLOCK_TEST_ENDPOINT") else {
-        let (server, program) = (Server::start(&sandbox), std::env::current_exe().unwrap());
-        let line = format!("--exact {} --nocapture", std::thread::current().name().unwrap());
-        let mut again = command(&sandbox, &server.endpoint, program.to_str().unwrap(), &line);
-        let done = Running::start(again.env("OARLOCK_TEST_ENDPOINT", &server.endpoint)).wait();
-        return assert!(done.succeeds().stdout.contains("1 passed"));
-    };
+    let Some(endpoint) = in_a_process_with_the_variables(&sandbox) else { return };
     let output = Path::new("s3://logs/out");
     let checkpoints = || oarlock_storage::Folders::new(output.into()).checkpoints().unwrap();
     let stranger = || run(&sandbox, &endpoint, &format!("train {JOB} --fresh"), &[]);
@@ -158,7 +176,7 @@ fn a_successor_takes_a_frozen_job_s_lock_and_keeps_other_jobs_out() {
     successor.take_over().unwrap();
     assert_eq!(successor.generation(), 2);
     first.signal(Signal::CONT);
-    first.wait().exits(1, "");
+    first.wait().exits(1, "taken over");
     stranger().exits(2, "another running job");
     assert!(!successor.is_taken_over());
 
@@ -167,6 +185,21 @@ fn a_successor_takes_a_frozen_job_s_lock_and_keeps_other_jobs_out() {
     assert!(successor.is_taken_over());
     drop((third, successor));
     stranger().succeeds();
+}
+
+/// The client reads its variables from the process. So this starts a server, runs the calling test
+/// again with them, and gives `None` once that has passed. In that process it gives the endpoint.
+fn in_a_process_with_the_variables(sandbox: &Sandbox) -> Option<String> {
+    if let Ok(endpoint) = std::env::var("OARLOCK_TEST_ENDPOINT") {
+        return Some(endpoint);
+    }
+    let (server, program) = (Server::start(sandbox), std::env::current_exe().unwrap());
+    assert!(server.put(sandbox, "-2", "-X PUT"));
+    let line = format!("--exact {} --nocapture", std::thread::current().name().unwrap());
+    let mut again = command(sandbox, &server.endpoint, program.to_str().unwrap(), &line);
+    let done = Running::start(again.env("OARLOCK_TEST_ENDPOINT", &server.endpoint)).wait();
+    assert!(done.succeeds().stdout.contains("1 passed"));
+    None
 }
 
 fn config(output: &Path, run: u64) -> CoordinatorConfig {

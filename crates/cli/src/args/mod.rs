@@ -64,7 +64,7 @@ pub enum Command {
     },
     /// Take a stopped online job back to the start of a day; what came later is set aside
     GoBack {
-        /// The job's `output`
+        /// The job's `output`: a folder, or s3://BUCKET/FOLDER
         output: PathBuf,
         /// The first day to train again, as YYYYMMDD
         day: String,

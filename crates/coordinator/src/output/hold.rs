@@ -91,8 +91,10 @@ impl Hold {
         let is_held = self.lock.as_ref().map_or(Ok(false), |lock| lock.is_held());
         let is_held = is_held.map_err(cannot("check the lock on", self.folders.output()))?;
         match self.read()? {
+            (_, None) if self.record.generation > 0 && self.folders.checkpoints()?.is_empty() => {
+                Err(self.emptied())
+            }
             (record, text) if is_held && record.generation <= self.record.generation => Ok(text),
-            (_, None) => Err(self.emptied()),
             _ => Err(self.taken_over()),
         }
     }
@@ -137,7 +139,7 @@ impl Hold {
 
     fn emptied(&self) -> Failure {
         Failure::usage(format!(
-            "the job has been running, but {} is empty of it; keep `output` where it outlasts a server, in S3 or a shared folder. To start from nothing, stop all of the job's processes first",
+            "the job has been running, but {} is now empty; keep `output` where it outlasts a server, in S3 or a shared folder. To start from nothing, stop all of the job's processes first",
             self.folders.output().display()
         ))
     }

@@ -141,3 +141,14 @@ fn peers_vouch_for_a_new_server_0_but_not_for_an_empty_output() {
     assert_fails(open(&mut output(empty.path(), RUN), &[RUN]), Kind::Usage, "has been running");
     assert_eq!(empty.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn a_holder_outlasts_the_loss_of_its_lock_file_but_not_of_all_its_work() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut holder = output(&folder.path().join("out"), RUN);
+    open(&mut holder, &[]).unwrap();
+    fs::remove_file(folder.path().join("out/.lock")).unwrap();
+    save(&mut holder, "000001-1-step-1", Target::Checkpoint).unwrap();
+    fs::remove_dir_all(folder.path().join("out")).unwrap();
+    assert_fails(open(&mut holder, &[RUN]), Kind::Usage, "has been running");
+}

@@ -65,6 +65,8 @@ impl Fleet {
         let (program, options) = (self.program()?, &self.options);
         let launch = std::env::var("OARLOCK_RUN_ID").ok().filter(|id| !id.is_empty());
         let launch = launch.map(|id| id.parse().unwrap_or_else(|_| xxh3_64(id.as_bytes())));
+        // A stand-alone job inside a cluster's process is no part of that cluster's run.
+        let is_named = self.is_server() || std::env::var_os("TRAINING_ROLE").is_none();
         let publishing =
             options.online.as_ref().filter(|_| index == 0).map(OnlineOptions::publishing);
         let config = JobConfig {
@@ -73,7 +75,7 @@ impl Fleet {
             agreement: program.agreement(),
             output: options.output.clone(),
             fresh: options.fresh,
-            run: launch.filter(|&id| id != 0 && self.is_server()).unwrap_or(self.incarnation),
+            run: launch.filter(|&id| id != 0 && is_named).unwrap_or(self.incarnation),
             incarnation: self.incarnation,
             timeout: self.network.as_ref().map(|_| options.timeout),
             recovery_timeout: options.recovery_timeout,

@@ -130,7 +130,8 @@ impl Lock for FileLock {
     fn is_held(&self) -> io::Result<bool> {
         // Opening, unlike a look at its metadata, goes past NFS's cache.
         let entry = found(File::open(&self.path).and_then(|file| file.metadata()))?;
-        Ok(entry.is_some_and(|entry| entry.ino() == self.inode))
+        // Scratch file systems purge old files, which takes nothing over.
+        Ok(entry.is_none_or(|entry| entry.ino() == self.inode))
     }
 }
 
