@@ -140,7 +140,9 @@ def steps(bench: Bench) -> None:
         {
             "async": bench.job(job, "strategy.mode=async"),
             "sync": bench.job(job, sync),
-            "sync, 1,024 lanes, limited to 400 MiB": bench.job(job, sync, "train.lanes=1024", limit),
+            "sync, 1,024 lanes, limited to 400 MiB": bench.job(
+                job, sync, "train.lanes=1024", limit
+            ),
         }
     )
     rows = [
