@@ -32,7 +32,7 @@ pub mod fleet {
     pub use oarlock_fleet::fleet::{
         DistributedOptimizer, DistributedStrategy, Fleet, FleetOptions, GeneralOptions, Late,
         OnlineOptions, Precision, ReduceOp, RoleMaker, Step, TlsFiles, TrainOptions,
-        UserDefinedRole, Validation, WhenFull, World, init, metrics,
+        UserDefinedRole, Validation, WhenFull, World, init, metrics, resize,
     };
 }
 

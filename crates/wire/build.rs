@@ -6,6 +6,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .boxed(".oarlock.Message.body.call")
         .boxed(".oarlock.Message.body.ask")
+        .boxed(".oarlock.Hello.state")
+        .boxed(".oarlock.Load.state")
+        .boxed(".oarlock.Message.body.job_state")
+        .boxed(".oarlock.Message.body.forward")
         .codec_path("crate::grpc::FrameCodec")
         .build_transport(false)
         .compile_fds(schema)?;

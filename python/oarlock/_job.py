@@ -30,6 +30,25 @@ def train(job: JobSource, /, *, fresh: bool = False, **overrides: Any) -> dict[s
     return Job.of(job, fresh).overridden(overrides).train()
 
 
+def resize(
+    log_dir: str | os.PathLike[str] = "log",
+    *,
+    servers: int | None = None,
+    trainers: int | None = None,
+) -> None:
+    """Changes the size of the job that `oarlock launch` is running, as `oarlock resize` does.
+
+    It returns once that is done. `None` leaves a role as it is. A size that the job cannot have
+    raises `UsageError`, and changes nothing.
+    """
+    for name, count in [("servers", servers), ("trainers", trainers)]:
+        if count is not None and (type(count) is not int or not 0 < count < 2**31):
+            raise UsageError(f"`{name}` is {count!r}; give a whole number above 0")
+    if servers is None and trainers is None:
+        raise UsageError("give `servers`, `trainers` or both")
+    _native.resize(log_dir, servers, trainers)
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """A job that can be pickled, and means the same in any working directory."""

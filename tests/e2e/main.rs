@@ -20,6 +20,7 @@ mod paddle_tables;
 mod planted;
 mod pslib;
 mod recovery;
+mod replicas;
 mod serve;
 mod setups;
 mod strategy;

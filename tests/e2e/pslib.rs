@@ -101,6 +101,7 @@ fn save(table: &mut SparseTable, kind: SnapshotKind) -> Rows {
         tables,
         parameters: Vec::new(),
         parts,
+        shards: Vec::new(),
         is_sorted: false,
         attachment: Value::Null,
     }

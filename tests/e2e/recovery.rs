@@ -114,11 +114,11 @@ fn lanes_follow_trainers_that_leave_freeze_wake_and_are_added_without_a_rollback
 }
 
 #[test]
-fn a_terminated_server_checkpoints_and_the_others_wait_for_its_return() {
-    let (sandbox, vars) = (sandbox(), cluster(2, 1));
+fn a_terminated_server_with_none_to_take_its_shards_checkpoints_and_is_waited_for() {
+    let (sandbox, vars) = (sandbox(), cluster(1, 1));
     let mut members: Vec<Running> =
         vars.iter().map(|vars| sandbox.start_member(vars, JOB)).collect();
-    for server in [1, 0] {
+    for server in [0, 0] {
         sandbox.await_new_checkpoint();
         members[server].signal(Signal::TERM);
         members.remove(server).wait().exits(143, "run the job again");

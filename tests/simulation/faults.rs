@@ -24,6 +24,9 @@ pub enum Fault {
     CrashTrainer,
     TerminateTrainer,
     AddTrainer,
+    DiskError,
+    DiskStall,
+    AddServer,
     /// Another process takes its place, and the frozen one wakes later.
     FreezeAndReplace,
     Crash,
@@ -31,8 +34,13 @@ pub enum Fault {
     /// The job is started again on a cluster of another shape.
     CrashEverything,
     /// These two must end every process with the cause. The job is then started again.
-    DiskError,
+    DiskStaysBad,
     ServerStaysAway,
+    /// These strike only while every shard has two holders, and the server may never come back.
+    CrashReplicated,
+    CrashCoordinator,
+    FreezeReplicated,
+    DrainServer,
 }
 
 pub const ALL: &[Fault] = &[
@@ -47,25 +55,44 @@ pub const ALL: &[Fault] = &[
     Fault::CrashTrainer,
     Fault::TerminateTrainer,
     Fault::AddTrainer,
+    Fault::DiskError,
+    Fault::DiskStall,
+    Fault::AddServer,
     Fault::FreezeAndReplace,
     Fault::Crash,
     Fault::TerminateServer,
     Fault::CrashEverything,
-    Fault::DiskError,
+    Fault::DiskStaysBad,
     Fault::ServerStaysAway,
 ];
-pub const HARMLESS_TO_SERVERS: &[Fault] = ALL.split_at(11).0;
+pub const HARMLESS_TO_SERVERS: &[Fault] = ALL.split_at(14).0;
+/// With two replicas, none of these sends the servers back, in whatever order they come.
+pub const COVERED_BY_REPLICAS: &[Fault] = &[
+    Fault::ResetLink,
+    Fault::DelayMessages,
+    Fault::CrashTrainer,
+    Fault::DiskError,
+    Fault::AddServer,
+    Fault::CrashReplicated,
+    Fault::CrashCoordinator,
+    Fault::FreezeReplicated,
+    Fault::DrainServer,
+];
 
 impl World<'_> {
-    /// `None` if there was nothing for it to strike.
-    pub fn inject(&mut self, fault: Fault) -> Option<()> {
+    /// Gives what it struck, if anything.
+    pub fn inject(&mut self, fault: Fault) -> Option<Place> {
         let (now, is_fed) = (self.now, self.job.plan.course == Course::Fed);
+        let placement = (fault >= Fault::CrashReplicated).then(|| self.replicated());
+        let coordinator = placement.map_or(Some(0), |placement| placement)?;
         let is_target = |place: Place| match fault {
+            Fault::CrashCoordinator => place == Place::Server(coordinator),
+            _ if fault > Fault::CrashEverything => matches!(place, Place::Server(_)),
             Fault::FreezeServer0 => place == Place::Server(0),
             Fault::StallTrainer | Fault::CrashTrainer | Fault::TerminateTrainer => {
                 matches!(place, Place::Trainer(_))
             }
-            Fault::TerminateServer | Fault::DiskError | Fault::ServerStaysAway => {
+            Fault::TerminateServer | Fault::DiskError | Fault::DiskStall => {
                 matches!(place, Place::Server(_))
             }
             // A frozen server 0 holds the lock on `output`, so it must be killed to be replaced.
@@ -96,7 +123,11 @@ impl World<'_> {
                 self.blockages.push(Blockage { from: pid, to, since: now, until });
             }
             (
-                Fault::Partition | Fault::Freeze | Fault::FreezeServer0 | Fault::FreezeAndReplace,
+                Fault::Partition
+                | Fault::Freeze
+                | Fault::FreezeServer0
+                | Fault::FreezeAndReplace
+                | Fault::FreezeReplicated,
                 _,
             ) => {
                 process.absence =
@@ -113,18 +144,34 @@ impl World<'_> {
                 trainer.is_terminating = true;
                 self.tell_trainer(pid, |session, _| session.leave());
             }
-            (Fault::TerminateServer, _) => self.tell_server(pid, Event::Terminate),
+            (Fault::TerminateServer | Fault::DrainServer, Role::Server(server)) => {
+                server.is_terminating = true;
+                self.tell_server(pid, Event::Terminate)
+            }
             (Fault::Crash | Fault::CrashTrainer, _) => {
                 links.filter(|_| self.random.random()).for_each(|link| link.reset());
                 self.end(pid);
                 self.start_soon(place);
+            }
+            (Fault::CrashReplicated | Fault::CrashCoordinator, _) => {
+                links.filter(|_| self.random.random()).for_each(|link| link.reset());
+                self.end(pid);
+                if self.random.random_ratio(2, 3) {
+                    self.start_soon(place);
+                }
+            }
+            (Fault::AddServer, _) => {
+                self.addresses.push(None);
+                self.start_soon(Place::Server(self.addresses.len() - 1));
             }
             (Fault::CrashEverything, _) => self.start_cluster(),
             // A second process for a lane, as a fed job has no use for another trainer.
             (Fault::AddTrainer, _) => {
                 self.start_soon(Place::Trainer(if is_fed { 1 } else { 3 + self.faults.len() }))
             }
-            (Fault::DiskError, Role::Server(server)) => server.has_bad_disk = true,
+            (Fault::DiskError, Role::Server(server)) => server.bad_parts += 2,
+            (Fault::DiskStall, Role::Server(server)) => server.stalls = true,
+            (Fault::DiskStaysBad, Role::Server(server)) => server.bad_parts = u32::MAX / 2,
             (Fault::ServerStaysAway, _) => {
                 self.end(pid);
                 self.expect_failure(
@@ -134,7 +181,27 @@ impl World<'_> {
             }
             _ => return None,
         }
-        Some(())
+        Some(place)
+    }
+
+    /// The coordinator's index, if the job could now lose any one server.
+    fn replicated(&self) -> Option<usize> {
+        let (_, placement) = self.placement()?;
+        let is_well = |&server: &u32| {
+            let process = self.addresses[server as usize].map(|pid| &self.processes[&pid]);
+            process.is_some_and(|it| {
+                it.absence.is_none_or(|absence| absence.until + 2 * TIMEOUT < self.now)
+            })
+        };
+        let stays = |&&server: &&u32| {
+            let role = self.addresses[server as usize].map(|pid| &self.processes[&pid].role);
+            matches!(role, Some(Role::Server(server)) if !server.is_terminating)
+        };
+        (placement.is_running
+            && placement.holders.iter().filter(stays).count() > 1
+            && placement.shards_with_one_holder == 0
+            && placement.holders.iter().all(is_well))
+        .then_some(placement.coordinator as usize)
     }
 }
 

@@ -14,6 +14,7 @@ use oarlock_graph::{
 };
 use oarlock_metrics::Summary;
 use oarlock_pserver::{JobConfig, MemoryLimit, Overflow};
+use oarlock_storage::published::Publishing;
 use oarlock_storage::saved::{Contents, ParameterInfo, TableTotals};
 use oarlock_trainer::{Pipeline, Reading, Timeouts, TrainerConfig, Work};
 use oarlock_wire::proto::call::Request;
@@ -47,6 +48,7 @@ pub struct Plan {
     pub checkpoint_steps: Option<u64>,
     /// Servers and trainers. Without it, each start has another.
     pub shape: Option<(usize, usize)>,
+    pub replicas: usize,
     pub has_heter_worker: bool,
     /// Whether a server has room for only a batch or two in flight.
     pub is_cramped: bool,
@@ -72,6 +74,7 @@ impl Plan {
             batch_size: 8,
             checkpoint_steps: Some(7),
             shape: None,
+            replicas: 1,
             has_heter_worker: false,
             is_cramped: false,
         }
@@ -121,13 +124,20 @@ impl Job {
     pub fn server(
         &self,
         index: usize,
-        servers: usize,
+        (servers, listed): (usize, usize),
         incarnation: u64,
         output: &Path,
     ) -> JobConfig {
         let parameters = self.origin.main.vars_of(VarKind::Parameter);
+        let (origin, layout) = (self.origin.clone(), self.layout(servers));
         JobConfig {
-            programs: server_programs(&self.origin, self.layout(servers), index).unwrap().programs,
+            index,
+            addresses: addresses(listed),
+            shares: servers,
+            programs: Arc::new(move |share| {
+                Ok(server_programs(&origin, layout, share).unwrap().programs)
+            }),
+            replicas: self.plan.replicas,
             parameters: parameters
                 .map(|(name, def)| ParameterInfo { name: name.clone(), len: def.shape.width() })
                 .collect(),
@@ -144,12 +154,13 @@ impl Job {
                 keep: 2,
                 keep_days: 1,
             },
-            publishing: Default::default(),
+            publishing: Publishing { keep_bases: 3, ..Publishing::default() },
             memory: self.plan.is_cramped.then_some(MemoryLimit {
                 bytes: 1 << 30,
                 in_flight: 600,
                 overflow: Overflow::Stop,
             }),
+            room: None,
             init_from: None,
             dense_rule: String::new(),
             caches_parquet: false,
@@ -159,13 +170,14 @@ impl Job {
     pub fn trainer(
         &self,
         index: usize,
-        servers: usize,
+        (servers, listed): (usize, usize),
         threads: usize,
         incarnation: u64,
     ) -> TrainerConfig {
         TrainerConfig {
             index,
-            servers,
+            addresses: addresses(listed),
+            shares: servers,
             threads,
             agreement: String::new(),
             incarnation,
@@ -290,7 +302,10 @@ impl Job {
         if self.plan.course == Course::Online {
             let (names, mut contents): (Vec<&str>, Vec<_>) =
                 outcome.published.iter().map(|(name, contents)| (name.as_str(), contents)).unzip();
-            assert_eq!(names, ["00000001-1-base", "00000002-3-delta", "00000003-5-delta"]);
+            // A delta that a fault cut short is made again as a base.
+            let wanted = ["00000001-1-base", "00000002-3-delta", "00000003-5-delta"];
+            assert!(names.iter().map(|it| &it[..10]).eq(wanted.map(|it| &it[..10])), "{names:?}");
+            assert!(names == wanted || !outcome.faults.is_empty(), "{names:?}");
             assert_eq!(contents.pop(), Some(&outcome.contents));
         }
     }
@@ -298,6 +313,11 @@ impl Job {
     fn layout(&self, servers: usize) -> Layout {
         Layout { mode: self.plan.mode, servers, trainers: 1, server_threads: 1 }
     }
+}
+
+/// Two servers to a host.
+fn addresses(servers: usize) -> Vec<String> {
+    (0..servers).map(|index| format!("host-{}:{index}", index / 2)).collect()
 }
 
 fn example(row: u64) -> (u64, [u64; 3]) {

@@ -1,7 +1,8 @@
 //! Whole jobs on the real state machines and real files, under a fake network and clock that reset,
 //! delay and partition links, fail disks, and stall, freeze, terminate and crash processes.
 //!
-//! `OARLOCK_SEEDS=0..10000` runs other seeds than the usual 200. A seed replays its run exactly.
+//! `OARLOCK_SEEDS=0..10000` runs other seeds than the usual 200. A seed replays its run exactly,
+//! and `OARLOCK_SIMULATION_LOG=1` shows what its processes log.
 
 mod direct;
 mod faults;
@@ -35,6 +36,9 @@ fn seeds() -> Range<u64> {
 
 /// Runs every fourth seed, with faults of these kinds. Gives the most rollbacks of any run.
 fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
+    if std::env::var_os("OARLOCK_SIMULATION_LOG").is_some() {
+        oarlock_status::log::start();
+    }
     let job = Job::new(plan);
     let undisturbed =
         World::new(&Job::new(Plan { has_heter_worker: false, ..plan }), 0, &[], 0).run();
@@ -47,7 +51,11 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
         if plan.mode == Mode::Sync {
             assert_eq!(outcome.contents.digest, undisturbed.contents.digest);
             assert_eq!(outcome.summary.test, undisturbed.summary.test);
+            let versions = outcome.published.iter().zip(&undisturbed.published);
+            versions.for_each(|(found, wanted)| assert_eq!(found.1, wanted.1));
         }
+        let may_go_back = kinds == faults::ALL;
+        assert!(may_go_back || outcome.summary.rollbacks == 0, "after {:?}", outcome.faults);
         faults.extend(outcome.faults);
         (runs, rollbacks) = (runs + 1, outcome.summary.rollbacks.max(rollbacks));
     }
@@ -57,9 +65,8 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
 
 #[test]
 fn sync_ends_with_the_digest_of_an_undisturbed_run() {
-    assert!(
-        survives(Plan { lanes: 7, batch_size: 4, ..Plan::new(Mode::Sync) }, faults::ALL, 0) > 0
-    );
+    let plan = Plan { lanes: 7, batch_size: 4, ..Plan::new(Mode::Sync) };
+    assert!(survives(plan, faults::ALL, 0) > 0 || seeds().count() < 200);
 }
 
 #[test]
@@ -82,6 +89,41 @@ fn no_fault_of_a_link_or_a_trainer_sends_the_servers_back() {
     for (first, mode) in (0..).zip([Mode::Sync, ASYNC, GEO, Mode::HalfAsync]) {
         assert_eq!(survives(Plan::new(mode), faults::HARMLESS_TO_SERVERS, first), 0);
     }
+}
+
+#[test]
+fn standbys_take_over_and_nothing_goes_back() {
+    let plan = |mode| Plan { replicas: 2, rows: 400, ..Plan::new(mode) };
+    for (first, mode) in (0..).zip([Mode::Sync, ASYNC, GEO, Mode::HalfAsync]) {
+        assert_eq!(survives(plan(mode), faults::COVERED_BY_REPLICAS, first), 0);
+    }
+}
+
+#[test]
+fn online_and_fed_jobs_fail_over_too() {
+    let plan = |mode, course| Plan { replicas: 2, course, ..Plan::new(mode) };
+    let linear = |mode| Plan { model: Model::Linear, ..plan(mode, Course::Fed) };
+    let plans = [
+        plan(Mode::Sync, Course::Online),
+        plan(Mode::Sync, Course::Fed),
+        linear(ASYNC),
+        linear(GEO),
+    ];
+    for (first, plan) in (0..).zip(plans) {
+        assert_eq!(survives(plan, faults::COVERED_BY_REPLICAS, first), 0);
+    }
+}
+
+#[test]
+fn failovers_moves_and_rollbacks_may_come_in_the_middle_of_each_other() {
+    let plan = |mode| Plan { replicas: 2, ..Plan::new(mode) };
+    let plans = [
+        Plan { lanes: 7, batch_size: 4, is_cramped: true, ..plan(Mode::Sync) },
+        Plan { lanes: 2, model: Model::Linear, ..plan(Mode::Async { max_staleness: 1 }) },
+        Plan { course: Course::Online, ..plan(Mode::Sync) },
+        plan(GEO),
+    ];
+    (0..).zip(plans).for_each(|(first, plan)| _ = survives(plan, faults::ALL, first));
 }
 
 /// Each batch is its own update on two async lanes, and a geo trainer's share is known if it has

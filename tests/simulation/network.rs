@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
+use oarlock_pserver::LinkId;
 use oarlock_wire::{Message, proto};
 use prost::Message as _;
 use rand::Rng;
@@ -18,6 +19,8 @@ pub const SERVER: usize = 1;
 pub struct Link {
     /// The index of the server that was dialled.
     pub address: usize,
+    /// What the dialler calls it.
+    pub id: LinkId,
     pub ends: [End; 2],
     pub is_broken: bool,
     /// One attempt in this many delivers.
@@ -44,12 +47,14 @@ pub struct Blockage {
 pub enum Arrival {
     Message(Box<Message>),
     Closed,
+    Refused,
 }
 
 impl Link {
-    pub fn new(client: Pid, address: usize, slowness: u32) -> Self {
+    pub fn new(client: Pid, id: LinkId, slowness: u32) -> Self {
         Self {
-            address,
+            address: id.server().unwrap(),
+            id,
             ends: [End { process: Some(client), ..End::default() }, End::default()],
             is_broken: false,
             slowness,

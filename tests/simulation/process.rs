@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::time::Duration;
 
-use oarlock_pserver::{Disk, DiskJob, Event, Node};
+use oarlock_pserver::{Disk, DiskJob, Event, LinkId, Node};
 use oarlock_trainer::{Session, Task, Worker};
 use oarlock_wire::proto::Proposal;
 use rand::Rng;
@@ -26,8 +26,8 @@ pub struct Process {
     pub absence: Option<Absence>,
     /// Another process has been started in its place.
     pub is_replaced: bool,
-    /// The links that it has dialled, by server.
-    pub dialled: BTreeMap<usize, u64>,
+    /// The links that it has dialled. A trainer's and a heter worker's count as uplinks.
+    pub dialled: BTreeMap<LinkId, u64>,
     pub role: Role,
 }
 
@@ -49,8 +49,11 @@ pub struct Server {
     pub node: Node,
     pub disk: Disk,
     pub jobs: VecDeque<DiskJob>,
-    /// Its next part cannot be written.
-    pub has_bad_disk: bool,
+    /// So many of its next parts cannot be written.
+    pub bad_parts: u32,
+    /// Whether its next part is never finished.
+    pub stalls: bool,
+    pub is_terminating: bool,
 }
 
 pub struct Trainer {
@@ -66,9 +69,11 @@ pub struct Trainer {
 impl Server {
     pub fn next_event(&mut self, random: &mut impl Rng) -> Event {
         let mut job = random.random_ratio(2, 3).then(|| self.jobs.pop_front()).flatten();
-        if let (Some(DiskJob::BeginPart { folder, .. }), true) = (&mut job, self.has_bad_disk) {
-            *folder = Path::new("/dev/null").join("bad disk");
+        if let (Some(DiskJob::BeginPart { folder, .. }), 1..) = (&mut job, self.bad_parts) {
+            (*folder, self.bad_parts) =
+                (Path::new("/dev/null").join("bad disk"), self.bad_parts - 1);
         }
+        job.take_if(|job| matches!(job, DiskJob::FinishPart) && std::mem::take(&mut self.stalls));
         job.and_then(|job| self.disk.run(job)).map_or(Event::Tick, Event::Disk)
     }
 }

@@ -21,6 +21,8 @@ fn the_coordinators_messages_do_not_grow_with_the_batches() {
         let mut world = World::new(&job, 1, &[], 0);
         let [slow, fast] = [5, 1].map(|ticks_per_task| world.measure(ticks_per_task));
         println!("{mode}: {slow:?} and {fast:?} batches and coordinator's messages a second");
-        assert!(fast.0 > 2.0 * slow.0 && fast.1 < 1.2 * slow.1);
+        // In a second: 4 lines of progress for each trainer, 2 vitals of each server, and 10 reports.
+        let most = 4.0 * 400.0 + 2.0 * 100.0 + 10.0;
+        assert!(fast.0 > 2.0 * slow.0 && fast.0 > 2.0 * most && fast.1.max(slow.1) <= most);
     }
 }

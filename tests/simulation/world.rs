@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oarlock_metrics::Summary;
 use oarlock_pserver::{Effect, Event, LinkId, Node};
-use oarlock_status::Figure;
+use oarlock_status::{Figure, Placement};
 use oarlock_storage::saved::{Saved, Versions};
 use oarlock_trainer::{Effect as TrainerEffect, Session, Worker};
 use oarlock_wire::proto::failure::Kind;
@@ -33,9 +33,11 @@ pub struct World<'a> {
     pub links: BTreeMap<u64, Link>,
     pub blockages: Vec<Blockage>,
     /// The process that answers at each server's address.
-    addresses: Vec<Option<Pid>>,
+    pub addresses: Vec<Option<Pid>>,
+    /// How many servers the cluster began with.
+    first_servers: usize,
     /// Processes to start, each with its time.
-    starts: Vec<(Duration, Place)>,
+    pub starts: Vec<(Duration, Place)>,
     pub faults: Vec<Fault>,
     /// Of which kinds, and how many.
     wanted_faults: (&'static [Fault], u64),
@@ -44,7 +46,8 @@ pub struct World<'a> {
     failures: Vec<String>,
     manner: Manner,
     numbers: u64,
-    is_finished: bool,
+    /// The coordinator that has finished the job.
+    finisher: Option<Pid>,
     output: TempDir,
 }
 
@@ -82,7 +85,8 @@ impl<'a> World<'a> {
             failures: Vec::new(),
             manner: Manner::Usual,
             numbers: 0,
-            is_finished: false,
+            finisher: None,
+            first_servers: 0,
             output: scratch_folder(),
         };
         world.start_cluster();
@@ -90,7 +94,7 @@ impl<'a> World<'a> {
     }
 
     pub fn run(mut self) -> Outcome {
-        while !self.is_finished || self.addresses[0].is_some() {
+        while self.finisher.is_none_or(|pid| self.processes.contains_key(&pid)) {
             self.tick(TICK);
         }
         let (output, published) = (self.output.path(), self.output.path().join("published"));
@@ -116,7 +120,7 @@ impl<'a> World<'a> {
     /// Changes a byte in one message in thirty. Returns whether a process refused one.
     pub fn run_garbled(mut self) -> bool {
         self.manner = Manner::Garbled;
-        while !self.is_finished && self.failures.is_empty() && self.now < 2 * TIMEOUT {
+        while self.finisher.is_none() && self.failures.is_empty() && self.now < 2 * TIMEOUT {
             self.tick(TICK);
         }
         !self.failures.is_empty()
@@ -168,17 +172,20 @@ impl<'a> World<'a> {
                 self.failures
             );
             // As a launcher would, once the job has ended.
-            if self.is_finished {
+            if self.finisher.is_some() {
                 self.failing = None;
             } else if self.failures.iter().any(|failure| failure.contains(cause)) {
                 self.start_cluster();
             }
-        } else if !self.is_finished
+        } else if self.finisher.is_none()
             && (self.faults.len() as u64) < wanted
             && self.random.random_ratio(1, 40)
         {
             let fault = *kinds.choose(&mut self.random).unwrap();
-            self.inject(fault).into_iter().for_each(|()| self.faults.push(fault));
+            if let Some(place) = self.inject(fault) {
+                println!("{:?}: {fault:?} of {place:?}", self.now);
+                self.faults.push(fault);
+            }
         }
         while let Some(at) = self.starts.iter().position(|(time, _)| *time <= self.now) {
             let (_, place) = self.starts.remove(at);
@@ -204,7 +211,12 @@ impl<'a> World<'a> {
         let trainers =
             if self.job.plan.course == Course::Fed { 2 } else { self.random.random_range(1..=3) };
         let (servers, trainers) = self.job.plan.shape.unwrap_or((servers, trainers));
-        self.addresses = vec![None; servers];
+        let servers = if self.job.plan.shape.is_none() {
+            servers + self.job.plan.replicas - 1
+        } else {
+            servers
+        };
+        (self.addresses, self.first_servers) = (vec![None; servers], servers);
         let heter = self.job.plan.has_heter_worker.then_some(Place::HeterWorker);
         let places = (0..servers).map(Place::Server).chain((0..trainers).map(Place::Trainer));
         places.chain(heter).for_each(|place| self.start_soon(place));
@@ -222,6 +234,17 @@ impl<'a> World<'a> {
         self.processes.remove(&pid).unwrap()
     }
 
+    /// As the coordinator of the newest generation sees it, with that coordinator.
+    pub fn placement(&self) -> Option<(Pid, Placement)> {
+        let of = |(&pid, process): (&Pid, &Process)| match &process.role {
+            Role::Server(server) => {
+                Some((pid, server.node.status(self.now - process.born)?.placement))
+            }
+            _ => None,
+        };
+        self.processes.iter().filter_map(of).max_by_key(|(_, it)| (it.generation, it.is_running))
+    }
+
     pub fn expect_failure(&mut self, cause: String, within: Duration) {
         self.failing.get_or_insert((cause, self.now + within));
     }
@@ -235,19 +258,20 @@ impl<'a> World<'a> {
         server.node.handle(event, self.now - *born, |effect| effects.push(effect));
         for effect in effects {
             match effect {
-                Effect::Send(LinkId::Uplink, message) => self.send_as_client(pid, 0, message),
                 Effect::Send(LinkId::Accepted(link), message) => self.send(link, SERVER, message),
+                Effect::Send(link, message) => self.send_as_client(pid, link, message),
                 Effect::Close(LinkId::Accepted(link)) => {
                     self.links.entry(link).and_modify(|link| link.ends[SERVER].is_closed = true);
                 }
-                Effect::Close(LinkId::Uplink) => unreachable!("no server refuses its coordinator"),
-                Effect::DialCoordinator => self.dial(pid, 0),
+                Effect::Close(link) => self.hang_up(pid, link),
+                Effect::Dial(link, _) => self.dial(pid, link),
                 Effect::Disk(job) => {
                     if let Role::Server(server) = &mut self.processes.get_mut(&pid).unwrap().role {
                         server.jobs.push_back(job);
                     }
                 }
-                Effect::Finished => self.is_finished = true,
+                Effect::Finished => _ = self.finisher.get_or_insert(pid),
+                Effect::Drained => {}
                 Effect::Exit(result) => self.exit(pid, result),
             }
         }
@@ -262,8 +286,10 @@ impl<'a> World<'a> {
         let failure = trainer.session.failure().map(|(failure, _)| failure.clone());
         for effect in trainer.session.take_effects() {
             match effect {
-                TrainerEffect::Dial(server) => self.dial(pid, server),
-                TrainerEffect::Send(server, message) => self.send_as_client(pid, server, message),
+                TrainerEffect::Dial(server, _) => self.dial(pid, LinkId::Uplink(server)),
+                TrainerEffect::Send(server, message) => {
+                    self.send_as_client(pid, LinkId::Uplink(server), message)
+                }
                 TrainerEffect::Show(_) => {}
             }
         }
@@ -274,9 +300,12 @@ impl<'a> World<'a> {
         let Process { place, is_replaced, .. } = self.end(pid);
         match result {
             Ok(()) => {}
-            Err(failure) if failure.message.contains("bad disk") => {
+            Err(failure)
+                if failure.message.contains("bad disk")
+                    || failure.message.contains("has not finished in") =>
+            {
                 self.failing = Some(("bad disk".into(), self.now + TIMEOUT));
-                self.failures.push(failure.message);
+                self.failures.push(format!("bad disk: {failure}"));
             }
             Err(_) if is_replaced => {}
             Err(failure) if failure.kind() == Kind::Interrupted => self.start_soon(place),
@@ -290,7 +319,7 @@ impl<'a> World<'a> {
 
     fn start(&mut self, place: Place) {
         self.numbers += 1;
-        let (pid, servers) = (self.numbers, self.addresses.len());
+        let (pid, servers) = (self.numbers, (self.first_servers, self.addresses.len()));
         let role = match place {
             Place::Server(index) => {
                 self.addresses[index] = Some(pid);
@@ -298,7 +327,15 @@ impl<'a> World<'a> {
                     Node::for_job(&self.job.server(index, servers, pid, self.output.path()))
                         .unwrap();
                 Role::Server(
-                    Server { node, disk, jobs: Default::default(), has_bad_disk: false }.into(),
+                    Server {
+                        node,
+                        disk,
+                        jobs: Default::default(),
+                        bad_parts: 0,
+                        stalls: false,
+                        is_terminating: false,
+                    }
+                    .into(),
                 )
             }
             Place::Trainer(index) => {
@@ -306,7 +343,7 @@ impl<'a> World<'a> {
                     if self.job.plan.shape.is_some() { 1 } else { self.random.random_range(1..=3) };
                 let (session, pipeline) = (
                     Session::new(self.job.trainer(index, servers, threads, pid)),
-                    self.job.pipeline(servers, pid),
+                    self.job.pipeline(servers.0, pid),
                 );
                 Role::Trainer(
                     Trainer::new(
@@ -324,13 +361,19 @@ impl<'a> World<'a> {
         self.tell_server(pid, Event::Gathered(Ok(())));
         self.tell_trainer(pid, |_, _| {});
         if place == Place::HeterWorker {
-            self.greet_as_heter_worker(pid);
+            self.greet_as_heter_worker(pid, 0);
         }
     }
 
-    fn greet_as_heter_worker(&mut self, pid: Pid) {
-        self.dial(pid, 0);
-        self.send_as_client(pid, 0, self.job.heter_hello(self.addresses.len(), pid));
+    /// In place of any other link.
+    fn greet_as_heter_worker(&mut self, pid: Pid, server: usize) {
+        let (link, old) = (
+            LinkId::Uplink(server % self.addresses.len()),
+            self.processes[&pid].dialled.keys().next().copied(),
+        );
+        old.into_iter().for_each(|old| self.hang_up(pid, old));
+        self.dial(pid, link);
+        self.send_as_client(pid, link, self.job.heter_hello(self.first_servers, pid));
     }
 
     fn move_link(&mut self, number: u64) {
@@ -341,8 +384,8 @@ impl<'a> World<'a> {
         if is_quiet && matches!(self.manner, Manner::Steady(_)) {
             return;
         }
-        let ends =
-            [link.ends[CLIENT].process, link.ends[SERVER].process.or(self.addresses[link.address])];
+        let listener = self.addresses.get(link.address).copied().flatten();
+        let ends = [link.ends[CLIENT].process, link.ends[SERVER].process.or(listener)];
         let absences = ends.map(|pid| {
             self.processes.get(&pid?)?.absence.filter(|absence| self.now < absence.until)
         });
@@ -363,6 +406,10 @@ impl<'a> World<'a> {
             }
             Some(_) if !link.is_connected() || absences.iter().any(Option::is_some) => return,
             Some(_) => {}
+            None if ends[SERVER].is_none() && !link.is_over() && self.random.random_ratio(1, 3) => {
+                let id = link.id;
+                return self.deliver(ends[CLIENT].unwrap(), id, Arrival::Refused);
+            }
             None => link.ends[SERVER].process = ends[SERVER].filter(|_| !link.is_over()),
         }
         let is_blocked = blockages.map(|blockage| blockage.is_some());
@@ -374,14 +421,14 @@ impl<'a> World<'a> {
                 if is_held || !(is_steady || self.random.random_ratio(1, link.slowness)) {
                     break;
                 }
-                let (Some(pid), address, Some(arrival)) =
-                    (link.ends[at].process, link.address, link.receive(at, !is_steady))
+                let (Some(pid), id, Some(arrival)) =
+                    (link.ends[at].process, link.id, link.receive(at, !is_steady))
                 else {
                     break;
                 };
                 self.deliver(
                     pid,
-                    (if at == SERVER { LinkId::Accepted(number) } else { LinkId::Uplink }, address),
+                    if at == SERVER { LinkId::Accepted(number) } else { id },
                     arrival,
                 );
                 if !is_steady && self.random.random() {
@@ -391,7 +438,8 @@ impl<'a> World<'a> {
         }
     }
 
-    fn deliver(&mut self, pid: Pid, (link, server): (LinkId, usize), arrival: Arrival) {
+    fn deliver(&mut self, pid: Pid, link: LinkId, arrival: Arrival) {
+        let server = link.server().unwrap_or(0);
         match (self.processes[&pid].place, arrival) {
             (Place::Server(_), Arrival::Message(message)) => {
                 self.tell_server(pid, Event::Message(link, *message))
@@ -405,8 +453,15 @@ impl<'a> World<'a> {
             (Place::Trainer(_), Arrival::Closed) => {
                 self.tell_trainer(pid, |session, now| session.on_closed(server, "", now))
             }
-            (Place::HeterWorker, Arrival::Closed) => self.greet_as_heter_worker(pid),
+            (Place::Server(_), Arrival::Refused) => self.tell_server(pid, Event::Refused(link)),
+            (Place::Trainer(_), Arrival::Refused) => {}
+            (Place::HeterWorker, Arrival::Closed | Arrival::Refused) => {
+                self.greet_as_heter_worker(pid, server + 1)
+            }
             (Place::HeterWorker, Arrival::Message(message)) => match *message {
+                Message::Welcome(welcome) if welcome.rank.is_none() => {
+                    self.greet_as_heter_worker(pid, server + 1)
+                }
                 Message::Release(_) => self.exit(pid, Ok(())),
                 Message::Failure(failure) => self.exit(pid, Err(failure)),
                 _ => {}
@@ -434,7 +489,7 @@ impl<'a> World<'a> {
                     _ => self.random.random_ratio(3, 4),
                 });
                 let is_idle = self.manner == Manner::Idle && trainer.has_begun();
-                let place = (index, self.addresses.len());
+                let place = (index, self.first_servers);
                 match if is_idle {
                     Ok(false)
                 } else {
@@ -452,19 +507,26 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Replaces the process's link to that server.
-    fn dial(&mut self, pid: Pid, address: usize) {
+    /// Replaces any link of the process that has this id.
+    fn dial(&mut self, pid: Pid, id: LinkId) {
+        self.hang_up(pid, id);
         self.numbers += 1;
-        let old = self.processes.get_mut(&pid).unwrap().dialled.insert(address, self.numbers);
+        self.processes.get_mut(&pid).unwrap().dialled.insert(id, self.numbers);
+        let slowness = [1, 1, 1, 2, 4][self.random.random_range(0..5)];
+        self.links.insert(self.numbers, Link::new(pid, id, slowness));
+    }
+
+    fn hang_up(&mut self, pid: Pid, id: LinkId) {
+        let old = self.processes.get_mut(&pid).unwrap().dialled.remove(&id);
         if let Some(old) = old.and_then(|old| self.links.get_mut(&old)) {
             old.ends[CLIENT].is_closed = true;
         }
-        let slowness = [1, 1, 1, 2, 4][self.random.random_range(0..5)];
-        self.links.insert(self.numbers, Link::new(pid, address, slowness));
     }
 
-    fn send_as_client(&mut self, pid: Pid, server: usize, message: Message) {
-        self.send(self.processes[&pid].dialled[&server], CLIENT, message);
+    fn send_as_client(&mut self, pid: Pid, id: LinkId, message: Message) {
+        if let Some(&link) = self.processes[&pid].dialled.get(&id) {
+            self.send(link, CLIENT, message);
+        }
     }
 
     fn send(&mut self, link: u64, from: usize, mut message: Message) {

@@ -34,6 +34,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Status { address, json } => run(|| status(&address, json)),
         Command::Compare { outputs, json } => run(|| compare::run(&outputs, json)),
         Command::Launch(args) => launch::run(*args, python),
+        Command::Resize { log_dir, server_num, trainer_num } => {
+            run(|| crate::fleet::resize(log_dir, server_num, trainer_num))
+        }
         Command::Init(args) => run(|| init::run(args)),
         Command::GoBack { output, day } => run(|| go_back(&output, &day)),
         Command::Demo => run(demo::run),

@@ -18,6 +18,8 @@ const EXAMPLES: &[&str] = &[
     "launch --servers a:7000,b:7000 --trainers a:7001,b:7001 job.toml",
     "launch --server-num 1 --trainer-num 4 train.py",
     "launch --server-num 4 --trainer-num 2 --gpus 0,1 job.toml",
+    "resize --server-num 4",
+    "resize --log-dir runs/log --server-num 3 --trainer-num 8",
     "status 127.0.0.1:8000",
     "status 127.0.0.1:8000 --json",
     "compare runs/job runs/async",

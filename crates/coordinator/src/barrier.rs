@@ -15,7 +15,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Barrier {
     pass: Option<PassId>,
-    servers: usize,
+    servers: BTreeSet<usize>,
     number: u64,
     phase: Phase,
     /// The servers that have yet to answer.
@@ -36,7 +36,7 @@ enum Phase {
 
 /// Each method gives the message for all servers, if there is one.
 impl Barrier {
-    pub fn new(pass: PassId, servers: usize) -> Self {
+    pub fn new(pass: PassId, servers: BTreeSet<usize>) -> Self {
         Self {
             pass: Some(pass),
             servers,
@@ -63,6 +63,7 @@ impl Barrier {
         {
             return None;
         }
+        *is_uneven |= paused.is_uneven;
         if self.furthest.is_empty() {
             self.furthest.clone_from(&paused.applied);
         }
@@ -127,7 +128,7 @@ impl Barrier {
     }
 
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.awaited) = (phase, (0..self.servers).collect());
+        (self.phase, self.awaited) = (phase, self.servers.clone());
     }
 
     fn reach_level(&mut self) -> Option<Message> {
@@ -151,14 +152,14 @@ mod tests {
         let Some(Message::Pause(Pause { number, .. })) = barrier.pause(now) else { panic!() };
         let answer = |(server, lanes): (usize, [u64; 2])| {
             let applied = lanes.map(|batches| Position { batches, ..Position::default() }).into();
-            barrier.on_paused(server, Paused { pass: PASS, number, applied }, now)
+            barrier.on_paused(server, Paused { pass: PASS, number, applied, is_uneven: false }, now)
         };
         applied.into_iter().enumerate().filter_map(answer).last()
     }
 
     #[test]
     fn servers_catch_up_with_the_furthest_in_each_lane() {
-        let mut barrier = Barrier::new(PASS.unwrap(), 2);
+        let mut barrier = Barrier::new(PASS.unwrap(), [0, 1].into());
         let order = pause(&mut barrier, [[5, 3], [4, 7]], Duration::ZERO);
         assert_eq!(
             order,
@@ -173,7 +174,8 @@ mod tests {
 
     #[test]
     fn an_attempt_that_takes_too_long_is_given_up_and_made_again_later() {
-        let (mut barrier, seconds) = (Barrier::new(PASS.unwrap(), 2), Duration::from_secs);
+        let (mut barrier, seconds) =
+            (Barrier::new(PASS.unwrap(), [0, 1].into()), Duration::from_secs);
         pause(&mut barrier, [[5, 3], [4, 3]], seconds(0));
         assert_eq!(barrier.give_up_if_late(seconds(1)), None);
         assert!(

@@ -81,6 +81,12 @@ impl Calls {
         here.chain(first).filter(move |_| is_asked)
     }
 
+    /// Whether they wait for each other, or each feeds a lane of its own.
+    pub fn has_fixed_trainers(&self) -> bool {
+        self.callers.values().any(|caller| caller.keeps_in_step)
+            || self.requests.iter().any(|call| matches!(call, Request::Pass(pass) if pass.is_fed))
+    }
+
     pub fn has_called(&self, peer: PeerId) -> bool {
         self.callers.get(&peer).is_some_and(|caller| caller.made > 0 || caller.last_index.is_some())
     }

@@ -9,7 +9,13 @@ use oarlock_storage::saved::{ParameterInfo, TableInfo};
 #[derive(Debug, Clone)]
 pub struct CoordinatorConfig {
     pub mode: Mode,
-    pub servers: usize,
+    /// Of the servers that this one was told of. A job with no earlier map waits for them all.
+    pub addresses: Vec<String>,
+    /// How many the job began with.
+    pub shares: usize,
+    pub replicas: usize,
+    /// The silence after which a peer counts as lost.
+    pub timeout: Duration,
     /// As a checkpoint's manifest lists them, and as a model's does.
     pub tables: Vec<TableInfo>,
     pub model_tables: Vec<TableInfo>,

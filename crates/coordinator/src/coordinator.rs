@@ -1,7 +1,9 @@
-//! Takes the trainers' calls in turn, and brings every server back to the last checkpoint when one
-//! of them has lost its weights.
+//! Takes the trainers' calls in turn. `recovery` keeps a holder with weights for every shard.
 //!
 //! Events only record facts. `advance` then does whatever those facts allow.
+
+mod recovery;
+mod resizing;
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -10,30 +12,33 @@ use oarlock_status::Status;
 use oarlock_storage::saved::Version;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Export, Hello, Release, Welcome};
+use oarlock_wire::proto::{Edit, Export, Hello, Holder, Rank, Release, Welcome, edit};
 use oarlock_wire::{Failure, Message, PeerId};
 
 use crate::calls::Calls;
 use crate::config::CoordinatorConfig;
+use crate::context::Context;
 use crate::deadlines::Deadlines;
-use crate::effects::{Effect, Effects, Job, Opened, Outcome, OutputEvent};
+use crate::effects::{Effect, Effects, Job, Outcome, OutputEvent, OutputJob};
 use crate::exports::Exports;
 use crate::generation::Generation;
 use crate::history::History;
-use crate::journal::Journal;
 use crate::members::Members;
-use crate::online;
-use crate::pass::{Context, RunningPass};
+use crate::mover::Mover;
+use crate::pass::RunningPass;
 use crate::saver::Saver;
 use crate::stage::Stage;
 use crate::state::CallResult;
 use crate::status::{describe, summarize};
 use crate::watch::Watch;
+use crate::{online, placement};
 
 /// How long a finished job waits for trainers that are connected but have not asked to stop.
 const FAREWELL: Duration = Duration::from_secs(30);
 /// So that a job that fails, or never ends, has a report too.
 const REPORT_EVERY: Duration = Duration::from_secs(60);
+
+const FINISHED: Message = Message::Release(Release { is_finished: true, is_drained: false });
 
 pub struct Coordinator {
     stage: Stage,
@@ -44,30 +49,52 @@ pub struct Coordinator {
     is_gathered: bool,
     /// Whether a trainer has looked weights up, which it may do before any call.
     has_lookup: bool,
-    /// Whether the servers that are leaving have been told that they may.
-    has_released: bool,
+    /// Servers that held nothing and have gone, which a move may have counted on.
+    lost_spares: Vec<usize>,
 }
 
 impl Coordinator {
-    pub fn new(config: CoordinatorConfig) -> Self {
+    /// `own` is the greeting of the server that it runs on.
+    pub fn new(config: CoordinatorConfig, own: &Hello, now: Duration) -> Self {
+        let holder = |address: &String| Holder { address: address.clone(), incarnation: 0 };
+        let listed = (0..).zip(config.addresses.iter().map(holder)).collect();
         let job = Context {
-            members: Members::new(config.servers),
+            members: Members::new(placement::even(0, listed, config.shares, config.replicas)),
             calls: Calls::default(),
             history: History::new(config.output.clone()),
-            generation: Generation::new(config.servers),
+            generation: Generation::default(),
+            mover: Mover::default(),
             saver: Saver::new(config.clone()),
             watch: Watch::default(),
             config,
         };
-        Self {
+        let mut coordinator = Self {
             stage: Stage::Gathering,
             job,
             exports: Exports::default(),
-            deadlines: Deadlines::default(),
+            deadlines: Deadlines { moved_at: now, asked_at: now },
             is_gathered: false,
             has_lookup: false,
-            has_released: false,
-        }
+            lost_spares: Vec::new(),
+        };
+        // Nobody is here yet, so it is neither refused nor in anyone's place.
+        coordinator.join(PeerId::OWN, own, now, &mut Effects::default()).ok();
+        coordinator
+    }
+
+    /// Another server has a better claim to the role.
+    pub fn resign(self) -> OutputJob {
+        OutputJob(Job::Resign)
+    }
+
+    pub fn rank(&self) -> Rank {
+        let is_running = !matches!(self.stage, Stage::Gathering);
+        Rank { map_version: self.job.members.map.version, is_running }
+    }
+
+    /// Whether it waits for a holder, which may have died or gone to another coordinator.
+    pub fn lacks_servers(&self) -> bool {
+        !self.stage.is_ending() && !self.job.members.has_all_links()
     }
 
     pub fn is_started(&self) -> bool {
@@ -76,7 +103,7 @@ impl Coordinator {
 
     /// Whether a server that has gone out of reach is waited for with its weights.
     fn keeps_servers(&self) -> bool {
-        !self.stage.is_ending() && self.job.members.leaving.is_empty()
+        !self.stage.is_ending() && !self.job.members.is_stopping
     }
 
     /// Those of all passes so far.
@@ -93,7 +120,7 @@ impl Coordinator {
         describe(&self.stage, &self.job, now)
     }
 
-    /// A new session. From a server, that means one without weights.
+    /// A new session. A server may have missed orders before it.
     pub fn join(
         &mut self,
         peer: PeerId,
@@ -104,9 +131,9 @@ impl Coordinator {
         self.job.members.join(peer, hello, out)?;
         self.is_gathered |= hello.is_rejoining;
         match hello.kind() {
-            Kind::Server => self.roll_back(now),
+            Kind::Server => self.on_server(hello, now, out),
             Kind::Trainer => self.job.calls.join(peer, hello),
-            Kind::Heter | Kind::Client => {}
+            Kind::Heter | Kind::Client | Kind::Primary => {}
         }
         if self.job.generation.number > 0 {
             tracing::info!("{hello} has joined");
@@ -115,7 +142,7 @@ impl Coordinator {
             is_started: self.is_gathered,
             is_finished: self.stage.is_ending(),
             caches_parquet: self.job.config.caches_parquet,
-            shard_map: Some(self.job.generation.shard_map()),
+            shard_map: Some(self.job.members.map.clone()),
             ..Welcome::default()
         })
     }
@@ -128,25 +155,10 @@ impl Coordinator {
         if std::mem::replace(&mut self.is_gathered, true) { Ok(()) } else { result }
     }
 
-    /// A session has been without a link for a while, for this reason, or has one again. Gives
-    /// whether to keep it.
-    pub fn on_interruption(&mut self, peer: PeerId, reason: Option<&str>) -> bool {
-        let server = self.job.members.server_of(peer);
-        let Some(server) = server.filter(|_| reason.is_none() || self.keeps_servers()) else {
-            return false;
-        };
-        match (self.job.members.set_reachable(server, reason.is_none()), reason) {
-            (true, Some(reason)) => tracing::warn!("lost server {server}: {reason}"),
-            (true, None) => tracing::info!("server {server} is back, with its weights"),
-            _ => {}
-        }
-        true
-    }
-
     /// A session has ended: for this reason, or with none, as its peer wished.
     pub fn on_closed(&mut self, peer: PeerId, reason: Option<&str>, now: Duration) {
         let Some(who) = self.job.members.name(peer) else { return };
-        let server = self.job.members.server_of(peer);
+        let (server, holder) = (self.job.members.server_of(peer), self.job.members.holder_of(peer));
         let is_news =
             server.is_none_or(|server| self.job.members.is_here(server)) && self.keeps_servers();
         match reason.filter(|_| is_news) {
@@ -157,8 +169,11 @@ impl Coordinator {
         self.job.members.remove(peer);
         self.exports.remove(peer);
         let was_trainer = self.job.calls.callers.remove(&peer).is_some();
-        if server.is_some() {
-            self.roll_back(now);
+        if holder.is_some() {
+            self.gather(now);
+        } else if let Some(server) = server {
+            self.job.members.changed_at = now;
+            self.lost_spares.push(server);
         } else if was_trainer && self.job.members.trainers.is_empty() && !self.stage.is_ending() {
             self.deadlines.moved_at = now;
         }
@@ -172,7 +187,7 @@ impl Coordinator {
         out: &mut Effects,
     ) -> Result<(), Failure> {
         let (is_bystander, is_loaded) = (self.is_bystander(peer), self.stage.is_loaded());
-        let Context { members, calls, generation, saver, watch, .. } = &mut self.job;
+        let Context { members, calls, generation, mover, saver, watch, .. } = &mut self.job;
         match (members.server_of(peer), message, &mut self.stage) {
             (None, Message::Call(call), _) => {
                 self.deadlines.asked_at = now;
@@ -184,6 +199,10 @@ impl Coordinator {
                 tracing::warn!("a trainer failed before it could take part: {failure}");
                 out.close(peer, None);
             }
+            (Some(server), Message::Failure(failure), _) if !members.map.holds(server) => {
+                tracing::warn!("a server failed before it held any shard: {failure}");
+                out.close(peer, None);
+            }
             (_, Message::Failure(failure), _) => return Err(failure),
             (Some(server), Message::Loaded(loaded), Stage::Loading { awaited })
                 if loaded.generation == generation.number =>
@@ -191,23 +210,30 @@ impl Coordinator {
                 awaited.remove(&server);
                 if !loaded.damage.is_empty() {
                     generation.on_damage(loaded.damage);
-                    self.roll_back(now);
+                    self.gather(now);
                 }
             }
             (Some(server), Message::PartWritten(part), _) if is_loaded => {
+                if let Some(failure) = part.failure {
+                    return self.on_not_saved(part.name, failure, now, out);
+                }
                 generation.restarts += std::mem::take(&mut members.new_restarts);
-                saver
-                    .part_written(server, &part, generation.restarts)
-                    .into_iter()
-                    .for_each(|job| out.disk(job));
+                let job = saver.part_written(server, &part, generation.restarts, now);
+                job.into_iter().for_each(|job| out.disk(job));
+            }
+            (Some(server), Message::Moved(moved), _) => {
+                if mover.on_moved(server, moved) {
+                    self.deadlines.moved_at = now;
+                }
+            }
+            (Some(server), Message::Unreachable(report), _) if is_loaded => {
+                self.on_unreachable(server, report, now, out)
             }
             (Some(server), Message::Vitals(vitals), stage) => {
                 watch.on_vitals(server, vitals, stage.training().is_some(), now)
             }
-            (Some(_), Message::Leaving(leaving), _) => {
-                members.leaving.insert(peer);
-                (members.halt, self.has_released) =
-                    (members.halt.take().or(leaving.failure), false);
+            (Some(server), Message::Leaving(leaving), _) => {
+                self.on_leaving(server, leaving.failure, now, out)
             }
             (_, message, Stage::Pass(pass)) => {
                 let has_moved = pass.on_message(peer, message, &mut self.job, now, out)?;
@@ -227,11 +253,18 @@ impl Coordinator {
     ) -> Result<(), Failure> {
         match (outcome, &mut self.stage) {
             (Outcome::Failed(failure), _) => return Err(failure),
-            (Outcome::Opened(opened), Stage::Opening) if self.job.generation.awaits(&opened) => {
-                self.load(*opened, now, out)
+            (Outcome::TakenOver(failure), _) => return self.on_taken_over(failure, now, out),
+            (Outcome::Opened(opened), Stage::Opening { failover })
+                if self.job.generation.awaits(&opened) =>
+            {
+                let failover = failover.take();
+                return self.begin_generation(*opened, failover.map(|map| *map), now, out);
+            }
+            (Outcome::NotSaved { name, failure }, stage) if stage.is_loaded() => {
+                return self.on_not_saved(name, failure, now, out);
             }
             (Outcome::Completed { name, is_whole, version }, stage) if stage.is_loaded() => {
-                self.on_saved(&name, is_whole, version, now, out)
+                return self.on_saved(&name, is_whole, version, now, out);
             }
             (Outcome::Finished, Stage::Finishing { summary }) => {
                 let summary = std::mem::take(summary);
@@ -246,6 +279,10 @@ impl Coordinator {
     /// Call it after every event, and several times a second.
     pub fn advance(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
         let place = |this: &Self| (std::mem::discriminant(&this.stage), this.job.history.call());
+        self.job
+            .saver
+            .tick(now)
+            .or_else(|stall| if self.stage.is_loaded() { Err(stall) } else { Ok(()) })?;
         loop {
             let (before, Context { calls, history, .. }) = (place(self), &mut self.job);
             if matches!(
@@ -254,6 +291,8 @@ impl Coordinator {
             ) {
                 online::take_proposals(calls, history, self.stage.summary(), now, out);
             }
+            self.recover(now, out);
+            self.resize(now, out)?;
             let has_export = self.advance_exports(now, out)?;
             self.advance_stage(has_export, now, out)?;
             if before == place(self) {
@@ -279,37 +318,27 @@ impl Coordinator {
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
-        let Context { members, calls, history, generation, saver, watch, .. } = &mut self.job;
+        let Context { members, calls, history, generation, mover, saver, watch, .. } =
+            &mut self.job;
+        let is_busy = saver.is_busy() || mover.is_busy();
         let is_late = now - self.deadlines.moved_at > FAREWELL;
         match &mut self.stage {
-            Stage::Gathering
-                if self.is_gathered && members.has_all_servers() && members.leaving.is_empty() =>
-            {
-                // An online job's calls are only its proposers'.
-                let is_online = calls.any_proposal().is_some();
-                let has_call = history.journal.is_none()
-                    && !(calls.requests.is_empty() && self.exports.is_empty());
-                if is_online || has_call || self.has_lookup {
-                    history.journal = is_online.then(Journal::default);
-                    generation.open(calls, members, out);
-                    self.enter(Stage::Opening, now);
-                }
-            }
             Stage::Loading { awaited } if awaited.is_empty() => {
                 generation.on_loaded(members, out);
+                self.job.send_state(out)?;
                 self.enter(Stage::Idle, now);
             }
-            Stage::Idle if !saver.is_busy() && calls.behind(history.call()).next().is_none() => {
+            Stage::Idle if !is_busy && calls.behind(history.call()).next().is_none() => {
                 if let Some(request) = calls.requests.get(history.call()).cloned() {
                     self.begin_call(request, now, out)?;
                 }
             }
             Stage::Pass(pass) => {
                 if let Some(result) = pass.advance(&mut self.job, has_export, now, out)? {
-                    self.complete(result, now);
+                    self.complete(result, now, out)?;
                 }
             }
-            Stage::Checkpointing if saver.is_busy() => {}
+            Stage::Checkpointing if is_busy => {}
             Stage::Checkpointing if saver.is_dirty => {
                 let state =
                     serde_json::to_value(history.state(&watch.gpus)).map_err(Failure::other)?;
@@ -318,17 +347,19 @@ impl Coordinator {
                     out,
                 );
             }
-            Stage::Checkpointing => self.enter(Stage::Idle, now),
+            Stage::Checkpointing => {
+                self.job.send_state(out)?;
+                self.enter(Stage::Idle, now)
+            }
             Stage::Finished { .. }
                 if (members.trainers.is_empty() && members.heters.is_empty()) || is_late =>
             {
-                let release = Message::Release(Release { is_finished: true });
-                members.other_servers().for_each(|peer| out.send(peer, release.clone()));
+                members.other_servers().for_each(|peer| out.send(peer, FINISHED));
                 self.enter(Stage::Released, now);
             }
             // Once they have gone, the other servers are known to have heard.
             Stage::Released if members.other_servers().next().is_none() || is_late => {
-                members.to_servers(&Message::Release(Release { is_finished: true }), out);
+                members.to_each(members.servers(), &FINISHED, out);
             }
             _ => {}
         }
@@ -341,7 +372,7 @@ impl Coordinator {
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
-        let Context { members, calls, history, saver, .. } = &mut self.job;
+        let Context { members, calls, history, generation, saver, .. } = &mut self.job;
         match request {
             Request::Save(_) | Request::Stop(_) if history.is_resuming() => {
                 return Err(history.other_course(&calls.requests));
@@ -352,7 +383,7 @@ impl Coordinator {
                 self.enter(Stage::SavingModel, now);
             }
             Request::Stop(_) => self.finish(now, out)?,
-            _ if !members.leaving.is_empty() => {}
+            _ if members.is_stopping && !history.is_in_memory => {}
             Request::Pass(pass) => {
                 if let Some(pass) = RunningPass::begin(pass, &mut self.job, now, out)? {
                     self.enter(Stage::Pass(pass.into()), now);
@@ -361,14 +392,16 @@ impl Coordinator {
             Request::EndDay(end) => {
                 history.was_finished = false;
                 out.disk(Job::BeginTraining { job_file: String::new() });
-                self.complete(CallResult::Saved, now);
-                let Context { members, history, saver, watch, .. } = &mut self.job;
-                let state =
-                    serde_json::to_value(history.state(&watch.gpus)).map_err(Failure::other)?;
-                members.to_servers(&saver.begin_day(now, &end.next_day, state), out);
+                generation.edit(Edit { kind: edit::Kind::Shrink.into(), ..Edit::default() });
+                (saver.day, saver.is_dirty) = (Some(end.next_day), true);
+                self.complete(CallResult::Saved, now, out)?;
             }
             Request::Publish(request) => {
-                members.to_servers(&online::publish(&request, history, saver)?, out);
+                let order = online::publish(&request, history, saver)?;
+                // Should it not be completed, the rows' marks may refer to no version.
+                history.journal.iter_mut().for_each(|journal| journal.published = None);
+                self.job.send_state(out)?;
+                self.job.members.to_servers(&order, out);
                 self.enter(Stage::SavingModel, now);
             }
         }
@@ -376,7 +409,12 @@ impl Coordinator {
     }
 
     /// In an online job, whatever a call changed is in a checkpoint before the next one begins.
-    fn complete(&mut self, result: CallResult, now: Duration) {
+    fn complete(
+        &mut self,
+        result: CallResult,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
         let is_online = self.job.history.journal.is_some();
         if is_online {
             self.job.saver.is_dirty |= matches!(result, CallResult::Trained(_));
@@ -384,6 +422,7 @@ impl Coordinator {
         }
         self.job.history.complete(result);
         self.enter(if is_online { Stage::Checkpointing } else { Stage::Idle }, now);
+        self.job.send_state(out)
     }
 
     fn finish(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
@@ -404,8 +443,8 @@ impl Coordinator {
 
     /// Begins the first export that is due. Gives whether one waits for the servers to come level.
     fn advance_exports(&mut self, now: Duration, out: &mut Effects) -> Result<bool, Failure> {
-        let Context { members, calls, history, generation, saver, .. } = &mut self.job;
-        if saver.is_busy() || !members.leaving.is_empty() {
+        let Context { members, calls, history, generation, mover, saver, .. } = &mut self.job;
+        if saver.is_busy() || members.is_stopping {
             return Ok(false);
         }
         let training = self.stage.training();
@@ -416,7 +455,7 @@ impl Coordinator {
             caller.map_or(Ordering::Less, |caller| self.stage.place(history, caller, export.fed))
         };
         let Some(export) = self.exports.next(moment, place, out) else { return Ok(false) };
-        if training.is_some_and(|pass| !pass.is_level()) {
+        if mover.is_busy() || training.is_some_and(|pass| !pass.is_level()) {
             return Ok(true);
         }
         let mut attachment: serde_json::Value =
@@ -430,54 +469,6 @@ impl Coordinator {
         Ok(false)
     }
 
-    /// Lets the servers that are to terminate go, once their checkpoint is written.
-    fn release_leaving(&mut self, now: Duration, out: &mut Effects) -> Result<(), Failure> {
-        let Context { members, saver, generation, .. } = &self.job;
-        let is_saved = match &self.stage {
-            Stage::Idle => !saver.is_busy(),
-            Stage::Pass(pass) => pass.may_be_left(saver),
-            Stage::SavingModel | Stage::Checkpointing => !saver.is_busy() && !saver.is_dirty,
-            stage => !stage.is_ending(),
-        };
-        if members.leaving.is_empty()
-            || !is_saved
-            || std::mem::replace(&mut self.has_released, true)
-        {
-            return Ok(());
-        }
-        if self.stage.training().is_some_and(RunningPass::cannot_level) {
-            tracing::warn!(
-                "a trainer died with a batch on only some servers, so no checkpoint can be written now; the job will resume from the last one"
-            );
-        }
-        if generation.number > 0 {
-            self.report(now, out);
-        }
-        self.job.members.halt.take().map_or(Ok(()), Err)?;
-        // Server 0 last: once it has gone, nobody could tell the others.
-        let release = Message::Release(Release { is_finished: false });
-        self.job.members.leaving.iter().rev().for_each(|&peer| out.send(peer, release.clone()));
-        Ok(())
-    }
-
-    fn load(&mut self, opened: Opened, now: Duration, out: &mut Effects) {
-        let Context { members, calls, history, generation, saver, watch, .. } = &mut self.job;
-        generation.begin(&opened, members, out);
-        let (chain, state) = opened.checkpoint.unzip();
-        watch.resume(state.as_ref());
-        watch.curve = opened.curve;
-        saver.begin_generation(generation.number, chain);
-        history.restore(state);
-        (history.was_finished, history.newest_version) =
-            (opened.was_finished, opened.newest_version);
-        if let Some(journal) = &mut history.journal {
-            journal.published.take_if(|_| !saver.takes_increments());
-            calls.forget();
-        }
-        let awaited = (0..members.servers()).collect();
-        self.enter(Stage::Loading { awaited }, now);
-    }
-
     fn on_saved(
         &mut self,
         name: &str,
@@ -485,13 +476,13 @@ impl Coordinator {
         version: Option<Version>,
         now: Duration,
         out: &mut Effects,
-    ) {
+    ) -> Result<(), Failure> {
         let Context { members, history, saver, watch, .. } = &mut self.job;
         if let Some((checkpoint, begun_at)) = saver.describe(name, now).filter(|_| is_whole) {
             watch.on_checkpoint(checkpoint, begun_at);
         }
         if !saver.completed(name, is_whole) {
-            return;
+            return Ok(());
         }
         // With no version, the newest has turned out to be damaged.
         if version.is_some() || !is_whole {
@@ -503,7 +494,28 @@ impl Coordinator {
             history.newest_version = version;
         }
         // A delta without its parent is asked for again, and is then a base.
-        if is_whole { self.complete(CallResult::Saved, now) } else { self.enter(Stage::Idle, now) }
+        if is_whole {
+            return self.complete(CallResult::Saved, now, out);
+        }
+        self.enter(Stage::Idle, now);
+        Ok(())
+    }
+
+    fn on_not_saved(
+        &mut self,
+        name: String,
+        failure: Failure,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Result<(), Failure> {
+        let Some(was_awaited) = self.job.saver.on_failure(&name, failure, now)? else {
+            return Ok(());
+        };
+        out.disk(Job::Discard(name));
+        if was_awaited {
+            self.enter(Stage::Idle, now);
+        }
+        Ok(())
     }
 
     /// A trainer that joins a running job and fails before its first call must not end that job.
@@ -513,13 +525,6 @@ impl Coordinator {
             || (!calls.has_called(peer)
                 && generation.number > 0
                 && calls.makers(0).next().is_some())
-    }
-
-    /// Whatever was applied since the last checkpoint is given up, and will be trained again.
-    fn roll_back(&mut self, now: Duration) {
-        if !self.stage.is_ending() {
-            self.enter(Stage::Gathering, now);
-        }
     }
 
     fn report(&mut self, now: Duration, out: &mut Effects) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::{Failure, LEAST_FOR_WORK};
 
-use crate::pass::Context;
+use crate::context::Context;
 use crate::stage::Stage;
 
 /// Trainers that are alive, and ask nothing of the servers, get at least this long for their own code.
@@ -29,7 +29,7 @@ impl Deadlines {
         is_gathered: bool,
         now: Duration,
     ) -> Result<(), Failure> {
-        let Context { config, members, calls, history, saver, .. } = job;
+        let Context { config, members, calls, history, saver, mover, .. } = job;
         let waited = now - self.moved_at;
         if waited <= config.recovery_timeout || stage.is_ending() {
             return Ok(());
@@ -42,8 +42,7 @@ impl Deadlines {
         };
         let (server, trainer) =
             (|index| format!("server {index}"), |index| format!("trainer {index}"));
-        let mut absent =
-            Vec::from_iter((0..members.servers()).filter(|&at| !members.is_here(at)).map(server));
+        let mut absent = Vec::from_iter(members.missing().map(server));
         if members.trainers.is_empty() {
             let known = Vec::from_iter(members.known(Kind::Trainer).map(trainer));
             absent.extend(if known.is_empty() { vec!["any trainer".into()] } else { known });
@@ -52,7 +51,8 @@ impl Deadlines {
             return failure(waited, absent.join(", "), "to start or come back");
         }
 
-        let mut busy: BTreeSet<String> = saver.awaited().map(server).collect();
+        let mut busy: BTreeSet<String> =
+            saver.awaited().chain(mover.awaited()).map(server).collect();
         let is_in_own_code = match stage {
             Stage::Loading { awaited } => {
                 busy.extend(awaited.iter().copied().map(server));
@@ -79,7 +79,7 @@ impl Deadlines {
                 busy.extend(owing.map(trainer));
                 is_idle
             }
-            Stage::Idle if saver.is_busy() => false,
+            Stage::Idle if saver.is_busy() || mover.is_busy() => false,
             Stage::Idle if calls.behind(history.call()).next().is_some() => {
                 if now - calls.last_at <= config.recovery_timeout.max(LEAST_FOR_WORK) {
                     return Ok(());
@@ -105,7 +105,7 @@ impl Deadlines {
             return Ok(());
         }
         let who = if busy.is_empty() {
-            "server 0's disk".into()
+            "the coordinator's disk".into()
         } else {
             Vec::from_iter(busy).join(", ")
         };

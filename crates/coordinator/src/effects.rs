@@ -49,11 +49,25 @@ pub struct OutputEvent(pub(crate) Outcome);
 pub(crate) enum Job {
     Open(Box<OpenRequest>),
     SetAsideDamaged(Vec<String>),
-    BeginTraining { job_file: String },
+    BeginTraining {
+        job_file: String,
+    },
     RecordMetrics(serde_json::Value),
     Report(Box<Status>),
-    Complete { name: String, target: Target, manifest: Box<Manifest>, restarts: u64 },
-    Finish { summary: String, has_model: bool },
+    Complete {
+        name: String,
+        target: Target,
+        manifest: Box<Manifest>,
+        restarts: u64,
+    },
+    /// Clears away a save that has failed.
+    Discard(String),
+    /// Gives the lock up, as another server coordinates.
+    Resign,
+    Finish {
+        summary: String,
+        has_model: bool,
+    },
 }
 
 /// What a folder of finished parts becomes.
@@ -75,7 +89,14 @@ pub(crate) enum Outcome {
         is_whole: bool,
         version: Option<Version>,
     },
+    /// It may be tried again.
+    NotSaved {
+        name: String,
+        failure: Failure,
+    },
     Finished,
+    /// Another coordinator has begun a generation.
+    TakenOver(Failure),
     Failed(Failure),
 }
 
@@ -94,6 +115,8 @@ pub(crate) struct OpenRequest {
     pub new_restarts: u64,
     /// Whether the servers give up weights that they had loaded.
     pub goes_back: bool,
+    /// In a failover they keep those of this generation, unless another has been begun since.
+    pub keeps: Option<u64>,
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use oarlock_metrics::Summary;
 use oarlock_storage::saved::Version;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Done, Pass};
+use oarlock_wire::proto::{Done, Pass, PassId};
 use oarlock_wire::{Failure, Message};
 
 use crate::calls::Calls;
@@ -27,6 +27,9 @@ pub(crate) struct History {
     resume: Option<CheckpointState>,
     /// Those of the latest training pass.
     pub features: Option<serde_json::Value>,
+    /// Whether `resume` is from the servers' memory, and then the pass that they are in, if any.
+    pub is_in_memory: bool,
+    pub origin: Option<PassId>,
     pub newest_version: Option<Version>,
     pub was_finished: bool,
     /// A setting that differs from the checkpoint's.
@@ -47,6 +50,29 @@ impl History {
         }
         self.resume =
             state.filter(|state| state.journal.is_none() || !state.position.cursors.is_empty());
+        (self.is_in_memory, self.origin) = (false, None);
+    }
+
+    /// Goes on from the weights that the servers have.
+    pub fn inherit(&mut self, state: CheckpointState, origin: Option<PassId>) {
+        self.restore(Some(state));
+        self.resume.take_if(|state| state.position.cursors.is_empty());
+        (self.is_in_memory, self.origin) = (self.is_resuming(), origin);
+    }
+
+    /// Has the pass that is under way taken up again from here.
+    pub fn suspend(&mut self, state: CheckpointState) {
+        (self.resume, self.is_in_memory, self.origin) = (Some(state), true, None);
+    }
+
+    /// Between two calls, or before a pass is taken up.
+    pub fn present(&self, gpus: &BTreeSet<String>) -> CheckpointState {
+        self.resume.clone().unwrap_or_else(|| self.state(gpus))
+    }
+
+    /// Tells one call from the next, in any kind of job.
+    pub fn serial(&self) -> u64 {
+        self.journal.as_ref().map_or(self.call() as u64, |journal| journal.call)
     }
 
     /// The number of the call that is under way, or next.

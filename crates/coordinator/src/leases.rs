@@ -16,7 +16,7 @@ use crate::members::Trainer;
 pub(crate) struct Leases {
     /// What every assignment of the pass says.
     assign: Assign,
-    servers: usize,
+    servers: BTreeSet<usize>,
     /// Each trainer feeds the lane of its own index, which no other can take.
     is_fed: bool,
     lanes: Vec<Option<Lease>>,
@@ -43,7 +43,7 @@ enum Stage {
 }
 
 impl Leases {
-    pub fn new(assign: Assign, servers: usize, is_fed: bool) -> Self {
+    pub fn new(assign: Assign, servers: BTreeSet<usize>, is_fed: bool) -> Self {
         Self {
             lanes: vec![None; assign.lanes as usize],
             assign,
@@ -95,7 +95,7 @@ impl Leases {
         }
         let lanes = Vec::from_iter(moves.iter().map(|&(lane, _)| lane as u32));
         let grants = lanes.iter().map(|&lane| Grant { lane, lease, ..Grant::default() }).collect();
-        self.fences.insert(lease, ((0..self.servers).collect(), grants));
+        self.fences.insert(lease, (self.servers.clone(), grants));
         let concurrency = self.concurrency();
         Some(Fence { pass: self.assign.pass, lease, lanes, concurrency, batches_per_update: 1 })
     }
@@ -105,8 +105,10 @@ impl Leases {
         let fence = self.fences.get_mut(&fenced.lease).filter(|_| fenced.pass == self.assign.pass);
         let Some((awaited, grants)) = fence else { return };
         awaited.remove(&server);
-        for (grant, received) in grants.iter_mut().zip(fenced.received) {
-            grant.replay_until = grant.replay_until.max(received.batches);
+        for (grant, (received, most)) in
+            grants.iter_mut().zip(fenced.least.into_iter().zip(fenced.most))
+        {
+            grant.replay_until = grant.replay_until.max(most);
             if grant.from.is_none_or(|lowest| received.batches < lowest.batches) {
                 grant.from = Some(received);
             }
@@ -244,7 +246,11 @@ mod tests {
     use crate::effects::Effect;
 
     fn eight_lanes() -> Leases {
-        Leases::new(Assign { lanes: 8, rule: Rule::Step.into(), ..Assign::default() }, 2, false)
+        Leases::new(
+            Assign { lanes: 8, rule: Rule::Step.into(), ..Assign::default() },
+            [0, 1].into(),
+            false,
+        )
     }
 
     /// Shares among trainers with these threads, where 0 is one that is gone. Both servers answer
@@ -258,9 +264,9 @@ mod tests {
         let Fence { lease, lanes, .. } =
             leases.share(trainers.collect(), |_| true, &mut out).unwrap_or_default();
         for server in 0..2 {
-            let received =
-                vec![Position { batches: 6 - server, ..Position::default() }; lanes.len()];
-            leases.on_fenced(server as usize, Fenced { pass: None, lease, received }, &mut out);
+            let least = vec![Position { batches: 6 - server, ..Position::default() }; lanes.len()];
+            let most = vec![6 - server; lanes.len()];
+            leases.on_fenced(server as usize, Fenced { pass: None, lease, least, most }, &mut out);
         }
         let sent = out.0.into_iter().filter_map(|effect| match effect {
             Effect::Send(_, message) => Some(message),

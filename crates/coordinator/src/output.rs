@@ -59,45 +59,44 @@ impl Output {
             Job::SetAsideDamaged(names) => self.set_aside_damaged(&names).map(|()| None),
             Job::BeginTraining { job_file } => self.begin_training(&job_file).map(|()| None),
             Job::RecordMetrics(line) => {
-                if self.records.add(&line) && !self.is_taken_over() {
+                if self.records.add(&line) && !self.hold.is_taken_over() {
                     self.records.flush();
                 }
                 Ok(None)
             }
             Job::Report(status) => {
-                if !self.is_taken_over() {
+                if !self.hold.is_taken_over() {
                     self.records.report(&status);
                 }
                 Ok(None)
             }
             Job::Complete { name, target, manifest, restarts } => {
-                let completed = self.complete(name, target, &manifest, restarts);
                 // A successor's sweep shows first as missing files.
-                completed.map(Some).map_err(|why| self.hold.explain(why))
+                match self.complete(name.clone(), target, &manifest, restarts) {
+                    Err(_) if self.hold.is_taken_over() => Err(self.hold.taken_over()),
+                    Err(failure) => Ok(Some(Outcome::NotSaved { name, failure })),
+                    Ok(outcome) => Ok(Some(outcome)),
+                }
+            }
+            Job::Discard(name) => {
+                // The next save that is completed clears it away too.
+                let next = format!("{name}-");
+                self.hold.check().and_then(|()| self.folders.sweep(Some(&next))).ok();
+                Ok(None)
+            }
+            Job::Resign => {
+                self.hold.release();
+                Ok(None)
             }
             Job::Finish { summary, has_model } => {
                 self.finish(&summary, has_model).map(|()| Some(Outcome::Finished))
             }
         };
-        outcome.unwrap_or_else(|failure| Some(Outcome::Failed(failure))).map(OutputEvent)
-    }
-
-    /// Takes the lock at once, even from a holder that lives, and raises the generation. The former
-    /// holder then puts nothing more in place, and the saves that it had begun are cleared away.
-    /// The config's `run` must be the job's, or `output` counts as another job's by now.
-    pub fn take_over(&mut self) -> Result<(), Failure> {
-        self.hold.take_over(self.config.run)?;
-        self.begin_generation()
-    }
-
-    /// What the names of this holder's saves must begin with.
-    pub fn generation(&self) -> u64 {
-        self.hold.record.generation
-    }
-
-    /// Whether a failure was for good, as another process now holds `output`.
-    pub fn is_taken_over(&self) -> bool {
-        self.hold.is_taken_over()
+        let failed = |failure| match failure == self.hold.taken_over() {
+            true => Some(Outcome::TakenOver(failure)),
+            false => Some(Outcome::Failed(failure)),
+        };
+        outcome.unwrap_or_else(failed).map(OutputEvent)
     }
 
     /// Takes the lock for the first generation of this process.
@@ -122,11 +121,11 @@ impl Output {
 
     /// Begins a generation. If the settings do not fit what is in `output`, nothing there changes.
     fn open(&mut self, request: &OpenRequest) -> Result<Opened, Failure> {
-        let is_first = !self.hold.is_acquired();
-        if is_first {
-            self.acquire(&request.peer_runs)?;
-        } else {
-            self.hold.check()?;
+        let is_first = !self.hold.is_acquired() || self.hold.is_taken_over();
+        match request.keeps {
+            _ if !is_first => self.hold.check()?,
+            Some(generation) => self.hold.take_over(&request.peer_runs, generation)?,
+            None => self.acquire(&request.peer_runs)?,
         }
 
         let (was_finished, mut damaged) =
@@ -149,13 +148,16 @@ impl Output {
             None => {}
         }
 
-        let start = self.config.warm_start.as_ref().filter(|_| checkpoint.is_none());
+        let start = self.config.warm_start.as_ref();
+        let start = start.filter(|_| checkpoint.is_none() && request.keeps.is_none());
         let warm_start = start.map(|start| self.report_warm_start(start)).transpose()?;
         let newest_version =
             if request.online.is_some() { published::newest(&self.folders)? } else { None };
 
-        let is_resumed =
-            is_first && !was_finished && (checkpoint.is_some() || !request.peer_runs.is_empty());
+        let is_resumed = is_first
+            && request.keeps.is_none()
+            && !was_finished
+            && (checkpoint.is_some() || !request.peer_runs.is_empty());
         let restarts = self.hold.record.restarts + request.new_restarts + u64::from(is_resumed);
         // A server 0 that has come back learns from the others that the job was running.
         let goes_back = request.goes_back || (is_resumed && !request.peer_runs.is_empty());
@@ -286,7 +288,7 @@ impl Output {
                 model.display()
             )));
         }
-        // No sooner: a slow server may yet look for the probe of a server 0 that has gone.
+        // No sooner: a slow server may yet look for the probe of a coordinator that has gone.
         self.folders.remove_probes();
         self.records.flush();
         write(&self.folders.entry(SUMMARY), format!("{summary}\n").as_bytes())

@@ -11,17 +11,12 @@ use oarlock_wire::proto::{
 use oarlock_wire::{Failure, MAX_LANES, Message, PeerId, batches_per_update};
 
 use crate::barrier::Barrier;
-use crate::calls::Calls;
-use crate::config::CoordinatorConfig;
+use crate::context::Context;
 use crate::effects::{Effects, Job};
-use crate::generation::Generation;
-use crate::history::History;
 use crate::leases::Leases;
-use crate::members::Members;
 use crate::saver::Saver;
 use crate::state::{CallResult, CheckpointState, Cursor};
 use crate::tally::Tally;
-use crate::watch::Watch;
 
 /// In sync the model depends on the lanes, so their default must not depend on the cluster.
 const SYNC_LANES: u32 = 4;
@@ -30,17 +25,6 @@ const SYNC_LANES: u32 = 4;
 const STRAGGLERS: Duration = Duration::from_secs(2);
 /// How often a server that is to terminate waits for the others to come level.
 const ATTEMPTS_BEFORE_LEAVING: u32 = 3;
-
-/// The parts of the coordinator that outlast a pass.
-pub(crate) struct Context {
-    pub config: CoordinatorConfig,
-    pub members: Members,
-    pub calls: Calls,
-    pub history: History,
-    pub generation: Generation,
-    pub saver: Saver,
-    pub watch: Watch,
-}
 
 pub(crate) struct RunningPass {
     id: Option<PassId>,
@@ -53,7 +37,7 @@ pub(crate) struct RunningPass {
     pub unfinished: BTreeSet<usize>,
     /// As last reported, the lanes that owe a push.
     pub awaited: Vec<usize>,
-    /// Whether server 0 has paused by itself, and has yet to be answered.
+    /// Whether group 0 has paused by itself, and has yet to be answered.
     has_paused: bool,
 }
 
@@ -65,7 +49,7 @@ impl RunningPass {
         now: Duration,
         out: &mut Effects,
     ) -> Result<Option<Self>, Failure> {
-        let Context { config, members, calls, history, generation, saver, watch } = job;
+        let Context { config, members, calls, history, generation, saver, watch, .. } = job;
         let makers = calls.makers(history.call()).filter_map(|peer| members.trainers.get(&peer));
         let threads = Vec::from_iter(makers.map(|trainer| trainer.threads));
         if threads.is_empty()
@@ -75,10 +59,14 @@ impl RunningPass {
         }
         let (trainers, threads) =
             (threads.len() as u32, threads.into_iter().fold(0, u32::saturating_add));
-        let is_opening =
-            history.journal.is_none() && (pass.first_epoch == 0 || history.is_resuming());
+        let (is_in_memory, origin) =
+            (std::mem::take(&mut history.is_in_memory), history.origin.take());
+        let is_opening = history.journal.is_none()
+            && !is_in_memory
+            && (pass.first_epoch == 0 || history.is_resuming());
         let edit = pass.edit.clone().filter(|_| !history.is_resuming());
         let mut position = history.take_up(&pass)?;
+        position.totals.train_seconds += if is_in_memory { 0.0 } else { pass.opening_seconds };
         let lanes = match (pass.lanes, position.cursors.len() as u32) {
             (0, 0) if pass.trains && config.mode == Mode::Sync => SYNC_LANES,
             (0, 0) => threads.min(MAX_LANES),
@@ -90,7 +78,7 @@ impl RunningPass {
         }
         if let Some(edit) = &edit {
             position.cursors.iter_mut().for_each(|cursor| cursor.epoch = pass.epochs);
-            members.to_servers(&Message::Edit(edit.clone()), out);
+            generation.edit(edit.clone());
             saver.break_chain();
             saver.is_dirty = true;
         }
@@ -108,19 +96,20 @@ impl RunningPass {
             rule: rule.into(),
             max_bytes_in_flight: config.max_bytes_in_flight,
         };
+        let servers = BTreeSet::from_iter(members.map.servers());
         let running = Self {
             id: Some(id),
             rule,
             depth,
-            leases: Leases::new(assign, config.servers, pass.is_fed),
-            barrier: Barrier::new(id, config.servers),
+            leases: Leases::new(assign, servers.clone(), pass.is_fed),
+            barrier: Barrier::new(id, servers.clone()),
             tally: Tally::new(pass, position, history.summary().train, now),
-            unfinished: (0..config.servers).collect(),
+            unfinished: servers,
             awaited: Vec::new(),
             has_paused: false,
         };
         let pass = &running.tally.pass;
-        if pass.trains && (edit.is_some() || running.has_open_lanes()) {
+        if pass.trains && (edit.is_some() || running.has_open_lanes() || is_in_memory) {
             let has_file = !pass.job_file.is_empty();
             let job_file = has_file.then(|| format!("{}lanes = {lanes}\n", pass.job_file));
             out.disk(Job::BeginTraining { job_file: job_file.unwrap_or_default() });
@@ -141,8 +130,14 @@ impl RunningPass {
             watch.epochs = pass.planned_epochs.max(pass.epochs);
         }
         watch.awaited.clear();
-        saver.begin_pass(now, running.tally.steps());
-        members.to_servers(&running.announcement(config), out);
+        if !is_in_memory {
+            saver.begin_pass(now, running.tally.steps());
+        }
+        let origin = origin.or(running.id).filter(|_| pass.trains);
+        if pass.trains {
+            job.send_progress(&running.progress(job), origin, out)?;
+        }
+        job.members.to_servers(&running.announcement(job, origin), out);
         Ok(Some(running))
     }
 
@@ -155,14 +150,15 @@ impl RunningPass {
         now: Duration,
         out: &mut Effects,
     ) -> Result<bool, Failure> {
-        match (job.members.server_of(from), message) {
+        match (job.members.holder_of(from), message) {
             (None, Message::Released(released)) => self.leases.on_released(from, &released),
-            (Some(0), Message::Report(report)) if report.pass == self.id => {
+            (Some(_), Message::Report(report)) if report.pass == self.id => {
                 return self.on_report(&report, job, now);
             }
             (Some(server), Message::Fenced(fenced)) => self.leases.on_fenced(server, fenced, out),
             (Some(server), Message::PassDone(done)) if done.pass == self.id => {
-                _ = self.unfinished.remove(&server)
+                job.watch.on_pause(done.longest_pause_seconds);
+                self.unfinished.remove(&server);
             }
             (Some(server), Message::Paused(paused)) => {
                 let order = self.barrier.on_paused(server, paused, now);
@@ -194,7 +190,9 @@ impl RunningPass {
             self.save_if_due(job, has_export, now, out)?;
         }
         self.report_progress(job, is_over, now, out);
-        Ok((is_over && !job.saver.is_busy()).then(|| self.result(job, out)))
+        let owes_checkpoint =
+            job.saver.is_dirty && self.tally.pass.trains && job.history.journal.is_none();
+        Ok((is_over && !job.saver.is_busy() && !owes_checkpoint).then(|| self.result(job, out)))
     }
 
     /// Whether every server has applied the same batches, and will apply no more for now.
@@ -224,7 +222,19 @@ impl RunningPass {
         target.or_else(|| self.tally.position.cursors.get(lane).copied())
     }
 
-    fn announcement(&self, config: &CoordinatorConfig) -> Message {
+    /// As a checkpoint would hold it now.
+    pub fn progress(&self, Context { config, history, watch, .. }: &Context) -> CheckpointState {
+        let Tally { pass, position, .. } = &self.tally;
+        CheckpointState {
+            fixed: pass.fixed.clone(),
+            adjustable: pass.adjustable.clone(),
+            position: position.clone(),
+            reads_in_place: !config.caches_parquet,
+            ..history.state(&watch.gpus)
+        }
+    }
+
+    fn announcement(&self, job: &Context, origin: Option<PassId>) -> Message {
         let Tally { pass, position, .. } = &self.tally;
         let start = |&Cursor { epoch, window, row }: &Cursor| Position {
             batches: 0,
@@ -240,7 +250,9 @@ impl RunningPass {
             trains: pass.trains,
             depth: self.depth,
             steps: self.tally.steps(),
-            checkpoint_every_steps: config.checkpoints.every_steps,
+            checkpoint_every_steps: job.config.checkpoints.every_steps,
+            origin,
+            call: job.history.serial(),
         })
     }
 
@@ -307,40 +319,38 @@ impl RunningPass {
     /// Brings the servers level when a save needs that, and lets them go on afterwards.
     fn save_if_due(
         &mut self,
-        Context { config, members, history, saver, watch, .. }: &mut Context,
+        job: &mut Context,
         has_export: bool,
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
-        let (steps, is_stopping) = (self.tally.steps(), !members.leaving.is_empty());
-        let is_last = self.unfinished.is_empty() && history.journal.is_none();
-        let is_due = saver.is_dirty && (saver.is_due(now, steps) || is_stopping || is_last);
-        if is_due && self.is_level() && !saver.is_busy() {
-            let Tally { pass, position, .. } = &self.tally;
-            let state = CheckpointState {
-                fixed: pass.fixed.clone(),
-                adjustable: pass.adjustable.clone(),
-                position: position.clone(),
-                reads_in_place: !config.caches_parquet,
-                ..history.state(&watch.gpus)
-            };
-            let state = serde_json::to_value(state).map_err(Failure::other)?;
-            members.to_servers(&saver.begin_checkpoint(now, steps, state), out);
+        let (steps, is_stopping) = (self.tally.steps(), job.members.is_stopping);
+        let is_last = self.unfinished.is_empty() && job.history.journal.is_none();
+        let is_due = job.saver.is_dirty
+            && !job.mover.is_busy()
+            && (job.saver.is_due(now, steps) || is_stopping || is_last);
+        if is_due && self.is_level() && !job.saver.is_busy() {
+            let state = serde_json::to_value(self.progress(job)).map_err(Failure::other)?;
+            job.members.to_servers(&job.saver.begin_checkpoint(now, steps, state), out);
         }
+        let Context { members, saver, mover, .. } = job;
         let may_pause = !saver.is_busy()
             && members.has_all_servers()
             && self.leases.unfenced().next().is_none();
         let order = if self.barrier.is_level() {
-            (!is_stopping && !saver.is_exporting()).then(|| self.barrier.resume(now))
+            (!is_stopping && !saver.is_exporting() && !mover.wants_level())
+                .then(|| self.barrier.resume(now))
         } else if self.barrier.is_open() {
-            let wants = (is_due || is_stopping || has_export) && !self.unfinished.is_empty();
+            let wants = (is_due || is_stopping || has_export || mover.wants_level())
+                && !self.unfinished.is_empty();
             (wants && may_pause).then(|| self.barrier.pause(now)).flatten()
         } else {
             self.barrier.give_up_if_late(now)
         };
         order.iter().for_each(|order| members.to_servers(order, out));
         if std::mem::take(&mut self.has_paused) && self.barrier.is_open() {
-            out.send(PeerId::OWN, Message::Resume(Resume { pass: self.id }));
+            let first = members.map.groups[0].primary as usize;
+            members.to_each([first], &Message::Resume(Resume { pass: self.id }), out);
         }
         Ok(())
     }

@@ -1,15 +1,20 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
+use oarlock_wire::proto::ShardMap;
+
 use crate::calls::Caller;
 use crate::history::History;
 use crate::pass::RunningPass;
 
 /// What the job as a whole is doing.
 pub(crate) enum Stage {
-    /// Waiting for every server and a trainer's first call.
+    /// Waiting for a holder of every shard with its weights, or else for every server.
     Gathering,
-    Opening,
+    /// With the map that the servers are to go on under, if they keep their weights.
+    Opening {
+        failover: Option<Box<ShardMap>>,
+    },
     Loading {
         awaited: BTreeSet<usize>,
     },

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use oarlock_graph::Mode;
 use oarlock_metrics::Summary;
-use oarlock_status::{Checkpoint, Phase, Process, Role, Shares, Staleness, State, Status};
+use oarlock_status::{
+    Checkpoint, Phase, Placement, Process, Role, Shares, Staleness, State, Status,
+};
+use oarlock_wire::PeerId;
 use oarlock_wire::proto::hello::Kind;
 
-use crate::pass::Context;
+use crate::context::Context;
+use crate::placement;
 use crate::stage::Stage;
 use crate::watch::{Account, Spent};
 
@@ -22,6 +26,7 @@ pub(crate) fn summarize(job: &Context) -> Summary {
     summary.device = job.watch.device();
     summary.restarts = job.generation.restarts + job.members.new_restarts;
     summary.rollbacks = job.generation.rollbacks;
+    summary.longest_pause_seconds = (job.watch.longest_pause_seconds * 1e3).round() / 1e3;
     summary
 }
 
@@ -32,8 +37,12 @@ pub(crate) fn describe(stage: &Stage, job: &Context, now: Duration) -> Status {
         summary.train = [summary.train, pass.tally.position.totals].into_iter().sum();
     }
     let total = |of: fn(&Spent) -> f64| account.trainers.values().map(of).sum::<f64>();
-    let view = View { stage, job, phase, account, now };
-    let servers = (0..job.members.servers()).map(|index| view.server(index));
+    let (view, loads) =
+        (View { stage, job, phase, account, now }, placement::loads(&job.members.map));
+    let servers = job.members.servers().into_iter().map(|index| {
+        let [primary, standby] = loads.get(&index).copied().unwrap_or_default().map(Some);
+        Process { primary_shards: primary, standby_shards: standby, ..view.server(index) }
+    });
     let mut processes = Vec::from_iter(servers.chain(view.workers()));
     // A trainer that has gone no longer waits.
     let threads = processes
@@ -70,15 +79,42 @@ pub(crate) fn describe(stage: &Stage, job: &Context, now: Duration) -> Status {
         lanes: watch.lanes.clone(),
         staleness: Staleness { mean: sum / batches.max(1.0), max: watch.whole.staleness[2] as u64 },
         checkpoints: watch.checkpoints.iter().map(aged).collect(),
+        failed_saves: job.saver.failures,
+        placement: describe_placement(stage, job),
         plots: watch.plots.clone(),
     };
     status.judged()
 }
 
+fn describe_placement(stage: &Stage, job: &Context) -> Placement {
+    let Context { config, members, mover, watch, .. } = job;
+    let (map, (table_bytes, room_bytes)) = (&members.map, watch.usage(&members.map));
+    let is_single = |&shard: &usize| {
+        map.group_of_shard(shard).holders().filter(|&it| members.is_here(it)).count() < 2
+    };
+    let is_running = (stage.is_loaded() || stage.is_ending()) && members.has_all_links();
+    Placement {
+        coordinator: members.server_of(PeerId::OWN).unwrap_or(0) as u32,
+        generation: map.generation(),
+        holders: map.holders.keys().copied().collect(),
+        replicas: config.replicas as u32,
+        shards: map.shards.len() as u32,
+        shards_with_one_holder: (0..map.shards.len()).filter(is_single).count() as u32,
+        shards_moving: mover.target().map_or(0, |it| placement::shards_to_copy(map, it) as u32),
+        is_running,
+        is_settled: is_running && mover.is_settled(members),
+        trainers: members.trainers.len() as u32,
+        has_fixed_trainers: job.calls.has_fixed_trainers(),
+        table_bytes,
+        room_bytes,
+        refusal: mover.refusal.clone(),
+    }
+}
+
 fn phase(stage: &Stage, job: &Context) -> Phase {
     match stage {
         Stage::Gathering => Phase::Starting,
-        Stage::Opening | Stage::Loading { .. } => Phase::Loading,
+        Stage::Opening { .. } | Stage::Loading { .. } => Phase::Loading,
         Stage::Finishing { .. } | Stage::Finished { .. } | Stage::Released => Phase::Finished,
         _ if !job.members.has_all_servers() => Phase::Starting,
         _ if job.saver.is_exporting() => Phase::Saving,

@@ -38,7 +38,7 @@ struct Window {
 
 impl Tally {
     pub fn new(pass: Pass, position: PassState, before: TrainReport, now: Duration) -> Self {
-        let taken_up = (now, position.totals.train_seconds + pass.opening_seconds);
+        let taken_up = (now, position.totals.train_seconds);
         let scorers = if pass.trains {
             vec![Scorer::with_buckets(TaskKind::Binary, PROGRESS_BUCKETS)]
         } else {
@@ -80,6 +80,13 @@ impl Tally {
         for (cursor, lane) in self.position.cursors.iter_mut().zip(&report.lanes) {
             *cursor = lane.applied.unwrap_or_default().into();
         }
+        if let Some(earlier) = &report.earlier {
+            earlier.skipped.iter().try_for_each(|skipped| self.skip(skipped))?;
+            let totals = &mut self.position.totals;
+            totals.examples = totals.examples.saturating_add(earlier.examples);
+            let seconds = Some(report.earlier_seconds).filter(|it| (0.0..1e9).contains(it));
+            self.taken_up = (now, self.taken_up.1 + seconds.unwrap_or(0.0));
+        }
         for outcome in &report.outcomes {
             for scores in &outcome.scores {
                 let scorer = self.scorers.get_mut(scores.task as usize);
@@ -100,7 +107,7 @@ impl Tally {
             self.window.examples = self.window.examples.saturating_add(outcome.examples);
             self.window.loss_sum += outcome.loss_sum;
         }
-        if report.outcomes.is_empty() {
+        if report.outcomes.is_empty() && report.earlier.is_none() {
             return Ok(false);
         }
         // Not before, since the report may hold bad rows of an epoch that all lanes have now left.

@@ -1,12 +1,14 @@
-//! What the coordinator notes only to show it. No decision depends on any of it.
+//! What the coordinator notes to show it. Only whether a move would fit is decided from it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use oarlock_status::{Checkpoint, Curve, Lane, Plots};
-use oarlock_wire::proto::{Report, Vitals};
+use oarlock_table::SHARDS;
+use oarlock_wire::proto::{Report, ShardMap, Vitals};
 
 use crate::effects::{Effects, Job};
+use crate::placement;
 use crate::state::{CheckpointState, Cursor};
 
 /// Older work counts for this much after each second, in the recent figures.
@@ -34,6 +36,7 @@ pub(crate) struct Watch {
     pub checkpoints: VecDeque<(Checkpoint, Duration)>,
     pub plots: Vec<Plots>,
     pub reported_at: Duration,
+    pub longest_pause_seconds: f64,
     /// The kinds that have trained; until any batch has, those of the checkpoint.
     pub gpus: BTreeSet<String>,
     has_trained: bool,
@@ -149,6 +152,22 @@ impl Watch {
             *most = most.max(vitals.most_staleness as f64);
         }
         self.vitals.insert(server, (vitals, now));
+    }
+
+    /// The bytes of one copy of all rows, and the least that any holder has room for.
+    pub fn usage(&self, map: &ShardMap) -> (u64, Option<u64>) {
+        let loads = placement::loads(map);
+        let known =
+            || loads.iter().filter_map(|(server, load)| Some((self.vitals.get(server)?.0, load)));
+        // A server may also have rows that it is about to drop, so the leanest is believed.
+        let whole = |(vitals, [one, other]): (Vitals, &[u32; 2])| {
+            (vitals.table_bytes as f64 / f64::from(one + other) * SHARDS as f64) as u64
+        };
+        (known().map(whole).min().unwrap_or(0), known().filter_map(|(vitals, _)| vitals.room).min())
+    }
+
+    pub fn on_pause(&mut self, seconds: f64) {
+        self.longest_pause_seconds = self.longest_pause_seconds.max(seconds_in(seconds as f32));
     }
 
     pub fn record_metrics(&mut self, line: serde_json::Value, out: &mut Effects) {

@@ -1,5 +1,7 @@
 //! The running processes: starts them, feeds the supervisor and carries out its orders.
 
+mod resizing;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Write;
@@ -8,6 +10,7 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
+use self::resizing::Resizing;
 use crate::clock::WakingClock;
 use crate::console::{Console, own_line};
 use crate::error::Cause;
@@ -18,6 +21,7 @@ use crate::layout::Layout;
 use crate::logs::LogDir;
 use crate::member::Member;
 use crate::process::{Process, State};
+use crate::requests::Requests;
 use crate::signals::Signals;
 use crate::supervisor::{Order, Supervisor, Verdict};
 use crate::watching::Watching;
@@ -36,16 +40,18 @@ pub(crate) struct Cluster<'a> {
     watching: Watching,
     launch: &'a Launch,
     /// Keeps the ports reserved, even while a process is down.
-    layout: &'a Layout,
-    logs: &'a LogDir,
+    layout: &'a mut Layout,
+    logs: &'a mut LogDir,
     console: &'a mut Console,
+    requests: Option<Requests>,
+    resizing: Option<Resizing>,
 }
 
 impl<'a> Cluster<'a> {
     pub fn start(
         launch: &'a Launch,
-        layout: &'a Layout,
-        logs: &'a LogDir,
+        layout: &'a mut Layout,
+        logs: &'a mut LogDir,
         console: &'a mut Console,
     ) -> Result<Cluster<'a>, Cause> {
         let mut cluster = Cluster {
@@ -56,19 +62,21 @@ impl<'a> Cluster<'a> {
             identity: Identity::draw(layout.is_whole_job())
                 .map_err(Cause::system("draw random numbers"))?,
             watching: Watching::new(launch, layout.members().collect())?,
+            requests: Requests::open(logs.path()),
+            resizing: None,
             launch,
             layout,
             logs,
             console,
         };
-        logs.write_targets(&cluster.watching.metrics)?;
+        cluster.logs.write_targets(&cluster.watching.metrics)?;
         if let Some(address) = &cluster.watching.status {
             cluster.console.say(&format!("status at http://{address}/"));
         }
-        for member in layout.members() {
-            cluster.start_member(member, logs.create_log(member)?)?;
+        for member in Vec::from_iter(cluster.layout.members()) {
+            cluster.start_member(member, cluster.logs.create_log(member)?)?;
         }
-        logs.write_pids(&cluster.processes)?;
+        cluster.logs.write_pids(&cluster.processes)?;
         Ok(cluster)
     }
 
@@ -83,6 +91,7 @@ impl<'a> Cluster<'a> {
                 supervisor.interrupted(signal, now);
             }
             self.observe(&mut supervisor, now)?;
+            self.resize(&mut supervisor, now);
             while let Some(order) = supervisor.next_order(now) {
                 match order {
                     Order::Terminate { awaits_checkpoint } => self.terminate(awaits_checkpoint),
@@ -120,17 +129,23 @@ impl<'a> Cluster<'a> {
             }
         }
         for (member, exit) in exits {
+            let was_needed = supervisor.is_under_way() && !supervisor.is_dismissed(member);
             if let Some(restart) = supervisor.exited(member, exit, now) {
                 self.restart(member, exit, restart)?;
+            } else if was_needed
+                && member.is_server()
+                && exit.is_worth_retrying()
+                && supervisor.is_under_way()
+            {
+                self.console
+                    .say(&format!("{member} {exit}; the job goes on if every shard has a holder"));
             }
         }
         Ok(())
     }
 
     fn restart(&mut self, member: Member, exit: Exit, restart: usize) -> Result<(), Cause> {
-        // Waits for the old process's descendants, which may hold its port.
-        self.processes.remove(&member);
-        self.members_by_key.retain(|_, other| *other != member);
+        self.forget(member);
         if Some(member) == self.relayed {
             self.console.await_end_of_relay();
         }
@@ -145,6 +160,12 @@ impl<'a> Cluster<'a> {
             self.console.say(&error.to_string());
         }
         Ok(())
+    }
+
+    /// Waits for the old process's descendants, which may hold its port.
+    fn forget(&mut self, member: Member) {
+        self.processes.remove(&member);
+        self.members_by_key.retain(|_, other| *other != member);
     }
 
     fn start_member(&mut self, member: Member, log: File) -> Result<(), Cause> {

@@ -1,4 +1,4 @@
-//! How a process tells its launcher that it is alive, and that the job is done.
+//! How a process tells its launcher that it is alive, how the job stands, and that it is done.
 //!
 //! Messages are loopback datagrams, which never block a sender and leave no file behind. Each
 //! carries a random key that only one start of one process knows, so neither a stranger nor a
@@ -9,6 +9,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 use std::time::Duration;
 
+use oarlock_status::Placement;
 use socket2::SockRef;
 
 const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
@@ -17,6 +18,13 @@ const VARIABLE: &str = "OARLOCK_HEARTBEAT";
 const QUEUE_BYTES: usize = 4 << 20;
 /// A flood must not keep the launcher from its other work.
 const MAX_READ_AT_ONCE: usize = 16_384;
+
+/// The key, the kind of message, and what that holds.
+type Words = [u64; 8];
+const BEAT: u64 = 0;
+const STANDING: u64 = 1;
+const FINISHED: u64 = 2;
+const DRAINED: u64 = 3;
 
 /// A process's line to the launcher that started it.
 pub struct Heartbeat {
@@ -38,12 +46,35 @@ impl Heartbeat {
     /// A `progress` above any reported before in the launch renews every process's restarts.
     pub fn beat(&self, timeout: Duration, progress: u64) {
         let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-        self.send(self.beat_port, [self.key, millis, progress]);
+        self.send(self.beat_port, &[BEAT, millis, progress]);
+    }
+
+    /// From the coordinator, while the job runs. Like a beat, it may be lost.
+    pub fn describe(&self, job: &Placement) {
+        let flags = u64::from(job.is_settled) | u64::from(job.has_fixed_trainers) << 1;
+        let (servers, room) = (job.holders.len() as u64, job.room_bytes.unwrap_or(u64::MAX));
+        let words = [
+            STANDING,
+            flags,
+            job.replicas.into(),
+            servers,
+            job.trainers.into(),
+            job.table_bytes,
+            room,
+        ];
+        if job.is_running {
+            self.send(self.beat_port, &words);
+        }
+    }
+
+    /// Says that the job goes on without this server.
+    pub fn drained(&self) {
+        self.send(self.finish_port, &[DRAINED]);
     }
 
     /// Says that the job is complete and its results are on disk.
     pub fn finished(&self) {
-        self.send(self.finish_port, [self.key, 0, 0]);
+        self.send(self.finish_port, &[FINISHED]);
     }
 
     fn parse(text: &str) -> Option<Heartbeat> {
@@ -53,7 +84,9 @@ impl Heartbeat {
         Some(Heartbeat { socket: open_socket().ok()?, beat_port, finish_port, key })
     }
 
-    fn send(&self, port: u16, words: [u64; 3]) {
+    fn send(&self, port: u16, message: &[u64]) {
+        let mut words: Words = [self.key, 0, 0, 0, 0, 0, 0, 0];
+        words[1..=message.len()].copy_from_slice(message);
         self.socket.send_to(words.map(u64::to_le_bytes).as_flattened(), (HOST, port)).ok();
     }
 }
@@ -68,7 +101,23 @@ pub(crate) struct Listener {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Report {
     Beat { timeout: Duration, progress: u64 },
+    Standing(Standing),
     Finished,
+    Drained,
+}
+
+/// Of a job whose every shard has a holder.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Standing {
+    /// Whether no shards are to move.
+    pub is_settled: bool,
+    pub has_fixed_trainers: bool,
+    pub replicas: u64,
+    pub servers: u64,
+    pub trainers: u64,
+    /// Of one copy of all rows, and the most that a server has room for.
+    pub table_bytes: u64,
+    pub room_bytes: u64,
 }
 
 impl Listener {
@@ -90,10 +139,28 @@ impl Listener {
 
     /// The reports that have arrived, each with its key.
     pub fn reports(&self) -> impl Iterator<Item = (u64, Report)> {
-        let beats = waiting(&self.beats).map(|[key, millis, progress]| {
-            (key, Report::Beat { timeout: Duration::from_millis(millis), progress })
-        });
-        beats.chain(waiting(&self.finishes).map(|[key, ..]| (key, Report::Finished)))
+        let read = |words: Words| match words[1..] {
+            [BEAT, millis, progress, ..] => {
+                Some(Report::Beat { timeout: Duration::from_millis(millis), progress })
+            }
+            [STANDING, flags, replicas, servers, trainers, table_bytes, room_bytes] => {
+                let (is_settled, has_fixed_trainers) = (flags & 1 != 0, flags & 2 != 0);
+                Some(Report::Standing(Standing {
+                    is_settled,
+                    has_fixed_trainers,
+                    replicas,
+                    servers,
+                    trainers,
+                    table_bytes,
+                    room_bytes,
+                }))
+            }
+            [FINISHED, ..] => Some(Report::Finished),
+            [DRAINED, ..] => Some(Report::Drained),
+            _ => None,
+        };
+        let all = waiting(&self.beats).chain(waiting(&self.finishes));
+        all.filter_map(move |words| Some((words[0], read(words)?)))
     }
 
     fn address(&self, key: u64) -> io::Result<String> {
@@ -108,9 +175,9 @@ fn open_socket() -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-fn waiting(socket: &UdpSocket) -> impl Iterator<Item = [u64; 3]> {
+fn waiting(socket: &UdpSocket) -> impl Iterator<Item = Words> {
     let receive = || {
-        let mut words = [[0; 8]; 3];
+        let mut words = [[0; 8]; 8];
         match socket.recv(words.as_flattened_mut()) {
             Ok(length) if length == size_of_val(&words) => {
                 Some(Some(words.map(u64::from_le_bytes)))

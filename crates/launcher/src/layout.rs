@@ -12,6 +12,9 @@ use crate::member::{MAX_PER_ROLE, Member};
 
 pub(crate) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 
+/// How many servers a job began with, for a process that is told of more or fewer.
+pub const FIRST_SERVERS_VARIABLE: &str = "OARLOCK_FIRST_SERVERS";
+
 /// Inherited from an outer job, these would contradict the variables set here.
 const STALE_VARIABLES: [&str; 15] = [
     "HETER_DEVICE_TYPE",
@@ -54,9 +57,10 @@ pub(crate) struct Layout {
     /// The trainers, and then each stage of heter workers.
     stages: Vec<Vec<String>>,
     store: String,
+    first_servers: usize,
     /// Those that run here. Trainers come last, since they wait for the others.
     members: Vec<Member>,
-    _reserved: Vec<Ports>,
+    reserved: Vec<Ports>,
 }
 
 impl Places {
@@ -98,11 +102,29 @@ impl Layout {
             (StorePort::Any, Places::Free(_)) => settle("", &Places::Free(1))?.0.remove(0),
             (StorePort::Any, Places::Listed { .. }) => servers[0].clone(),
         };
-        Ok(Layout { servers, stages, store, members, _reserved: reserved })
+        Ok(Layout { first_servers: servers.len(), servers, stages, store, members, reserved })
     }
 
     pub fn members(&self) -> impl Iterator<Item = Member> {
         self.members.iter().copied()
+    }
+
+    /// Makes these the members, with a free port for each that is new. All must be on this machine.
+    pub fn resize(&mut self, members: Vec<Member>) -> Result<(), Cause> {
+        let count = |index: fn(&Member) -> Option<usize>| members.iter().filter_map(index).max();
+        let servers =
+            count(|it| if let Member::Server(index) = it { Some(index + 1) } else { None });
+        let trainers =
+            count(|it| if let Member::Trainer(index) = it { Some(index + 1) } else { None });
+        for (endpoints, count) in [(&mut self.servers, servers), (&mut self.stages[0], trainers)] {
+            endpoints.truncate(count.unwrap_or(1));
+            let lacking = count.unwrap_or(0).saturating_sub(endpoints.len());
+            let ports = Ports::claim(lacking).map_err(Cause::system("find free ports"))?;
+            endpoints.extend(ports.numbers.iter().map(|port| format!("{HOST}:{port}")));
+            self.reserved.push(ports);
+        }
+        self.members = members;
+        Ok(())
     }
 
     /// A heter worker's stage, counted from 1.
@@ -150,6 +172,9 @@ impl Layout {
             .env("PADDLE_WITH_GLOO", "1")
             .env("PADDLE_GLOO_HTTP_ENDPOINT", &self.store)
             .env("PADDLE_LOG_DIR", log_dir);
+        if self.servers.len() != self.first_servers {
+            command.env(FIRST_SERVERS_VARIABLE, self.first_servers.to_string());
+        }
         if self.stages.len() > 1 {
             self.set_heter_variables(command, stage);
         }

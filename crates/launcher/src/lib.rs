@@ -16,6 +16,7 @@ mod logs;
 mod member;
 mod process;
 mod progress;
+mod requests;
 mod signals;
 mod supervisor;
 mod watching;
@@ -31,9 +32,10 @@ use error::{Cause, Failure};
 pub use heartbeat::Heartbeat;
 pub use identity::users_token;
 use layout::Layout;
-pub use layout::{Places, StorePort};
+pub use layout::{FIRST_SERVERS_VARIABLE, Places, StorePort};
 use logs::LogDir;
 pub use member::MAX_PER_ROLE;
+pub use requests::{Resize, ResizeError};
 use signals::Signals;
 use supervisor::{Death, Verdict};
 pub use watching::{METRICS_VARIABLE, STATUS_VARIABLE};
@@ -83,12 +85,12 @@ impl Launch {
     /// SIGINT and SIGTERM stop the cluster; they do not get their default action back afterwards,
     /// so the caller should exit soon.
     pub fn run(&self) -> Result<(), LaunchError> {
-        let layout = Layout::new(self)?;
-        let logs = LogDir::create(&self.log_dir, layout.members())?;
+        let mut layout = Layout::new(self)?;
+        let mut logs = LogDir::create(&self.log_dir, layout.members())?;
         let signals = Signals::watch().map_err(Cause::system("watch for signals"))?;
         let mut console = Console::open().map_err(Cause::system("relay output"))?;
 
-        let verdict = Cluster::start(self, &layout, &logs, &mut console)
+        let verdict = Cluster::start(self, &mut layout, &mut logs, &mut console)
             .and_then(|cluster| cluster.supervise(&signals));
         console.finish();
         Ok(explain(verdict?, &logs)?)

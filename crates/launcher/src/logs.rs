@@ -40,6 +40,19 @@ impl LogDir {
         Ok(LogDir { path: path.to_owned(), names: names.collect() })
     }
 
+    /// For one that a resize starts, on a machine that has all of the job.
+    pub fn add(&mut self, member: Member) {
+        let name = match member {
+            Member::Server(index) => format!("serverlog.{index}"),
+            Member::HeterWorker(index) => format!("heterlog.{index}"),
+            Member::Trainer(index) => format!("workerlog.{index}"),
+        };
+        if self.names.insert(member, name).is_none() {
+            // An earlier run's.
+            fs::remove_file(self.path_of(member)).ok();
+        }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -15,6 +15,10 @@ pub(crate) enum Member {
 }
 
 impl Member {
+    pub fn is_server(self) -> bool {
+        matches!(self, Member::Server(_))
+    }
+
     pub fn is_trainer(self) -> bool {
         matches!(self, Member::Trainer(_))
     }

@@ -10,7 +10,7 @@ use crate::Launch;
 use crate::error::Cause;
 use crate::member::Member;
 
-/// The `HOST:PORT` of server 0's status page.
+/// The `HOST:PORT` of the coordinator's status page.
 pub const STATUS_VARIABLE: &str = "OARLOCK_STATUS";
 /// The `HOST:PORT` of a process's metrics and health check.
 pub const METRICS_VARIABLE: &str = "OARLOCK_METRICS";
@@ -19,7 +19,7 @@ pub(crate) struct Watching {
     pub status: Option<String>,
     pub metrics: BTreeMap<Member, String>,
     /// Chosen here, so that they can be told, and outlast a restart.
-    _reserved: Vec<Ports>,
+    reserved: Vec<Ports>,
 }
 
 impl Watching {
@@ -45,11 +45,20 @@ impl Watching {
         let status =
             spread(&launch.status, 1)?.pop().filter(|_| members.contains(&Member::Server(0)));
         let metrics = spread(&launch.metrics, members.len())?;
-        Ok(Self {
-            status,
-            metrics: members.into_iter().zip(metrics).collect(),
-            _reserved: reserved,
-        })
+        Ok(Self { status, metrics: members.into_iter().zip(metrics).collect(), reserved })
+    }
+
+    /// Gives each new member a free port for its metrics, if the others have any.
+    pub fn resize(&mut self, members: &[Member]) -> Result<(), Cause> {
+        let Some(first) = self.metrics.values().next().cloned() else { return Ok(()) };
+        self.metrics.retain(|member, _| members.contains(member));
+        let new =
+            Vec::from_iter(members.iter().copied().filter(|it| !self.metrics.contains_key(it)));
+        let ports = Ports::claim(new.len()).map_err(Cause::system("find free ports"))?;
+        let addresses = ports.numbers.iter().map(|&port| endpoint::with_port(&first, port));
+        self.metrics.extend(new.into_iter().zip(addresses));
+        self.reserved.push(ports);
+        Ok(())
     }
 
     pub fn set_variables(&self, command: &mut Command, member: Member) {

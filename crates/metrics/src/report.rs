@@ -27,6 +27,9 @@ pub struct Summary {
     /// How often the servers went back to a checkpoint while the job ran.
     #[serde(default)]
     pub rollbacks: u64,
+    /// The longest time within a training pass in which a server applied no update.
+    #[serde(default)]
+    pub longest_pause_seconds: f64,
     /// `cpu`, or the name of the GPU that computed. Several kinds are parted by commas.
     #[serde(default)]
     pub device: String,

@@ -1,6 +1,7 @@
 //! What a server is started with.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_coordinator::{CheckpointPolicy, CoordinatorConfig};
@@ -15,10 +16,17 @@ use crate::memory::{MemoryLimit, Overflow};
 use crate::weights::ServerPlan;
 
 /// Of a server whose weights a job's programs define.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct JobConfig {
-    /// This server's rewritten programs, which make its weights and update them.
-    pub programs: Programs,
+    pub index: usize,
+    /// Of the servers that this one was told of, itself among them.
+    pub addresses: Vec<String>,
+    /// How many servers the job began with. Each has its share of the dense weights, and its own
+    /// rewritten programs, which make that share and the tables and update them.
+    pub shares: usize,
+    pub programs: Arc<dyn Fn(usize) -> Result<Programs, Failure> + Send + Sync>,
+    /// How many servers hold each shard: 1 or 2.
+    pub replicas: usize,
     /// All of the model's dense parameters, in name order, for the manifests.
     pub parameters: Vec<ParameterInfo>,
     /// What every peer must agree on: the text of the user's program and strategy.
@@ -36,6 +44,8 @@ pub struct JobConfig {
     pub checkpoints: CheckpointPolicy,
     pub publishing: Publishing,
     pub memory: Option<MemoryLimit>,
+    /// Without that limit, the most rows that a move may leave it with, in bytes.
+    pub room: Option<u64>,
     /// What a run starts from until it has a checkpoint.
     pub init_from: Option<PathBuf>,
     /// The name of the dense optimizer, whose saved state fits no other.
@@ -64,11 +74,20 @@ impl JobConfig {
         WarmStart { folder, dense_rule: self.dense_rule.clone(), asked_by }
     }
 
-    /// On server 0.
-    pub(crate) fn coordinator(&self, plan: &ServerPlan) -> Option<CoordinatorConfig> {
-        (plan.server == 0).then(|| CoordinatorConfig {
+    /// That of a server which holds these dense shares.
+    pub(crate) fn plan(&self, shares: &[usize]) -> Result<ServerPlan, Failure> {
+        let compile = |share| ServerPlan::compile(&(self.programs)(share)?, &self.parameters);
+        let plans = shares.iter().map(|&share| compile(share)).collect::<Result<_, _>>()?;
+        Ok(compile(0)?.with_slices_of(self.index, plans))
+    }
+
+    pub(crate) fn coordinator(&self, plan: &ServerPlan) -> CoordinatorConfig {
+        CoordinatorConfig {
             mode: plan.mode,
-            servers: plan.servers,
+            addresses: self.addresses.clone(),
+            shares: self.shares,
+            replicas: self.replicas,
+            timeout: self.timeout.unwrap_or_default(),
             tables: plan.table_infos(true),
             model_tables: plan.table_infos(false),
             parameters: self.parameters.clone(),
@@ -87,6 +106,6 @@ impl JobConfig {
             warm_start: self.warm_start(),
             caches_parquet: self.caches_parquet,
             max_bytes_in_flight: self.memory.as_ref().map(|limit| limit.in_flight),
-        })
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! One server: it answers pulls, applies pushes, and saves its share of the weights. Server 0 also
+//! One server: it answers pulls, applies pushes, and saves its share of the weights. One server also
 //! hosts the coordinator.
 //!
 //! [`Node`] is the whole protocol as a state machine: it takes events and returns effects, and has
@@ -11,15 +11,20 @@ mod events;
 mod host;
 mod intake;
 mod job;
+mod loading;
 mod memory;
+mod moving;
 mod node;
 mod pass;
 mod peers;
 mod saving;
+mod search;
 mod server;
 mod service;
 mod store;
+mod streams;
 mod sums;
+mod uplink;
 mod weights;
 
 pub use config::{JobConfig, TablesConfig};

@@ -131,6 +131,20 @@ impl Budget {
         }
     }
 
+    pub fn set_dense_weights(&mut self, dense_weights: usize) {
+        self.for_rows = self.limit.for_rows(dense_weights);
+    }
+
+    /// The most bytes of rows that it can keep, unless a disk tier takes the rest.
+    pub fn capacity(&self) -> Option<u64> {
+        (!matches!(self.limit.overflow, Overflow::Disk { .. })).then(|| self.room())
+    }
+
+    /// Rows that come in bulk say nothing of how fast training makes them.
+    pub fn forget_size(&mut self) {
+        self.last = u64::MAX;
+    }
+
     pub fn note_message(&mut self, bytes: usize) {
         self.message = self.message.max(bytes as u64);
     }

@@ -15,7 +15,6 @@ use crate::events::{Effect, Event, LinkId};
 use crate::job::Job;
 use crate::peers::{Greeting, Peers};
 use crate::service::{Action, Actions, Service};
-use crate::weights::ServerPlan;
 
 /// How long a server that has ended waits for its peers to hear of it and hang up.
 const LINGER: Duration = Duration::from_secs(3);
@@ -37,7 +36,7 @@ struct End {
     result: Result<(), Failure>,
     deadline: Duration,
     tells_peers: bool,
-    /// Whether server 0 may yet have to hear of it.
+    /// Whether the coordinator may yet have to hear of it.
     is_reporting: bool,
 }
 
@@ -46,8 +45,8 @@ type Emit<'a> = &'a mut dyn FnMut(Effect);
 impl Node {
     /// With what does its work on the disk. Times given to it count from its making.
     pub fn for_job(config: &JobConfig) -> Result<(Self, Disk), Failure> {
-        let plan = ServerPlan::compile(&config.programs, &config.parameters)?;
-        let disk = Disk::new(config.coordinator(&plan).map(Output::new));
+        let plan = config.plan(&[])?;
+        let disk = Disk::new(Some(Output::new(config.coordinator(&plan))));
         let (grace, mut out) =
             (redial_grace(config.timeout.unwrap_or_default()), Actions::default());
         let job = Job::new(config, plan, &mut out);
@@ -90,13 +89,13 @@ impl Node {
         }
     }
 
-    /// Whether the start-up barrier no longer matters to this process, and on server 0 the
+    /// Whether the start-up barrier no longer matters to this process, and on the coordinator the
     /// examples applied so far.
     pub fn progress(&self) -> (bool, u64) {
         self.service.progress()
     }
 
-    /// On server 0.
+    /// On the coordinator.
     pub fn status(&self, now: Duration) -> Option<Status> {
         self.service.status(now)
     }
@@ -114,7 +113,7 @@ impl Node {
     fn tick(&mut self, now: Duration, emit: Emit) -> Result<(), Failure> {
         let expired = now.checked_sub(self.grace).map(|time| self.peers.interrupted_before(time));
         for (peer, reason) in expired.unwrap_or_default() {
-            if !self.service.on_interruption(peer, Some(&reason)) {
+            if !self.service.on_interruption(peer, Some(&reason), now) {
                 self.close(peer, Some(&reason), None, now, emit);
             }
         }
@@ -132,8 +131,10 @@ impl Node {
                 None => self.on_greeting(link, message, now, emit),
             },
             Event::Closed(link @ LinkId::Accepted(_), reason) => {
-                if let Some(peer) = self.peers.on_closed(link, &reason, now) {
-                    self.close(peer, Some(&reason), None, now, emit);
+                match (self.peers.on(link), self.peers.on_closed(link, &reason, now)) {
+                    (_, Some(peer)) => self.close(peer, Some(&reason), None, now, emit),
+                    (Some(peer), None) => self.service.on_link(peer, false, now, &mut self.out),
+                    (None, None) => {}
                 }
             }
             event => return self.service.on_event(event, now, &mut self.out),
@@ -183,7 +184,8 @@ impl Node {
             Greeting::Answered => {}
             Greeting::Resumed(peer) => {
                 tracing::debug!("{hello} has dialled again");
-                self.service.on_interruption(peer, None);
+                self.service.on_interruption(peer, None, now);
+                self.service.on_link(peer, true, now, &mut self.out);
             }
             Greeting::New => {
                 for (old, reason) in self.peers.replaced_by(hello) {
@@ -247,6 +249,7 @@ impl Node {
             return;
         }
         let told = if tells_peers { result.clone() } else { Ok(()) };
+        self.peers.drop_primaries(emit);
         told.as_ref().err().iter().for_each(|failure| self.peers.tell_all(failure, emit));
         let is_reporting = self.service.on_end(&told, &mut self.out);
         for (peer, _) in self.peers.interrupted_before(now) {
@@ -258,14 +261,16 @@ impl Node {
     fn linger(&mut self, event: Event, now: Duration, emit: Emit) {
         let Some(end) = &mut self.end else { return };
         match event {
-            Event::Closed(LinkId::Uplink, _)
-            | Event::Message(LinkId::Uplink, Message::Failure(_)) => end.is_reporting = false,
+            Event::Closed(LinkId::Uplink(_), _)
+            | Event::Message(LinkId::Uplink(_), Message::Failure(_)) => end.is_reporting = false,
             Event::Closed(link, _) => self
                 .peers
                 .on(link)
                 .into_iter()
                 .for_each(|peer| self.close(peer, None, None, now, emit)),
-            Event::Message(link, Message::Hello(_) | Message::AskMode(_)) if end.tells_peers => {
+            Event::Message(link @ LinkId::Accepted(_), Message::Hello(_) | Message::AskMode(_))
+                if end.tells_peers =>
+            {
                 let Err(failure) = &end.result else { return };
                 self.peers.await_hang_up(link);
                 emit(Effect::Send(link, Message::Failure(failure.clone())));

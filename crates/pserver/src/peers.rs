@@ -188,6 +188,14 @@ impl Peers {
         self.add(id, link, &Hello::default(), Welcome::default(), &mut |_| {});
     }
 
+    /// Other servers' streams, which hear of the job's end from the coordinator.
+    pub fn drop_primaries(&mut self, emit: Emit) {
+        let primaries = self.peers.iter().filter(|(_, peer)| peer.place.0 == Kind::Primary);
+        for id in Vec::from_iter(primaries.map(|(&id, _)| id)) {
+            self.remove(id, None, emit);
+        }
+    }
+
     /// Outside their sessions, which end here.
     pub fn tell_all(&self, failure: &Failure, emit: Emit) {
         self.links

@@ -1,4 +1,5 @@
-//! Runs a [`Node`] for real: one thread for its events, and one for its disk.
+//! Runs a [`Node`] for real: one thread for its events, one for the coordinator's files, and one for
+//! each part that it saves, so that a write which never returns holds up no later one.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use oarlock_status::{Figure, Status, resident_bytes};
+use oarlock_status::{Figure, Placement, Status, resident_bytes};
 use oarlock_wire::proto::Vitals;
 use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
 use parking_lot::Mutex;
@@ -20,7 +21,7 @@ use crate::node::Node;
 
 const TICK: Duration = Duration::from_millis(100);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
-/// A save has only a few blocks in this queue, so the rest are hours of metrics.
+/// Hours of metrics.
 const MAX_DISK_JOBS: usize = 4096;
 /// How long a server that has ended waits for its disk.
 const LAST_WRITES: Duration = Duration::from_secs(60);
@@ -39,6 +40,7 @@ struct Shared {
     next_link: AtomicU64,
     is_started: AtomicBool,
     is_finished: AtomicBool,
+    is_drained: AtomicBool,
     progress: AtomicU64,
     shown: Mutex<Shown>,
 }
@@ -50,22 +52,23 @@ struct Shown {
     vitals: Vitals,
     busy: Duration,
     figures: Vec<Figure>,
+    is_measured: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly all are events")]
 enum Input {
     Accepted(LinkId, Box<dyn Outbox>),
     Event(Event),
-    /// Of the uplink with this number.
-    Uplink(u64, Event),
+    /// Of the link that was dialled with this number.
+    Dialled(u64, Event),
     Abandon,
 }
 
-/// With the link's number among the uplinks, if it is one.
+/// With the number of its dial, unless it was accepted.
 struct LinkInbox(ServerHandle, LinkId, Option<u64>);
 
 impl Server {
-    /// `dialer` reaches server 0, and is not used by it.
+    /// `dialer` reaches the other servers.
     pub fn start(
         (node, disk): (Node, Disk),
         dialer: Option<Arc<dyn Dialer>>,
@@ -76,6 +79,7 @@ impl Server {
             next_link: AtomicU64::new(0),
             is_started: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
+            is_drained: AtomicBool::new(false),
             progress: AtomicU64::new(0),
             shown: Mutex::default(),
         }));
@@ -118,7 +122,7 @@ impl ServerHandle {
         self.post(Input::Event(Event::Gathered(result)));
     }
 
-    /// Asks for a checkpoint, after which the server ends.
+    /// The server ends once others hold its shards, or else after a checkpoint.
     pub fn terminate(&self) {
         self.post(Input::Event(Event::Terminate));
     }
@@ -136,12 +140,28 @@ impl ServerHandle {
         self.0.is_finished.load(Relaxed)
     }
 
-    /// Examples applied so far, on server 0.
+    /// Whether the job goes on without this server.
+    pub fn is_drained(&self) -> bool {
+        self.0.is_drained.load(Relaxed)
+    }
+
+    /// `None` until the server has first been looked at.
+    pub fn is_coordinating(&self) -> Option<bool> {
+        let shown = self.0.shown.lock();
+        shown.is_measured.then(|| shown.status.is_some())
+    }
+
+    /// Who holds what, on the coordinator.
+    pub fn placement(&self) -> Option<Placement> {
+        Some(self.0.shown.lock().status.as_ref()?.placement.clone())
+    }
+
+    /// Examples applied so far, on the coordinator.
     pub fn progress(&self) -> u64 {
         self.0.progress.load(Relaxed)
     }
 
-    /// On server 0.
+    /// On the coordinator.
     pub fn status(&self) -> Option<Status> {
         self.0.shown.lock().status.clone()
     }
@@ -160,7 +180,13 @@ impl ServerHandle {
             Vitals { resident_bytes, busy_seconds: busy.as_secs_f32(), ..node.take_vitals() };
         self.post(Input::Event(Event::Vitals(vitals)));
         let (status, shown) = (node.status(now), &mut *self.0.shown.lock());
-        *shown = Shown { status, vitals, busy: shown.busy + busy, figures: node.figures() };
+        *shown = Shown {
+            status,
+            vitals,
+            busy: shown.busy + busy,
+            figures: node.figures(),
+            is_measured: true,
+        };
     }
 
     fn post(&self, input: Input) {
@@ -173,6 +199,12 @@ impl ServerHandle {
             .for_each(|event| self.post(Input::Event(Event::Disk(event))));
     }
 
+    fn spawn_part_writer(&self) -> Option<SyncSender<DiskJob>> {
+        let ((jobs, queue), own) = (mpsc::sync_channel(MAX_DISK_JOBS), self.clone());
+        let write = move || own.work_disk(Disk::new(None), queue);
+        thread::Builder::new().name("part".into()).spawn(write).ok().map(|_| jobs)
+    }
+
     fn work_node(
         &self,
         mut node: Node,
@@ -181,7 +213,8 @@ impl ServerHandle {
         disk: SyncSender<DiskJob>,
     ) -> Result<(), Failure> {
         let (start, mut links) = (Instant::now(), HashMap::<LinkId, Box<dyn Outbox>>::new());
-        let (mut busy, mut measure_at, mut uplinks) = (Duration::ZERO, Duration::ZERO, 0);
+        let (mut dialled, mut part) = (HashMap::<LinkId, u64>::new(), None);
+        let (mut busy, mut measure_at, mut dials) = (Duration::ZERO, Duration::ZERO, 0);
         let mut patience = Duration::ZERO;
         loop {
             let input = inputs.next_within(std::mem::replace(&mut patience, TICK));
@@ -194,8 +227,15 @@ impl ServerHandle {
                     continue;
                 }
                 Some(Input::Event(event)) => event,
-                Some(Input::Uplink(number, event)) if number == uplinks => event,
-                Some(Input::Uplink(..)) | None => Event::Tick,
+                Some(Input::Dialled(number, event)) => match event {
+                    Event::Message(link, _) | Event::Closed(link, _) | Event::Refused(link)
+                        if dialled.get(&link) == Some(&number) =>
+                    {
+                        event
+                    }
+                    _ => Event::Tick,
+                },
+                None => Event::Tick,
             };
             match &event {
                 Event::Closed(link, _) => drop(links.remove(link)),
@@ -210,18 +250,27 @@ impl ServerHandle {
                 Effect::Send(link, message) => {
                     links.get(&link).map_or((), |outbox| outbox.send(message))
                 }
-                Effect::Close(link) => drop(links.remove(&link)),
-                Effect::DialCoordinator => {
-                    uplinks += 1;
-                    let inbox = Box::new(LinkInbox(self.clone(), LinkId::Uplink, Some(uplinks)));
-                    links.extend(dialer.map(|dialer| (LinkId::Uplink, dialer.dial(0, inbox))));
+                Effect::Close(link) => drop((links.remove(&link), dialled.remove(&link))),
+                Effect::Dial(link, address) => {
+                    dials += 1;
+                    dialled.insert(link, dials);
+                    let inbox = Box::new(LinkInbox(self.clone(), link, Some(dials)));
+                    let dial = |(dialer, server): (&dyn Dialer, _)| {
+                        (link, dialer.dial_at(server, &address, inbox))
+                    };
+                    links.extend(dialer.zip(link.server()).map(dial));
                 }
                 Effect::Disk(job) => {
-                    must_measure |= matches!(job, DiskJob::BeginPart { .. });
-                    if disk.try_send(job).is_err() {
+                    if matches!(job, DiskJob::BeginPart { .. }) {
+                        (must_measure, part) = (true, self.spawn_part_writer());
+                    }
+                    let queue =
+                        if let DiskJob::Output(_) = job { Some(&disk) } else { part.as_ref() };
+                    if queue.is_none_or(|queue| queue.try_send(job).is_err()) {
                         exit = Some(Err(Failure::other("writes to `output` no longer finish")));
                     }
                 }
+                Effect::Drained => self.0.is_drained.store(true, Relaxed),
                 Effect::Finished => self.0.is_finished.store(true, Relaxed),
                 Effect::Exit(result) => exit = Some(result),
             });
@@ -253,7 +302,7 @@ impl Acceptor for ServerHandle {
 impl LinkInbox {
     fn post(&self, event: Event, bytes: usize) {
         let input = match self.2 {
-            Some(number) => Input::Uplink(number, event),
+            Some(number) => Input::Dialled(number, event),
             None => Input::Event(event),
         };
         self.0.0.inputs.post(input, bytes);
@@ -268,6 +317,10 @@ impl Inbox for LinkInbox {
 
     fn closed(&self, reason: &str) {
         self.post(Event::Closed(self.1, reason.to_owned()), 0);
+    }
+
+    fn refused(&self) {
+        self.post(Event::Refused(self.1), 0);
     }
 
     fn is_full(&self) -> bool {

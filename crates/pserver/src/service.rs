@@ -39,14 +39,17 @@ pub(crate) trait Service: Send {
         Ok(())
     }
 
+    /// A session's link has just closed, or it has a new one.
+    fn on_link(&mut self, _peer: PeerId, _is_up: bool, _now: Duration, _out: &mut Actions) {}
+
     /// A session has been without a link for a while, for this reason, or has one again. Gives
     /// whether to keep it.
-    fn on_interruption(&mut self, _peer: PeerId, _reason: Option<&str>) -> bool {
+    fn on_interruption(&mut self, _peer: PeerId, _reason: Option<&str>, _now: Duration) -> bool {
         false
     }
 
-    /// The server is about to end: with a failure of the job, or else alone. Gives whether server 0
-    /// is being told.
+    /// The server is about to end: with a failure of the job, or else alone. Gives whether the
+    /// coordinator is being told.
     fn on_end(&mut self, _result: &Result<(), Failure>, _out: &mut Actions) -> bool {
         false
     }

@@ -1,25 +1,37 @@
 //! The weights that one server holds, as messages read and change them.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use bytes::Bytes;
 use oarlock_storage::saved::{Held, SavedError};
-use oarlock_table::{SparseTable, Workers};
-use oarlock_wire::proto::Tensor;
+use oarlock_table::{DenseSlice, Purge, ShardSet, SparseTable, Stage, Workers};
 use oarlock_wire::proto::tensor::Encoding;
+use oarlock_wire::proto::{Records, Tensor};
 use oarlock_wire::tensor::{Buffers, from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
-use crate::memory::{Budget, MemoryLimit, backlog_limit, size_of_tables};
+use crate::memory::{Budget, MemoryLimit, backlog_limit, release_freed_memory, size_of_tables};
 use crate::sums::key_count;
 use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, ServerPlan, Weights};
 
 pub(crate) struct Store {
     pub weights: Weights,
-    /// The dense weights as a message, until they next change.
-    encoded_dense: Option<Bytes>,
+    /// Those whose rows it keeps. Until `purge` is done, it has some of others too.
+    pub shards: ShardSet,
+    purge: Option<Purge>,
+    /// Some shares' dense weights as a message, until they next change.
+    encoded_dense: BTreeMap<Vec<usize>, Bytes>,
     buffers: Buffers,
     pub budget: Option<Budget>,
+}
+
+pub(crate) struct Incoming<'a> {
+    pub table: usize,
+    stage: Stage,
+    pub keys: Vec<u64>,
+    floats: Cow<'a, [f32]>,
 }
 
 impl Store {
@@ -31,7 +43,9 @@ impl Store {
     ) -> Result<Self, SavedError> {
         let tier = limit.map(|limit| limit.open_tier(plan.server, generation)).transpose()?;
         Ok(Self {
-            encoded_dense: None,
+            shards: ShardSet::even(plan.server, plan.servers),
+            purge: None,
+            encoded_dense: BTreeMap::new(),
             buffers: Buffers::default(),
             budget: limit.map(|limit| Budget::new(limit.clone(), plan.dense_len())),
             weights: Weights::start(plan, tier)?,
@@ -44,8 +58,122 @@ impl Store {
         is_table: impl Fn(usize) -> bool,
         is_parameter: impl Fn(usize) -> bool,
     ) -> Result<(), SavedError> {
-        self.encoded_dense = None;
+        self.encoded_dense.clear();
+        self.restart_purge();
         self.weights.reset(is_table, is_parameter)
+    }
+
+    /// From now on it keeps these shards, and the dense shares of this plan.
+    pub fn hold(&mut self, shards: ShardSet, plan: ServerPlan) -> Result<(), SavedError> {
+        if self.shards.shards().any(|shard| !shards.has(shard)) {
+            self.purge = Some(Purge::default());
+        }
+        self.shards = shards;
+        self.encoded_dense.clear();
+        self.budget.iter_mut().for_each(|budget| budget.set_dense_weights(plan.dense_len()));
+        self.weights.follow(plan)
+    }
+
+    pub fn is_purging(&self) -> bool {
+        self.purge.is_some()
+    }
+
+    /// Drops some more of the rows that it no longer keeps. No snapshot may be running.
+    pub fn purge(&mut self) -> Result<(), SavedError> {
+        let Some(purge) = &mut self.purge else { return Ok(()) };
+        if purge.step(&mut self.weights.tables, &self.shards)? {
+            self.purge = None;
+            release_freed_memory();
+        }
+        Ok(())
+    }
+
+    /// Ends a day.
+    pub fn shrink(&mut self) -> Result<(), SavedError> {
+        self.restart_purge();
+        self.weights.tables.iter_mut().try_for_each(SparseTable::shrink)
+    }
+
+    fn restart_purge(&mut self) {
+        self.purge.iter_mut().for_each(|purge| *purge = Purge::default());
+    }
+
+    /// The rows of these keys, which are for each table in turn and have just been updated.
+    pub fn records<'a>(&self, keys: impl Iterator<Item = &'a [u64]>) -> Vec<Records> {
+        let tables = (0..).zip(self.weights.tables.iter().zip(keys));
+        let records = tables.flat_map(|(table, (rows, keys))| {
+            let stages = (0..).zip(rows.records(keys)).filter(|(_, bytes)| !bytes.is_empty());
+            stages.map(move |(stage, bytes)| Records { table, stage, bytes: bytes.into() })
+        });
+        records.collect()
+    }
+
+    /// Those of the records that are of these shards.
+    pub fn select(&self, records: &[Records], shards: &ShardSet) -> Vec<Records> {
+        let select = |records: &Records| {
+            let table = &self.weights.tables[records.table as usize];
+            let len = table.record_bytes(Stage::ALL[records.stage as usize]);
+            Records { bytes: shards.select(&records.bytes, len).into(), ..*records }
+        };
+        records.iter().map(select).filter(|records| !records.bytes.is_empty()).collect()
+    }
+
+    /// The keys of records from another server, with their table and their floats.
+    pub fn read_records<'a>(&self, records: &'a Records) -> Result<Incoming<'a>, Failure> {
+        let read = || {
+            let (table, stage) = (records.table as usize, *Stage::ALL.get(records.stage as usize)?);
+            let floats = from_bytes(&records.bytes)?;
+            let keys = self.weights.tables.get(table)?.keys_in(stage, &floats)?;
+            Some(Incoming { table, stage, keys, floats })
+        };
+        read().ok_or_else(|| Failure::other("another server sent rows that are not this model's"))
+    }
+
+    /// Unless it `replaces`, rows that are here already stay as they are.
+    pub fn put_records(
+        &mut self,
+        workers: &Workers,
+        records: &[Records],
+        replaces: bool,
+    ) -> Result<(), Failure> {
+        for records in records {
+            let Incoming { table, stage, keys, floats } = self.read_records(records)?;
+            let table = &mut self.weights.tables[table];
+            if !replaces {
+                table.fetch(workers, &keys).map_err(Failure::other)?;
+                self.budget.iter_mut().for_each(Budget::forget_size);
+            }
+            table.put_records(workers, (stage, &floats), &keys, replaces);
+        }
+        Ok(())
+    }
+
+    pub fn slices<'a>(&'a self, shares: &'a [usize]) -> impl Iterator<Item = &'a DenseSlice> {
+        shares.iter().flat_map(|&share| &self.weights.dense[self.weights.plan().slices_of(share)])
+    }
+
+    /// Its weights and optimizer state.
+    pub fn share(&self, share: usize) -> Bytes {
+        let shares = [share];
+        let floats =
+            self.slices(&shares).flat_map(|slice| slice.weights.iter().chain(&slice.state));
+        to_bytes(Vec::from_iter(floats.copied()))
+    }
+
+    pub fn put_share(&mut self, share: usize, bytes: &[u8]) -> Result<(), Failure> {
+        self.encoded_dense.clear();
+        let (floats, slices) =
+            (from_bytes::<f32>(bytes).unwrap_or_default(), self.weights.plan().slices_of(share));
+        let slices = &mut self.weights.dense[slices];
+        if floats.len() != slices.iter().map(|it| it.weights.len() + it.state.len()).sum::<usize>()
+        {
+            return Err(Failure::other(
+                "another server sent dense weights that are not this model's",
+            ));
+        }
+        let places = slices.iter_mut().flat_map(|it| it.weights.iter_mut().chain(&mut it.state));
+        places.zip(&*floats).for_each(|(place, float)| *place = *float);
+        Ok(())
     }
 
     /// Lets `load` fill it, within the memory limit.
@@ -53,12 +181,11 @@ impl Store {
         &mut self,
         load: impl FnOnce(Held) -> Result<(), SavedError>,
     ) -> Result<(), SavedError> {
-        let ServerPlan { server, servers, .. } = *self.weights.plan();
-        let Self { weights: Weights { dense, tables, .. }, budget, .. } = self;
+        let Self { weights: Weights { dense, tables, .. }, budget, shards, .. } = self;
         let make_room = &|tables: &mut [SparseTable]| {
             budget.as_ref().map_or(Ok(()), |budget| budget.enforce(tables))
         };
-        load(Held { server, servers, dense, tables, make_room })
+        load(Held { shards: shards.clone(), dense, tables, make_room })
     }
 
     /// `keys` are for each table in turn.
@@ -112,34 +239,36 @@ impl Store {
         Ok(rows)
     }
 
-    pub fn dense_bytes(&mut self, workers: &Workers) -> Bytes {
-        let encode = || {
-            let mut flat = self.buffers.take();
-            flat.resize(self.weights.plan().dense_len(), 0.0);
-            let workers =
-                if flat.len() > FLOATS_PER_THREAD { workers } else { &Workers::default() };
-            let mut rest = &mut flat[..];
-            let runs = self.weights.dense.iter().flat_map(|slice| slice.weights.chunks(BLOCK));
-            let copies = Vec::from_iter(runs.map(|run| (run, rest.split_off_mut(..run.len()))));
-            let Ok(()) = workers.try_each(copies.into_iter(), |(from, to)| {
-                to.into_iter().for_each(|to| to.copy_from_slice(from));
-                Ok::<(), Infallible>(())
-            });
-            // Under a memory limit, no spare copy is kept.
-            if self.budget.is_some() { to_bytes(flat) } else { self.buffers.lend(flat) }
-        };
-        self.encoded_dense.get_or_insert_with(encode).clone()
+    pub fn dense_bytes(&mut self, workers: &Workers, shares: &[usize]) -> Bytes {
+        if let Some(bytes) = self.encoded_dense.get(shares) {
+            return bytes.clone();
+        }
+        let mut flat = self.buffers.take();
+        flat.resize(self.weights.plan().len_of(shares), 0.0);
+        let workers = if flat.len() > FLOATS_PER_THREAD { workers } else { &Workers::default() };
+        let mut rest = &mut flat[..];
+        let runs = self.slices(shares).flat_map(|slice| slice.weights.chunks(BLOCK));
+        let copies = Vec::from_iter(runs.map(|run| (run, rest.split_off_mut(..run.len()))));
+        let Ok(()) = workers.try_each(copies.into_iter(), |(from, to)| {
+            to.into_iter().for_each(|to| to.copy_from_slice(from));
+            Ok::<(), Infallible>(())
+        });
+        // Under a memory limit, no spare copy is kept.
+        let bytes = if self.budget.is_some() { to_bytes(flat) } else { self.buffers.lend(flat) };
+        self.encoded_dense.insert(shares.into(), bytes.clone());
+        bytes
     }
 
     /// `steps` have come before this update.
     pub fn optimize(
         &mut self,
         workers: &Workers,
+        shares: &[usize],
         gradient: Gradient,
         steps: u64,
     ) -> Result<(), Failure> {
-        self.encoded_dense = None;
-        self.weights.optimize(workers, gradient, steps)
+        self.encoded_dense.remove(shares);
+        self.weights.optimize(workers, shares, gradient, steps)
     }
 
     /// The rows in memory, and their bytes.

@@ -38,6 +38,13 @@ impl Floats {
         }
     }
 
+    pub fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Shared(bytes) => bytes,
+            Self::Owned(values) => to_bytes(values),
+        }
+    }
+
     /// Both must have one length.
     pub fn add(self, other: Self, workers: &Workers) -> Self {
         let (mut sums, other) = match (self, other) {

@@ -72,6 +72,7 @@ pub struct Options {
     precision: String,
     memory_limit: Option<u64>,
     disk: Option<PathBuf>,
+    replicas: Option<usize>,
 }
 
 #[derive(FromPyObject)]
@@ -90,6 +91,7 @@ impl Options {
         (options.threads, options.server_threads) = (self.threads, self.server_threads);
         options.checkpoint_every_steps = self.checkpoint_every_steps;
         options.keep_checkpoints = self.keep_checkpoints.unwrap_or(options.keep_checkpoints);
+        options.replicas = self.replicas.unwrap_or(options.replicas);
         options.half_precision = self.half_precision;
         options.precision = match self.precision.as_str() {
             "f32" => Precision::F32,

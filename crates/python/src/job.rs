@@ -17,6 +17,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dense_weights, module)?)?;
     module.add_function(wrap_pyfunction!(newest_checkpoint, module)?)?;
     module.add_function(wrap_pyfunction!(saved_summary, module)?)?;
+    module.add_function(wrap_pyfunction!(resize, module)?)?;
     module.add_function(wrap_pyfunction!(interrupt_all, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)
 }
@@ -82,6 +83,16 @@ fn newest_checkpoint(py: Python, output: PathBuf) -> PyResult<Option<OsString>> 
 #[pyfunction]
 fn saved_summary(py: Python, output: PathBuf) -> PyResult<String> {
     blocking(py, || host::saved_summary(&output))
+}
+
+#[pyfunction]
+fn resize(
+    py: Python,
+    log_dir: PathBuf,
+    servers: Option<usize>,
+    trainers: Option<usize>,
+) -> PyResult<()> {
+    blocking(py, || oarlock::fleet::resize(&log_dir, servers, trainers))
 }
 
 /// Runs the `oarlock` command, which takes the signals for good, and gives its exit code.

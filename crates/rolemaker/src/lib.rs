@@ -12,7 +12,7 @@ mod rendezvous;
 mod role;
 
 pub use exchange::{ExchangeError, PeerExchange, Roster};
-pub use kv::{Connector, KvServer, Stream};
+pub use kv::{Connector, KvServer, Route, Stream};
 pub use ports::Ports;
 pub use rendezvous::{Canceller, ReduceOp, Rendezvous, RendezvousError};
 pub use role::{

@@ -27,7 +27,10 @@ pub fn fetch(address: &str, token: Option<&str>) -> Outcome<Status> {
         (StatusCode::OK, body) => serde_json::from_slice(&body)
             .map_err(|error| format!("its answer is no status ({error})").into()),
         (StatusCode::UNAUTHORIZED, _) => Err("it needs the job's token; set OARLOCK_TOKEN".into()),
-        (code, _) => Err(format!("it answered {code}; only server 0 has the status").into()),
+        (code, _) => Err(format!(
+            "it answered {code}; only the coordinator, at first server 0, has the status"
+        )
+        .into()),
     }
 }
 

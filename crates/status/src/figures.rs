@@ -95,6 +95,27 @@ impl Status {
                 Some(absent.count() as f64),
             ),
             (
+                "job_rollbacks",
+                "Times that the servers went back to a checkpoint",
+                Some(self.summary.rollbacks as f64),
+            ),
+            ("job_servers", "Servers that hold shards", Some(self.placement.holders.len() as f64)),
+            (
+                "job_shards_with_one_holder",
+                "Shards that one death would lose",
+                Some(self.placement.shards_with_one_holder.into()),
+            ),
+            (
+                "job_shards_moving",
+                "Shards that are being copied to another server",
+                Some(self.placement.shards_moving.into()),
+            ),
+            (
+                "job_failed_saves",
+                "Attempts at a checkpoint or model that failed or stalled",
+                Some(self.failed_saves as f64),
+            ),
+            (
                 "job_checkpoint_age_seconds",
                 "Since the last checkpoint",
                 self.checkpoints.last().map(|last| last.age_seconds),

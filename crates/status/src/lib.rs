@@ -19,6 +19,8 @@ pub use curve::{Curve, Point};
 pub use figures::{Figure, METRICS_TYPE, exposition, resident_bytes};
 pub use listener::Listener;
 pub use routes::Source;
-pub use status::{Checkpoint, Lane, Phase, Plots, Process, Role, Shares, Staleness, State, Status};
+pub use status::{
+    Checkpoint, Lane, Phase, Placement, Plots, Process, Role, Shares, Staleness, State, Status,
+};
 pub use tables::Table;
 pub use tensorboard::EventFile;

@@ -1,4 +1,4 @@
-//! Serves a process's health and metrics over HTTP, and on server 0 the job's status.
+//! Serves a process's health and metrics over HTTP, and on the coordinator the job's status.
 
 use std::io;
 use std::net::SocketAddr;

@@ -16,15 +16,17 @@ use subtle::ConstantTimeEq;
 
 use crate::{Figure, METRICS_TYPE, Status, exposition};
 
-const NO_STATUS: (StatusCode, &str) =
-    (StatusCode::NOT_FOUND, "this process has /metrics and /healthz; server 0 has the status\n");
+const NO_STATUS: (StatusCode, &str) = (
+    StatusCode::NOT_FOUND,
+    "this process has /metrics and /healthz; the coordinator, at first server 0, has the status\n",
+);
 
 /// Its calls must return at once, whatever the job is doing.
 pub trait Source: Send + Sync {
     /// The role's name, and the index.
     fn process(&self) -> (&'static str, usize);
     fn figures(&self) -> Vec<Figure>;
-    /// `None` on all but server 0.
+    /// `None` on all but the coordinator.
     fn status(&self) -> Option<Status>;
 }
 

@@ -26,11 +26,41 @@ pub struct Status {
     pub processes: Vec<Process>,
     pub lanes: Vec<Lane>,
     pub staleness: Staleness,
-    /// The newest that this server 0 has written, oldest first.
+    /// The newest that this coordinator has written, oldest first.
     pub checkpoints: Vec<Checkpoint>,
+    /// Its attempts at a checkpoint or a model that have failed or stalled.
+    pub failed_saves: u64,
+    pub placement: Placement,
     /// Of all trainers' threads: in the last seconds of training, or once finished, in all of it.
     pub time: Option<Shares>,
     pub plots: Vec<Plots>,
+}
+
+/// Who holds the shards.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    /// The index of the server that it runs on.
+    pub coordinator: u32,
+    pub generation: u64,
+    /// The servers that hold any.
+    pub holders: Vec<u32>,
+    pub replicas: u32,
+    pub shards: u32,
+    pub shards_with_one_holder: u32,
+    /// Those that are being copied to another server.
+    pub shards_moving: u32,
+    /// Whether every holder is here with its weights, and whether no move is due either.
+    pub is_running: bool,
+    pub is_settled: bool,
+    /// Those that are here, and whether their program counts on there being so many.
+    pub trainers: u32,
+    pub has_fixed_trainers: bool,
+    /// Of one copy of all rows in memory, and the most that a server has room for.
+    pub table_bytes: u64,
+    pub room_bytes: Option<u64>,
+    /// Why a move that is due cannot be made.
+    pub refusal: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +94,8 @@ pub struct Process {
     pub holding_up: Option<f64>,
 
     // A server's.
+    pub primary_shards: Option<u32>,
+    pub standby_shards: Option<u32>,
     /// Those in memory.
     pub rows: Option<u64>,
     pub table_bytes: Option<u64>,
@@ -101,7 +133,7 @@ pub struct Lane {
     /// Counted from 1.
     pub epoch: u32,
     pub is_finished: bool,
-    /// Since this server 0 took the pass up.
+    /// Since the servers last took the pass up.
     pub batches: u64,
     /// Its cursor: the window of the epoch that it reads, and the rows that it has taken from it.
     pub window: u64,

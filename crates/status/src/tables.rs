@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use oarlock_metrics::Metric;
 
-use crate::{Phase, Process, Role, State, Status};
+use crate::{Phase, Placement, Process, Role, State, Status};
 
 /// Beyond these, only `/status.json` lists them.
 const MAX_LANES: usize = 64;
@@ -38,6 +38,17 @@ impl Status {
         };
         let share =
             self.share_done().map(|share| format!(" ({})", percent(share))).unwrap_or_default();
+        let Placement {
+            coordinator,
+            replicas,
+            shards,
+            shards_with_one_holder,
+            shards_moving,
+            refusal,
+            ..
+        } = &self.placement;
+        let of_all =
+            |part: u32| format!("{} of {}", grouped(part.into()), grouped((*shards).into()));
         let lines = [
             ("State", Some(format!("{:?}, {}", self.phase, self.summary.mode).to_lowercase())),
             (
@@ -56,6 +67,16 @@ impl Status {
             ),
             ("Bad rows", (train.skipped_rows > 0).then(|| grouped(train.skipped_rows))),
             ("Restarts", Some(self.summary.restarts.to_string())),
+            ("Coordinator", (*coordinator > 0).then(|| format!("server {coordinator}"))),
+            ("Shards with one holder", (*replicas > 1).then(|| of_all(*shards_with_one_holder))),
+            (
+                "Shards moving",
+                refusal
+                    .as_ref()
+                    .map(|why| format!("none: {why}"))
+                    .or((*shards_moving > 0).then(|| of_all(*shards_moving))),
+            ),
+            ("Failed saves", (self.failed_saves > 0).then(|| grouped(self.failed_saves))),
         ];
         lines.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -113,6 +134,8 @@ impl Status {
             [
                 server.to_string(),
                 state(server),
+                shown(server.primary_shards.map(u64::from), grouped),
+                shown(server.standby_shards.map(u64::from), grouped),
                 shown(server.rows, grouped),
                 tables,
                 resident,
@@ -121,7 +144,16 @@ impl Status {
         };
         Table::new(
             "Servers",
-            ["Process", "State", "Rows in memory", "Tables", "Memory", "Busy"],
+            [
+                "Process",
+                "State",
+                "Shards",
+                "As standby",
+                "Rows in memory",
+                "Tables",
+                "Memory",
+                "Busy",
+            ],
             self.of_role(Role::Server).map(row),
         )
     }

@@ -128,6 +128,7 @@ impl Run {
             tables,
             parameters: Vec::new(),
             parts,
+            shards: Vec::new(),
             is_sorted,
             attachment: Default::default(),
         }

@@ -55,6 +55,7 @@ fn write(root: &Path, number: u32, rows: &Rows, is_sorted: bool) -> Saved {
         tables: vec![table],
         parameters: Vec::new(),
         parts: (0..SERVERS).map(part).collect(),
+        shards: Vec::new(),
         is_sorted,
         attachment: serde_json::Value::Null,
     };

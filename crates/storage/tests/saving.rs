@@ -61,6 +61,7 @@ fn save(
         tables,
         parameters: Vec::new(),
         parts,
+        shards: Vec::new(),
         is_sorted: false,
         attachment: Default::default(),
     }
@@ -110,7 +111,12 @@ fn a_snapshot_holds_its_moment_while_updates_go_on_and_an_increment_holds_the_re
 
     for server in 0..3 {
         let mut tables = [self::table()];
-        saved.restore(Held { server, servers: 3, ..Held::whole(&mut [], &mut tables) }).unwrap();
+        saved
+            .restore(Held {
+                shards: oarlock_table::ShardSet::even(server, 3),
+                ..Held::whole(&mut [], &mut tables)
+            })
+            .unwrap();
         save(&mut tables[0], &folder.path().join("shard"), None, |_| {});
         assert!(
             read(&folder.path().join("shard"))

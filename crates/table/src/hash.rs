@@ -2,7 +2,7 @@
 
 /// Enough that 100 servers hold equal shares within 3%.
 const SHARD_BITS: u32 = 12;
-pub(crate) const SHARDS: usize = 1 << SHARD_BITS;
+pub const SHARDS: usize = 1 << SHARD_BITS;
 /// A table's partitions grow one at a time, and are what threads share out.
 pub(crate) const PARTITION_BITS: u32 = 6;
 
@@ -25,7 +25,12 @@ pub(crate) fn partition_of(hash: u64) -> usize {
     (below_shard(hash) >> (64 - PARTITION_BITS)) as usize
 }
 
-/// Which of a saved folder's parts holds the key.
+#[inline]
+pub fn shard_of_key(key: u64) -> usize {
+    shard_of(mix(key))
+}
+
+/// Which server holds the key, until any shard has moved.
 #[inline]
 pub fn server_of(key: u64, servers: usize) -> usize {
     (shard_of(mix(key)) as u32 % servers as u32) as usize

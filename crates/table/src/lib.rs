@@ -21,16 +21,16 @@ mod workers;
 
 pub use dense::{DenseBlock, DenseSlice, dense_span};
 pub use error::SavedError;
-pub use hash::{mix, server_of, sort_key};
+pub use hash::{SHARDS, mix, server_of, shard_of_key, sort_key};
 pub use init::Init;
 pub use key_index::KeyIndex;
 pub use record::{Head, Managed, Row, Stage, TableInfo};
 pub use row_sums::{RowGradients, RowSums, TooManyShows};
 pub use rule::{all_finite, scale_into, update, update_rows};
 pub use scratch::ScratchFolder;
-pub use shard_map::{Route, ShardMap};
+pub use shard_map::{Route, ShardMap, ShardSet};
 pub use sparse::{
-    Change, Counts, DiskTier, NotFinite, Publication, Reading, SnapshotKind, SparseTable, Spec,
-    make_room,
+    Change, Counts, DiskTier, NotFinite, Publication, Purge, Reading, SnapshotKind, SparseTable,
+    Spec, make_room,
 };
 pub use workers::Workers;

@@ -86,11 +86,11 @@ impl Calls {
         let all = (self.first_index()..).zip(&self.made);
         for (index, (request, _)) in all.skip(std::mem::replace(&mut self.sent, self.made.len())) {
             let call = Call { index, request: request.clone(), proposal: proposal.cloned() };
-            links.send(0, Message::Call(call.into()));
+            links.send_to_coordinator(Message::Call(call.into()));
         }
         if let (Some((export, is_sent @ false)), None) = (&mut self.export, self.exported) {
             *is_sent = true;
-            links.send(0, Message::Export(export.clone()));
+            links.send_to_coordinator(Message::Export(export.clone()));
         }
     }
 

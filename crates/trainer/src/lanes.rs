@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use oarlock_wire::proto::Tensor;
 
-use crate::communicator::DenseMessage;
 use crate::prepared::Prepared;
 use crate::task::Reader;
-use crate::work::Work;
+use crate::work::{DenseMessage, Work};
 
 pub(crate) struct Lanes {
     lanes: BTreeMap<u32, Lane>,

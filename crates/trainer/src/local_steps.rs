@@ -27,16 +27,16 @@ pub(crate) struct LocalSteps {
     spans: BTreeMap<u32, Span>,
     outcome: Outcome,
     score_room: usize,
-    /// The number of the push that has been sent, and the servers that have yet to apply it.
+    /// The number of the push that has been sent, and the groups that have yet to apply it.
     trading: Option<(u64, BTreeSet<usize>)>,
 }
 
 impl LocalSteps {
     /// `None` unless the work is geo.
-    pub fn for_work(work: &Work) -> Option<Self> {
+    pub fn for_work(work: &Work, shards: &ShardMap) -> Option<Self> {
         let Exchange::Deltas { k_steps, rules, .. } = &work.exchange else { return None };
         Some(Self {
-            copy: Arc::new(LocalCopy::new(work, rules)),
+            copy: Arc::new(LocalCopy::new(work, rules, shards.groups())),
             k_steps: (*k_steps).into(),
             share: 1.0,
             running: BTreeSet::new(),
@@ -88,12 +88,12 @@ impl LocalSteps {
         (run.end, run.examples) = (span.end, run.examples + span.examples);
     }
 
-    /// What to push to each server, once no batch may join and every one that did is computed.
+    /// What to push to each group, once no batch may join and every one that did is computed.
     pub fn trade(&mut self, work: &Work, shards: &ShardMap, number: u64) -> Option<Vec<Push>> {
         if self.spans.is_empty() || !self.running.is_empty() || self.computed < self.begun {
             return None;
         }
-        self.trading = Some((number, (0..work.servers()).collect()));
+        self.trading = Some((number, (0..shards.groups()).collect()));
         let (outcome, spans) = (std::mem::take(&mut self.outcome), std::mem::take(&mut self.spans));
         let push = Push {
             number,
@@ -101,7 +101,7 @@ impl LocalSteps {
             dense: Vec::new(),
             steps: outcome.batches,
         };
-        let mut pushes = vec![push; work.servers()];
+        let mut pushes = vec![push; shards.groups()];
         if outcome.examples > 0 {
             for (push, (tables, values)) in
                 pushes.iter_mut().zip(self.copy.trade(work, shards, self.share))
@@ -115,11 +115,11 @@ impl LocalSteps {
     }
 
     /// Gives whether it is fresh again.
-    pub fn on_applied(&mut self, server: usize, push: u64) -> bool {
+    pub fn on_applied(&mut self, group: usize, push: u64) -> bool {
         let Some((_, awaited)) = self.trading.as_mut().filter(|(sent, _)| push == *sent) else {
             return false;
         };
-        awaited.remove(&server);
+        awaited.remove(&group);
         if awaited.is_empty() {
             (self.trading, self.begun, self.begun_with_rows, self.computed) = (None, 0, 0, 0);
         }

@@ -7,17 +7,16 @@ use oarlock_table::{KeyIndex, ShardMap};
 use oarlock_wire::proto::{self, Found, Tensor};
 use oarlock_wire::{Failure, Message};
 
-use crate::communicator::DenseMessage;
 use crate::links::Links;
 use crate::prepared::Prepared;
 use crate::schedule::misfit;
 use crate::task::{Weights, Worker};
-use crate::work::Work;
+use crate::work::{DenseMessage, Work};
 
 pub struct Lookup {
     work: Arc<Work>,
     prepared: Prepared,
-    /// By server, once they have been asked for.
+    /// By group, once they have been asked for.
     answers: Vec<Option<(Vec<Tensor>, DenseMessage)>>,
     /// The number that those will carry.
     pub(crate) asked: Option<u64>,
@@ -34,39 +33,42 @@ impl Lookup {
     pub(crate) fn ask(&mut self, request: &proto::Lookup, shards: &ShardMap, links: &mut Links) {
         let Self { work, prepared, .. } = self;
         prepared.number_keys(work, shards, &mut KeyIndex::default());
-        (self.asked, self.answers) = (Some(request.number), vec![None; work.servers()]);
-        for server in 0..work.servers() {
+        (self.asked, self.answers) = (Some(request.number), vec![None; shards.groups()]);
+        for group in 0..shards.groups() {
             let keys =
-                (0..work.plan.tables.len()).map(|table| prepared.keys(work, table).keys(server));
+                (0..work.plan.tables.len()).map(|table| prepared.keys(work, table).keys(group));
             let lookup = proto::Lookup {
                 keys: keys.collect(),
+                group: group as u32,
                 map_version: shards.version,
                 ..request.clone()
             };
-            links.send(server, Message::Lookup(lookup));
+            links.send_to_group(group, Message::Lookup(lookup));
         }
     }
 
-    /// `number` is higher than that of any earlier message.
+    /// Of a group that the map has. `number` is higher than that of any earlier message.
     pub(crate) fn on_found(
         &mut self,
-        server: usize,
+        shards: &ShardMap,
         number: u64,
         found: Found,
     ) -> Result<(), Failure> {
         if self.asked != Some(found.number) {
             return Ok(());
         }
+        let (group, shares) = (found.group as usize, shards.shares(found.group as usize).clone());
         let tables = self.work.plan.tables.iter().enumerate();
         let floats = tables.map(|(table, plan)| {
-            Some(self.prepared.keys(&self.work, table).range(server).len() * plan.dim)
+            Some(self.prepared.keys(&self.work, table).range(group).len() * plan.dim)
         });
-        if found.dense.len() != 4 * self.work.dense_len(server)
+        if found.dense.len() != 4 * self.work.dense_len(&shares)
             || !floats.eq(found.tables.iter().map(Tensor::floats))
         {
-            return Err(misfit(server));
+            return Err(misfit());
         }
-        self.answers[server] = Some((found.tables, DenseMessage { number, bytes: found.dense }));
+        self.answers[group] =
+            Some((found.tables, DenseMessage { number, shares, bytes: found.dense }));
         Ok(())
     }
 

@@ -27,7 +27,7 @@ pub(crate) struct Prepared {
 
 #[derive(Default)]
 pub(crate) struct KeySet {
-    /// The distinct keys and their counts, grouped by server.
+    /// The distinct keys and their counts, sorted by group.
     keys: Bytes,
     counts: Bytes,
     /// Without its keys.
@@ -72,16 +72,16 @@ impl Prepared {
 }
 
 impl KeySet {
-    pub fn range(&self, server: usize) -> Range<usize> {
-        self.route.range(server)
+    pub fn range(&self, group: usize) -> Range<usize> {
+        self.route.range(group)
     }
 
-    pub fn keys(&self, server: usize) -> Bytes {
-        share(&self.keys, self.range(server))
+    pub fn keys(&self, group: usize) -> Bytes {
+        share(&self.keys, self.range(group))
     }
 
-    pub fn counts(&self, server: usize) -> Bytes {
-        share(&self.counts, self.range(server))
+    pub fn counts(&self, group: usize) -> Bytes {
+        share(&self.counts, self.range(group))
     }
 
     fn fill(

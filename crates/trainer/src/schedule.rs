@@ -14,15 +14,14 @@ use oarlock_wire::proto::{
 };
 use oarlock_wire::{Failure, Message, batches_per_update};
 
-use crate::communicator::DenseMessage;
 use crate::feed::{FedBatch, Feed};
 use crate::lanes::{Action, Answer, Lane, Lanes, Queued};
 use crate::links::Links;
 use crate::local_steps::LocalSteps;
-use crate::outgoing::{Group, Outgoing};
+use crate::outgoing::{Bundle, Outgoing};
 use crate::prepared::Prepared;
 use crate::task::{Computed, Job, Product, Reader, Weights};
-use crate::work::{Exchange, Reading, Work};
+use crate::work::{DenseMessage, Exchange, Reading, Work};
 
 /// One message takes no more pulls once it has this many bytes of keys.
 const MOST_KEY_BYTES: usize = 4 << 20;
@@ -44,9 +43,9 @@ pub(crate) struct Schedule {
     resting: Vec<Span>,
     /// In geo, in place of `outgoing`.
     local_steps: Option<LocalSteps>,
-    /// The newest that each server has sent.
+    /// The newest that each group has sent.
     dense: Vec<DenseMessage>,
-    /// How many pushes and pulls have gone out, and in geo, how many pulls each server has answered.
+    /// How many pushes and pulls have gone out, and in geo, how many pulls each group has answered.
     pushes: u64,
     pulls: u64,
     answered: Vec<u64>,
@@ -83,10 +82,10 @@ impl Schedule {
             (_, Exchange::Steps) => Grouping::EveryLane,
             _ => Grouping::Threads,
         };
-        let (local_steps, is_sync) = (LocalSteps::for_work(&work), grouping == Grouping::Step);
+        let (local_steps, is_sync) =
+            (LocalSteps::for_work(&work, &shards), grouping == Grouping::Step);
         Self {
             pass: assign.pass,
-            shards,
             grouping,
             epochs,
             threads: threads.max(1).into(),
@@ -96,15 +95,16 @@ impl Schedule {
             outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
             resting: Vec::new(),
             local_steps,
-            dense: vec![DenseMessage::default(); work.servers()],
+            dense: vec![DenseMessage::default(); shards.groups()],
             pushes: 0,
             pulls: 0,
-            answered: vec![0; work.servers()],
+            answered: vec![0; shards.groups()],
             max_bytes_in_flight: assign.max_bytes_in_flight,
             batch_bytes: 0,
             drained: BTreeMap::new(),
             spare: Vec::new(),
             work,
+            shards,
         }
     }
 
@@ -150,7 +150,7 @@ impl Schedule {
         self.fed.clear();
         self.drained.clear();
         self.answered.fill(self.pulls);
-        self.local_steps = LocalSteps::for_work(&self.work);
+        self.local_steps = LocalSteps::for_work(&self.work, &self.shards);
     }
 
     pub fn lanes(&self) -> Vec<u32> {
@@ -233,29 +233,30 @@ impl Schedule {
         Ok(())
     }
 
-    /// `number` is higher than that of any earlier message.
+    /// Of a group that the map has. `number` is higher than that of any earlier message.
     pub fn on_reply(
         &mut self,
-        server: usize,
         number: u64,
         reply: Reply,
         links: &mut Links,
     ) -> Result<(), Failure> {
+        let group = reply.group as usize;
         if let Some(bytes) = reply.dense {
-            if bytes.len() != 4 * self.work.dense_len(server) {
-                return Err(misfit(server));
+            let shares = self.shards.shares(group).clone();
+            if bytes.len() != 4 * self.work.dense_len(&shares) {
+                return Err(misfit());
             }
-            self.dense[server] = DenseMessage { number, bytes };
+            self.dense[group] = DenseMessage { number, shares, bytes };
         }
         if let (Some(steps), Ok(factors)) = (&self.local_steps, reply.rate_factors[..].try_into()) {
             *steps.copy.rate_factors.lock() = factors;
         }
-        reply.rows.into_iter().try_for_each(|rows| self.on_rows(server, number, rows))?;
+        reply.rows.into_iter().try_for_each(|rows| self.on_rows(group, number, rows))?;
         if self
             .local_steps
             .as_mut()
             .zip(reply.applied)
-            .is_some_and(|(steps, push)| steps.on_applied(server, push))
+            .is_some_and(|(steps, push)| steps.on_applied(group, push))
         {
             self.on_lanes_changed(links);
         }
@@ -264,7 +265,7 @@ impl Schedule {
 
     fn on_rows(
         &mut self,
-        server: usize,
+        group: usize,
         message: u64,
         Rows { number, lane, tables }: Rows,
     ) -> Result<(), Failure> {
@@ -282,22 +283,22 @@ impl Schedule {
                 floats.iter().map(|&floats| Some(floats)).eq(tables.iter().map(Tensor::floats))
             };
             // Geo's cache relies on rows coming in the order in which they were asked for.
-            let is_in_turn = local_steps.is_none() || number == answered[server];
+            let is_in_turn = local_steps.is_none() || number == answered[group];
             if !is_in_turn
-                || dense[server].number == 0
-                || !matches!(&queued.answers[server], Answer::Awaited(floats) if fits(floats))
+                || dense[group].number == 0
+                || !matches!(&queued.answers[group], Answer::Awaited(floats) if fits(floats))
             {
-                return Err(misfit(server));
+                return Err(misfit());
             }
             if let Some(LocalSteps { copy, .. }) = local_steps {
-                if dense[server].number == message {
-                    copy.receive_dense(work, server, &dense[server].bytes);
+                if dense[group].number == message {
+                    copy.receive_dense(work, &dense[group]);
                 }
-                copy.receive_rows(server, &tables);
+                copy.receive_rows(group, &tables);
             }
-            answered[server] += 1;
-            (queued.answers[server], queued.awaited) =
-                (Answer::Received(tables, dense[server].clone()), queued.awaited - 1);
+            answered[group] += 1;
+            (queued.answers[group], queued.awaited) =
+                (Answer::Received(tables, dense[group].clone()), queued.awaited - 1);
             Ok(())
         };
         lanes.change(lane, take).unwrap_or(Ok(()))
@@ -439,8 +440,8 @@ impl Schedule {
                 .and_then(|steps| steps.trade(&self.work, &self.shards, self.pushes));
             return trade.into_iter().for_each(|pushes| self.send(pushes, links));
         }
-        while let Some(group) = self.next_group() {
-            let mut pushes = group.into_pushes(self.work.servers());
+        while let Some(bundle) = self.next_bundle() {
+            let mut pushes = bundle.into_pushes(&self.shards);
             let trained = pushes[0]
                 .spans
                 .iter()
@@ -453,7 +454,7 @@ impl Schedule {
         }
     }
 
-    fn next_group(&mut self) -> Option<Group> {
+    fn next_bundle(&mut self) -> Option<Bundle> {
         let is_leaving =
             |span: &Span| self.lanes.get(span.lane).is_some_and(|lane| lane.is_revoked);
         let is_epoch_over = self.resting.len() as u64 >= self.lanes.totals.active;
@@ -479,7 +480,7 @@ impl Schedule {
         self.outgoing.pop()
     }
 
-    /// `pushes` are one for each server, or none. Every pull that may go now goes too.
+    /// `pushes` are one for each group, or none. Every pull that may go now goes too.
     fn send(&mut self, pushes: Vec<Push>, links: &mut Links) {
         self.pushes += u64::from(!pushes.is_empty());
         for span in pushes.first().into_iter().flat_map(|push| &push.spans) {
@@ -490,7 +491,7 @@ impl Schedule {
         }
         let mut pushes = pushes.into_iter();
         loop {
-            let (mut pulls, mut bytes) = (vec![Vec::new(); self.work.servers()], 0);
+            let (mut pulls, mut bytes) = (vec![Vec::new(); self.shards.groups()], 0);
             while bytes < MOST_KEY_BYTES
                 && let Some(more) = self.pull_next(&mut pulls)
             {
@@ -500,23 +501,24 @@ impl Schedule {
                 return;
             }
             let (map_version, encoding) = (self.shards.version, self.work.encodings.0.into());
-            for (server, pulls) in pulls.into_iter().enumerate() {
+            for (group, pulls) in pulls.into_iter().enumerate() {
                 let exchange = proto::Exchange {
                     pass: self.pass,
                     map_version,
                     push: pushes.next(),
                     pulls,
                     encoding,
+                    group: group as u32,
                 };
-                links.send(server, Message::Exchange(exchange));
+                links.send_to_group(group, Message::Exchange(exchange));
             }
         }
     }
 
-    /// Adds the next pull to each server's. Gives the most bytes of keys that it has for one.
+    /// Adds the next pull to each group's. Gives the most bytes of keys that it has for one.
     fn pull_next(&mut self, pulls: &mut [Vec<Pull>]) -> Option<usize> {
         let (number, is_replay) = self.lane_to_pull()?;
-        let Self { lanes, local_steps, batch_bytes, pulls: count, .. } = self;
+        let Self { lanes, local_steps, batch_bytes, pulls: count, shards, .. } = self;
         lanes.change(number, |lane| {
             let mut pull = Pull {
                 number: *count,
@@ -543,21 +545,22 @@ impl Schedule {
                 None => pull.after = (lane.pulled + 1).saturating_sub(work.exchange.depth().into()),
             }
             let mut most_keys = 0;
-            for (server, pulls) in pulls.iter_mut().enumerate() {
+            for (group, pulls) in pulls.iter_mut().enumerate() {
                 let tables = work.plan.tables.iter().enumerate().map(|(table, plan)| {
                     let (keys, width) = match local_steps {
                         Some(LocalSteps { copy, .. }) => (
-                            copy.admit(work, prepared, table, server, &mut places[table]),
+                            copy.admit(work, prepared, table, group, &mut places[table]),
                             copy.shared_width(table),
                         ),
-                        None => (prepared.keys(work, table).keys(server), plan.dim),
+                        None => (prepared.keys(work, table).keys(group), plan.dim),
                     };
                     (keys.len() / 8 * width, keys)
                 });
                 let (floats, keys): (Vec<usize>, Vec<_>) = tables.unzip();
                 let key_bytes = keys.iter().map(|keys| keys.len()).sum();
-                let bytes =
-                    2 * key_bytes + 8 * floats.iter().sum::<usize>() + 4 * work.dense_len(server);
+                let bytes = 2 * key_bytes
+                    + 8 * floats.iter().sum::<usize>()
+                    + 4 * work.dense_len(shards.shares(group));
                 (most_keys, *batch_bytes) =
                     (most_keys.max(key_bytes), (*batch_bytes).max(bytes as u64));
                 queued.answers.push(Answer::Awaited(floats));
@@ -589,6 +592,6 @@ pub(crate) fn cursor_of(Position { epoch, window, row, .. }: Position) -> Cursor
     Cursor { epoch, window, row }
 }
 
-pub(crate) fn misfit(server: usize) -> Failure {
-    Failure::other(format!("server {server} sent weights that do not fit this model"))
+pub(crate) fn misfit() -> Failure {
+    Failure::other("a server sent weights that do not fit this model")
 }

@@ -1,7 +1,8 @@
 //! A trainer's side of the protocol.
 //!
-//! It keeps nothing that the job needs. When a server stays out of reach, or has become another
-//! process, it drops its lanes, begins new sessions and repeats its calls, as a restarted trainer would.
+//! It keeps nothing that the job needs. With each new shard map it drops its lanes, and is given
+//! them again. When a server that it needs stays out of reach, or has become another process, it
+//! begins new sessions and repeats its calls, as a restarted trainer would.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,7 +28,10 @@ use crate::work::Work;
 #[derive(Debug, Clone)]
 pub struct TrainerConfig {
     pub index: usize,
-    pub servers: usize,
+    /// Of the servers that it was told of.
+    pub addresses: Vec<String>,
+    /// How many the job began with, among which its programs share the dense weights out.
+    pub shares: usize,
     pub threads: usize,
     /// What every server must agree with: the text of the user's program and strategy.
     pub agreement: String,
@@ -53,14 +57,16 @@ pub struct Session {
     /// Since when some server has yet to welcome the present sessions.
     waiting_since: Option<Duration>,
     shards: Arc<ShardMap>,
-    /// What server 0 has said of the job.
+    /// Whether a server has said, in these sessions, that it coordinates.
+    has_coordinator: bool,
+    /// What that has said of the job.
     is_started: bool,
     is_finished: bool,
     pub(crate) caches_parquet: bool,
     calls: Calls,
     schedule: Option<Schedule>,
     /// Lanes to hand back, each set once the servers have all that was sent before its mark.
-    releasing: VecDeque<(Vec<u64>, Released)>,
+    releasing: VecDeque<(Vec<(usize, u64)>, Released)>,
     /// While the newest call is a fed pass.
     feed: Option<Feed>,
     lookup: Option<Lookup>,
@@ -74,7 +80,7 @@ pub struct Session {
 enum End {
     None,
     HandingOver,
-    /// Server 0 closes the link once it has heard.
+    /// The coordinator closes the link once it has heard.
     SayingGoodbye,
     Left,
     /// With whether the coordinator may not yet have heard of this trainer's own failure.
@@ -87,7 +93,7 @@ impl Session {
         let hello = Hello {
             release: RELEASE.into(),
             index: config.index as u32,
-            servers: config.servers as u32,
+            servers: config.shares as u32,
             program: config.agreement,
             threads: config.threads as u32,
             incarnation: config.incarnation,
@@ -95,10 +101,11 @@ impl Session {
             ..Hello::default()
         };
         let mut session = Self {
-            links: Links::new(hello),
+            links: Links::new(hello, config.addresses),
             timeouts: config.timeouts,
             waiting_since: None,
-            shards: ShardMap::even(config.servers).into(),
+            shards: ShardMap::even(config.shares).into(),
+            has_coordinator: false,
             is_started: false,
             is_finished: false,
             caches_parquet: false,
@@ -214,6 +221,11 @@ impl Session {
         self.links.hello.is_rejoining
     }
 
+    /// The coordinator's address, unless that is server 0.
+    pub fn successor(&self) -> Option<String> {
+        (self.links.coordinator != 0).then(|| self.links.coordinator_address().into())
+    }
+
     pub fn is_connected(&self) -> bool {
         self.waiting_since.is_none()
     }
@@ -273,19 +285,25 @@ impl Session {
             let place = format_args!("trainer {}", self.links.hello.index);
             let reported =
                 if self.timeouts.is_some() { failure.clone().at(place) } else { failure.clone() };
-            self.links.send(0, Message::Failure(reported));
-            (self.end, self.schedule) = (End::Failed(failure, self.links.is_open(0)), None);
+            self.links.send_to_coordinator(Message::Failure(reported));
+            (self.end, self.schedule) =
+                (End::Failed(failure, self.links.reaches_coordinator()), None);
         }
     }
 
     pub fn on_message(&mut self, server: usize, message: Message, now: Duration) {
         self.counter += 1;
+        let (is_needed, is_coordinator) =
+            (self.links.needs(server), server == self.links.coordinator);
         let outcome = match (self.links.receive(server, message), &mut self.end) {
             (Received::Message(Message::Failure(_)), End::Failed(_, is_reporting)) => {
-                return *is_reporting &= server != 0;
+                return *is_reporting &= !is_coordinator;
             }
             (_, End::Failed(..) | End::SayingGoodbye | End::Left) => return,
+            // A server that the job has gone on without cannot end it.
+            (Received::Message(Message::Failure(_)), _) if !is_needed => Ok(()),
             (Received::Message(Message::Failure(failure)), _) => return self.stop(failure),
+            (Received::Forgotten, _) if !is_needed => return self.links.begin_with(server),
             (Received::Nothing, _) => Ok(()),
             (Received::Forgotten, _) => return self.lose(server, now),
             (Received::Message(message), _) => self.take(server, message, now),
@@ -295,12 +313,13 @@ impl Session {
     }
 
     pub fn on_closed(&mut self, server: usize, reason: &str, now: Duration) {
+        let is_coordinator = server == self.links.coordinator;
         match &mut self.end {
-            End::Failed(_, is_reporting) => *is_reporting &= server != 0,
-            End::SayingGoodbye if server == 0 => self.end = End::Left,
+            End::Failed(_, is_reporting) => *is_reporting &= !is_coordinator,
+            End::SayingGoodbye if is_coordinator => self.end = End::Left,
             End::SayingGoodbye | End::Left => {}
             _ if self.timeouts.is_none() => self.stop(Failure::other("the server has stopped")),
-            _ if self.is_finished && server != 0 => {}
+            _ if self.is_finished && !is_coordinator => {}
             _ => self.links.on_closed(server, reason, now),
         }
     }
@@ -319,9 +338,9 @@ impl Session {
             self.report_stall();
         }
         if self.waiting_since.is_some_and(|since| now - since > recovery) {
-            let servers =
-                Vec::from_iter(self.links.unwelcomed().map(|server| format!("server {server}")));
-            self.fail(Failure::unanswered(servers.join(", "), recovery));
+            let servers = self.links.unwelcomed().map(|server| format!("server {server}"));
+            let servers = servers.reduce(|all, next| format!("{all}, {next}"));
+            self.fail(Failure::unanswered(servers.unwrap_or("the coordinator".into()), recovery));
         }
     }
 
@@ -329,31 +348,33 @@ impl Session {
         let schedule = self.schedule.as_mut();
         match message {
             Message::Welcome(welcome) => {
-                self.links.hello.is_rejoining |= server == 0;
                 self.is_started |= welcome.is_started;
                 self.is_finished |= welcome.is_finished;
                 self.caches_parquet |= welcome.caches_parquet;
-                self.waiting_since
-                    .take_if(|_| welcome.is_finished || self.links.unwelcomed().next().is_none());
-                return welcome.shard_map.map_or(Ok(()), |map| self.follow(map));
+                self.links.learn(welcome.addresses, false);
+                welcome.shard_map.map_or(Ok(()), |map| self.follow(server, map, now))?;
+                self.note_welcomes(now);
             }
-            // Its batches were routed by another.
             Message::ShardMap(map) => {
-                self.follow(map)?;
-                self.start_over(now);
+                self.follow(server, map, now)?;
+                self.note_welcomes(now);
             }
             Message::Reply(reply) => {
-                let schedule = schedule.filter(|schedule| reply.pass == schedule.pass);
-                return schedule.map_or(Ok(()), |schedule| {
-                    schedule.on_reply(server, self.counter, reply, &mut self.links)
-                });
+                let is_current = |it: &&mut Schedule| {
+                    reply.pass == it.pass && self.links.is_primary(server, reply.group)
+                };
+                let schedule = schedule.filter(is_current);
+                return schedule
+                    .map_or(Ok(()), |it| it.on_reply(self.counter, reply, &mut self.links));
             }
             Message::Found(found) => {
-                return self
-                    .lookup
-                    .as_mut()
-                    .map_or(Ok(()), |lookup| lookup.on_found(server, self.counter, found));
+                let lookup =
+                    self.lookup.as_mut().filter(|_| self.links.is_primary(server, found.group));
+                return lookup.map_or(Ok(()), |it| it.on_found(&self.shards, self.counter, found));
             }
+            Message::Progress(progress) => self.links.effects.push(Effect::Show(progress)),
+            // From a coordinator that has been replaced.
+            _ if server != self.links.coordinator => {}
             Message::Assign(assign) if self.end == End::None => self.on_assign(&assign),
             Message::Assign(_) => {}
             Message::Revoke(Revoke { pass, lanes }) => {
@@ -375,7 +396,6 @@ impl Session {
                     self.feed.iter_mut().for_each(Feed::finish);
                 }
             }
-            Message::Progress(progress) => self.links.effects.push(Effect::Show(progress)),
             _ => {
                 return Err(Failure::other(format!(
                     "server {server} sent a message that is not for trainers"
@@ -385,15 +405,39 @@ impl Session {
         Ok(())
     }
 
+    /// Only a server that acts as the coordinator sends a map. Of two, the one with the newer is.
     fn follow(
         &mut self,
-        proto::ShardMap { version, holders }: proto::ShardMap,
+        server: usize,
+        map: proto::ShardMap,
+        now: Duration,
     ) -> Result<(), Failure> {
-        let map = ShardMap::new(version, self.shards.servers(), holders);
-        self.shards = map
-            .ok_or_else(|| Failure::other("a server sent a shard map that is not this job's"))?
-            .into();
+        let is_new = !self.has_coordinator || server != self.links.coordinator;
+        if is_new && self.has_coordinator && map.version <= self.shards.version {
+            return Ok(());
+        }
+        if is_new && self.links.has_left(server) {
+            self.start_over(now);
+            return Ok(());
+        }
+        let shards = map.is_sound(self.links.hello.servers as usize).then(|| {
+            let shares = (0..map.groups.len() as u32).map(|group| map.shares_of(group).into());
+            ShardMap::new(map.version, shares.collect(), map.shards.clone())
+        });
+        let misfit = || Failure::other("a server sent a shard map that is not this job's");
+        (self.shards, self.schedule) = (shards.flatten().ok_or_else(misfit)?.into(), None);
+        self.forget_lanes();
+        self.links.follow(server, &map, now);
+        if is_new {
+            self.greet_coordinator();
+        }
         Ok(())
+    }
+
+    fn note_welcomes(&mut self, now: Duration) {
+        let is_welcomed = self.is_finished || self.links.unwelcomed().next().is_none();
+        let since = self.waiting_since.unwrap_or(now);
+        self.waiting_since = (!self.has_coordinator || !is_welcomed).then_some(since);
     }
 
     fn on_assign(&mut self, assign: &Assign) {
@@ -434,7 +478,7 @@ impl Session {
         {
             // A trainer that is leaving would only be given them again.
             if self.end == End::None {
-                self.links.send(0, Message::Released(released));
+                self.links.send_to_coordinator(Message::Released(released));
             }
         }
         let has_handed_over =
@@ -442,9 +486,9 @@ impl Session {
         match self.end {
             End::None if !self.calls.is_over() => {}
             End::None | End::HandingOver if has_handed_over => {
-                self.links.send(0, Message::Goodbye(Goodbye {}));
+                self.links.send_to_coordinator(Message::Goodbye(Goodbye {}));
                 return self.end =
-                    if self.links.is_open(0) { End::SayingGoodbye } else { End::Left };
+                    if self.links.reaches_coordinator() { End::SayingGoodbye } else { End::Left };
             }
             _ => return,
         }
@@ -484,7 +528,7 @@ impl Session {
                 self.stall.cause
             );
         }
-        self.links.send(0, Message::Stall(Stall { cause: self.stall.cause.clone() }));
+        self.links.send_to_coordinator(Message::Stall(Stall { cause: self.stall.cause.clone() }));
     }
 
     fn lose(&mut self, server: usize, now: Duration) {
@@ -500,10 +544,14 @@ impl Session {
 
     fn start_over(&mut self, now: Duration) {
         self.waiting_since.get_or_insert(now);
-        self.schedule = None;
+        (self.schedule, self.has_coordinator) = (None, false);
         self.forget_lanes();
-        self.calls.begin_session();
         self.links.begin();
+    }
+
+    fn greet_coordinator(&mut self) {
+        (self.has_coordinator, self.links.hello.is_rejoining) = (true, true);
+        self.calls.begin_session();
         if !self.stall.cause.is_empty() {
             self.report_stall();
         }

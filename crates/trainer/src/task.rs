@@ -10,16 +10,14 @@ use oarlock_wire::proto::{GpuUse, Outcome, PassId, Scores, Skipped, Tensor};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Failure, add_gpu_use};
 
-use crate::communicator::{
-    DenseMessage, GeoCommunicator, GradientCommunicator, Gradients, LocalCopy,
-};
+use crate::communicator::{GeoCommunicator, GradientCommunicator, Gradients, LocalCopy};
 use crate::feed::FedBatch;
 use crate::gpu_use::gpu_use;
 use crate::heter::{Interruption, Pipeline, Routes};
 use crate::outgoing::Addition;
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
-use crate::work::{Exchange, Work};
+use crate::work::{DenseMessage, Exchange, Work};
 
 pub struct Task {
     pub(crate) ticket: Ticket,
@@ -68,7 +66,7 @@ impl Job {
 }
 
 pub(crate) enum Weights {
-    /// By server.
+    /// By group.
     Pulled {
         rows: Vec<Vec<Tensor>>,
         dense: Vec<DenseMessage>,

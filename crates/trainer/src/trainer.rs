@@ -1,5 +1,6 @@
 //! Runs a [`Session`] for real: compute threads take its tasks, and links feed it messages.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -55,7 +56,7 @@ struct State {
     session: Session,
     /// For each server: how often it has been dialled, by which events of an old link are known,
     /// and the newest link.
-    links: Vec<(u64, Option<Box<dyn Outbox>>)>,
+    links: BTreeMap<usize, (u64, Option<Box<dyn Outbox>>)>,
     unshown: Vec<Progress>,
     is_dropped: bool,
 }
@@ -73,10 +74,10 @@ impl Trainer {
         dialer: Arc<dyn Dialer>,
         pipeline: Option<&Pipeline>,
     ) -> Result<Self, Failure> {
-        let (servers, threads, index) = (config.servers, config.threads, config.index);
+        let (threads, index) = (config.threads, config.index);
         let state = State {
             session: Session::new(config),
-            links: (0..servers).map(|_| (0, None)).collect(),
+            links: BTreeMap::new(),
             unshown: Vec::new(),
             is_dropped: false,
         };
@@ -105,7 +106,7 @@ impl Trainer {
         Ok(trainer)
     }
 
-    /// Blocks until server 0 has welcomed this trainer, and so will not end the job without it.
+    /// Blocks until the coordinator has welcomed this trainer, and so will not end the job without it.
     pub fn meet_coordinator(&mut self) -> Result<(), Failure> {
         self.wait(|session| session.has_met_coordinator().then_some(()))
     }
@@ -219,6 +220,12 @@ impl Trainer {
         move || shared.upgrade().is_none_or(|shared| shared.state.lock().session.is_started())
     }
 
+    /// Tells the coordinator's address once that is not server 0, from any thread.
+    pub fn coordinator_probe(&self) -> impl Fn() -> Option<String> + Send + Sync + 'static {
+        let shared = Arc::downgrade(&self.shared);
+        move || shared.upgrade()?.state.lock().session.successor()
+    }
+
     fn wait<T>(&mut self, check: impl Fn(&mut Session) -> Option<T>) -> Result<T, Failure> {
         let (mut state, mut deadline) = (self.shared.state.lock(), None);
         let outcome = loop {
@@ -287,14 +294,15 @@ impl Shared {
     fn carry_out(self: &Arc<Self>, state: &mut State) {
         for effect in state.session.take_effects() {
             match effect {
-                Effect::Dial(server) => {
-                    let Some((dials, link)) = state.links.get_mut(server) else { continue };
+                Effect::Dial(..) if state.is_dropped => {}
+                Effect::Dial(server, address) => {
+                    let (dials, link) = state.links.entry(server).or_default();
                     *dials += 1;
                     let inbox = LinkInbox { shared: Arc::downgrade(self), dial: *dials, server };
-                    *link = Some(self.dialer.dial(server, Box::new(inbox)));
+                    *link = Some(self.dialer.dial_at(server, &address, Box::new(inbox)));
                 }
                 Effect::Send(server, message) => {
-                    let link = state.links.get(server).and_then(|(_, link)| link.as_ref());
+                    let link = state.links.get(&server).and_then(|(_, link)| link.as_ref());
                     link.map_or((), |link| link.send(message))
                 }
                 Effect::Show(progress) => {
@@ -338,7 +346,7 @@ impl LinkInbox {
     fn pass_on(&self, is_news: bool, event: impl FnOnce(&mut Session, Duration)) {
         let Some(shared) = self.shared.upgrade() else { return };
         let mut state = shared.state.lock();
-        if state.links.get(self.server).is_some_and(|(dials, _)| *dials == self.dial) {
+        if state.links.get(&self.server).is_some_and(|(dials, _)| *dials == self.dial) {
             event(&mut state.session, shared.start.elapsed());
             shared.carry_out(&mut state);
             let has_task = state.session.has_task();

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use oarlock_compute::{Device, InputPlan, Plan, Scope};
 use oarlock_data::{Batch, Column, DataError, Dataset};
 use oarlock_graph::{DType, OpKind, OutputKind, Program, Rule};
@@ -26,9 +27,9 @@ pub struct Work {
     pub(crate) click: Option<usize>,
     /// For each table, the first table with the same lookups, whose deduplicated keys it shares.
     pub(crate) key_sets: Vec<usize>,
-    /// For each server, the runs of the flat dense weights that it holds, in message order.
+    /// For each dense share, its runs of the flat dense weights, in message order.
     pub(crate) slices: Vec<Vec<Range<usize>>>,
-    /// For each server, those of its dense gradients.
+    /// For each share, those of its dense gradients.
     pub(crate) gradient_buffers: Vec<Buffers>,
     /// Progress shows the AUC of the first task alone, if it has one.
     pub(crate) scores_in_training: usize,
@@ -42,6 +43,14 @@ pub struct Reading {
     pub seed: u64,
     pub shuffle: bool,
     pub skip_bad_rows: bool,
+}
+
+/// One group's dense slices, numbered so that a worker can tell that it already has them.
+#[derive(Clone, Default)]
+pub(crate) struct DenseMessage {
+    pub number: u64,
+    pub shares: Arc<[usize]>,
+    pub bytes: Bytes,
 }
 
 /// What the program's closing ops do with a batch's result.
@@ -176,17 +185,21 @@ impl Work {
         })
     }
 
-    pub(crate) fn servers(&self) -> usize {
-        self.slices.len()
+    pub(crate) fn slices_of<'a>(
+        &'a self,
+        shares: &'a [usize],
+    ) -> impl Iterator<Item = &'a Range<usize>> {
+        shares.iter().flat_map(|&share| &self.slices[share])
     }
 
-    pub(crate) fn dense_len(&self, server: usize) -> usize {
-        self.slices[server].iter().map(Range::len).sum()
+    pub(crate) fn dense_len(&self, shares: &[usize]) -> usize {
+        self.slices_of(shares).map(Range::len).sum()
     }
 
-    /// Copies one server's slices from its message to their places in the flat weights.
-    pub(crate) fn place_dense(&self, server: usize, mut bytes: &[u8], weights: &mut [f32]) {
-        for range in &self.slices[server] {
+    /// Copies one group's slices from its message to their places in the flat weights.
+    pub(crate) fn place_dense(&self, message: &DenseMessage, weights: &mut [f32]) {
+        let mut bytes = &message.bytes[..];
+        for range in self.slices_of(&message.shares) {
             let slice;
             (slice, bytes) = bytes.split_at(4 * range.len());
             bytemuck::cast_slice_mut(&mut weights[range.clone()]).copy_from_slice(slice);

@@ -17,7 +17,7 @@ const MAX_UNACKNOWLEDGED: usize = 1 << 16;
 pub struct PeerId(pub u64);
 
 impl PeerId {
-    /// Server 0 itself, as its coordinator sees it.
+    /// The server that the coordinator runs on, as the coordinator sees it.
     pub const OWN: Self = Self(0);
 }
 

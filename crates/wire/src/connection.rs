@@ -34,6 +34,15 @@ impl Connection {
         Some(self.channel.send(message)).filter(|_| self.is_open)
     }
 
+    /// Likewise, and the other side acknowledges it at once.
+    pub fn send_asking(&mut self, message: Message) -> Option<Message> {
+        let mut message = self.send(message)?;
+        if let Message::Sequenced(sequenced) = &mut message {
+            sequenced.wants_acknowledgement = true;
+        }
+        Some(message)
+    }
+
     /// `send` gets whatever must go out on account of `message`.
     pub fn receive(&mut self, message: Message, mut send: impl FnMut(Message)) -> Received {
         match message {

@@ -29,7 +29,7 @@ impl fmt::Display for Hello {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let role = match self.kind() {
             Kind::Trainer => "trainer",
-            Kind::Server => "server",
+            Kind::Server | Kind::Primary => "server",
             Kind::Heter => "heter worker",
             Kind::Client => "direct client",
         };

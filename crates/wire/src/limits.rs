@@ -12,6 +12,8 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 31;
 pub const MAX_KEYS: usize = 1 << 24;
 pub const MAX_BATCH_ROWS: usize = 1 << 20;
 pub const MAX_LANES: u32 = 4096;
+/// As many as there are shards. A server's index is below it.
+pub const MAX_SERVERS: u32 = 4096;
 /// The most pulls, and the most pushes, that one lane may have waiting on a server.
 pub const MAX_IN_FLIGHT: usize = 128;
 /// A peer that answers pings is busy rather than lost, and gets at least this long for its work.

@@ -15,6 +15,9 @@ pub trait Inbox: Send + Sync {
     fn deliver(&self, message: Message);
     /// Called once, after the last delivery.
     fn closed(&self, reason: &str);
+    /// Nothing listens at the address that is being dialled, so the process that did has ended.
+    /// Dialling goes on.
+    fn refused(&self) {}
     /// While true the link stops reading, which slows the sender down.
     fn is_full(&self) -> bool {
         false
@@ -26,6 +29,11 @@ pub trait Dialer: Send + Sync {
     /// Never blocks or calls `inbox` before returning. Keeps trying until the server answers or the
     /// outbox is dropped; what is sent meanwhile waits.
     fn dial(&self, server: usize, inbox: Box<dyn Inbox>) -> Box<dyn Outbox>;
+
+    /// Likewise, for a server that it need not have been made with.
+    fn dial_at(&self, server: usize, _address: &str, inbox: Box<dyn Inbox>) -> Box<dyn Outbox> {
+        self.dial(server, inbox)
+    }
 }
 
 /// A server, as its links see it.

@@ -10,7 +10,7 @@ from oarlock.errors import UsageError
 
 Path = str | os.PathLike[str]
 
-_COUNTS = "threads server_threads checkpoint_every_steps keep_checkpoints".split()
+_COUNTS = "threads server_threads checkpoint_every_steps keep_checkpoints replicas".split()
 _TIMES = "checkpoint_every_seconds timeout_seconds recovery_timeout_seconds".split()
 _KINDS: list[tuple[list[str], Any, str]] = [
     (["output", "disk"], str | os.PathLike | None, "a folder"),
@@ -43,6 +43,7 @@ class Options:
     precision: str = "f32"
     memory_limit: int | None = None
     disk: Path | None = None
+    replicas: int | None = None
 
     def __post_init__(self) -> None:
         """Checks the kinds of the values. The native module checks their ranges."""

@@ -44,6 +44,18 @@ pub enum Command {
     },
     /// Start a cluster, or this machine's share of one; Paddle's spellings of the flags work too
     Launch(Box<LaunchArgs>),
+    /// Add or remove servers and trainers of a job that `oarlock launch` is running
+    Resize {
+        /// What the launcher was given as --log-dir
+        #[arg(long, alias = "log_dir", value_name = "DIR", default_value = "log")]
+        log_dir: PathBuf,
+        /// How many servers the job is to have
+        #[arg(long, alias = "server_num", value_name = "S")]
+        server_num: Option<usize>,
+        /// How many trainers it is to have
+        #[arg(long, aliases = ["trainer_num", "worker-num", "worker_num"], value_name = "T")]
+        trainer_num: Option<usize>,
+    },
     /// Print what a running job is doing
     Status {
         /// What the job was given as --status

@@ -55,6 +55,7 @@ pub fn import(save: &Path, out: &Path, options: &ImportOptions) -> Result<Vec<u6
         tables: options.tables.iter().map(|table| table.layout.info(&table.name)).collect(),
         parameters: Vec::new(),
         parts: vec![part.finish().map_err(Failure::other)?],
+        shards: Vec::new(),
         is_sorted: false,
         attachment: serde_json::Value::Null,
     };

@@ -54,18 +54,29 @@ impl Hold {
         Ok(())
     }
 
-    pub fn take_over(&mut self, run: u64) -> Result<(), Failure> {
-        self.read_of(run)?;
-        self.lock = Some(self.folders.lock(true)?);
+    /// Takes the lock at once, even from a holder that lives, unless the job has gone past
+    /// `generation`. Of several servers that try, the first to raise that wins.
+    pub fn take_over(&mut self, peer_runs: &[u64], generation: u64) -> Result<(), Failure> {
         for _ in 0..TAKE_OVER_TRIES {
-            let (record, text) = self.read_of(run)?;
-            let named = self.folders.checkpoints()?.first().and_then(|name| generation_of(name));
-            let generation = record.generation.max(named.unwrap_or(0)).saturating_add(1);
-            if self.swap(text, Record { run, generation, ..record })? {
+            let (record, text) = self.read()?;
+            if text.is_none() {
+                return Err(self.emptied());
+            }
+            if (record.run != 0 && !peer_runs.contains(&record.run))
+                || record.generation > generation
+            {
+                break;
+            }
+            if self.swap(text, Record { generation: generation + 1, ..record })? {
+                self.lock = Some(self.folders.lock(true)?);
                 return Ok(());
             }
         }
         Err(self.taken_over())
+    }
+
+    pub fn release(&mut self) {
+        self.lock = None;
     }
 
     pub fn check(&self) -> Result<(), Failure> {
@@ -74,11 +85,6 @@ impl Hold {
 
     pub fn is_taken_over(&self) -> bool {
         self.is_acquired() && self.check() == Err(self.taken_over())
-    }
-
-    /// The takeover, if that is what lies behind `failure`.
-    pub fn explain(&self, failure: Failure) -> Failure {
-        if self.is_taken_over() { self.taken_over() } else { failure }
     }
 
     pub fn write(&mut self, record: Record) -> Result<(), Failure> {
@@ -96,15 +102,6 @@ impl Hold {
             }
             (record, text) if is_held && record.generation <= self.record.generation => Ok(text),
             _ => Err(self.taken_over()),
-        }
-    }
-
-    /// Another job may have begun since the last holder died.
-    fn read_of(&self, run: u64) -> Result<(Record, Text), Failure> {
-        match self.read()? {
-            (_, None) => Err(self.emptied()),
-            (record, _) if record.run != run && record.run != 0 => Err(self.taken_over()),
-            found => Ok(found),
         }
     }
 
@@ -132,7 +129,7 @@ impl Hold {
         Ok(is_done)
     }
 
-    fn taken_over(&self) -> Failure {
+    pub fn taken_over(&self) -> Failure {
         let output = self.folders.output().display();
         Failure::other(format!("{output} was taken over by a newer coordinator or another job"))
     }

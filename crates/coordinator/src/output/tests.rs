@@ -1,4 +1,3 @@
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +12,10 @@ const RUN: u64 = 7;
 fn output(folder: &Path, run: u64) -> Output {
     Output::new(CoordinatorConfig {
         mode: oarlock_graph::Mode::Sync,
-        servers: 1,
+        addresses: Vec::new(),
+        shares: 1,
+        replicas: 1,
+        timeout: Duration::ZERO,
         tables: Vec::new(),
         model_tables: Vec::new(),
         parameters: Vec::new(),
@@ -38,6 +40,19 @@ fn output(folder: &Path, run: u64) -> Output {
 }
 
 fn open(output: &mut Output, peer_runs: &[u64]) -> Result<Opened, Failure> {
+    open_keeping(output, peer_runs, None)
+}
+
+/// From generation 1.
+fn take_over(output: &mut Output) -> Result<Opened, Failure> {
+    open_keeping(output, &[output.config.run], Some(1))
+}
+
+fn open_keeping(
+    output: &mut Output,
+    peer_runs: &[u64],
+    keeps: Option<u64>,
+) -> Result<Opened, Failure> {
     output.open(&OpenRequest {
         ticket: 1,
         passes: Vec::new(),
@@ -46,6 +61,7 @@ fn open(output: &mut Output, peer_runs: &[u64]) -> Result<Opened, Failure> {
         damaged: Vec::new(),
         new_restarts: 0,
         goes_back: false,
+        keeps,
     })
 }
 
@@ -56,8 +72,13 @@ fn write_parts(output: &Output, name: &str) -> Manifest {
         tables: Vec::new(),
         parameters: Vec::new(),
         parts: vec![part.finish().unwrap()],
+        shards: Vec::new(),
         is_sorted: false,
-        attachment: name.into(),
+        attachment: if name.contains("step") {
+            serde_json::to_value(CheckpointState::default()).unwrap()
+        } else {
+            name.into()
+        },
     }
 }
 
@@ -79,13 +100,12 @@ fn a_successor_takes_over_from_a_live_holder_and_keeps_other_jobs_out() {
     let stranger = || open(&mut output(folder.path(), RUN + 1), &[]);
     open(&mut first, &[]).unwrap();
     assert_fails(stranger(), Kind::Usage, "another running job");
-    assert_fails(output(folder.path(), RUN + 1).take_over(), Kind::Other, "taken over");
+    assert_fails(take_over(&mut output(folder.path(), RUN + 1)), Kind::Other, "taken over");
     save(&mut first, "000001-1-step-1", Target::Checkpoint).unwrap();
 
-    second.take_over().unwrap();
-    assert_eq!((first.is_taken_over(), second.is_taken_over()), (true, false));
-    let record = fs::read_to_string(folder.path().join("run.json")).unwrap();
-    assert!(second.generation() == 2 && record.contains(r#""generation":2"#), "{record}");
+    assert_eq!(take_over(&mut second).unwrap().rollbacks, 0);
+    assert_fails(take_over(&mut output(folder.path(), RUN)), Kind::Other, "taken over");
+    assert_eq!((first.hold.is_taken_over(), second.hold.is_taken_over()), (true, false));
     assert_fails(
         save(&mut first, "000001-2-step-2", Target::Checkpoint),
         Kind::Other,
@@ -93,7 +113,7 @@ fn a_successor_takes_over_from_a_live_holder_and_keeps_other_jobs_out() {
     );
     assert_fails(save(&mut first, "000001-3-model", Target::Model), Kind::Other, "taken over");
     assert_fails(first.finish("{}", false), Kind::Other, "taken over");
-    assert_fails(open(&mut first, &[RUN]), Kind::Other, "taken over");
+    assert_fails(take_over(&mut first), Kind::Other, "taken over");
     assert_fails(stranger(), Kind::Usage, "another running job");
 
     let manifest = write_parts(&second, "000002-1-step-2");
@@ -112,7 +132,7 @@ fn a_holder_that_froze_after_its_check_cannot_replace_the_successor_s_model() {
     let [mut first, mut second] = [RUN; 2].map(|run| output(folder.path(), run));
     open(&mut first, &[]).unwrap();
     let manifest = write_parts(&first, "000001-1-model");
-    second.take_over().unwrap();
+    take_over(&mut second).unwrap();
     save(&mut second, "000002-1-model", Target::Model).unwrap();
     assert!(first.put_in_place("000001-1-model", true, &manifest).is_err());
     assert_eq!(Manifest::read(&folder.path().join("model")).unwrap().attachment, "000002-1-model");
@@ -126,7 +146,7 @@ fn a_kill_between_the_old_model_and_the_new_leaves_the_new() {
     let partial = first.folders.partial("000001-1-model").unwrap();
     write_parts(&first, "000001-1-model").write(&partial).unwrap();
     write_parts(&first, "000001-2-model");
-    second.take_over().unwrap();
+    take_over(&mut second).unwrap();
     assert_eq!(Manifest::read(&folder.path().join("model")).unwrap().attachment, "000001-1-model");
 }
 
@@ -136,7 +156,7 @@ fn peers_vouch_for_a_new_server_0_but_not_for_an_empty_output() {
     let mut frozen = output(folder.path(), RUN);
     open(&mut frozen, &[]).unwrap();
     let opened = open(&mut output(folder.path(), RUN + 1), &[RUN]).unwrap();
-    assert_eq!((opened.run, opened.generation, frozen.is_taken_over()), (RUN, 2, true));
+    assert_eq!((opened.run, opened.generation, frozen.hold.is_taken_over()), (RUN, 2, true));
 
     assert_fails(open(&mut output(empty.path(), RUN), &[RUN]), Kind::Usage, "has been running");
     assert_eq!(empty.path().read_dir().unwrap().count(), 0);

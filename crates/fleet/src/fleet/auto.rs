@@ -70,11 +70,16 @@ impl Distributed {
 fn ask(network: &Network, patience: Duration) -> Result<String> {
     let (mut mailbox, deadline) = (Mailbox::default(), Instant::now() + patience);
     while Instant::now() < deadline {
-        let _link = mailbox.dial(&*network.dialer(), 0, Message::AskMode(AskMode {}));
-        match signals::next_mail(&mailbox, deadline)? {
-            Some((_, Ok(Message::Welcome(welcome)))) => return Ok(welcome.mode),
-            Some((_, Ok(Message::Failure(failure)))) => return Err(failure.into()),
-            _ => {}
+        // Any server that listens has the mode already, and server 0 may be gone.
+        let ask = |server| mailbox.dial(&*network.dialer(), server, Message::AskMode(AskMode {}));
+        let links = Vec::from_iter((0..network.servers()).map(ask));
+        while let Some((link, mail)) = signals::next_mail(&mailbox, deadline)? {
+            match mail {
+                Ok(Message::Welcome(welcome)) => return Ok(welcome.mode),
+                Ok(Message::Failure(failure)) => return Err(failure.into()),
+                _ if links.iter().any(|(number, _)| *number == link) => break,
+                _ => {}
+            }
         }
     }
     Err(Failure::unanswered("server 0", patience).into())
@@ -82,7 +87,7 @@ fn ask(network: &Network, patience: Duration) -> Result<String> {
 
 /// The least of the machine's memory and the limits of this process's cgroups and their parents.
 /// Limits rather than free memory, so that a restarted server 0 chooses as it did before.
-fn memory_limit(root: &Path) -> Option<u64> {
+pub(super) fn memory_limit(root: &Path) -> Option<u64> {
     let read = |path: &Path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
     let total = read(Path::new("proc/meminfo")).lines().find_map(|line| {
         line.strip_prefix("MemTotal:")?

@@ -14,8 +14,10 @@ use super::network::Network;
 use super::{Fleet, cores, signals};
 use crate::{Error, Result};
 
-/// A welcomed worker's wait is bounded by the link's pings and by server 0's own deadlines.
+/// A welcomed worker's wait is bounded by the link's pings and by the coordinator's own deadlines.
 const WELCOMED_WAIT: Duration = Duration::from_secs(60);
+/// How long a worker that looks for the coordinator waits for each server.
+const NEXT_SERVER: Duration = Duration::from_secs(2);
 
 pub(super) fn check(role: &Role) -> Result<()> {
     match role.heter_device().filter(|device| device.starts_with("xpu")) {
@@ -60,7 +62,7 @@ impl Fleet {
             self.options.threads.unwrap_or((cores() / self.role.local_processes()).max(1));
         let worker = Arc::new(HeterWorker::start(self.stage_program(stage)?, &device, threads)?);
         let listener = network.bind_to(&endpoint)?;
-        // Only once server 0 knows of this worker, or the job could end without telling it.
+        // Only once the coordinator knows of this worker, or the job could end without telling it.
         self.follow_job(&network, || {
             network.handle.spawn(grpc::serve(
                 listener,
@@ -96,43 +98,55 @@ impl Fleet {
         Ok(heter_programs(&program.origin, program.layout, stages, stage)?.programs)
     }
 
-    /// Keeps a link to server 0, through its restarts, to hear how the job ends.
+    /// Keeps a link to the coordinator, wherever that is, to hear how the job ends.
     fn follow_job(&self, network: &Network, on_welcome: impl FnOnce()) -> Result<()> {
         let hello = Hello {
             release: RELEASE.into(),
             kind: hello::Kind::Heter.into(),
             index: (self.index() - self.worker_num()) as u32,
-            servers: self.server_num() as u32,
+            servers: self.first_servers as u32,
             program: self.program()?.agreement(),
             incarnation: self.incarnation,
             ..Hello::default()
         };
         let (mut mailbox, mut on_welcome) = (Mailbox::default(), Some(on_welcome));
-        let (dialer, patience) = (network.dialer(), self.options.recovery_timeout);
-        let mut deadline = Some(Instant::now() + patience);
+        let (mut addresses, patience) = (self.addresses(), self.options.recovery_timeout);
+        let (mut deadline, mut server, mut last) = (Some(Instant::now() + patience), 0, 0);
         loop {
-            let _link = mailbox.dial(&*dialer, 0, Message::Hello(hello.clone()));
+            let dialer = network.dialer_to(addresses.clone());
+            let (link, _outbox) = mailbox.dial(&*dialer, server, Message::Hello(hello.clone()));
+            let next_at = Instant::now() + if addresses.len() > 1 { NEXT_SERVER } else { patience };
             let reason = loop {
-                let until = deadline.unwrap_or(Instant::now() + WELCOMED_WAIT);
-                match signals::next_mail(&mailbox, until)?.map(|(_, mail)| mail) {
-                    Some(Ok(Message::Welcome(_))) => {
-                        deadline = None;
+                let until = deadline.map_or(Instant::now() + WELCOMED_WAIT, |it| it.min(next_at));
+                match signals::next_mail(&mailbox, until)? {
+                    Some((number, _)) if number != link => {}
+                    Some((_, Ok(Message::Welcome(welcome)))) => {
+                        let new =
+                            welcome.addresses.into_values().filter(|it| !addresses.contains(it));
+                        addresses.extend(Vec::from_iter(new));
+                        if welcome.rank.is_none() {
+                            std::thread::sleep(NEXT_SERVER / 20);
+                            break String::new();
+                        }
+                        (deadline, last) = (None, welcome.server);
                         on_welcome.take().into_iter().for_each(|serve| serve());
                     }
-                    Some(Ok(Message::Release(_))) => return Ok(()),
-                    Some(Ok(Message::Failure(failure))) => return Err(failure.into()),
-                    Some(Err(reason))
-                        if deadline.is_none_or(|deadline| Instant::now() < deadline) =>
-                    {
-                        break reason;
-                    }
-                    _ if deadline.is_none() => {}
-                    _ => return Err(Failure::unanswered("server 0", patience).into()),
+                    Some((_, Ok(Message::Release(_)))) => return Ok(()),
+                    Some((_, Ok(Message::Failure(failure)))) => return Err(failure.into()),
+                    Some((_, Err(reason))) => break reason,
+                    None if deadline.is_some() => break String::new(),
+                    _ => {}
                 }
             };
-            if deadline.is_none() {
-                tracing::warn!("lost server 0: {reason}; waiting for it to come back");
-                deadline = Some(Instant::now() + patience);
+            match deadline {
+                Some(deadline) if Instant::now() >= deadline => {
+                    return Err(Failure::unanswered(format_args!("server {last}"), patience).into());
+                }
+                Some(_) => server = (server + 1) % addresses.len(),
+                None => {
+                    tracing::warn!("lost server {last}: {reason}; waiting for it to come back");
+                    deadline = Some(Instant::now() + patience);
+                }
             }
         }
     }

@@ -13,6 +13,7 @@ mod optimizer;
 mod options;
 mod program;
 mod requests;
+mod resize;
 mod resume;
 mod role;
 mod server;
@@ -41,6 +42,7 @@ pub use program::Distributed;
 #[doc(hidden)]
 pub use program::fingerprint;
 pub use requests::Course;
+pub use resize::resize;
 pub use resume::Settings;
 pub use role::RoleMaker;
 pub use step::Step;
@@ -59,6 +61,8 @@ pub struct Fleet {
     options: FleetOptions,
     tuning: Tuning,
     incarnation: u64,
+    /// How many servers the job began with. Its programs share the dense weights out among so many.
+    first_servers: usize,
     program: Option<Distributed>,
     trainer: Option<Trainer>,
     server: Option<Server>,
@@ -79,6 +83,11 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
     let tuning = Tuning::read(&oarlock_rolemaker::environment())?;
     let (role, _roster) = role.resolve(options.recovery_timeout)?;
     heter::check(&role)?;
+    let first_servers = role::first_servers(&role)?;
+    if options.replicas > role.server_endpoints().len() && options.replicas > 1 && role.index() == 0
+    {
+        tracing::warn!("`cluster.replicas` has no effect until the job has two servers");
+    }
     let exposure = Exposure::start(&role, &options)?;
     let network =
         role.is_distributed().then(|| Network::new(&role, &options).map(Arc::new)).transpose()?;
@@ -88,6 +97,7 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
         options,
         tuning,
         incarnation,
+        first_servers,
         program: None,
         trainer: None,
         server: None,
@@ -144,7 +154,7 @@ impl Fleet {
         self.role.trainer_count()
     }
 
-    /// How many servers the job has: 1 when stand-alone.
+    /// How many servers this process was told of: 1 when stand-alone.
     pub fn server_num(&self) -> usize {
         self.role.server_endpoints().len().max(1)
     }

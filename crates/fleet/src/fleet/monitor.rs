@@ -53,7 +53,7 @@ impl Monitor {
         Ok(Self(watched))
     }
 
-    /// From now on SIGINT and SIGTERM make this server checkpoint and end.
+    /// From now on SIGINT and SIGTERM make this server leave the job.
     pub fn watch_server(&self, server: ServerHandle) -> Result<()> {
         self.0.lock().server = Some((server, Watch::begin()?));
         Ok(())
@@ -72,13 +72,18 @@ impl Monitor {
         self.0.lock().finish();
     }
 
+    /// Tells the launcher that the job no longer needs this server.
+    pub fn drained(&self) {
+        self.0.lock().heartbeat.iter().for_each(Heartbeat::drained);
+    }
+
     pub fn is_finished(&self) -> bool {
         self.0.lock().is_finished
     }
 }
 
 pub(super) fn terminate(server: &ServerHandle) {
-    tracing::info!("stopping after a checkpoint");
+    tracing::info!("stopping after a checkpoint, or once other servers hold its shards");
     server.terminate();
 }
 
@@ -95,6 +100,8 @@ impl Watched {
         let server = self.server.as_ref().map(|(server, _)| server.clone());
         if let Some(heartbeat) = &self.heartbeat {
             heartbeat.beat(self.timeout, server.as_ref().map_or(0, ServerHandle::progress));
+            let placement = server.as_ref().and_then(ServerHandle::placement);
+            placement.iter().for_each(|placement| heartbeat.describe(placement));
         }
         if let Some((barrier, _)) = self.barrier.take_if(|(_, is_started)| is_started()) {
             barrier.cancel();

@@ -98,7 +98,7 @@ impl DistributedOptimizer<'_> {
             return Err(Error::usage("`minimize` was already called; a job trains one model"));
         }
         let mode = Mode::of(&strategy)?;
-        let (servers, trainers) = (fleet.server_num(), fleet.worker_num());
+        let (servers, trainers) = (fleet.first_servers, fleet.worker_num());
         let layout = Layout { mode, servers, trainers, server_threads: fleet.server_threads(mode) };
         fleet.program = Some(Distributed::new(
             model,

@@ -33,7 +33,7 @@ pub struct Course {
 
 impl Fleet {
     pub(super) fn scoring_call(&self, dataset: &Dataset, validates: bool) -> Result<Call> {
-        let program = inference_program(&self.program()?.origin, self.server_num())?;
+        let program = inference_program(&self.program()?.origin, self.first_servers)?;
         if tasks(&program).is_empty() {
             return Err(Error::usage(
                 "`evaluate` needs an output with a label; see `Builder::output`",
@@ -132,7 +132,7 @@ impl Fleet {
         let work = Work::new(
             fitted(main, &dataset.features)?,
             scope,
-            self.server_num(),
+            self.first_servers,
             dataset.rows.clone(),
             reading,
             program.half_precision,

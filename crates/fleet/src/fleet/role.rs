@@ -4,8 +4,11 @@ use oarlock_rolemaker::{
     Environment, GeneralOptions, PeerExchange, Role, Roster, UserDefinedRole, environment, token,
 };
 
+use oarlock_launcher::FIRST_SERVERS_VARIABLE;
+use oarlock_wire::MAX_SERVERS;
+
 use super::signals;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Decides what a process is in its job. `docs/paddle.md` lists each maker's variables. Making one
 /// contacts nobody.
@@ -72,6 +75,19 @@ impl RoleMaker {
     fn known(role: Role) -> Self {
         Self(Source::Known(Box::new(role)))
     }
+}
+
+/// As many as are listed, unless this process joins a job that has been resized.
+pub(super) fn first_servers(role: &Role) -> Result<usize> {
+    let given = std::env::var(FIRST_SERVERS_VARIABLE).ok().filter(|text| !text.is_empty());
+    let Some(text) = given.filter(|_| role.is_distributed()) else {
+        return Ok(role.server_endpoints().len().max(1));
+    };
+    text.trim().parse().ok().filter(|count| (1..=MAX_SERVERS as usize).contains(count)).ok_or_else(|| {
+        Error::usage(format!(
+            "{FIRST_SERVERS_VARIABLE} is {text:.40?}; give the number of servers that the running job began with"
+        ))
+    })
 }
 
 /// Leaves out the environment, which holds the token.

@@ -1,13 +1,16 @@
 //! The server's calls.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use oarlock_coordinator::CheckpointPolicy;
 use oarlock_graph::{Mode, server_programs};
 use oarlock_pserver::{JobConfig, Node, Server, ServerHandle};
+use oarlock_wire::Failure;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::auto::memory_limit;
 use super::network::{Network, warn_of};
 use super::{Fleet, OnlineOptions, cores, monitor, signals};
 use crate::{Error, Result};
@@ -27,10 +30,12 @@ impl Fleet {
         let server = self.start_server(self.index())?;
         network.serve(listener, &server);
         let (decides, gathered) = (self.index() == 0, server.clone());
-        let barrier =
-            network.gather(
-                move |outcome| if decides { gathered.gathered(outcome) } else { warn_of(outcome) },
-            )?;
+        let barrier = network.gather(move |outcome| match decides {
+            true => gathered.gathered(outcome),
+            // One that joins a running job is no part of the barrier.
+            false if gathered.is_started() => {}
+            false => warn_of(outcome),
+        })?;
         self.monitor.cancel_once_started(barrier, move || server.is_started());
         Ok(())
     }
@@ -43,8 +48,8 @@ impl Fleet {
         self.init_server()
     }
 
-    /// Serves until the workers have stopped. On SIGINT or SIGTERM it writes a checkpoint, and
-    /// returns an error of kind [`Interrupted`](crate::ErrorKind::Interrupted).
+    /// Serves until the workers have stopped. On SIGINT or SIGTERM it hands its shards to the other
+    /// servers, or else has a checkpoint written, and returns an error of kind [`Interrupted`](crate::ErrorKind::Interrupted).
     pub fn run_server(&mut self) -> Result<()> {
         let is_server = self.is_server();
         let server = self.server.take_if(|_| is_server);
@@ -56,7 +61,11 @@ impl Fleet {
             }
             std::thread::sleep(POLL);
         }
-        server.wait()?;
+        let (handle, outcome) = (server.handle(), server.wait());
+        if handle.is_drained() {
+            self.monitor.drained();
+        }
+        outcome?;
         self.monitor.finished();
         Ok(())
     }
@@ -67,10 +76,15 @@ impl Fleet {
         let launch = launch.map(|id| id.parse().unwrap_or_else(|_| xxh3_64(id.as_bytes())));
         // A stand-alone job inside a cluster's process is no part of that cluster's run.
         let is_named = self.is_server() || std::env::var_os("TRAINING_ROLE").is_none();
-        let publishing =
-            options.online.as_ref().filter(|_| index == 0).map(OnlineOptions::publishing);
+        let publishing = options.online.as_ref().map(OnlineOptions::publishing);
+        let (origin, layout) = (program.origin.clone(), program.layout);
+        let programs = move |share| server_programs(&origin, layout, share).map_err(Failure::usage);
         let config = JobConfig {
-            programs: server_programs(&program.origin, program.layout, index)?.programs,
+            index,
+            addresses: self.addresses(),
+            shares: self.first_servers,
+            programs: Arc::new(move |share| Ok(programs(share)?.programs)),
+            replicas: options.replicas,
             parameters: program.parameters(),
             agreement: program.agreement(),
             output: options.output.clone(),
@@ -86,10 +100,12 @@ impl Fleet {
                 keep_days: options.online.as_ref().map_or(0, |online| online.keep_days),
             },
             publishing: publishing.transpose()?.unwrap_or_default(),
-            caches_parquet: index == 0
-                && !options.fresh
+            caches_parquet: !options.fresh
                 && oarlock_coordinator::began_caching_parquet(&options.output),
             memory: options.memory(),
+            // The rest is for messages and checkpoints. A server that drains to one on the same
+            // machine frees as much as it takes.
+            room: memory_limit(Path::new("/")).map(|bytes| bytes / 4 * 3),
             init_from: options.init_from.clone(),
             dense_rule: program.training.rules().0.name().into(),
         };
@@ -99,6 +115,13 @@ impl Fleet {
         self.exposure.parts.server.get_or_init(|| handle.clone());
         self.monitor.watch_server(handle.clone())?;
         Ok(handle)
+    }
+
+    /// A stand-alone run's one server has an empty one.
+    pub(super) fn addresses(&self) -> Vec<String> {
+        let mut addresses = self.role.server_endpoints().to_vec();
+        addresses.resize(self.server_num(), String::new());
+        addresses
     }
 
     /// In sync, trainers on this machine wait while a server works, so it may use their cores.

@@ -45,7 +45,7 @@ impl Fleet {
     /// parameter gives its values.
     pub fn inference_step(&self, model: Builder, fetch: &[Var]) -> Result<Step> {
         let (program, fetch) =
-            self.program()?.origin.inference_step(model, fetch, self.server_num())?;
+            self.program()?.origin.inference_step(model, fetch, self.first_servers)?;
         let scope = Scope::for_inference(&program, &self.program()?.origin.main.tables());
         Ok(self.step(self.fed_work(program, scope, &fetch)?, &fetch))
     }
@@ -104,7 +104,8 @@ impl Fleet {
     fn fed_work(&self, main: Program, scope: Scope, fetch: &[String]) -> Result<Arc<Work>> {
         let program = self.program()?;
         let device = if main.loss.is_some() { self.training_device() } else { self.device() }?;
-        let work = Work::fed(main, scope, self.server_num(), fetch.into(), program.half_precision)?;
+        let work =
+            Work::fed(main, scope, self.first_servers, fetch.into(), program.half_precision)?;
         Ok(work.on(&device)?.into())
     }
 }

@@ -29,7 +29,8 @@ impl Fleet {
         let pipeline = self.pipeline()?;
         let config = TrainerConfig {
             index: self.index(),
-            servers: self.server_num(),
+            addresses: self.addresses(),
+            shares: self.first_servers,
             // One set of threads for each stage that a batch may be waiting on.
             threads: self.threads() * (1 + self.heter_stages()),
             agreement: self.program()?.agreement(),
@@ -52,6 +53,7 @@ impl Fleet {
         let trainer = self.trainer.insert(Trainer::start(config, dialer, pipeline.as_ref())?);
         trainer.is_interrupted = signals::host_interrupts;
         self.exposure.parts.trainer.get_or_init(|| trainer.effort());
+        self.network.iter().for_each(|network| network.follow_store(trainer.coordinator_probe()));
         let connected = trainer.meet_coordinator().map_err(Error::from).and_then(|()| {
             let is_started = trainer.started_probe();
             if let Some(network) = self.network.as_ref().filter(|_| !is_started()) {

@@ -42,7 +42,17 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ),
     ("strategy", &["mode", "k_steps", "max_staleness", "half_precision", "launch_barrier"]),
     ("checkpoint", &["every_steps", "every_seconds", "keep"]),
-    ("cluster", &["timeout_seconds", "recovery_timeout_seconds", "server_threads", "bind", "tls"]),
+    (
+        "cluster",
+        &[
+            "replicas",
+            "timeout_seconds",
+            "recovery_timeout_seconds",
+            "server_threads",
+            "bind",
+            "tls",
+        ],
+    ),
     ("cluster.tls", &["authority", "certificate", "key"]),
     ("table", TABLE),
     ("table", ONLINE_TABLE),

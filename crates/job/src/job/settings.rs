@@ -90,6 +90,7 @@ pub(super) fn checkpoint(section: &mut Section, fleet: &mut FleetOptions) -> Res
 }
 
 pub(super) fn cluster(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {
+    fleet.replicas = section.within("replicas", FleetOptions::REPLICAS)?.unwrap_or(fleet.replicas);
     seconds(section, "timeout_seconds", &mut fleet.timeout)?;
     seconds(section, "recovery_timeout_seconds", &mut fleet.recovery_timeout)?;
     fleet.server_threads = section.within("server_threads", FleetOptions::THREADS)?;

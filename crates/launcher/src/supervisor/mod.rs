@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::exit::Exit;
-use crate::heartbeat::Report;
+use crate::heartbeat::{Report, Standing};
 use crate::member::Member;
 use vitals::Vitals;
 
@@ -27,6 +27,8 @@ const REPLACE_DEADLINE: Duration = Duration::from_secs(60);
 pub(crate) const SERVER_LINGER: Duration = Duration::from_secs(60);
 /// `timeout` and some shells deliver one request twice; a person who insists is slower.
 const REPEAT_WINDOW: Duration = Duration::from_millis(250);
+/// The coordinator's word may be this old when it arrives.
+pub(crate) const STANDING_AGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Supervisor {
     running: BTreeMap<Member, Vitals>,
@@ -37,6 +39,10 @@ pub(crate) struct Supervisor {
     longest_timeout: Option<Duration>,
     /// When a process first said that the job is finished.
     finished_at: Option<Instant>,
+    /// What the coordinator last said, and when.
+    pub standing: Option<(Instant, Standing)>,
+    /// Servers that are gone for good, each with its time, until the job is seen to run without them.
+    unconfirmed: Vec<(Instant, Death)>,
     stop: Stop,
     verdict: Verdict,
 }
@@ -90,6 +96,8 @@ impl Supervisor {
             highest_progress: 0,
             longest_timeout: None,
             finished_at: None,
+            standing: None,
+            unconfirmed: Vec::new(),
             stop: Stop::Unplanned,
             verdict: Verdict::Succeeded,
         }
@@ -98,6 +106,7 @@ impl Supervisor {
     /// What to do at `now`, if anything. Ask until there is nothing.
     pub fn next_order(&mut self, now: Instant) -> Option<Order> {
         self.abandon_unkillable(now);
+        self.check_failovers(now);
         if self.running.is_empty() {
             return Some(Order::Finish);
         }
@@ -125,7 +134,8 @@ impl Supervisor {
         }
         let is_excused =
             self.finished_at.is_some() && (exit.is_by_signal() || !vitals.has_finished);
-        if exit == Exit::Code(0) || is_excused {
+        let has_left = vitals.is_dismissed && (member.is_trainer() || vitals.is_drained);
+        if exit == Exit::Code(0) || is_excused || has_left {
             self.limit_lingering(now);
             return None;
         }
@@ -137,8 +147,38 @@ impl Supervisor {
             return Some(*restarts);
         }
         let spent_restarts = deserves_restart.then_some(self.max_restart);
-        self.fail(Death { member, exit, was_frozen: vitals.is_frozen, spent_restarts }, now);
+        let death = Death { member, exit, was_frozen: vitals.is_frozen, spent_restarts };
+        let has_standby = self.standing.is_some_and(|(_, job)| job.replicas > 1 && job.servers > 1);
+        if deserves_restart && member.is_server() && (has_standby || vitals.is_drained) {
+            self.unconfirmed.push((now, death));
+        } else {
+            self.fail(death, now);
+        }
         None
+    }
+
+    /// A resize has started it.
+    pub fn add(&mut self, member: Member) {
+        self.running.insert(member, Vitals::default());
+    }
+
+    /// A resize has asked it to go. A server that then ends without being drained counts as killed.
+    pub fn dismiss(&mut self, member: Member) {
+        self.running.entry(member).and_modify(|vitals| vitals.is_dismissed = true);
+    }
+
+    pub fn is_dismissed(&self, member: Member) -> bool {
+        self.running.get(&member).is_some_and(|vitals| vitals.is_dismissed)
+    }
+
+    /// Those that have yet to end for good.
+    pub fn members(&self) -> impl Iterator<Item = Member> {
+        self.running.keys().copied()
+    }
+
+    /// Whether the job has neither finished nor failed, nor been told to stop.
+    pub fn is_under_way(&self) -> bool {
+        self.stop == Stop::Unplanned && self.finished_at.is_none()
     }
 
     pub fn reported(&mut self, member: Member, report: Report, now: Instant) {
@@ -152,6 +192,8 @@ impl Supervisor {
                     self.restarts.clear();
                 }
             }
+            Report::Standing(standing) => self.standing = Some((now, standing)),
+            Report::Drained => vitals.is_drained = true,
             Report::Finished => {
                 vitals.has_finished = true;
                 self.finished_at.get_or_insert(now);
@@ -205,6 +247,29 @@ impl Supervisor {
             }
         };
         (deadline <= now).then_some(Order::Kill(member))
+    }
+
+    /// A server's death fails the job after all, unless that is soon running again.
+    fn check_failovers(&mut self, now: Instant) {
+        let heard_at = self.standing.map(|(at, _)| at);
+        let is_over = self.finished_at.is_some();
+        self.unconfirmed
+            .retain(|&(died_at, _)| !is_over && heard_at < Some(died_at + STANDING_AGE));
+        // Finding a successor can take two timeouts, if another server is silent too.
+        let patience = self
+            .longest_timeout
+            .unwrap_or_default()
+            .saturating_mul(3)
+            .saturating_add(SIGNAL_DEADLINE);
+        let is_lost =
+            self.unconfirmed.first().is_some_and(|&(died_at, _)| now - died_at > patience)
+                || self.running.is_empty()
+                || matches!(self.verdict, Verdict::Failed(_));
+        if is_lost {
+            std::mem::take(&mut self.unconfirmed)
+                .into_iter()
+                .for_each(|(_, death)| self.fail(death, now));
+        }
     }
 
     fn awaits_checkpoint(&self) -> bool {

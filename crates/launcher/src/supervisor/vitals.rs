@@ -12,6 +12,10 @@ pub(super) struct Vitals {
     /// Since when a signal such as SIGSTOP has held it.
     pub stopped_since: Option<Instant>,
     pub has_finished: bool,
+    /// Whether it has said that the job goes on without it.
+    pub is_drained: bool,
+    /// Whether a resize has asked it to go.
+    pub is_dismissed: bool,
     /// When the launcher sent it SIGKILL.
     pub killed_at: Option<Instant>,
     pub is_frozen: bool,

@@ -69,6 +69,7 @@ pub(super) fn install(tables: &Tables, client: u64, install: &Install) -> Result
             .iter()
             .map(|&Written { bytes, checksum }| PartInfo { bytes, checksum })
             .collect(),
+        shards: Vec::new(),
         is_sorted: false,
         attachment: serde_json::json!({ "direct": attachment }),
     };

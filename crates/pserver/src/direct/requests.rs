@@ -17,7 +17,7 @@ use super::tables::{Tables, malformed};
 use crate::config::TablesConfig;
 use crate::disk::DiskEvent;
 use crate::events::Event;
-use crate::saving::Saving;
+use crate::saving::{Part, Saving};
 use crate::service::{Actions, Service};
 
 pub(crate) struct DirectService {
@@ -208,12 +208,14 @@ impl DirectService {
                 return Ok(());
             }
             Request::Write(folder) => {
-                self.saving.begin(
-                    &mut tables.store,
-                    SnapshotKind::Full,
-                    files::staging(&folder, ticket.client),
-                    out,
-                )?;
+                let part = Part {
+                    kind: SnapshotKind::Full,
+                    folder: files::staging(&folder, ticket.client),
+                    number: tables.place.0,
+                    shards: tables.store.shards.clone(),
+                    shares: &[0],
+                };
+                self.saving.begin(&mut tables.store, part, out)?;
                 self.writing = Some(ticket);
                 return Ok(());
             }

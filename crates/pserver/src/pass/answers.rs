@@ -1,24 +1,25 @@
 //! Pulls that wait for their batches to be applied, and the replies to them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use bytes::Bytes;
 use oarlock_table::Workers;
 use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::tensor::Encoding;
-use oarlock_wire::proto::{PassId, Pull, Reply, Rows, Tensor};
+use oarlock_wire::proto::{PassId, Pull, Records, Reply, Rows, Tensor};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_IN_FLIGHT, Message, PeerId};
 
 use super::lane::Lane;
 use crate::service::Actions;
-use crate::store::Store;
+use crate::store::{Incoming, Store};
 
 /// A reply takes no more rows once it has this many bytes of them.
 const REPLY_BYTES: usize = 8 << 20;
 
 pub(super) struct Answers {
     pass: Option<PassId>,
+    group: u32,
     /// By lane, oldest first.
     waiting: Vec<VecDeque<Waiting>>,
     /// The lanes whose oldest pull may have become answerable.
@@ -46,15 +47,61 @@ struct Kept {
     /// By lane, for this step and the one before, each with the bytes of its keys.
     rows: BTreeMap<usize, (usize, Vec<Tensor>)>,
     earlier_rows: BTreeMap<usize, (usize, Vec<Tensor>)>,
-    /// With its version.
-    earlier_dense: Option<(Bytes, u64)>,
+    earlier_dense: Option<Bytes>,
+    /// In place of those two, on a standby that has taken over and never saw the pulls.
+    overwritten: Option<Overwritten>,
     bytes: usize,
+}
+
+/// The weights that one step changed, as they were before it.
+pub(super) struct Overwritten {
+    /// By table, then by key.
+    rows: Vec<HashMap<u64, Vec<f32>>>,
+    dense: Bytes,
+}
+
+impl Overwritten {
+    /// Just before these rows and shares change.
+    pub fn by(
+        changed: &[Records],
+        shares: &[usize],
+        store: &mut Store,
+        workers: &Workers,
+    ) -> Result<Self, Failure> {
+        let mut rows = vec![HashMap::new(); store.weights.tables.len()];
+        for records in changed {
+            let Incoming { table, keys, .. } = store.read_records(records)?;
+            let before = store.rows(workers, table, bytemuck::cast_slice(&keys), false)?;
+            let before = before.chunks(store.weights.tables[table].spec().dim).map(Vec::from);
+            rows[table].extend(keys.into_iter().zip(before));
+        }
+        Ok(Self { rows, dense: store.dense_bytes(workers, shares) })
+    }
+
+    fn pull(
+        &self,
+        keys: &[Bytes],
+        encoding: Encoding,
+        current: &mut Current,
+    ) -> Result<Vec<Tensor>, Failure> {
+        let table = |(table, (keys, before)): (usize, (&Bytes, &HashMap<u64, Vec<f32>>))| {
+            let mut rows = current.store.rows(current.workers, table, keys, false)?;
+            let dim = current.store.weights.tables[table].spec().dim;
+            for (key, row) in from_bytes(keys).unwrap_or_default().iter().zip(rows.chunks_mut(dim))
+            {
+                before.get(key).into_iter().for_each(|before| row.copy_from_slice(before));
+            }
+            Ok(Tensor::encode(rows, encoding))
+        };
+        keys.iter().zip(&self.rows).enumerate().map(table).collect()
+    }
 }
 
 /// The weights, as a pull finds them.
 pub(super) struct Current<'a> {
     pub store: &'a mut Store,
     pub workers: &'a Workers,
+    pub shares: &'a [usize],
     /// How many updates of the pass they hold, and how many batches.
     pub updates: u64,
     pub version: u64,
@@ -65,9 +112,10 @@ pub(super) struct Current<'a> {
 }
 
 impl Answers {
-    pub fn new(pass: Option<PassId>, lanes: usize, keeps: bool) -> Self {
+    pub fn new(pass: Option<PassId>, group: u32, lanes: usize, keeps: bool) -> Self {
         Self {
             pass,
+            group,
             waiting: (0..lanes).map(|_| VecDeque::new()).collect(),
             due: BTreeSet::new(),
             dense_sent: BTreeMap::new(),
@@ -75,6 +123,20 @@ impl Answers {
             kept: keeps.then(Kept::default),
             waiting_bytes: 0,
             most_bytes: 0,
+        }
+    }
+
+    /// Forgets the pulls that wait, and what each trainer has.
+    pub fn resume(&mut self, pass: Option<PassId>) {
+        *self = Self {
+            kept: self.kept.take(),
+            ..Self::new(pass, self.group, self.waiting.len(), false)
+        };
+    }
+
+    pub fn inherit(&mut self, overwritten: Option<Overwritten>) {
+        if let Some(kept) = &mut self.kept {
+            kept.overwritten = overwritten;
         }
     }
 
@@ -87,7 +149,7 @@ impl Answers {
         out: &mut Actions,
     ) -> Result<(), Failure> {
         let (number, is_past) = (pull.lane as usize, pull.batch < lane.applied.batches);
-        if is_past && self.answer_as_before(from, &pull, out) {
+        if is_past && self.answer_as_before((from, &pull, encoding), current, out)? {
             return Ok(());
         }
         if is_past || current.rate_factors.is_some() {
@@ -149,14 +211,14 @@ impl Answers {
     /// One message to each trainer.
     pub fn send(&mut self, out: &mut Actions) {
         while let Some((to, (reply, _))) = self.replies.pop_first() {
-            out.send(to, Message::Reply(Reply { pass: self.pass, ..reply }));
+            out.send(to, Message::Reply(Reply { pass: self.pass, group: self.group, ..reply }));
         }
     }
 
     /// Call it just before a step is applied.
     pub fn end_step(&mut self, current: &mut Current) {
         if let Some(kept) = &mut self.kept {
-            let dense = Some((current.store.dense_bytes(current.workers), current.version));
+            let dense = Some(current.store.dense_bytes(current.workers, current.shares));
             *kept = Kept {
                 earlier_rows: std::mem::take(&mut kept.rows),
                 earlier_dense: dense,
@@ -167,9 +229,9 @@ impl Answers {
 
     /// A push for this step shows that every server has applied the one before.
     pub fn drop_earlier_step(&mut self) {
-        self.kept
-            .iter_mut()
-            .for_each(|kept| (kept.earlier_rows, kept.earlier_dense) = Default::default());
+        if let Some(kept) = &mut self.kept {
+            (kept.earlier_rows, kept.earlier_dense, kept.overwritten) = Default::default();
+        }
     }
 
     pub fn drop_lane(&mut self, lane: usize) {
@@ -192,7 +254,7 @@ impl Answers {
         current: &mut Current,
         out: &mut Actions,
     ) -> Result<(), Failure> {
-        let Current { store, workers, version, rate_factors, .. } = current;
+        let Current { store, workers, shares, version, rate_factors, .. } = current;
         let tables = store.pull(workers, &pull.keys, rate_factors.is_some(), encoding)?;
         let bytes = tables.iter().map(|rows| rows.values.len()).sum::<usize>();
         if pull.batch >= lane.received.batches {
@@ -212,7 +274,7 @@ impl Answers {
         let (reply, reply_bytes) = self.replies.entry(from).or_default();
         if sends_dense {
             self.dense_sent.insert(from, *version);
-            reply.dense = Some(store.dense_bytes(workers));
+            reply.dense = Some(store.dense_bytes(workers, shares));
             reply.rate_factors = rate_factors.map_or_else(Vec::new, Vec::from);
         }
         reply.rows.push(Rows { number: pull.number, lane: pull.lane, tables });
@@ -224,25 +286,33 @@ impl Answers {
     }
 
     /// False if no such answer is kept, as when a restarted program feeds another batch.
-    fn answer_as_before(&mut self, to: PeerId, pull: &Pull, out: &mut Actions) -> bool {
-        let Some(Kept { earlier_rows, earlier_dense: Some((dense, version)), .. }) = &self.kept
-        else {
-            return false;
+    fn answer_as_before(
+        &mut self,
+        (to, pull, encoding): (PeerId, &Pull, Encoding),
+        current: &mut Current,
+        out: &mut Actions,
+    ) -> Result<bool, Failure> {
+        let (tables, dense) = match &self.kept {
+            Some(Kept { overwritten: Some(before), .. }) => {
+                (before.pull(&pull.keys, encoding, current)?, before.dense.clone())
+            }
+            Some(Kept { earlier_rows, earlier_dense: Some(dense), .. }) => {
+                match earlier_rows.get(&(pull.lane as usize)) {
+                    Some((keys, tables)) if *keys == bytes_of(pull) => {
+                        (tables.clone(), dense.clone())
+                    }
+                    _ => return Ok(false),
+                }
+            }
+            _ => return Ok(false),
         };
-        let kept = earlier_rows.get(&(pull.lane as usize));
-        let Some((_, tables)) = kept.filter(|(keys, _)| *keys == bytes_of(pull)) else {
-            return false;
-        };
-        let rows = vec![Rows { number: pull.number, lane: pull.lane, tables: tables.clone() }];
-        let (reply, version) = (
-            Reply { pass: self.pass, rows, dense: Some(dense.clone()), ..Reply::default() },
-            *version,
-        );
+        let rows = vec![Rows { number: pull.number, lane: pull.lane, tables }];
+        let (pass, group, dense) = (self.pass, self.group, Some(dense));
         // In a message of its own, since its dense weights are not those of any other rows.
         self.send(out);
-        self.dense_sent.insert(to, version);
-        out.send(to, Message::Reply(reply));
-        true
+        self.dense_sent.remove(&to);
+        out.send(to, Message::Reply(Reply { pass, group, rows, dense, ..Reply::default() }));
+        Ok(true)
     }
 }
 

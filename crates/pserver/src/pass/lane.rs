@@ -16,7 +16,7 @@ pub(super) struct Lane {
     /// A push that has been received will be applied, whatever becomes of its trainer.
     pub received: Position,
     pub applied: Position,
-    /// The applied batches that had rows. Only server 0 knows.
+    /// The applied batches that had rows. Only group 0 knows.
     pub batches: u64,
     /// The pass's updates at the pulls of its batches that are not applied yet.
     pub pulled_at: VecDeque<u64>,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use oarlock_table::Workers;
-use oarlock_wire::sum_subtrees;
+use oarlock_wire::{PeerId, sum_subtrees};
 
 use super::lane::Lane;
 use super::push::{Push, Span, Update};
@@ -97,6 +97,11 @@ impl Merge {
         }
         (self.batches, self.has_blocked_lane) = (0, false);
         Some(std::mem::take(&mut self.update))
+    }
+
+    pub fn forget_senders(&mut self) {
+        self.queue.iter_mut().for_each(|push| push.from = PeerId::OWN);
+        self.update.pushes.clear();
     }
 
     pub fn bytes(&self) -> usize {

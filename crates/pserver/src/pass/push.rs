@@ -44,7 +44,7 @@ impl Push {
     pub fn admit(
         from: PeerId,
         push: proto::Push,
-        plan: &ServerPlan,
+        (plan, dense_len): (&ServerPlan, usize),
         workers: &Workers,
     ) -> Result<Self, String> {
         let misfit = || "its tables or dense weights are not this model's".to_owned();
@@ -66,7 +66,7 @@ impl Push {
             })
         };
         let sum = |DenseSum { first_lane, end_lane, values }| {
-            if values.len() != 4 * plan.dense_len() {
+            if values.len() != 4 * dense_len {
                 return Err(misfit());
             }
             Ok((

@@ -1,4 +1,4 @@
-//! What server 0 tells the coordinator of the batches that it has applied, a few times a second.
+//! What group 0 tells the coordinator of the batches that it has applied, a few times a second.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +20,9 @@ pub(super) struct Reporter {
     full_room: usize,
     pub has_news: bool,
     next_at: Duration,
+    /// The examples and bad rows of the whole pass, and whether the next report is to give them.
+    pub total: Outcome,
+    is_resumed: bool,
 }
 
 impl Reporter {
@@ -31,10 +34,23 @@ impl Reporter {
             full_room: room,
             has_news: true,
             next_at: Duration::ZERO,
+            total: Outcome::default(),
+            is_resumed: false,
         }
     }
 
+    /// The coordinator has counted none of the pass, or has gone.
+    pub fn resume(&mut self) {
+        self.outcomes.clear();
+        (self.is_resumed, self.has_news) = (true, true);
+    }
+
     pub fn add(&mut self, outcome: Outcome) {
+        let (examples, skipped) = (outcome.examples, outcome.skipped.clone());
+        self.total.add(Outcome { examples, skipped, ..Outcome::default() }, &mut 0);
+        if self.is_resumed {
+            return;
+        }
         self.outcomes.entry(outcome.trainer).or_default().add(outcome, &mut self.room);
         self.has_news = true;
     }
@@ -52,6 +68,7 @@ impl Reporter {
             is_awaited: !received.is_finished && received.batches - applied.batches < depth.into(),
         };
         let outcomes = std::mem::take(&mut self.outcomes).into_values().collect();
-        Report { lanes: lanes.iter().map(lane).collect(), outcomes, ..Report::default() }
+        let earlier = std::mem::take(&mut self.is_resumed).then(|| self.total.clone());
+        Report { lanes: lanes.iter().map(lane).collect(), outcomes, earlier, ..Report::default() }
     }
 }

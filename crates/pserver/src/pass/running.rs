@@ -1,52 +1,49 @@
+//! A pass in one group, on its primary.
+
 use std::time::Duration;
 
 use oarlock_table::Workers;
 use oarlock_wire::proto::begin_pass::Rule;
 use oarlock_wire::proto::{
-    self, BeginPass, CaughtUp, Exchange, Fence, Fenced, PassDone, PassId, Paused, Report, Vitals,
+    self, BeginPass, Exchange, Fence, Forward, Outcome, PassId, Position, Report, Vitals,
 };
-use oarlock_wire::{Failure, MAX_IN_FLIGHT, MAX_LANES, Message, PeerId};
+use oarlock_wire::{Failure, MAX_IN_FLIGHT, Message, PeerId};
 
-use super::answers::{Answers, Current};
+use super::answers::{Answers, Current, Overwritten};
 use super::lane::{Arrival, Lane, arrival};
 use super::merge::Merge;
 use super::push::{Push, Span, Update};
 use super::report::Reporter;
 use super::step::Step;
+use super::workplace::{Place, Workplace};
 use crate::service::Actions;
 use crate::store::Store;
-use crate::sums::TableSum;
-use crate::weights::{Gradient, ServerPlan};
+use crate::sums::{Floats, TableSum};
+use crate::weights::Gradient;
 
 pub(crate) struct Pass {
     pub id: Option<PassId>,
+    /// `None` in a test pass, which changes nothing that a standby needs.
+    origin: Option<PassId>,
+    place: Place,
     rule: Rule,
     depth: u32,
     lanes: Vec<Lane>,
     /// The lanes that have batches left to send, and to apply.
     open: usize,
     unfinished: usize,
-    is_done: bool,
     next: Next,
     sums: Vec<TableSum>,
     answers: Answers,
     gate: Gate,
     clock: Clock,
-    /// On server 0.
+    /// In group 0.
     reporter: Option<Reporter>,
     checkpoint_every_steps: Option<u64>,
     /// Under a memory limit, what may be on its way here.
     max_bytes_in_flight: Option<usize>,
-    dense_bytes: usize,
+    dense_len: usize,
     staleness: Vitals,
-}
-
-/// What the pass works with during one event.
-pub(crate) struct Workplace<'a> {
-    pub store: &'a mut Store,
-    pub workers: &'a Workers,
-    pub now: Duration,
-    pub out: &'a mut Actions,
 }
 
 /// The update that is being gathered.
@@ -59,10 +56,9 @@ enum Gate {
     Open,
     /// Nothing is applied, and pulls wait.
     Paused,
-    /// With the number of the order, and how many lanes are below their limits.
+    /// With how many lanes are below their limits.
     CatchingUp {
         limits: Vec<u64>,
-        number: u64,
         behind: usize,
     },
 }
@@ -78,27 +74,19 @@ struct Clock {
 }
 
 impl Pass {
-    pub fn new(
-        begin: BeginPass,
-        plan: &ServerPlan,
-        workers: &Workers,
-        max_bytes_in_flight: Option<u64>,
-    ) -> Result<Self, Failure> {
-        if !(1..=MAX_LANES as usize).contains(&begin.lanes.len()) {
-            return Err(Failure::other(
-                "the coordinator began a pass with an impossible number of lanes",
-            ));
-        }
+    pub(super) fn new(begin: &BeginPass, place: Place, work: &Workplace) -> Self {
+        let (plan, workers, is_first) = (work.store.weights.plan(), work.workers, place.group == 0);
         let (rule, lanes) =
             (begin.rule(), Vec::from_iter(begin.lanes.iter().copied().map(Lane::new)));
         let open = lanes.iter().filter(|lane| !lane.applied.is_finished).count();
-        Ok(Self {
+        let keeps = rule == Rule::Step && !place.is_alone;
+        Self {
             id: begin.pass,
+            origin: begin.origin,
             rule,
             depth: begin.depth,
             open,
             unfinished: open,
-            is_done: false,
             next: match rule {
                 Rule::Step => Next::Step(Step::new(&lanes, workers)),
                 _ => Next::Merge(Merge::new(&lanes, begin.depth)),
@@ -108,18 +96,34 @@ impl Pass {
                 .iter()
                 .map(|table| TableSum::new(workers, table.push_width()))
                 .collect(),
-            answers: Answers::new(begin.pass, lanes.len(), rule == Rule::Step && plan.servers > 1),
+            answers: Answers::new(begin.pass, place.group, lanes.len(), keeps),
             lanes,
             gate: Gate::Open,
             clock: Clock { steps: begin.steps, updates: 0, version: 0, concurrency: 1 },
-            reporter: (plan.server == 0).then(|| Reporter::new(begin.trains)),
-            checkpoint_every_steps: begin
-                .checkpoint_every_steps
-                .filter(|&steps| steps > 0 && plan.server == 0),
-            max_bytes_in_flight: max_bytes_in_flight.map(|bytes| bytes as usize),
-            dense_bytes: 4 * plan.dense_len(),
+            reporter: is_first.then(|| Reporter::new(begin.trains)),
+            checkpoint_every_steps: begin.checkpoint_every_steps.filter(|&it| it > 0 && is_first),
+            max_bytes_in_flight: work.store.budget.as_ref().map(|it| it.limit.in_flight as usize),
+            dense_len: plan.len_of(&place.shares),
             staleness: Vitals::default(),
-        })
+            place,
+        }
+    }
+
+    /// What its standby knew of the updates before its first.
+    pub(super) fn inherit(&mut self, total: Outcome, overwritten: Option<Overwritten>) {
+        self.reporter.iter_mut().for_each(|reporter| reporter.total = total.clone());
+        self.answers.inherit(overwritten);
+    }
+
+    pub(super) fn resume(&mut self, id: Option<PassId>) {
+        (self.id, self.gate) = (id, Gate::Open);
+        self.lanes.iter_mut().for_each(|lane| lane.lease = 0);
+        self.answers.resume(id);
+        self.reporter.iter_mut().for_each(Reporter::resume);
+        // Trainers number their pushes anew, so none of these may be confirmed.
+        if let Next::Merge(merge) = &mut self.next {
+            merge.forget_senders();
+        }
     }
 
     /// Only records what a trainer has sent. [`advance`](Self::advance) acts on it.
@@ -142,7 +146,8 @@ impl Pass {
                 .ok_or_else(|| refusal("its lane does not exist".into()))?;
             if pull.lease == lane.lease {
                 work.store.check_pull(&pull.keys).map_err(refusal)?;
-                let mut current = self.clock.current(self.rule, work.store, work.workers);
+                let mut current =
+                    self.clock.current(self.rule, &self.place, work.store, work.workers);
                 self.answers.take((from, pull, encoding), lane, &mut current, work.out)?;
             }
         }
@@ -150,54 +155,46 @@ impl Pass {
         Ok(())
     }
 
-    pub fn obey(&mut self, order: Message, work: &mut Workplace) -> Result<(), Failure> {
-        match order {
-            Message::Fence(fence) if fence.pass == self.id => self.fence(fence, work.out),
-            Message::Pause(pause) if pause.pass == self.id => {
-                // An update that is half gathered cannot be taken apart again.
-                self.gate = Gate::Paused;
-                while matches!(self.next, Next::Merge(_)) && self.apply_next(true, work)? {}
-                self.report(false, work.now, work.out);
-                let applied = self.lanes.iter().map(|lane| lane.applied).collect();
-                work.out.report(Message::Paused(Paused {
-                    pass: self.id,
-                    number: pause.number,
-                    applied,
-                }));
-            }
-            Message::CatchUp(order)
-                if order.pass == self.id && order.batches.len() == self.lanes.len() =>
-            {
-                let behind = self
-                    .lanes
-                    .iter()
-                    .zip(&order.batches)
-                    .filter(|(lane, limit)| lane.applied.batches < **limit)
-                    .count();
-                self.open_gate(Gate::CatchingUp {
-                    limits: order.batches,
-                    number: order.number,
-                    behind,
-                });
-                self.report_if_caught_up(work);
-            }
-            Message::Resume(resume) if resume.pass == self.id => self.open_gate(Gate::Open),
-            _ => {}
-        }
-        Ok(())
+    /// Gives how far each lane has been applied.
+    pub fn pause(&mut self, work: &mut Workplace) -> Result<Vec<Position>, Failure> {
+        // An update that is half gathered cannot be taken apart again.
+        self.gate = Gate::Paused;
+        while matches!(self.next, Next::Merge(_)) && self.apply_next(true, work)? {}
+        Ok(self.lanes.iter().map(|lane| lane.applied).collect())
+    }
+
+    /// Applies each lane's batches up to its limit, and no more.
+    pub fn catch_up(&mut self, limits: Vec<u64>) {
+        let lanes = self.lanes.iter().zip(&limits);
+        let behind = lanes.filter(|(lane, limit)| lane.applied.batches < **limit).count();
+        self.open_gate(Gate::CatchingUp { limits, behind });
+    }
+
+    pub fn open(&mut self) {
+        self.open_gate(Gate::Open);
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        matches!(self.gate, Gate::CatchingUp { behind: 0, .. })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.unfinished == 0
     }
 
     /// Applies every update that is whole, and then answers the pulls that waited for them.
     pub fn advance(&mut self, work: &mut Workplace) -> Result<(), Failure> {
+        // In sync, no trainer may begin a step until the standby has the one before. The other
+        // groups are then never further ahead of it than their kept answers reach.
+        let (group, is_strict) = (self.place.group, self.rule == Rule::Step);
         while !matches!(self.gate, Gate::Paused | Gate::CatchingUp { behind: 0, .. })
+            && !work.streams.is_behind(group, is_strict)
             && self.apply_next(matches!(self.gate, Gate::CatchingUp { .. }), work)?
-        {
-            self.report_if_caught_up(work);
-        }
+        {}
         self.sums.iter_mut().try_for_each(|sum| sum.compact(work.workers))?;
-        if !matches!(self.gate, Gate::Paused) {
-            let (end, mut current) =
-                (self.window_end(), self.clock.current(self.rule, work.store, work.workers));
+        if !matches!(self.gate, Gate::Paused) && !work.streams.is_behind(group, is_strict) {
+            let end = self.window_end();
+            let mut current = self.clock.current(self.rule, &self.place, work.store, work.workers);
             self.answers.answer_due(
                 &mut self.lanes,
                 (end, self.gate.limits()),
@@ -207,10 +204,6 @@ impl Pass {
         }
         self.answers.send(work.out);
         self.note_memory(work.store);
-        if self.unfinished == 0 && !std::mem::replace(&mut self.is_done, true) {
-            self.report(false, work.now, work.out);
-            work.out.report(Message::PassDone(PassDone { pass: self.id }));
-        }
         Ok(())
     }
 
@@ -245,8 +238,8 @@ impl Pass {
             }
             Arrival::Repeated | Arrival::Stale => {}
             Arrival::New => {
-                return self
-                    .add(Push::admit(from, push, work.store.weights.plan(), work.workers)?, work);
+                let model = (work.store.weights.plan(), self.dense_len);
+                return self.add(Push::admit(from, push, model, work.workers)?, work);
             }
         }
         Ok(())
@@ -290,11 +283,21 @@ impl Pass {
                 merge.take(self.open, at_once, work.now)
             }
         };
-        let Some(update) = update else { return Ok(false) };
-        self.answers.end_step(&mut self.clock.current(self.rule, work.store, work.workers));
-        self.optimize(&update, work)?;
-        let steps_before = self.clock.steps;
-        self.count(update);
+        let Some(mut update) = update else { return Ok(false) };
+        self.answers.end_step(&mut self.clock.current(
+            self.rule,
+            &self.place,
+            work.store,
+            work.workers,
+        ));
+        let (steps_before, learns) = (self.clock.steps, update.dense.is_some());
+        let forward = self.optimize(&mut update, work)?;
+        self.count(update, learns);
+        if let Some(forward) = forward {
+            let total = self.reporter.as_ref().map(|reporter| reporter.total.clone());
+            let forward = Forward { steps: self.clock.steps, total, ..forward };
+            work.streams.forward(forward, work.store, work.out);
+        }
         if let Next::Step(step) = &mut self.next {
             step.begin(&self.lanes, work.workers);
         }
@@ -308,8 +311,18 @@ impl Pass {
         Ok(true)
     }
 
-    fn optimize(&mut self, update: &Update, work: &mut Workplace) -> Result<(), Failure> {
-        if let Some(dense) = &update.dense {
+    /// Gives what other holders of the group need of it, if there are any.
+    fn optimize(
+        &mut self,
+        update: &mut Update,
+        work: &mut Workplace,
+    ) -> Result<Option<Forward>, Failure> {
+        let (origin, group) = (self.origin, self.place.group);
+        let mut forward = (origin.is_some() && work.streams.wants_updates(group)).then(|| {
+            let lanes = update.spans.iter().map(|span| (span.lane as u32, span.end)).collect();
+            Forward { origin, group, lanes, ..Forward::default() }
+        });
+        if let Some(dense) = update.dense.take() {
             let examples = update.spans.iter().map(|span| span.examples as f64).sum::<f64>();
             self.sums.iter_mut().try_for_each(|sum| sum.compact(work.workers))?;
             self.note_memory(work.store);
@@ -318,20 +331,20 @@ impl Pass {
                 .iter_mut()
                 .map(|sum| sum.total(work.workers))
                 .collect::<Result<Vec<_>, _>>()?;
-            let gradient = Gradient {
-                dense: dense.get(),
-                tables: &tables,
-                scale: (1.0 / examples) as f32,
-                examples: examples as f32,
-            };
-            work.store.optimize(work.workers, gradient, self.clock.steps)?;
+            let gradient = Gradient::mean_of(dense.get(), &tables, examples);
+            work.store.optimize(work.workers, &self.place.shares, gradient, self.clock.steps)?;
+            work.pauses.note_update(work.now);
+            if let Some(forward) = &mut forward {
+                forward.rows = work.store.records(tables.iter().map(|&(keys, ..)| keys));
+                (forward.dense, forward.examples) = (Some(Floats::into_bytes(dense)), examples);
+            }
         }
         self.sums.iter_mut().for_each(TableSum::clear);
-        Ok(())
+        Ok(forward)
     }
 
-    fn count(&mut self, update: Update) {
-        let (clock, learns) = (&mut self.clock, update.dense.is_some());
+    fn count(&mut self, update: Update, learns: bool) {
+        let clock = &mut self.clock;
         clock.version +=
             update.spans.iter().filter(|span| learns && span.examples > 0).count() as u64;
         for span in update.spans {
@@ -354,7 +367,8 @@ impl Pass {
         }
     }
 
-    fn fence(&mut self, fence: Fence, out: &mut Actions) {
+    /// Gives how far those lanes' pushes have arrived.
+    pub fn fence(&mut self, fence: &Fence) -> Vec<Position> {
         let mut received = Vec::new();
         for number in fence.lanes.iter().map(|&lane| lane as usize) {
             let Some(lane) = self.lanes.get_mut(number) else { break };
@@ -368,7 +382,7 @@ impl Pass {
                 (fence.batches_per_update.into(), fence.concurrency.max(1).into());
         }
         self.reporter.iter_mut().for_each(|reporter| reporter.has_news = true);
-        out.report(Message::Fenced(Fenced { pass: self.id, lease: fence.lease, received }));
+        received
     }
 
     fn open_gate(&mut self, gate: Gate) {
@@ -376,20 +390,14 @@ impl Pass {
         (0..self.lanes.len()).for_each(|lane| self.answers.wake(lane));
     }
 
-    fn report_if_caught_up(&mut self, work: &mut Workplace) {
-        if let Gate::CatchingUp { behind: 0, number, .. } = self.gate {
-            self.report(false, work.now, work.out);
-            work.out.report(Message::CaughtUp(CaughtUp { pass: self.id, number }));
-        }
-    }
-
-    fn report(&mut self, has_paused: bool, now: Duration, out: &mut Actions) {
+    pub fn report(&mut self, has_paused: bool, now: Duration, out: &mut Actions) {
         if let Some(reporter) = &mut self.reporter {
             let report = reporter.take(&self.lanes, self.depth, now);
             out.report(Message::Report(Report {
                 pass: self.id,
                 steps: self.clock.steps,
                 has_paused,
+                earlier_seconds: (now - self.place.began_at).as_secs_f64(),
                 ..report
             }));
         }
@@ -401,7 +409,7 @@ impl Pass {
         let (Next::Step(step), Some(bytes)) = (&self.next, self.max_bytes_in_flight) else {
             return usize::MAX;
         };
-        let per_lane = self.answers.most_bytes + self.dense_bytes;
+        let per_lane = self.answers.most_bytes + 4 * self.dense_len;
         step.summed + (bytes / per_lane.max(1)).max(1)
     }
 
@@ -428,9 +436,23 @@ impl Gate {
 }
 
 impl Clock {
-    fn current<'a>(self, rule: Rule, store: &'a mut Store, workers: &'a Workers) -> Current<'a> {
+    fn current<'a>(
+        self,
+        rule: Rule,
+        place: &'a Place,
+        store: &'a mut Store,
+        workers: &'a Workers,
+    ) -> Current<'a> {
         let Self { steps, updates, version, concurrency } = self;
         let rate_factors = (rule == Rule::Trade).then(|| store.weights.plan().rate_factors(steps));
-        Current { store, workers, updates, version, concurrency, rate_factors }
+        Current {
+            store,
+            workers,
+            shares: &place.shares,
+            updates,
+            version,
+            concurrency,
+            rate_factors,
+        }
     }
 }

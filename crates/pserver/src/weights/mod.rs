@@ -3,6 +3,7 @@
 mod optimize;
 mod plan;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use oarlock_graph::Rule;
@@ -35,6 +36,19 @@ impl Weights {
 
     pub fn plan(&self) -> &ServerPlan {
         &self.plan
+    }
+
+    /// Goes on with another plan of the same tables. Slices that it did not have start from the seed.
+    pub(crate) fn follow(&mut self, plan: ServerPlan) -> Result<(), SavedError> {
+        let held = std::mem::take(&mut self.dense);
+        let mut held =
+            BTreeMap::from_iter(held.into_iter().map(|it| ((it.parameter, it.offset), it)));
+        self.plan = plan;
+        self.reset(|_| false, |_| true)?;
+        for slice in &mut self.dense {
+            held.remove(&(slice.parameter, slice.offset)).into_iter().for_each(|old| *slice = old);
+        }
+        Ok(())
     }
 
     /// Runs the start-up ops of these tables and parameters, by their numbers.
@@ -99,6 +113,7 @@ impl Weights {
             ));
             self.plan.slices.push(SlicePlan {
                 name: name.into(),
+                share: 0,
                 len: span.len(),
                 block: OptimizeBlock::of_mean(rule),
             });

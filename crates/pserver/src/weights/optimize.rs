@@ -20,8 +20,9 @@ pub(crate) const FLOATS_PER_THREAD: usize = 1 << 18;
 /// What one update is made of: the lanes' summed gradients or, in geo, one lane's deltas.
 #[derive(Clone, Copy)]
 pub struct Gradient<'a> {
-    /// For all of this server's slices, in order.
+    /// For the slices of some dense shares, in order.
     pub dense: &'a [f32],
+    /// One for each table. A standby has none, as it gets rows whole.
     pub tables: &'a [RowGradients<'a>],
     /// What `merge_lanes` multiplies the sums by to make their mean. Geo's blocks have no such op.
     pub scale: f32,
@@ -29,18 +30,32 @@ pub struct Gradient<'a> {
     pub examples: f32,
 }
 
+impl<'a> Gradient<'a> {
+    /// From sums over so many examples.
+    pub(crate) fn mean_of(dense: &'a [f32], tables: &'a [RowGradients<'a>], examples: f64) -> Self {
+        Self { dense, tables, scale: (1.0 / examples) as f32, examples: examples as f32 }
+    }
+}
+
 impl Weights {
-    /// Runs every optimize block once. `steps` updates have come before. After a failure the
-    /// weights must not be read or saved.
+    /// Runs the optimize blocks of the tables, and of these dense shares, once. `steps` updates have
+    /// come before. After a failure the weights must not be read or saved.
     pub fn optimize(
         &mut self,
         workers: &Workers,
+        shares: &[usize],
         gradient: Gradient,
         steps: u64,
     ) -> Result<(), Failure> {
-        self.check(gradient)?;
-        let [dense_factor, sparse_factor] = self.plan.rate_factors(steps);
-        self.optimize_slices(workers, 0..self.dense.len(), gradient, dense_factor)?;
+        self.check(shares, gradient)?;
+        let ([dense_factor, sparse_factor], mut rest) =
+            (self.plan.rate_factors(steps), gradient.dense);
+        for &share in shares {
+            let dense;
+            (dense, rest) = rest.split_at(self.plan.len_of(&[share]));
+            let slices = self.plan.slices_of(share);
+            self.optimize_slices(workers, slices, Gradient { dense, ..gradient }, dense_factor)?;
+        }
         for (table, &rows) in gradient.tables.iter().enumerate() {
             self.optimize_table(
                 workers,
@@ -78,10 +93,10 @@ impl Weights {
         })
     }
 
-    fn check(&self, gradient: Gradient) -> Result<(), Failure> {
+    fn check(&self, shares: &[usize], gradient: Gradient) -> Result<(), Failure> {
         let mut tables = gradient.tables.iter().zip(&self.plan.tables);
-        let fits = gradient.dense.len() == self.plan.dense_len()
-            && gradient.tables.len() == self.plan.tables.len()
+        let fits = gradient.dense.len() == self.plan.len_of(shares)
+            && [0, self.plan.tables.len()].contains(&gradient.tables.len())
             && tables.all(|((keys, counts, values), plan)| {
                 counts.len() == keys.len() && values.len() == keys.len() * plan.push_width()
             });

@@ -1,6 +1,7 @@
 //! A server's programs with their names resolved to numbers, so that running them looks nothing up.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use oarlock_graph::{Mode, Op, OpKind, Program, Programs, Rule, Schedule, VarKind};
 use oarlock_storage::saved::{ParameterInfo, TableInfo};
@@ -34,6 +35,8 @@ pub struct TablePlan {
 pub(super) struct SlicePlan {
     /// Of its parameter.
     pub name: String,
+    /// The server that the program gives it to.
+    pub share: usize,
     pub len: usize,
     pub block: OptimizeBlock,
 }
@@ -81,6 +84,34 @@ impl ServerPlan {
         Self::try_compile(programs, parameters).map_err(|problem| {
             Failure::other(format!("internal error: a server cannot run this program: {problem}"))
         })
+    }
+
+    /// That of `server`, with these tables and all the slices of `plans`, which are in order.
+    pub(crate) fn with_slices_of(mut self, server: usize, plans: Vec<Self>) -> Self {
+        self.slices.clear();
+        self.startup.retain(|op| matches!(op, StartupOp::Table { .. }));
+        for plan in plans {
+            for mut op in plan.startup {
+                if let StartupOp::Slice { slice, .. } | StartupOp::State { slice, .. } = &mut op {
+                    *slice += self.slices.len();
+                    self.startup.push(op);
+                }
+            }
+            self.slices.extend(plan.slices);
+        }
+        Self { server, ..self }
+    }
+
+    /// The numbers of one dense share's slices.
+    pub(crate) fn slices_of(&self, share: usize) -> Range<usize> {
+        let before = |share| self.slices.partition_point(|slice| slice.share < share);
+        before(share)..before(share + 1)
+    }
+
+    /// The floats of these shares.
+    pub(crate) fn len_of(&self, shares: &[usize]) -> usize {
+        let slices = shares.iter().flat_map(|&share| &self.slices[self.slices_of(share)]);
+        slices.map(|slice| slice.len).sum()
     }
 
     /// Runs the `learning_rate` ops: what the dense and the sparse learning rates are multiplied by
@@ -176,7 +207,12 @@ impl ServerPlan {
                     let parameter = parameters.iter().position(|info| info.name == *of);
                     let parameter = parameter.ok_or_else(refusal)?;
                     let slice = self.slices.len();
-                    self.slices.push(SlicePlan { name: of.clone(), len, block });
+                    self.slices.push(SlicePlan {
+                        name: of.clone(),
+                        share: self.server,
+                        len,
+                        block,
+                    });
                     if !block.adds_delta && block.rule.state_len(len) > 0 {
                         unmade.insert(state.ok_or(format!("`{var}` has no state"))?, slice);
                     }

@@ -200,7 +200,7 @@ impl Link {
         let ([dense, rows], examples) = (&self.kept, ROWS as f32);
         let tables = &[(&KEYS[..], &[Counts { show: 1, click: 0 }; KEYS.len()][..], &rows[..])];
         let gradient = Gradient { dense, tables, scale: 1.0 / examples, examples };
-        Ok(server.optimize(workers, gradient, step)?)
+        Ok(server.optimize(workers, &[0], gradient, step)?)
     }
 }
 

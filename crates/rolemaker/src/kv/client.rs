@@ -1,6 +1,7 @@
 //! A client of the store that keeps one connection alive.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
 use super::MAX_VALUE_BYTES;
-use super::connector::{Connector, plain_tcp};
+use super::connector::{Connector, Route, plain_tcp};
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -20,7 +21,10 @@ type AnyError = Box<dyn Error + Send + Sync>;
 pub(crate) struct KvClient {
     pub connector: Connector,
     pub token: Option<String>,
+    pub route: Route,
     endpoint: String,
+    /// What `route` last gave.
+    moved_to: Option<String>,
     request_deadline: Duration,
     connection: Option<SendRequest<Full<Bytes>>>,
     has_answered: bool,
@@ -39,7 +43,12 @@ pub(crate) enum KvError {
 impl Clone for KvClient {
     fn clone(&self) -> KvClient {
         let fresh = KvClient::new(self.endpoint.clone(), self.request_deadline);
-        KvClient { connector: self.connector.clone(), token: self.token.clone(), ..fresh }
+        KvClient {
+            connector: self.connector.clone(),
+            token: self.token.clone(),
+            route: self.route.clone(),
+            ..fresh
+        }
     }
 }
 
@@ -48,7 +57,9 @@ impl KvClient {
         KvClient {
             connector: plain_tcp(),
             token: None,
+            route: Arc::new(|| None),
             endpoint,
+            moved_to: None,
             request_deadline,
             connection: None,
             has_answered: false,
@@ -56,7 +67,7 @@ impl KvClient {
     }
 
     pub fn endpoint(&self) -> &str {
-        &self.endpoint
+        self.moved_to.as_ref().unwrap_or(&self.endpoint)
     }
 
     /// Whether the store has ever replied, which tells "gone" from "not started yet".
@@ -88,7 +99,12 @@ impl KvClient {
     }
 
     async fn request(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes, KvError> {
-        let authorization = self.authorization()?;
+        let (authorization, moved_to) = (self.authorization()?, (self.route)());
+        if std::mem::replace(&mut self.moved_to, moved_to) != self.moved_to {
+            self.connection = None;
+            // So that the caller stores its values again.
+            return Err(KvError::NoReply("the store has moved".into()));
+        }
         let deadline = self.request_deadline;
         let (status, body) = timeout(deadline, self.round_trip(method, path, authorization, body))
             .await
@@ -117,7 +133,7 @@ impl KvClient {
         let mut request = Request::builder()
             .method(method)
             .uri(path)
-            .header(HOST, &self.endpoint)
+            .header(HOST, self.endpoint())
             .header(CONTENT_LENGTH, body.len())
             .body(Full::new(body))?;
         request.headers_mut().extend(authorization.map(|value| (AUTHORIZATION, value)));
@@ -135,7 +151,7 @@ impl KvClient {
         {
             return Ok(kept);
         }
-        let stream = (self.connector)(self.endpoint.clone()).await?;
+        let stream = (self.connector)(self.endpoint().to_owned()).await?;
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         Ok(connection)

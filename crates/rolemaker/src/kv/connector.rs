@@ -33,3 +33,6 @@ async fn connect(endpoint: String) -> io::Result<Box<dyn Stream>> {
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }
+
+/// Gives the endpoint that a store has moved to, if it has.
+pub type Route = Arc<dyn Fn() -> Option<String> + Send + Sync>;

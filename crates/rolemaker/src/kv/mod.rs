@@ -8,7 +8,7 @@ mod server;
 mod store;
 
 pub(crate) use client::{KvClient, KvError};
-pub use connector::{Connector, Stream};
+pub use connector::{Connector, Route, Stream};
 pub(crate) use folder::Folder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use server::KvServer;

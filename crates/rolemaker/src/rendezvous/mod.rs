@@ -12,9 +12,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::runtime::Handle;
 
-use crate::kv::{Connector, escape};
+use crate::kv::{Connector, Route, escape};
 use crate::role::{Group, Member};
-use crate::{Role, RoleError};
+use crate::{Role, RoleError, RoleKind};
 pub use cancel::Canceller;
 pub use error::RendezvousError;
 use medium::Medium;
@@ -81,6 +81,16 @@ impl Rendezvous {
     pub fn with_connector(mut self, connector: Connector) -> Self {
         if let Some(Medium::Http { client, .. }) = &mut self.store {
             client.connector = connector;
+        }
+        self
+    }
+
+    /// Asks `route` before each request where a store that began on server 0 now is.
+    pub fn with_route(mut self, route: Route) -> Self {
+        if let Some(Medium::Http { client, host }) = &mut self.store
+            && *host == Member::first(RoleKind::Server)
+        {
+            client.route = route;
         }
         self
     }

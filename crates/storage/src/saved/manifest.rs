@@ -7,7 +7,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{PartInfo, SavedError, TableInfo, is_plain, part_path};
 use crate::store::{self, MANIFEST};
 
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
+/// Written unless a folder needs the newest, so that as many releases as possible can read it.
+const FORMAT_WITHOUT_SHARDS: u32 = 2;
 /// Far above any row that the builder allows.
 const MAX_ROW_FLOATS: usize = 1 << 16;
 
@@ -20,6 +22,9 @@ pub struct Manifest {
     pub parameters: Vec<ParameterInfo>,
     /// One for each server that wrote.
     pub parts: Vec<PartInfo>,
+    /// For each shard, the part that holds its rows. If empty, that is the shard modulo the parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<u32>,
     /// Whether each part's records of one table and stage are in order of [`sort_key`](oarlock_table::sort_key).
     #[serde(default)]
     pub is_sorted: bool,
@@ -78,12 +83,10 @@ impl Manifest {
         let path = folder.join(MANIFEST);
         let encode = || {
             let content = RawValue::from_string(serde_json::to_string_pretty(self)?)?;
-            let checksum = &checksum(FORMAT_VERSION, &content);
-            serde_json::to_vec(&Envelope {
-                format_version: FORMAT_VERSION,
-                checksum,
-                content: &content,
-            })
+            let format_version =
+                if self.shards.is_empty() { FORMAT_WITHOUT_SHARDS } else { FORMAT_VERSION };
+            let checksum = &checksum(format_version, &content);
+            serde_json::to_vec(&Envelope { format_version, checksum, content: &content })
         };
         let written =
             encode().map_err(Into::into).and_then(|json| store::of(&path).write(&path, &json));
@@ -101,6 +104,10 @@ impl Manifest {
             };
             Err(SavedError::damaged(&path, problem))
         })
+    }
+
+    pub fn part_of(&self, shard: usize) -> usize {
+        self.shards.get(shard).map_or(shard % self.parts.len(), |&part| part as usize)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -122,6 +129,10 @@ impl Manifest {
             Err("a table's rows have an impossible width")
         } else if self.parts.is_empty() || dense_bytes > self.bytes() {
             Err("its parts are too small for its parameters")
+        } else if ![0, oarlock_table::SHARDS].contains(&self.shards.len())
+            || self.shards.iter().any(|&part| part as usize >= self.parts.len())
+        {
+            Err("it does not give every shard a part")
         } else {
             Ok(())
         }

@@ -21,7 +21,6 @@ pub(super) struct Origin {
     /// 0 is the newest folder of the chain.
     pub age: usize,
     pub server: usize,
-    pub servers: usize,
 }
 
 impl Saved {
@@ -120,7 +119,7 @@ impl Saved {
             let (folder, manifest) = self.link(age);
             for server in 0..manifest.parts.len() {
                 let path = part_path(folder, server);
-                let origin = Origin { age, server, servers: manifest.parts.len() };
+                let origin = Origin { age, server };
                 let wants_rows = (0..manifest.tables.len() as u32).any(|index| {
                     let header = |plane| Header { index, plane, ..Header::default() };
                     RECORDS.into_iter().any(|plane| wanted(origin, &header(plane)))

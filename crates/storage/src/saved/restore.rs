@@ -1,14 +1,15 @@
 //! Fills a server's weights from a saved folder: all of a checkpoint, or what a warm start takes.
 
+use std::collections::BTreeSet;
+
 use super::block::{Header, SCALARS};
 use super::reader::Origin;
-use super::{Row, Saved, SavedError};
-use oarlock_table::{DenseSlice, SparseTable, server_of};
+use super::{Manifest, Row, Saved, SavedError};
+use oarlock_table::{DenseSlice, ShardSet, SparseTable};
 
 /// One server's weights.
 pub struct Held<'a> {
-    pub server: usize,
-    pub servers: usize,
+    pub shards: ShardSet,
     pub dense: &'a mut [DenseSlice],
     pub tables: &'a mut [SparseTable],
     /// Called after each block of rows, to keep them within a memory limit.
@@ -20,7 +21,7 @@ type MakeRoom<'a> = dyn Fn(&mut [SparseTable]) -> Result<(), SavedError> + 'a;
 impl<'a> Held<'a> {
     /// All of a model, in one process and without a limit.
     pub fn whole(dense: &'a mut [DenseSlice], tables: &'a mut [SparseTable]) -> Self {
-        Self { server: 0, servers: 1, dense, tables, make_room: &|_| Ok(()) }
+        Self { shards: ShardSet::even(0, 1), dense, tables, make_room: &|_| Ok(()) }
     }
 }
 
@@ -80,7 +81,11 @@ impl Saved {
         selection: &Selection,
         edit: impl Fn(&mut Row),
     ) -> Result<usize, SavedError> {
-        let Held { server, servers, dense, tables, make_room } = held;
+        let Held { shards, dense, tables, make_room } = held;
+        let parts_of = |manifest: &Manifest| {
+            BTreeSet::from_iter(shards.shards().map(|shard| manifest.part_of(shard)))
+        };
+        let parts = Vec::from_iter(self.manifests().map(parts_of));
         let destination = |header: &Header| {
             let list =
                 if header.stage().is_some() { &selection.tables } else { &selection.parameters };
@@ -95,7 +100,7 @@ impl Saved {
         let wanted = |origin: Origin, header: &Header| {
             let Some(to) = destination(header) else { return false };
             if header.stage().is_some() {
-                return origin.servers != servers || origin.server == server;
+                return parts[origin.age].contains(&origin.server);
             }
             let is_held = |&(parameter, start, end): &(usize, u64, u64)| {
                 let overlaps =
@@ -113,9 +118,7 @@ impl Saved {
                 return Ok(());
             };
             let info = &self.manifest().tables[header.index as usize];
-            for mut row in
-                info.rows(stage, floats).filter(|row| server_of(row.head.key, servers) == server)
-            {
+            for mut row in info.rows(stage, floats).filter(|row| shards.has_key(row.head.key)) {
                 if !to.with_state {
                     row.floats = &row.floats[..info.weights(stage)];
                 }

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use oarlock_table::{DenseSlice, Reading, SnapshotKind, SparseTable};
+use oarlock_table::{DenseSlice, Reading, ShardSet, SnapshotKind, SparseTable, Stage};
 
 use super::block::{MAX_BLOCK, RECORDS, SCALARS};
 use super::{Block, SavedError};
@@ -13,19 +13,29 @@ pub struct Snapshot {
     ready: VecDeque<Block>,
     is_checkpoint: bool,
     readings: Vec<Reading>,
+    /// Unless it takes every row.
+    shards: Option<ShardSet>,
+}
+
+impl Block {
+    /// The table and stage of its records, and those. `None` for a block of dense floats.
+    pub fn records(&self) -> Option<(usize, Stage, &[u8])> {
+        let stage = Stage::ALL.into_iter().find(|&stage| RECORDS[stage as usize] == self.plane)?;
+        Some((self.index as usize, stage, &self.bytes))
+    }
 }
 
 impl Snapshot {
     /// Copies the dense slices and marks the rows. The tables' last snapshot must have been read.
-    pub fn begin(
+    pub fn begin<'a>(
         kind: SnapshotKind,
-        dense: &[DenseSlice],
+        dense: impl IntoIterator<Item = &'a DenseSlice>,
         tables: &mut [SparseTable],
     ) -> Result<Self, SavedError> {
         let is_checkpoint = kind.is_checkpoint();
         let readings =
             tables.iter_mut().map(|table| Reading::begin(kind, table)).collect::<Result<_, _>>()?;
-        let mut snapshot = Self { ready: VecDeque::new(), is_checkpoint, readings };
+        let mut snapshot = Self { ready: VecDeque::new(), is_checkpoint, readings, shards: None };
         for slice in dense {
             let state = if is_checkpoint { &slice.state[..] } else { &[] };
             let (planes, scalars) = state.split_at(state.len().saturating_sub(slice.scalars()));
@@ -39,6 +49,11 @@ impl Snapshot {
             }
         }
         Ok(snapshot)
+    }
+
+    /// Leaves out the rows of other shards.
+    pub fn only(self, shards: Option<ShardSet>) -> Self {
+        Self { shards, ..self }
     }
 
     /// Whether rows may not leave memory yet.
@@ -62,6 +77,9 @@ impl Snapshot {
                 self.readings[index].advance(&mut tables[index], BLOCK_BYTES)?
             {
                 let record = tables[index].spec().info("", self.is_checkpoint).record_bytes(stage);
+                if let Some(shards) = &self.shards {
+                    bytes = shards.select(&bytes, record);
+                }
                 while !bytes.is_empty() {
                     let rest = bytes.split_off(bytes.len().min(MAX_BLOCK / record * record));
                     self.ready.push_back(Block {

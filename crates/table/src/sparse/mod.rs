@@ -1,5 +1,6 @@
 //! A table of rows under u64 keys. Rows hold their whole key, so no two keys ever share one.
 
+mod copying;
 mod life;
 mod managed;
 mod memory;
@@ -14,6 +15,7 @@ mod tier;
 use std::convert::Infallible;
 use std::ops::Range;
 
+pub use copying::Purge;
 pub use life::Publication;
 pub use memory::make_room;
 pub use reading::{Reading, SnapshotKind};
@@ -162,24 +164,11 @@ impl SparseTable {
         let (key, hash) = (row.head.key, mix(row.head.key));
         let partition = &mut self.partitions[partition_of(hash)];
         let found = partition.find(key, hash, None);
-        let stage = match row.stage {
-            Stage::Bare if self.spec.policy.is_none() => {
-                found.into_iter().for_each(|(stage, row)| partition[stage].remove(row));
-                return self.cold.as_ref().map_or(Ok(()), |cold| cold.remove(key));
-            }
-            Stage::Narrow if !self.spec.has_narrow_rows() => Stage::Full,
-            stage => stage,
-        };
-        let (at, shape) = (partition.settle(key, hash, found, stage), self.spec.shape(stage));
-        if row.floats.len() == shape.floats() && stage == row.stage {
-            partition[stage].put(at, row.head, row.floats);
-        } else {
-            let mut floats = vec![0.0; shape.floats()];
-            floats[..row.floats.len()].copy_from_slice(row.floats);
-            self.spec.start_state(&mut floats[shape.weights..]);
-            partition[stage].put(at, row.head, &floats);
+        if row.stage == Stage::Bare && self.spec.policy.is_none() {
+            found.into_iter().for_each(|(stage, row)| partition[stage].remove(row));
+            return self.cold.as_ref().map_or(Ok(()), |cold| cold.remove(key));
         }
-        partition[stage].restored(at, row.head.show);
+        partition.put(&self.spec, row, hash, found);
         Ok(())
     }
 

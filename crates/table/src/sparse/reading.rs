@@ -64,6 +64,12 @@ impl Reading {
         Ok(Self { kind, source, records: Default::default() })
     }
 
+    /// Ends any reading of the table, so that updates set no more rows aside. The next checkpoint
+    /// must be a full one.
+    pub fn abandon(table: &mut SparseTable) {
+        table.all_rows_mut().for_each(super::Rows::abandon_checkpoint);
+    }
+
     /// Whether the table's rows must stay in memory for now.
     pub fn holds_memory(&self) -> bool {
         matches!(self.source, Source::CopyOnWrite | Source::Sorted { .. })

@@ -247,6 +247,10 @@ impl Rows {
         self.changed.fill(0);
     }
 
+    pub fn abandon_checkpoint(&mut self) {
+        (self.owed, self.copied) = Default::default();
+    }
+
     /// Copies owed rows to `out` until it holds `bytes`.
     pub fn copy_owed(&mut self, bytes: usize, out: &mut Vec<u8>) {
         while out.len() < bytes

@@ -14,7 +14,7 @@ use oarlock_wire::tensor::{from_bytes, to_bytes};
 use parking_lot::Mutex;
 
 use crate::prepared::Prepared;
-use crate::work::Work;
+use crate::work::{DenseMessage, Work};
 
 /// A cache of rows this large is traded before `k_steps` batches have passed.
 const MAX_CACHE_BYTES: usize = 64 << 20;
@@ -25,7 +25,7 @@ pub(crate) struct LocalCopy {
     dense: Mutex<Dense>,
     /// The runs of the dense weights that are running statistics, which travel whole.
     statistics: Vec<Range<usize>>,
-    /// By table, then by server.
+    /// By table, then by group.
     tables: Vec<Vec<Mutex<Cache>>>,
     /// The schedules' factors at the last trade: dense, then sparse.
     pub rate_factors: Mutex<[f32; 2]>,
@@ -55,7 +55,7 @@ struct Cache {
 }
 
 impl LocalCopy {
-    pub fn new(work: &Work, rules: &[Rule]) -> Self {
+    pub fn new(work: &Work, rules: &[Rule], groups: usize) -> Self {
         let state_of = |name: &str| work.plan.starting_state(name).to_vec();
         let weights = vec![0.0; work.plan.weights_len()];
         let dense = Dense {
@@ -74,9 +74,7 @@ impl LocalCopy {
             shows: 0,
         };
         let caches = |(table, &rule): (&oarlock_compute::TablePlan, &Rule)| {
-            (0..work.servers())
-                .map(|_| Mutex::new(cache(table.dim, rule, state_of(&table.name))))
-                .collect()
+            (0..groups).map(|_| Mutex::new(cache(table.dim, rule, state_of(&table.name)))).collect()
         };
         let is_statistic =
             |name| work.plan.program.rule_of(name).is_some_and(|rule| rule.is_running());
@@ -89,23 +87,23 @@ impl LocalCopy {
         }
     }
 
-    /// Counts a batch's keys on one server, appends their places to `places`, and returns the keys
+    /// Counts a batch's keys in one group, appends their places to `places`, and returns the keys
     /// that must be pulled.
     pub fn admit(
         &self,
         work: &Work,
         prepared: &Prepared,
         table: usize,
-        server: usize,
+        group: usize,
         places: &mut Vec<u32>,
     ) -> Bytes {
-        let (cache, set) = (&mut *self.tables[table][server].lock(), prepared.keys(work, table));
+        let (cache, set) = (&mut *self.tables[table][group].lock(), prepared.keys(work, table));
         let (known, first) = (cache.index.keys().len(), places.len());
-        cache.index.number_all(&from_bytes(&set.keys(server)).unwrap_or_default(), places);
+        cache.index.number_all(&from_bytes(&set.keys(group)).unwrap_or_default(), places);
         cache.counts.resize(cache.index.keys().len(), Counts::default());
         for (&place, counts) in places[first..]
             .iter()
-            .zip(&*from_bytes::<Counts>(&set.counts(server)).unwrap_or_default())
+            .zip(&*from_bytes::<Counts>(&set.counts(group)).unwrap_or_default())
         {
             cache.counts[place as usize].show += counts.show;
             cache.counts[place as usize].click += counts.click;
@@ -119,10 +117,10 @@ impl LocalCopy {
         self.tables[table][0].lock().widths().0
     }
 
-    pub fn receive_rows(&self, server: usize, tables: &[Tensor]) {
+    pub fn receive_rows(&self, group: usize, tables: &[Tensor]) {
         for (caches, received) in self.tables.iter().zip(tables) {
             let (cache, received) =
-                (&mut *caches[server].lock(), received.decode().unwrap_or_default());
+                (&mut *caches[group].lock(), received.decode().unwrap_or_default());
             let (shared, full) = cache.widths();
             cache.base.extend_from_slice(&received);
             if shared == full {
@@ -135,10 +133,10 @@ impl LocalCopy {
         }
     }
 
-    pub fn receive_dense(&self, work: &Work, server: usize, bytes: &[u8]) {
+    pub fn receive_dense(&self, work: &Work, message: &DenseMessage) {
         let dense = &mut *self.dense.lock();
-        work.place_dense(server, bytes, &mut dense.weights);
-        work.place_dense(server, bytes, &mut dense.base);
+        work.place_dense(message, &mut dense.weights);
+        work.place_dense(message, &mut dense.base);
     }
 
     pub fn is_full(&self) -> bool {
@@ -152,7 +150,7 @@ impl LocalCopy {
         bytes >= MAX_CACHE_BYTES || shows >= MAX_SHOWS
     }
 
-    /// Each server's delta; empties the cache. Weights' movements are scaled by `share`, this
+    /// Each group's delta; empties the cache. Weights' movements are scaled by `share`, this
     /// trainer's part of the lanes, so servers get their mean: sums diverge with many trainers.
     pub fn trade(
         &self,
@@ -161,9 +159,9 @@ impl LocalCopy {
         share: f32,
     ) -> Vec<(Vec<TableUpdate>, Bytes)> {
         let dense = self.dense.lock();
-        let delta = |server: usize| {
-            let mut moved = Vec::with_capacity(work.dense_len(server));
-            for slice in &work.slices[server] {
+        let delta = |group: usize| {
+            let mut moved = Vec::with_capacity(work.dense_len(shards.shares(group)));
+            for slice in work.slices_of(shards.shares(group)) {
                 let now = &dense.weights[slice.clone()];
                 if self.statistics.iter().any(|statistic| statistic.contains(&slice.start)) {
                     moved.extend_from_slice(now);
@@ -172,11 +170,10 @@ impl LocalCopy {
                     moved.extend(now.iter().zip(base).map(|(now, base)| (now - base) * share));
                 }
             }
-            let tables =
-                self.tables.iter().map(|caches| caches[server].lock().trade(shards, share));
+            let tables = self.tables.iter().map(|caches| caches[group].lock().trade(shards, share));
             (tables.collect(), to_bytes(moved))
         };
-        (0..work.servers()).map(delta).collect()
+        (0..shards.groups()).map(delta).collect()
     }
 }
 
@@ -228,8 +225,8 @@ impl GeoCommunicator<'_> {
         mut visit: impl FnMut(&mut Cache, &[u32], Range<usize>),
     ) {
         let (keys, dim) = (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
-        for (server, cache) in self.copy.tables[table].iter().enumerate() {
-            let range = keys.range(server);
+        for (group, cache) in self.copy.tables[table].iter().enumerate() {
+            let range = keys.range(group);
             visit(
                 &mut cache.lock(),
                 &self.places[table][range.clone()],

@@ -6,23 +6,16 @@ use oarlock_graph::Rule;
 use oarlock_wire::proto::{TableUpdate, Tensor};
 
 use crate::prepared::Prepared;
-use crate::work::Work;
-
-/// One server's dense slices, numbered so that a worker can tell that it already has them.
-#[derive(Clone, Default)]
-pub(crate) struct DenseMessage {
-    pub number: u64,
-    pub bytes: Bytes,
-}
+use crate::work::{DenseMessage, Work};
 
 /// One batch's, summed over its examples.
 pub(crate) struct Gradients {
-    /// By server, then by table.
+    /// By group, then by table.
     pub tables: Vec<Vec<TableUpdate>>,
     pub dense: DenseGradient,
 }
 
-/// By server, in buffers that go back to the work's.
+/// By dense share, in buffers that go back to the work's.
 pub(crate) struct DenseGradient(Arc<Work>, Vec<Vec<f32>>);
 
 impl DenseGradient {
@@ -47,12 +40,13 @@ impl DenseGradient {
 pub(crate) struct GradientCommunicator<'a> {
     work: &'a Arc<Work>,
     prepared: &'a Prepared,
-    /// By server, then by table.
+    /// By group, then by table.
     rows: &'a [Vec<Tensor>],
     dense: &'a [DenseMessage],
     /// The numbers of the dense messages that the executor holds.
     loaded: &'a mut Vec<u64>,
-    updates: Vec<(Vec<TableUpdate>, Vec<f32>)>,
+    tables: Vec<Vec<TableUpdate>>,
+    shares: Vec<Vec<f32>>,
 }
 
 impl<'a> GradientCommunicator<'a> {
@@ -63,30 +57,29 @@ impl<'a> GradientCommunicator<'a> {
         dense: &'a [DenseMessage],
         loaded: &'a mut Vec<u64>,
     ) -> Self {
-        loaded.resize(work.servers(), 0);
+        loaded.resize(dense.len(), 0);
         Self {
             work,
             prepared,
             rows,
             dense,
             loaded,
-            updates: vec![Default::default(); work.servers()],
+            tables: vec![Vec::new(); rows.len()],
+            shares: vec![Vec::new(); work.slices.len()],
         }
     }
 
     pub fn into_gradients(self) -> Gradients {
-        let (tables, dense) = self.updates.into_iter().unzip();
-        Gradients { tables, dense: DenseGradient(self.work.clone(), dense) }
+        Gradients { tables: self.tables, dense: DenseGradient(self.work.clone(), self.shares) }
     }
 }
 
 impl Communicator for GradientCommunicator<'_> {
     fn recv(&mut self, weights: &mut [f32]) -> bool {
         let mut has_changed = false;
-        for (server, (message, loaded)) in self.dense.iter().zip(self.loaded.iter_mut()).enumerate()
-        {
+        for (message, loaded) in self.dense.iter().zip(self.loaded.iter_mut()) {
             if std::mem::replace(loaded, message.number) != message.number {
-                self.work.place_dense(server, &message.bytes, weights);
+                self.work.place_dense(message, weights);
                 has_changed = true;
             }
         }
@@ -95,8 +88,8 @@ impl Communicator for GradientCommunicator<'_> {
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
         let (keys, dim) = (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
-        for (server, tables) in self.rows.iter().enumerate() {
-            let range = keys.range(server);
+        for (group, tables) in self.rows.iter().enumerate() {
+            let range = keys.range(group);
             tables[table].decode_into(&mut rows[range.start * dim..range.end * dim]);
         }
     }
@@ -105,36 +98,35 @@ impl Communicator for GradientCommunicator<'_> {
     fn send(&mut self, target: Target, gradient: &[f32]) {
         let examples = self.prepared.batch.rows as f32;
         let summed = |mean: &f32| mean * examples;
-        for (server, (tables, dense)) in self.updates.iter_mut().enumerate() {
-            match target {
-                Target::Parameter(parameter) => {
-                    let (_, whole) = &self.work.plan.parameters[parameter];
+        match target {
+            Target::Parameter(parameter) => {
+                let (_, whole) = &self.work.plan.parameters[parameter];
+                for (share, dense) in self.shares.iter_mut().enumerate() {
                     if dense.capacity() == 0 {
-                        *dense = self.work.gradient_buffers[server].take();
+                        *dense = self.work.gradient_buffers[share].take();
                         dense.clear();
                     }
-                    dense.reserve_exact(self.work.dense_len(server) - dense.len());
+                    dense.reserve_exact(self.work.dense_len(&[share]) - dense.len());
                     for slice in
-                        self.work.slices[server].iter().filter(|slice| whole.contains(&slice.start))
+                        self.work.slices[share].iter().filter(|it| whole.contains(&it.start))
                     {
-                        dense.extend(
-                            gradient[slice.start - whole.start..slice.end - whole.start]
-                                .iter()
-                                .map(summed),
-                        );
+                        let values = &gradient[slice.start - whole.start..slice.end - whole.start];
+                        dense.extend(values.iter().map(summed));
                     }
                 }
-                Target::Table(table) => {
-                    let (keys, dim) =
-                        (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
-                    let range = keys.range(server);
+            }
+            Target::Table(table) => {
+                let (keys, dim) =
+                    (self.prepared.keys(self.work, table), self.work.plan.tables[table].dim);
+                for (group, tables) in self.tables.iter_mut().enumerate() {
+                    let range = keys.range(group);
                     let values = Tensor::encode(
                         gradient[range.start * dim..range.end * dim].iter().map(summed).collect(),
                         self.work.encodings.1,
                     );
                     tables.push(TableUpdate {
-                        keys: keys.keys(server),
-                        counts: keys.counts(server),
+                        keys: keys.keys(group),
+                        counts: keys.counts(group),
                         values: Some(values),
                     });
                 }

@@ -7,4 +7,4 @@ mod geo;
 mod gradients;
 
 pub(crate) use geo::{GeoCommunicator, LocalCopy};
-pub(crate) use gradients::{DenseGradient, DenseMessage, GradientCommunicator, Gradients};
+pub(crate) use gradients::{DenseGradient, GradientCommunicator, Gradients};

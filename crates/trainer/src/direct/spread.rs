@@ -45,7 +45,7 @@ impl Spread {
         index: &mut KeyIndex,
     ) -> Result<Self, Failure> {
         let (name, width) = (definition.name.clone(), definition.width().map_err(Failure::usage)?);
-        let servers = shards.servers();
+        let servers = shards.groups();
         let keys = match (definition.is_sparse, keys) {
             (true, Some(keys)) if keys.len() <= MAX_KEYS => keys,
             (true, Some(_)) => {

@@ -31,9 +31,13 @@ pub struct GrpcDialer {
 
 impl Dialer for GrpcDialer {
     fn dial(&self, server: usize, inbox: Box<dyn Inbox>) -> Box<dyn Outbox> {
+        self.dial_at(server, &self.endpoints[server], inbox)
+    }
+
+    fn dial_at(&self, _: usize, address: &str, inbox: Box<dyn Inbox>) -> Box<dyn Outbox> {
         let (outbox, outgoing) = frames::outbox();
         let call = Call {
-            endpoint: self.endpoints[server].clone(),
+            endpoint: address.into(),
             credentials: self.credentials.clone(),
             timeout: self.timeout,
         };
@@ -62,7 +66,7 @@ struct Call {
 impl Call {
     /// Why the link closed, or a refusal that dialling again would only repeat.
     async fn run(&self, outgoing: Outgoing, inbox: &dyn Inbox) -> Result<String, Failure> {
-        let Some(stream) = self.connect(&outgoing).await? else {
+        let Some(stream) = self.connect(&outgoing, inbox).await? else {
             return Ok("the link was dropped".into());
         };
         let mut builder = Builder::new(TokioExecutor::new());
@@ -105,7 +109,11 @@ impl Call {
     }
 
     /// `None` if the outbox was dropped first.
-    async fn connect(&self, outgoing: &Outgoing) -> Result<Option<Box<dyn Stream>>, Failure> {
+    async fn connect(
+        &self,
+        outgoing: &Outgoing,
+        inbox: &dyn Inbox,
+    ) -> Result<Option<Box<dyn Stream>>, Failure> {
         let mut pause = FIRST_RETRY;
         while !outgoing.frames.is_closed() {
             match timeout(self.timeout, self.credentials.connect(&self.endpoint)).await {
@@ -113,8 +121,12 @@ impl Call {
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                     return Err(self.tls_refusal(&error.to_string()));
                 }
-                _ => sleep(pause).await,
+                Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    inbox.refused()
+                }
+                _ => {}
             }
+            sleep(pause).await;
             pause = LONGEST_RETRY.min(pause * 5 / 4);
         }
         Ok(None)

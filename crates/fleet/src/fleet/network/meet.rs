@@ -32,6 +32,11 @@ impl Network {
         self.waives_launch_barrier.store(true, Relaxed);
     }
 
+    /// From now on a store on server 0 is used at the address that `successor` gives, if any.
+    pub fn follow_store(&self, successor: impl Fn() -> Option<String> + Send + Sync + 'static) {
+        self.successor.get_or_init(|| Arc::new(successor));
+    }
+
     /// Joins the start-up barrier on a thread of its own, which gives its outcome to `done`.
     pub fn gather(
         &self,
@@ -118,6 +123,8 @@ impl Network {
         });
         let rendezvous = Rendezvous::new(&self.role, self.handle.clone(), limit)?
             .with_interruption(signals::host_interrupts);
+        let successor = self.successor.clone();
+        let rendezvous = rendezvous.with_route(Arc::new(move || successor.get()?()));
         Ok(rendezvous.with_token(self.token.as_deref()).with_connector(connector))
     }
 }

@@ -7,12 +7,12 @@ mod threads;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use oarlock_pserver::ServerHandle;
-use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind};
+use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind, Route};
 use oarlock_wire::Dialer;
 use oarlock_wire::grpc::{self, Credentials, GrpcDialer, OtherProtocol, Tls};
 use parking_lot::Mutex;
@@ -35,8 +35,10 @@ pub(super) struct Network {
     bind: Option<IpAddr>,
     pub timeout: Duration,
     recovery_timeout: Duration,
-    /// Stays empty in all but the store's host.
+    /// Stays empty in all but the store's host, and a server that has taken its place.
     store: KvServer,
+    /// Gives that server's address.
+    successor: Arc<OnceLock<Route>>,
     hosting: Mutex<Hosting>,
     waives_launch_barrier: AtomicBool,
     /// Made by the first collective.
@@ -62,6 +64,7 @@ impl Network {
             bind,
             timeout,
             recovery_timeout,
+            successor: Arc::default(),
             hosting: Mutex::new(Hosting::Not),
             waives_launch_barrier: AtomicBool::new(false),
             collectives: Mutex::new(None),
@@ -70,6 +73,10 @@ impl Network {
             network.host_store()?;
         }
         Ok(network)
+    }
+
+    pub fn servers(&self) -> usize {
+        self.role.server_endpoints().len()
     }
 
     pub fn dialer(&self) -> Arc<dyn Dialer> {
@@ -100,13 +107,12 @@ impl Network {
         let store = self.store.clone();
         let store: OtherProtocol =
             Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
-        let store = self.role.hosted_store().map(|_| store);
         let server = Arc::new(server.clone());
         self.handle.spawn(grpc::serve(
             listener,
             self.credentials.clone(),
             server,
-            store,
+            Some(store),
             self.timeout,
         ));
     }

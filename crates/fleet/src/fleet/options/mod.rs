@@ -37,6 +37,8 @@ pub struct FleetOptions {
     pub checkpoint_every_steps: Option<u64>,
     /// How many checkpoints to keep, beside those that they build on. Default 2.
     pub keep_checkpoints: usize,
+    /// How many servers hold each shard: 1, or 2 to go on through a server's death. Default 1.
+    pub replicas: usize,
     /// The silence after which a peer counts as lost. Default: ten seconds.
     pub timeout: Duration,
     /// How long to wait for a peer to start or come back. Default: half an hour.
@@ -62,7 +64,7 @@ pub struct FleetOptions {
     /// Makes each collective call wait for worker 0 and for every worker that is alive. Set it if a
     /// worker saves or runs inference alone, lest the others go on and change the weights.
     pub keep_in_step: bool,
-    /// The `HOST:PORT` at which server 0 serves the status page. Default: `OARLOCK_STATUS`.
+    /// The `HOST:PORT` at which the coordinator serves the status page. Default: `OARLOCK_STATUS`.
     pub status: Option<String>,
     /// Where this process offers its metrics and health check. Default: `OARLOCK_METRICS`.
     pub metrics: Option<String>,
@@ -110,6 +112,8 @@ impl FleetOptions {
     #[doc(hidden)]
     pub const THREADS: RangeInclusive<usize> = 1..=MAX_LANES as usize;
     #[doc(hidden)]
+    pub const REPLICAS: RangeInclusive<usize> = 1..=2;
+    #[doc(hidden)]
     pub const SECONDS: RangeInclusive<f64> = 0.001..=1e9;
 
     /// The defaults, with this `output`.
@@ -124,6 +128,7 @@ impl FleetOptions {
             checkpoint_every: Duration::from_secs(300),
             checkpoint_every_steps: None,
             keep_checkpoints: 2,
+            replicas: 1,
             timeout: Duration::from_secs(10),
             recovery_timeout: Duration::from_secs(1800),
             bind: None,
@@ -171,6 +176,7 @@ impl FleetOptions {
             ));
         }
         self.online.iter().try_for_each(OnlineOptions::check)?;
+        check("replicas", Some(self.replicas), Self::REPLICAS)?;
         check("threads", self.threads, Self::THREADS)?;
         check("server_threads", self.server_threads, Self::THREADS)?;
         check("checkpoint_every_steps", self.checkpoint_every_steps, 1..=u64::MAX)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use self::block::{MappedBlock, map_blocks};
 use self::search::{Search, run_all};
 use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
-use oarlock_table::{server_of, sort_key};
+use oarlock_table::{SHARDS, shard_of_key, sort_key};
 
 /// Few enough that the rows which their searches reach are still cached when they are copied.
 const KEYS_AT_ONCE: usize = 128;
@@ -26,6 +26,8 @@ struct MappedTable {
     info: TableInfo,
     /// By part and stage, the sorted base's blocks.
     base: Vec<[Vec<Arc<MappedBlock>>; 3]>,
+    /// For each shard, its part of the base.
+    parts: Arc<[usize]>,
     indexed: Vec<Arc<MappedBlock>>,
     /// The newest record of each key in `indexed`, in order.
     index: Vec<Entry>,
@@ -55,6 +57,7 @@ impl Mapped {
         let mut tables = Vec::from_iter(infos.iter().enumerate().map(|(at, info)| MappedTable {
             info: info.clone(),
             base: earlier.map_or(Vec::new(), |earlier| earlier.tables[at].base.clone()),
+            parts: earlier.map_or(Arc::default(), |earlier| earlier.tables[at].parts.clone()),
             indexed: earlier.map_or(Vec::new(), |earlier| earlier.tables[at].indexed.clone()),
             index: Vec::new(),
         }));
@@ -62,8 +65,11 @@ impl Mapped {
         for (age, manifest) in saved.manifests().enumerate().take(added) {
             let is_searched = manifest.is_sorted && manifest.parent.is_none();
             if is_searched {
-                let parts = manifest.parts.len();
-                tables.iter_mut().for_each(|table| table.base = vec![Default::default(); parts]);
+                let parts = Arc::from_iter((0..SHARDS).map(|shard| manifest.part_of(shard)));
+                for table in &mut tables {
+                    table.base = vec![Default::default(); manifest.parts.len()];
+                    table.parts = Arc::clone(&parts);
+                }
             }
             for server in 0..manifest.parts.len() {
                 for block in map_blocks(saved, age, server)? {
@@ -155,7 +161,7 @@ impl MappedTable {
         let mut searches = Vec::with_capacity(keys.len());
         for (place, &key) in keys.iter().enumerate().filter(|&(place, _)| found[place].is_none()) {
             let (run, wanted) =
-                (&self.base[server_of(key, self.base.len())][stage as usize], sort_key(key));
+                (&self.base[self.parts[shard_of_key(key)]][stage as usize], sort_key(key));
             let (before, after) = run.split_at(run.partition_point(|block| block.first <= wanted));
             let next = after.first().map(|next| &**next);
             let Some(block) = before.last() else {

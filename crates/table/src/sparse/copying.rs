@@ -1,0 +1,155 @@
+//! Rows on their way between tables: from a primary to its standby, or to a shard's next holder.
+
+use std::convert::Infallible;
+
+use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes};
+use super::tier::Scan;
+use super::{SparseTable, Spec, share_out};
+use crate::error::SavedError;
+use crate::hash::partition_of;
+use crate::record::{Row, Stage};
+use crate::shard_map::ShardSet;
+use crate::workers::Workers;
+
+/// The rows that one step of a purge looks at, so that it holds the server up only briefly.
+const PURGE_ROWS_IN_MEMORY: usize = 100_000;
+const PURGE_ROWS_ON_DISK: usize = 8192;
+
+impl SparseTable {
+    /// By stage, the checkpoint records of those of the keys that have a row in memory.
+    pub fn records(&self, keys: &[u64]) -> [Vec<u8>; 3] {
+        let mut records: [Vec<u8>; 3] = Default::default();
+        records[0].reserve(keys.len() * self.record_bytes(Stage::Full));
+        let (mut remaining, mut probes) =
+            (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+        while let probes @ [_, ..] = next_probes(&self.partitions, 0, &mut remaining, &mut probes) {
+            for &Probe { at, hash, guess } in probes {
+                let partition = &self.partitions[partition_of(hash)];
+                if let Some((stage, row)) = partition.find(keys[at], hash, guess) {
+                    partition[stage].write_record(row, true, &mut records[stage as usize]);
+                }
+            }
+        }
+        records
+    }
+
+    /// In a checkpoint.
+    pub fn record_bytes(&self, stage: Stage) -> usize {
+        self.spec.info("", true).record_bytes(stage)
+    }
+
+    /// `None` unless `records` are whole ones, of a stage that this table's rows can have.
+    pub fn keys_in(&self, stage: Stage, records: &[f32]) -> Option<Vec<u64>> {
+        let len = self.record_bytes(stage) / 4;
+        let key = |record: &[f32]| bytemuck::pod_read_unaligned(bytemuck::cast_slice(&record[..2]));
+        (records.len().is_multiple_of(len) && (stage == Stage::Full || self.spec.policy.is_some()))
+            .then(|| records.chunks_exact(len).map(key).collect())
+    }
+
+    /// Puts in the records that [`keys_in`](Self::keys_in) gave these keys of. Unless it `replaces`,
+    /// rows that are here stay as they are, and in a limited table `fetch` comes first.
+    pub fn put_records(
+        &mut self,
+        workers: &Workers,
+        (stage, records): (Stage, &[f32]),
+        keys: &[u64],
+        replaces: bool,
+    ) {
+        let (len, spec) = (self.record_bytes(stage) / 4, &self.spec);
+        let Ok(()) = share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
+            let (mut remaining, mut probes) =
+                (own.map(|at| (at, keys[at])), [Probe::default(); PROBE_BATCH]);
+            while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes)
+            {
+                for &Probe { at, hash, guess } in probes {
+                    let partition = &mut partitions[partition_of(hash) - first];
+                    let found = partition.find(keys[at], hash, guess);
+                    if replaces || found.is_none() {
+                        let record = &records[at * len..][..len];
+                        let row = Row::decode(spec.policy.is_some(), stage, record);
+                        partition.put(spec, row, hash, found);
+                    }
+                }
+            }
+            Ok::<(), Infallible>(())
+        });
+    }
+}
+
+impl Partition {
+    /// If the row's floats are only weights, its optimizer state starts anew.
+    #[inline]
+    pub(super) fn put(&mut self, spec: &Spec, row: Row, hash: u64, found: Option<Place>) {
+        let stage = match row.stage {
+            Stage::Narrow if !spec.has_narrow_rows() => Stage::Full,
+            stage => stage,
+        };
+        let at = self.settle(row.head.key, hash, found, stage);
+        let (shape, rows) = (self[stage].shape, &mut self[stage]);
+        if row.floats.len() == shape.floats() && stage == row.stage {
+            rows.put(at, row.head, row.floats);
+        } else {
+            let mut floats = vec![0.0; shape.floats()];
+            floats[..row.floats.len()].copy_from_slice(row.floats);
+            spec.start_state(&mut floats[shape.weights..]);
+            rows.put(at, row.head, &floats);
+        }
+        rows.restored(at, row.head.show);
+    }
+}
+
+/// Removes the rows of shards that have gone elsewhere, a few at a time. No snapshot may be reading
+/// the tables during a step, and a shrink between two steps calls for a new purge.
+#[derive(Default)]
+pub struct Purge {
+    table: usize,
+    partition: usize,
+    /// After the memory, since rows may move from there to the disk meanwhile.
+    scan: Option<Scan>,
+}
+
+impl Purge {
+    /// Gives whether only rows of `kept` are left.
+    pub fn step(
+        &mut self,
+        tables: &mut [SparseTable],
+        kept: &ShardSet,
+    ) -> Result<bool, SavedError> {
+        let mut seen = 0;
+        while let Some(table) = tables.get_mut(self.table) {
+            while let Some(partition) = table.partitions.get_mut(self.partition) {
+                if seen >= PURGE_ROWS_IN_MEMORY {
+                    return Ok(false);
+                }
+                for rows in partition.stages_mut() {
+                    seen += rows.slabs.len() as usize;
+                    // Backwards, as the last row fills each gap.
+                    for row in (0..rows.slabs.len()).rev() {
+                        if !kept.has_key(rows.slabs.key(row)) {
+                            rows.remove(row);
+                        }
+                    }
+                    rows.slabs.trim();
+                }
+                self.partition += 1;
+            }
+            if let Some(cold) = table.cold.as_mut().filter(|cold| cold.is_used()) {
+                let scan = self.scan.get_or_insert_with(|| cold.scan(false));
+                let mut left = PURGE_ROWS_ON_DISK;
+                while let Some(key) =
+                    scan.next(|_, _, record| bytemuck::pod_read_unaligned(&record[..8]))?
+                {
+                    if !kept.has_key(key) {
+                        cold.remove(key)?;
+                    }
+                    left -= 1;
+                    if left == 0 {
+                        return Ok(false);
+                    }
+                }
+            }
+            *self = Self { table: self.table + 1, ..Self::default() };
+        }
+        Ok(true)
+    }
+}
