@@ -253,9 +253,11 @@ impl Coordinator {
     ) -> Result<(), Failure> {
         match (outcome, &mut self.stage) {
             (Outcome::Failed(failure), _) => return Err(failure),
-            (Outcome::TakenOver(failure), _) => return self.on_taken_over(failure, now, out),
+            (Outcome::TakenOver(failure, ticket), _) => {
+                return self.on_taken_over(failure, ticket, now, out);
+            }
             (Outcome::Opened(opened), Stage::Opening { failover })
-                if self.job.generation.awaits(&opened) =>
+                if self.job.generation.awaits(opened.ticket) =>
             {
                 let failover = failover.take();
                 return self.begin_generation(*opened, failover.map(|map| *map), now, out);

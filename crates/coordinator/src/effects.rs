@@ -95,8 +95,8 @@ pub(crate) enum Outcome {
         failure: Failure,
     },
     Finished,
-    /// Another coordinator has begun a generation.
-    TakenOver(Failure),
+    /// Another coordinator has begun a generation. The ticket is that of a request to open.
+    TakenOver(Failure, Option<u64>),
     Failed(Failure),
 }
 

@@ -85,8 +85,8 @@ impl Generation {
         out.disk(Job::Open(request.into()));
     }
 
-    pub fn awaits(&self, opened: &Opened) -> bool {
-        opened.ticket == self.ticket
+    pub fn awaits(&self, ticket: u64) -> bool {
+        ticket == self.ticket
     }
 
     pub fn begin(&mut self, opened: &Opened, members: &mut Members) {

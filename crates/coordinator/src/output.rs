@@ -52,6 +52,7 @@ impl Output {
     }
 
     pub fn run(&mut self, OutputJob(job): OutputJob) -> Option<OutputEvent> {
+        let ticket = if let Job::Open(request) = &job { Some(request.ticket) } else { None };
         let outcome = match job {
             Job::Open(request) => {
                 self.open(&request).map(|opened| Some(Outcome::Opened(opened.into())))
@@ -93,7 +94,7 @@ impl Output {
             }
         };
         let failed = |failure| match failure == self.hold.taken_over() {
-            true => Some(Outcome::TakenOver(failure)),
+            true => Some(Outcome::TakenOver(failure, ticket)),
             false => Some(Outcome::Failed(failure)),
         };
         outcome.unwrap_or_else(failed).map(OutputEvent)

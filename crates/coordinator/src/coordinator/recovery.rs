@@ -102,10 +102,19 @@ impl Coordinator {
     pub(super) fn on_taken_over(
         &mut self,
         failure: Failure,
+        ticket: Option<u64>,
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
         let Context { members, generation, .. } = &mut self.job;
+        let is_current = match self.stage {
+            Stage::Gathering => false,
+            Stage::Opening { .. } => ticket.is_some_and(|ticket| generation.awaits(ticket)),
+            _ => true,
+        };
+        if !is_current {
+            return Ok(());
+        }
         if self.stage.is_ending() || members.map.holders.len() == 1 {
             return Err(failure);
         }
@@ -114,7 +123,7 @@ impl Coordinator {
             members.remove(peer);
             out.close(peer, None);
         }
-        generation.is_outdated = true;
+        generation.is_outdated |= ticket.is_some();
         self.gather(now);
         Ok(())
     }
