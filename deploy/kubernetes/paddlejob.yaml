@@ -1,4 +1,4 @@
-# The same job as train.yaml, for Kubeflow's training operator (v1). Masters are servers, and workers
+# A job of a fixed size, for Kubeflow's training operator (v1). Masters are servers, and workers
 # are trainers. Needs volume.yaml and the secret `oarlock`; see docs/deploy.md.
 apiVersion: kubeflow.org/v1
 kind: PaddleJob

@@ -1,17 +1,20 @@
-# One training job: 2 servers and 3 trainers, as two Indexed Jobs. Needs Kubernetes 1.31 or later,
-# volume.yaml and the secret `oarlock`; see docs/deploy.md.
+# One training job: 3 servers, with every shard on two of them, and 3 trainers. They are Indexed
+# Jobs, which ./resize scales while they run, and which end with the training as a StatefulSet would
+# not. Needs Kubernetes 1.31 or later, volume.yaml and the secret `oarlock`; see docs/deploy.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: oarlock
 data:
   # Keep these two in step with the Jobs' `completions` and `parallelism`.
-  PADDLE_PSERVERS_IP_PORT_LIST: oarlock-server-0.oarlock:6170,oarlock-server-1.oarlock:6170
+  PADDLE_PSERVERS_IP_PORT_LIST: oarlock-server-0.oarlock:6170,oarlock-server-1.oarlock:6170,oarlock-server-2.oarlock:6170
   PADDLE_TRAINERS_NUM: "3"
+  # How many servers the job began with. It must not change while any pod runs.
+  OARLOCK_FIRST_SERVERS: "3"
   PADDLE_PORT: "6170"
   OARLOCK_METRICS: "[::]:9100"
 ---
-# Gives each pod the name JOB-INDEX.oarlock, from its start and while it writes a last checkpoint.
+# Gives each pod the name JOB-INDEX.oarlock, from its start and while it drains.
 apiVersion: v1
 kind: Service
 metadata:
@@ -23,14 +26,26 @@ spec:
   ports:
     - {name: job, port: 6170}
 ---
+# Evicts one server at a time. A Job's pods cannot have `maxUnavailable`, so this is one less than
+# the servers' `completions`.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: oarlock-server
+spec:
+  minAvailable: 2
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app: oarlock, role: server}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: oarlock-server
 spec:
   completionMode: Indexed
-  completions: 2
-  parallelism: 2
+  completions: 3
+  parallelism: 3
   # Two pods of one index would compete for its name.
   podReplacementPolicy: Failed
   backoffLimit: 100
@@ -51,8 +66,15 @@ spec:
     spec:
       subdomain: oarlock
       restartPolicy: Never
-      # Time to write a checkpoint.
+      # Time to copy its shards to the others, or else to write a checkpoint.
       terminationGracePeriodSeconds: 600
+      # Oarlock sees the pods' names and not their nodes, so any two may hold the same shard.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app: oarlock, role: server}
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -69,7 +91,7 @@ spec:
         - name: oarlock
           # A new pod's name may still resolve to the old pod, so it cannot listen on its name.
           # `::` takes IPv4 as well as IPv6.
-          args: [train, job.toml, "--set=cluster.bind=::"]
+          args: [train, job.toml, "--set=cluster.bind=::", --set=cluster.replicas=2]
           envFrom: [{configMapRef: {name: oarlock}}]
           env:
             # Kubernetes would add this at the end of the list, too late for $(...) below.

@@ -41,12 +41,16 @@ def resize(
     It returns once that is done. `None` leaves a role as it is. A size that the job cannot have
     raises `UsageError`, and changes nothing.
     """
+    check_size(servers, trainers)
+    _native.resize(log_dir, servers, trainers)
+
+
+def check_size(servers: int | None, trainers: int | None) -> None:
     for name, count in [("servers", servers), ("trainers", trainers)]:
         if count is not None and (type(count) is not int or not 0 < count < 2**31):
             raise UsageError(f"`{name}` is {count!r}; give a whole number above 0")
     if servers is None and trainers is None:
         raise UsageError("give `servers`, `trainers` or both")
-    _native.resize(log_dir, servers, trainers)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .network import Network, sh
 
 PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl"]
 FOLDER = Path("/run/kubernetes")
-CONTROLLERS = "job,deployment,replicaset,serviceaccount"
+CONTROLLERS = "job,deployment,replicaset,serviceaccount,disruption"
 
 
 class ApiServer:
@@ -94,6 +94,34 @@ class ApiServer:
         patch = f"--patch={json.dumps({'status': status})}"
         self.call("patch", "pod", pod["metadata"]["name"], "--subresource=status", patch)
 
+    def make_ready(self, pod: Any) -> None:
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        patch = f"--patch={json.dumps({'status': status})}"
+        self.call("patch", "pod", pod["metadata"]["name"], "--subresource=status", patch)
+
+    def evict(self, pod: Any) -> subprocess.CompletedProcess[str]:
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"--raw=/api/v1/namespaces/default/pods/{name}/eviction"
+        return self.attempt("create", path, "--filename=-", given=eviction)
+
+    def resize(self, role: str, count: int) -> None:
+        command = [*self.host.enter(), f"{ROOT}/deploy/kubernetes/resize", role, str(count)]
+        done = subprocess.run(command, env=self.env, text=True, capture_output=True, timeout=300)
+        self.job.check(done.returncode == 0, f"resize {role} {count}: {done.stderr}")
+
+    def settings(self) -> dict[str, str]:
+        return dict(json.loads(self.call("get", "configmap/oarlock", "-ojson"))["data"])
+
+    def servers(self, count: int) -> list[tuple[str, str, str]]:
+        """The identity of each, once there are that many. Each must be where the list says."""
+        pods, settings = self.pending("role=server", count), self.settings()
+        stores = {"configMap/oarlock": settings, "secret/oarlock": {"token": ""}}
+        found = [identity(pod, stores) for pod in pods]
+        listed = [it.split(":")[0] for it in settings["PADDLE_PSERVERS_IP_PORT_LIST"].split(",")]
+        self.job.check([it[:2] for it in found] == [(n, n) for n in listed], f"servers: {found}")
+        return found
+
     def wait_for(self, role: str, condition: str) -> None:
         self.call("wait", f"job/oarlock-{role}", f"--for=condition={condition}", "--timeout=100s")
 
@@ -108,6 +136,36 @@ def identity(pod: Any, stores: dict[str, dict[str, str]]) -> tuple[str, str, str
     return f"{spec['hostname']}.{spec['subdomain']}", env["POD_IP"], env["OARLOCK_RUN_ID"]
 
 
+def resize(api: ApiServer, job: Job) -> None:
+    """The pods that stay are untouched, and the ConfigMap is what pods.py takes it to be."""
+
+    def first_pods() -> list[str]:
+        return sorted(pod["metadata"]["name"] for pod in api.items("pods", "role=server"))[:2]
+
+    before = first_pods()
+    for servers, trainers in [(5, 4), (2, 1), (4, 3)]:
+        api.resize("servers", servers)
+        api.resize("trainers", trainers)
+        job.check(len({run for _, _, run in api.servers(servers)}) == 1, "the runs differ")
+        api.pending("role=trainer", trainers)
+        wanted = manifests.resized(manifests.read("train.yaml"), servers, trainers)[0]["data"]
+        job.check(api.settings() == wanted, f"the ConfigMap is {api.settings()}")
+    job.check(first_pods() == before, "a resize replaced servers that were to stay")
+    failures = [each["status"].get("failed") for each in api.items("jobs")]
+    job.check(not any(failures), f"pods that were scaled away count as failures: {failures}")
+
+
+def evict_one_at_a_time(api: ApiServer, job: Job, count: int) -> None:
+    servers = api.pending("role=server", count)
+    for pod in servers:
+        api.make_ready(pod)
+    allowed = "--for=jsonpath={.status.currentHealthy}=" + str(count)
+    api.call("wait", "poddisruptionbudget/oarlock-server", allowed, "--timeout=100s")
+    first, second = [api.evict(pod) for pod in servers[:2]]
+    job.check(first.returncode == 0, f"no server can be evicted: {first.stderr}")
+    job.check("disruption budget" in second.stderr, "two servers were evicted at once")
+
+
 def check(job: Job, network: Network) -> None:
     api = ApiServer(job, network)
     for name in ["volume.yaml", "train.yaml", "serve.yaml"]:
@@ -119,22 +177,18 @@ def check(job: Job, network: Network) -> None:
         api.call("create", "--dry-run=server", "--validate=strict", "--filename=-", given=pod)
     api.pending("app=oarlock-serve", 2)
 
-    settings = manifests.read("train.yaml")[0]["data"]
-    stores = {"configMap/oarlock": settings, "secret/oarlock": {"token": ""}}
-    servers = api.pending("role=server", 2)
-    before = [identity(pod, stores) for pod in servers]
-    listed = [each.split(":")[0] for each in settings["PADDLE_PSERVERS_IP_PORT_LIST"].split(",")]
-    job.check([each[:2] for each in before] == [(n, n) for n in listed], f"servers are {before}")
-    for pod in servers:
+    resize(api, job)
+    before = api.servers(4)
+    for pod in api.pending("role=server", 4):
         api.end(pod, 137)
-    servers = api.pending("role=server", 2)
-    after = [identity(pod, stores) for pod in servers]
+    after = api.servers(4)
     job.check(after == before, f"{before} were replaced by {after}")
+    evict_one_at_a_time(api, job, 4)
 
-    api.end(servers[0], 0)
+    api.end(api.pending("role=server", 1)[0], 0)
     api.wait_for("server", "Complete")
     api.end(api.pending("role=trainer", 3)[0], 2)
     api.wait_for("trainer", "Failed")
     version = json.loads(api.call("version", "-ojson"))["serverVersion"]["gitVersion"]
     api.stop()
-    print(f"Kubernetes {version} takes the manifests, replaces pods, and ends the Jobs", flush=True)
+    print(f"Kubernetes {version} resizes the Jobs, replaces their pods, and ends them", flush=True)

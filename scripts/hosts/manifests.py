@@ -2,7 +2,6 @@
 
 import json
 import re
-import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +20,20 @@ SCALARS = {"str": str, "int": int, "bool": bool}
 
 def read(name: str) -> list[Any]:
     return list(yaml.safe_load_all((ROOT / "deploy" / "kubernetes" / name).read_text()))
+
+
+def resized(documents: list[Any], servers: int, trainers: int) -> list[Any]:
+    """Changes train.yaml's ConfigMap and Jobs as deploy/kubernetes/resize does."""
+    listed = ",".join(f"oarlock-server-{index}.oarlock:6170" for index in range(servers))
+    counts = {"oarlock-server": servers, "oarlock-trainer": trainers}
+    for document in documents:
+        if document["kind"] == "ConfigMap":
+            document["data"]["PADDLE_PSERVERS_IP_PORT_LIST"] = listed
+            document["data"]["PADDLE_TRAINERS_NUM"] = str(trainers)
+        elif document["kind"] == "Job":
+            count = counts[document["metadata"]["name"]]
+            document["spec"] |= {"completions": count, "parallelism": count}
+    return documents
 
 
 def validate(document: Any) -> None:
@@ -124,7 +137,7 @@ def indexed_pods(job: str, spec: Any, services: list[Any]) -> list[Pod]:
         and service["spec"]["clusterIP"] == "None"
         and service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
     ]
-    made, uid = [], str(uuid.uuid4())
+    made, uid = [], f"uid-of-{job}"
     for index in range(min(spec["completions"], spec["parallelism"])):
         name, fields = f"{job}-{index}", {INDEX_ANNOTATION: str(index), UID_LABEL: uid}
         made.append(Pod(name, [f"{name}.{d}" for d in domains], spec, template["spec"], fields, []))

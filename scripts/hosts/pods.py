@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import subprocess
+from typing import Any
 
 from . import manifests
 from .job import DEADLINE_S, Job
@@ -19,15 +20,28 @@ class Pods:
 
     def __init__(self, job: Job, network: Network, manifest: str, *flags: str) -> None:
         self.job, self.network, self.flags = job, network, flags
-        documents = manifests.read(manifest)
-        maps = [document for document in documents if document["kind"] == "ConfigMap"]
-        self.stores = SECRETS | {f"configMap/{m['metadata']['name']}": m["data"] for m in maps}
-        self.pods = {pod.name: pod for pod in manifests.pods(documents)}
+        self.documents = manifests.read(manifest)
+        self.pods: dict[str, Pod] = {}
         self.running: dict[str, subprocess.Popen] = {}
         self.ended: dict[str, int] = {}
+        self.apply(self.documents)
+
+    def apply(self, documents: list[Any]) -> None:
+        """Starts the pods that are new, and deletes those that are no longer wanted."""
+        maps = [document for document in documents if document["kind"] == "ConfigMap"]
+        self.stores = SECRETS | {f"configMap/{m['metadata']['name']}": m["data"] for m in maps}
+        before, self.pods = self.pods, {pod.name: pod for pod in manifests.pods(documents)}
+        if not before:
+            for pod in self.pods.values():
+                sh("chown", "-R", pod.spec["securityContext"]["runAsUser"], self.job.folder)
         for pod in self.pods.values():
-            sh("chown", "-R", pod.spec["securityContext"]["runAsUser"], job.folder)
-            self.start(pod)
+            if pod.name not in before:
+                self.start(pod)
+        going = before.keys() - self.pods.keys()
+        for name in going:
+            self.evict(name)
+        for name in going:
+            self.running.pop(name).wait(DEADLINE_S)
 
     def start(self, pod: Pod) -> None:
         host = self.network.add(pod.name, *pod.dns_names)
@@ -96,6 +110,23 @@ class Pods:
         for get in dict.fromkeys(gets):
             self.wait_for_answer(*get)
 
+    def wait_for_holders(self, servers: int, trainers: int) -> None:
+        """Asks the status page, wherever it is."""
+
+        def is_settled_on(name: str) -> bool:
+            status = self.request(name, "status", "/status.json", *bearer("oarlock"))
+            job = json.loads(status)["placement"] if status else None
+            wanted = (True, list(range(servers)), trainers, 0)
+            fields = ["is_settled", "holders", "trainers", "shards_with_one_holder"]
+            return job is not None and tuple(job[field] for field in fields) == wanted
+
+        def is_settled() -> bool:
+            self.keep_running()
+            self.job.check(not self.job.is_finished(), "the job ended before it had settled")
+            return any(is_settled_on(name) for name in list(self.pods)[:servers])
+
+        self.job.wait_until(is_settled, f"{servers} servers and {trainers} trainers")
+
     def wait_for_answer(self, *request: str) -> None:
         self.job.wait_until(lambda: self.request(*request) is not None, " ".join(request[:3]))
 
@@ -111,7 +142,7 @@ def bearer(secret: str) -> list[str]:
 def train(job: Job, network: Network, manifest: str) -> None:
     job.reset()
     pods = Pods(job, network, manifest, "--fresh")
-    first_server, second_server, first_trainer, second_trainer, *_ = pods.pods
+    first_server, second_server, *_, first_trainer, second_trainer = pods.pods
     pods.pass_probes()
     pods.wait_for_answer(first_server, "status", "/", *bearer("oarlock"))
     pods.wait_for_answer(first_trainer, "metrics", "/metrics", *bearer("oarlock"))
@@ -130,6 +161,26 @@ def train(job: Job, network: Network, manifest: str) -> None:
     job.check(not (job.output / "earlier").exists(), "--fresh set the job's own run aside")
     job.check(job.summary()["restarts"] > 0, "nothing was restarted")
     job.check_result(f"{manifest}, with --fresh, and pods killed and evicted, then all at once")
+
+
+def resize(job: Job, network: Network) -> None:
+    job.reset()
+    pods = Pods(job, network, "train.yaml", "--fresh")
+    job.wait_for_progress(pods.keep_running)
+    pods.apply(manifests.resized(pods.documents, 4, 4))
+    pods.wait_for_holders(4, 4)
+    for name, end in [("oarlock-server-0", pods.crash), ("oarlock-server-1", pods.evict)]:
+        end(name)
+        pods.running[name].wait(DEADLINE_S)
+        job.wait_for_progress(pods.keep_running)
+        pods.wait_for_holders(4, 4)
+    pods.apply(manifests.resized(pods.documents, 2, 2))
+    pods.wait_for_holders(2, 2)
+    for name in ["oarlock-server-1", "oarlock-server-2", "oarlock-server-3"]:
+        job.check("the job goes on" in job.log(name), f"{name} was not drained")
+    pods.finish()
+    job.check(job.summary()["rollbacks"] == 0, "the job went back to a checkpoint")
+    job.check_result("train.yaml, on 3, 4 and 2 servers, with a kill, an eviction and no rollback")
 
 
 def mistake(job: Job, network: Network, manifest: str) -> None:

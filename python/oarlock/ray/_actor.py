@@ -17,6 +17,7 @@ from oarlock import _native, direct
 from oarlock._job import Job
 from oarlock._trace.process import process
 from oarlock.errors import Error, UsageError
+from oarlock.ray._placement import Placement, fetch
 
 Weights = dict[str, NDArray[Any]]
 
@@ -64,7 +65,8 @@ class Actor:
 
     def __init__(self, token: str) -> None:
         os.environ["OARLOCK_TOKEN"] = token
-        self._port = _native.Port()
+        self._token, self._port, self._status_port = token, _native.Port(), _native.Port()
+        self._status = os.environ.get("OARLOCK_STATUS") or f"127.0.0.1:{self._status_port.number}"
         self._spare_port: _native.Port | None = None
         self._worker: Worker | None = None
         self._server: Any = None
@@ -79,6 +81,10 @@ class Actor:
     def spare_place(self) -> Place:
         self._spare_port = _native.Port()
         return dataclasses.replace(self.place(), port=self._spare_port.number)
+
+    def placement(self) -> Placement | None:
+        """`None` unless it coordinates a job."""
+        return fetch(self._status, self._token)
 
     def interrupt(self, turn: int) -> None:
         """Stops Oarlock's calls in that turn and all before it."""
@@ -133,6 +139,8 @@ class Actor:
         with self._busy:
             self._turn, self._worker = turn, None
             self.interrupt(turn - 1)
+            if variables.get("TRAINING_ROLE") == "PSERVER":
+                variables = {**variables, "OARLOCK_STATUS": self._status}
             try:
                 with _environment(variables):
                     yield

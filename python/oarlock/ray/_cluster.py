@@ -1,20 +1,23 @@
 """A group of actors, and the three kinds of work that it does."""
 
+import concurrent.futures
 import contextlib
 import functools
 import math
 import os
 import secrets
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import ray
 
-from oarlock._job import Job, JobSource
+from oarlock._job import Job, JobSource, check_size
 from oarlock.errors import Error, UsageError
 from oarlock.ray._actor import Place, ProcessGroup, Worker
 from oarlock.ray._member import Member, Resources, end, gather, renew
+from oarlock.ray._resize import Change, Resize, fixed_trainers
 from oarlock.ray._supervisor import Places, Start, Supervisor
 
 T = TypeVar("T")
@@ -26,7 +29,8 @@ class Cluster:
     """Servers and trainers as Ray actors. Making one waits until all have started.
 
     `max_restarts` is how often each may die in one call. `timeout` is how many seconds Ray may
-    take to start one, a server to write its last checkpoint, or a process group to answer.
+    take to start one, a server to write its last checkpoint, a job to take a new size, or a
+    process group to answer.
     """
 
     def __init__(
@@ -48,6 +52,11 @@ class Cluster:
         if not all(isinstance(r, Resources) for r in (server_resources, trainer_resources)):
             raise UsageError("give resources as `oarlock.ray.Resources(cpus=...)`")
         self._max_restarts, self._timeout = max_restarts, timeout
+        self._requests = {"server": server_resources, "trainer": trainer_resources}
+        # Held to begin or end a call, and to change the members between calls.
+        self._state, self._resizing = threading.Lock(), threading.Lock()
+        self._supervisor: Supervisor | None = None
+        self._is_stopped = False
         self._output: str | None = None
         self._tables: list[Place] | None = None
         #: What a client outside the cluster needs as its OARLOCK_TOKEN.
@@ -55,12 +64,8 @@ class Cluster:
         self.servers: list[Member] = []
         self.trainers: list[Member] = []
         try:
-            for role, members, count, request in [
-                ("server", self.servers, servers, server_resources),
-                ("trainer", self.trainers, trainers, trainer_resources),
-            ]:
-                for at in range(count):
-                    members.append(Member(role, at, request, self.token, timeout, self._source))
+            self.servers.extend(self._member("server", at) for at in range(servers))
+            self.trainers.extend(self._member("trainer", at) for at in range(trainers))
             gather(self._members(), "place")
         except BaseException:
             self.stop()
@@ -74,12 +79,43 @@ class Cluster:
 
     def stop(self) -> None:
         """Ends every actor, after a checkpoint if a job is running."""
+        with self._state:
+            self._is_stopped = True
         end(self._members())
+
+    def resize(self, *, servers: int | None = None, trainers: int | None = None) -> None:
+        """Adds actors, or ends those of the highest indices, and returns once that is done.
+
+        Call it between calls, or from another thread while a job runs, which then goes on. `None`
+        leaves a role as it is. A size that cannot be had raises `UsageError`, and changes nothing.
+        """
+        check_size(servers, trainers)
+        if not self._resizing.acquire(blocking=False):
+            raise UsageError("another resize is under way; wait for it")
+        wanted = [("server", self.servers, servers), ("trainer", self.trainers, trainers)]
+        changes = {role: Change(members, count) for role, members, count in wanted if count}
+        resize = Resize({role: change for role, change in changes.items() if change.is_needed()})
+        try:
+            self._check_resize(resize)
+            for role, change in resize.changes.items():
+                change.coming.extend(self._member(role, at) for at in change.vacancies())
+            gather(resize.coming(), "place")
+            while not self._carry_out(resize):
+                resize.outcome = concurrent.futures.Future()
+            for change in changes.values():
+                del change.members[change.count :]
+        finally:
+            try:
+                # One that the job has begun goes on, even if nobody waits for it.
+                if resize.outcome.cancel() or resize.outcome.done():
+                    end([member for member in resize.coming() if member not in self._members()])
+            finally:
+                self._resizing.release()
 
     def train(self, job: JobSource, /, *, fresh: bool = False, **overrides: Any) -> dict[str, Any]:
         """Runs a job, given as to `oarlock.train`, and returns its summary."""
         checked = Job.of(job, fresh).overridden(overrides)
-        settings, variables = checked.settings(), self._role_variables()
+        settings, run_id = checked.settings(), self._new_run()
         if self.trainers[0]._request.gpus and settings["train"]["device"] == "cpu":
             warnings.warn(
                 'the trainers have GPUs, which this job leaves idle; set train.device to "gpu"',
@@ -90,12 +126,24 @@ class Cluster:
         renew(self._members())
         self._output, shared = settings["output"], ray.put(checked)
 
-        def start(member: Member, places: Places) -> Any:
-            output = self._output if member is self.servers[0] else None
-            return member._play("train", variables(member, places), shared, output)
+        def prepare() -> Start:
+            variables = self._role_variables(run_id)
 
-        results = Supervisor(self._members(), lambda: start, self._max_restarts).run()
-        summary: dict[str, Any] = results[self.servers[0]]
+            def start(member: Member, places: Places) -> Any:
+                output = self._output if member.role == "server" else None
+                return member._play("train", variables(member, places), shared, output)
+
+            return start
+
+        supervisor = Supervisor(
+            self._members,
+            prepare,
+            self._max_restarts,
+            resizable=("server", "trainer"),
+            silence=settings["cluster"]["timeout_seconds"],
+        )
+        with self._calling(supervisor):
+            summary: dict[str, Any] = next(filter(None, supervisor.run().values()))
         return summary
 
     def run_fleet(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T | None]:
@@ -104,25 +152,29 @@ class Cluster:
         Each call has new processes, as a script would. Returns each trainer's result, or `None`
         for one that has been ended.
         """
-        variables = self._role_variables()
+        run_id = self._new_run()
         self._output, call = None, ray.put(functools.partial(function, *args, **kwargs))
-
-        def start(member: Member, places: Places) -> Any:
-            member._spent = places[member]
-            return member._play("run_fleet", variables(member, places), call)
 
         def prepare() -> Start:
             renew(self._members())
+            variables = self._role_variables(run_id)
+
+            def start(member: Member, places: Places) -> Any:
+                member._spent = places[member]
+                return member._play("run_fleet", variables(member, places), call)
+
             return start
 
-        try:
-            results = Supervisor(self._members(), prepare, self._max_restarts).run()
-        except Exception:
-            # A script that failed may still hold its port and its `output`.
-            with contextlib.suppress(Error):
-                renew(self._members())
-            raise
-        return [results.get(trainer) for trainer in self.trainers]
+        supervisor = Supervisor(self._members, prepare, self._max_restarts, resizable=("server",))
+        with self._calling(supervisor):
+            try:
+                results = supervisor.run()
+            except Exception:
+                # A script that failed may still hold its port and its `output`.
+                with contextlib.suppress(Error):
+                    renew(self._members())
+                raise
+            return [results.get(trainer) for trainer in self.trainers]
 
     def serve_tables(self, **options: Any) -> list[str]:
         """Makes each server an `oarlock.direct.Server` with these options, unless it is one, and
@@ -171,14 +223,66 @@ class Cluster:
 
             return start
 
-        results = Supervisor(
-            self.trainers,
+        supervisor = Supervisor(
+            lambda: self.trainers,
             prepare,
             self._max_restarts,
             is_joint=process_group is not None,
             watch=self.serve_tables,
-        ).run()
-        return [results.get(trainer) for trainer in self.trainers]
+        )
+        with self._calling(supervisor):
+            results = supervisor.run()
+            return [results.get(trainer) for trainer in self.trainers]
+
+    @contextlib.contextmanager
+    def _calling(self, supervisor: Supervisor) -> Iterator[None]:
+        with self._state:
+            self._supervisor = supervisor
+        try:
+            yield
+        finally:
+            with self._state:
+                self._supervisor = None
+                if supervisor.resize:
+                    with contextlib.suppress(concurrent.futures.InvalidStateError):
+                        supervisor.resize.outcome.set_result(False)
+
+    def _check_resize(self, resize: Resize) -> None:
+        if self._is_stopped:
+            raise UsageError("this cluster has been stopped; start another `Cluster`")
+        if self._tables and "server" in resize.changes:
+            raise UsageError(
+                "these servers hold tables, which cannot move; save them, and load them in "
+                "another `Cluster`"
+            )
+        if not (call := self._supervisor):
+            return
+        if call.resize and not call.resize.outcome.done():
+            raise UsageError("another resize is under way; wait for it")
+        if resize.changes.keys() - call.resizable:
+            raise (
+                fixed_trainers() if call.resizable else UsageError("resize between calls of `run`")
+            )
+
+    def _carry_out(self, resize: Resize) -> bool:
+        """False if the call that was to do it has ended first."""
+        with self._state:
+            self._check_resize(resize)
+            if not (self._supervisor and resize.changes):
+                for change in resize.changes.values():
+                    change.admit()
+                    change.dismiss()
+                return True
+            self._supervisor.resize = resize
+        if not concurrent.futures.wait([resize.outcome], self._timeout).done:
+            raise Error(
+                f"the job has not taken its new size in {self._timeout:g} s; see the servers' "
+                "logs, or raise `timeout`"
+            )
+        return resize.outcome.result()
+
+    def _member(self, role: str, index: int) -> Member:
+        return Member(role, index, self._requests[role], self.token, self._timeout, self._source)
 
     def _members(self) -> list[Member]:
         return [*self.servers, *self.trainers]
@@ -186,14 +290,17 @@ class Cluster:
     def _source(self) -> str | list[str] | None:
         return [place.address for place in self._tables] if self._tables else self._output
 
-    def _role_variables(self) -> Callable[[Member, Places], dict[str, str]]:
-        """For one run of a job."""
+    def _new_run(self) -> int:
+        """Its id keeps a restarted server from taking its own run for an earlier one."""
         if not (self.servers and self.trainers):
             raise UsageError("a job needs a cluster with at least one server and one trainer")
         if self._tables:
             raise UsageError("these servers hold tables; start another `Cluster` for a job")
-        # It keeps a restarted server from taking its own run for an earlier one.
-        run_id = secrets.randbits(63) + 1
+        return secrets.randbits(63) + 1
+
+    def _role_variables(self, run_id: int) -> Callable[[Member, Places], dict[str, str]]:
+        """For those that begin together now, and for any that join them."""
+        first_servers = len(self.servers)
 
         def variables(member: Member, places: Places) -> dict[str, str]:
             is_whole = all(trainer in places for trainer in self.trainers)
@@ -209,6 +316,7 @@ class Cluster:
                 "CPU_NUM": _threads(member),
                 "FLAGS_LAUNCH_BARRIER": None if is_whole else 0,
                 "OARLOCK_RUN_ID": run_id,
+                "OARLOCK_FIRST_SERVERS": first_servers,
             }
             return {name: str(value) for name, value in values.items() if value is not None}
 

@@ -91,7 +91,8 @@ class Member:
         return weights
 
     def end(self) -> None:
-        """Ends the actor for good. A server at work first has the job write a checkpoint."""
+        """Ends the actor for good. With a server goes its job, after a checkpoint; to go on with
+        fewer servers, use `Cluster.resize`."""
         end([self])
 
     def _place(self) -> Place:
@@ -101,7 +102,7 @@ class Member:
     def _ask(self, method: str, *args: Any) -> Any:
         """The answer waits out a restart."""
         if self._is_ended:
-            raise UsageError(f"{self} has been ended; start another `Cluster`")
+            raise UsageError(f"{self} has been ended; `Cluster.resize` replaces it")
         return getattr(self._actor, method).options(max_task_retries=-1).remote(*args)
 
     def _play(self, method: str, *args: Any) -> Any:
@@ -109,6 +110,10 @@ class Member:
         turn = next(_TURNS)
         self._turn = (turn, getattr(self._actor, method).remote(turn, *args))
         return self._turn[1]
+
+    def _interrupt(self) -> None:
+        if turn := self._turn:
+            self._actor.interrupt.remote(turn[0])
 
 
 def gather(members: list[Member], method: str, *args: Any) -> list[Any]:
