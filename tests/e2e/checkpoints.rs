@@ -180,7 +180,8 @@ fn a_write_that_fails_names_its_file_and_costs_no_checkpoint() {
     sandbox.train((0, 0), settings).succeeds();
     // A limit on the size of files fails a write just as a full disk does.
     let script = format!(
-        "trap '' XFSZ; ulimit -f 40; exec \"$0\" train job.toml --set '{settings}' --set train.epochs=2"
+        "trap '' XFSZ; ulimit -f 40; exec \"$0\" train job.toml --set '{settings}' --set train.epochs=2 \
+         --set cluster.recovery_timeout_seconds=2"
     );
     Running::start(sandbox.command("sh", "-c").args([&script, OARLOCK]))
         .wait()

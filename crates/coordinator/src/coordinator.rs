@@ -222,9 +222,8 @@ impl Coordinator {
                 job.into_iter().for_each(|job| out.disk(job));
             }
             (Some(server), Message::Moved(moved), _) => {
-                if mover.on_moved(server, moved) {
-                    self.deadlines.moved_at = now;
-                }
+                let has_advanced = mover.on_moved(server, moved);
+                self.deadlines.moved_at = if has_advanced { now } else { self.deadlines.moved_at };
             }
             (Some(server), Message::Unreachable(report), _) if is_loaded => {
                 self.on_unreachable(server, report, now, out)

@@ -194,10 +194,10 @@ impl Job {
             (Some((server, better)), Some(rank), _) if better.order(server) > rank.order(own) => {
                 self.give_way(server, now, out)
             }
-            (Some((server, _)), None, _) => {
-                if self.uplink.as_ref().is_none_or(|uplink| uplink.server != server) {
-                    self.attach(server, out);
-                }
+            (Some((server, _)), None, _)
+                if self.uplink.as_ref().is_none_or(|uplink| uplink.server != server) =>
+            {
+                self.attach(server, out)
             }
             (None, _, Some(lost))
                 if self.is_candidate() && self.search.is_first(lost, self.config.timeout, now) =>

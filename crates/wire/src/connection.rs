@@ -14,6 +14,7 @@ pub struct Connection {
     is_open: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly all are messages")]
 pub enum Received {
     Nothing,
     /// The session's first welcome is one of these.
