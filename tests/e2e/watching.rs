@@ -89,7 +89,7 @@ fn a_cluster_shows_every_process_and_names_the_one_that_holds_it_up() {
     }
     sandbox
         .run(&format!("status {}", targets[1]["targets"][0].as_str().unwrap()))
-        .exits(1, "only server 0");
+        .exits(1, "only the coordinator");
 
     let pids = sandbox.pids();
     for (pid, words) in [

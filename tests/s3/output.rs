@@ -2,9 +2,8 @@
 
 use std::net::TcpStream;
 use std::path::Path;
-use std::time::Duration;
 
-use oarlock_coordinator::{CheckpointPolicy, CoordinatorConfig, Output};
+use oarlock_coordinator::Hold;
 use oarlock_storage::saved::Saved;
 use oarlock_storage::store;
 use rustix::process::Signal;
@@ -172,16 +171,17 @@ fn a_successor_takes_a_frozen_job_s_lock_and_keeps_other_jobs_out() {
     first.signal(Signal::STOP);
     let record = store::of(output).read(&output.join("run.json")).unwrap().unwrap();
     let run = serde_json::from_slice::<Value>(&record).unwrap()["run"].as_u64().unwrap();
-    let mut successor = Output::new(config(output, run));
-    successor.take_over().unwrap();
-    assert_eq!(successor.generation(), 2);
+    let hold = || Hold::new(oarlock_storage::Folders::new(output.into()));
+    let mut successor = hold();
+    successor.take_over(&[run], 1).unwrap();
+    assert!(hold().take_over(&[run], 1).is_err());
     first.signal(Signal::CONT);
     first.wait().exits(1, "taken over");
     stranger().exits(2, "another running job");
     assert!(!successor.is_taken_over());
 
-    let mut third = Output::new(config(output, run));
-    third.take_over().unwrap();
+    let mut third = hold();
+    third.take_over(&[run], 2).unwrap();
     assert!(successor.is_taken_over());
     drop((third, successor));
     stranger().succeeds();
@@ -200,31 +200,4 @@ fn in_a_process_with_the_variables(sandbox: &Sandbox) -> Option<String> {
     let done = Running::start(again.env("OARLOCK_TEST_ENDPOINT", &server.endpoint)).wait();
     assert!(done.succeeds().stdout.contains("1 passed"));
     None
-}
-
-fn config(output: &Path, run: u64) -> CoordinatorConfig {
-    CoordinatorConfig {
-        mode: oarlock_graph::Mode::Sync,
-        servers: 1,
-        tables: Vec::new(),
-        model_tables: Vec::new(),
-        parameters: Vec::new(),
-        output: output.into(),
-        fresh: false,
-        run,
-        incarnation: 1,
-        recovery_timeout: Duration::ZERO,
-        is_stand_alone: false,
-        checkpoints: CheckpointPolicy {
-            every_steps: None,
-            every: Duration::ZERO,
-            keep: 2,
-            keep_days: 0,
-        },
-        takes_increments: true,
-        publishing: Default::default(),
-        warm_start: None,
-        caches_parquet: false,
-        max_bytes_in_flight: None,
-    }
 }

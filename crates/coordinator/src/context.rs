@@ -28,7 +28,7 @@ pub(crate) struct Context {
 impl Context {
     /// Tells the holders where the job stands, outside any pass that is under way.
     pub fn send_state(&mut self, out: &mut Effects) -> Result<(), Failure> {
-        self.send_progress(&self.history.present(&self.watch.gpus), None, out)
+        self.send_progress(&self.history.present(&self.watch), None, out)
     }
 
     /// Likewise at the start of a training pass, from which they count its batches.

@@ -341,8 +341,7 @@ impl Coordinator {
             }
             Stage::Checkpointing if is_busy => {}
             Stage::Checkpointing if saver.is_dirty => {
-                let state =
-                    serde_json::to_value(history.state(&watch.gpus)).map_err(Failure::other)?;
+                let state = serde_json::to_value(history.state(watch)).map_err(Failure::other)?;
                 members.to_servers(
                     &saver.begin_checkpoint(now, history.summary().train.steps, state),
                     out,

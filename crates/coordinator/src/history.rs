@@ -1,6 +1,5 @@
 //! What the job has done so far, which is what a checkpoint must remember of it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use oarlock_metrics::Summary;
@@ -15,6 +14,7 @@ use crate::journal::Journal;
 use crate::state::{
     CallResult, CheckpointState, PassState, other_course, other_settings, summarize,
 };
+use crate::watch::Watch;
 
 #[derive(Default)]
 pub(crate) struct History {
@@ -66,8 +66,8 @@ impl History {
     }
 
     /// Between two calls, or before a pass is taken up.
-    pub fn present(&self, gpus: &BTreeSet<String>) -> CheckpointState {
-        self.resume.clone().unwrap_or_else(|| self.state(gpus))
+    pub fn present(&self, watch: &Watch) -> CheckpointState {
+        self.resume.clone().unwrap_or_else(|| self.state(watch))
     }
 
     /// Tells one call from the next, in any kind of job.
@@ -109,7 +109,7 @@ impl History {
     }
 
     /// As it is between two calls of an online job. A pass adds its own part.
-    pub fn state(&self, gpus: &BTreeSet<String>) -> CheckpointState {
+    pub fn state(&self, watch: &Watch) -> CheckpointState {
         CheckpointState {
             call: self.call() as u32,
             results: self.results.clone(),
@@ -117,7 +117,8 @@ impl History {
             features: self.features.clone(),
             journal: self.journal.clone(),
             reads_in_place: true,
-            gpus: gpus.clone(),
+            gpus: watch.gpus.clone(),
+            longest_pause_seconds: watch.longest_pause_seconds,
             ..CheckpointState::default()
         }
     }

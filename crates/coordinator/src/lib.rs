@@ -36,5 +36,5 @@ pub use config::{CheckpointPolicy, CoordinatorConfig};
 pub use coordinator::Coordinator;
 pub use effects::{Effect, Effects, OutputEvent, OutputJob};
 pub use fingerprint::MODEL_FINGERPRINT;
-pub use output::Output;
+pub use output::{Hold, Output};
 pub use state::{began_caching_parquet, saved_features, saved_setting};

@@ -11,7 +11,8 @@ use oarlock_storage::{
 };
 use oarlock_wire::Failure;
 
-use self::hold::{Hold, Record, generation_of};
+pub use self::hold::Hold;
+use self::hold::{Record, generation_of};
 use crate::config::CoordinatorConfig;
 use crate::effects::{Job, OpenRequest, Opened, Outcome, OutputEvent, OutputJob, Target};
 use crate::records::{EVENTS, METRICS, REPORT, Records};

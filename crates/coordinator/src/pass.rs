@@ -66,7 +66,10 @@ impl RunningPass {
             && (pass.first_epoch == 0 || history.is_resuming());
         let edit = pass.edit.clone().filter(|_| !history.is_resuming());
         let mut position = history.take_up(&pass)?;
-        position.totals.train_seconds += if is_in_memory { 0.0 } else { pass.opening_seconds };
+        // A pass that had ended keeps its result.
+        if !is_in_memory && position.between_epochs().is_none_or(|epoch| epoch < pass.epochs) {
+            position.totals.train_seconds += pass.opening_seconds;
+        }
         let lanes = match (pass.lanes, position.cursors.len() as u32) {
             (0, 0) if pass.trains && config.mode == Mode::Sync => SYNC_LANES,
             (0, 0) => threads.min(MAX_LANES),
@@ -230,7 +233,7 @@ impl RunningPass {
             adjustable: pass.adjustable.clone(),
             position: position.clone(),
             reads_in_place: !config.caches_parquet,
-            ..history.state(&watch.gpus)
+            ..history.state(watch)
         }
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct CheckpointState {
     /// The GPUs that computed it, for the summary of a run that has nothing left to do.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gpus: BTreeSet<String>,
+    #[serde(default)]
+    pub longest_pause_seconds: f64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -127,6 +127,7 @@ impl Watch {
     }
 
     pub fn resume(&mut self, state: Option<&CheckpointState>) {
+        self.on_pause(state.map_or(0.0, |state| state.longest_pause_seconds));
         if let Some(state) = state.filter(|_| !self.has_trained) {
             self.gpus.clone_from(&state.gpus);
         }

@@ -9,11 +9,11 @@ const RECORD: &str = "run.json";
 /// The former holder may write `run.json` once more before it notices.
 const TAKE_OVER_TRIES: usize = 3;
 
-pub(super) struct Hold {
+pub struct Hold {
     folders: Folders,
     lock: Option<Box<dyn Lock>>,
     /// As this process last read or wrote it under the lock.
-    pub record: Record,
+    pub(super) record: Record,
 }
 
 /// `run.json`
@@ -87,7 +87,7 @@ impl Hold {
         self.is_acquired() && self.check() == Err(self.taken_over())
     }
 
-    pub fn write(&mut self, record: Record) -> Result<(), Failure> {
+    pub(super) fn write(&mut self, record: Record) -> Result<(), Failure> {
         let text = self.read_own()?;
         self.swap(text, record)?.then_some(()).ok_or_else(|| self.taken_over())
     }
