@@ -116,3 +116,17 @@ fn a_saved_online_job_opens_and_goes_on() {
     assert_predicts(&sandbox, "predictions-after-3-days.txt");
     assert_eq!(sandbox.inspect("out/published")["digest"], sandbox.digest("out"));
 }
+
+/// Its manifests say which part holds each shard, as the job had grown from two servers to three.
+#[test]
+fn a_job_whose_shards_had_moved_opens_and_goes_on() {
+    for shape in [(0, 0), (2, 1)] {
+        let sandbox = fixture("v3/moved");
+        for folder in ["out/model", sandbox.checkpoints().last().unwrap()] {
+            assert_eq!(sandbox.inspect(folder)["digest"], sandbox.json("inspect.json")["digest"]);
+        }
+        assert_predicts(&sandbox, "predictions.txt");
+        sandbox.train(shape, "train.epochs=601").exits(0, "resuming from checkpoint");
+        assert_predicts(&sandbox, "predictions-after-601-epochs.txt");
+    }
+}
