@@ -197,7 +197,11 @@ impl Answers {
                 .pop_front_if(|it| it.pull.after <= applied && it.pull.batch < limit)
             {
                 self.waiting_bytes -= bytes_of(&waiting.pull);
-                self.answer(waiting, lane, current, out)?;
+                // The step that it is to compute again may have been applied while it waited.
+                let asked = (waiting.from, &waiting.pull, waiting.encoding);
+                if !(waiting.pull.batch < applied && self.answer_as_before(asked, current, out)?) {
+                    self.answer(waiting, lane, current, out)?;
+                }
             }
         }
         Ok(())
