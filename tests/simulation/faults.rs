@@ -197,7 +197,17 @@ impl World<'_> {
             let role = self.addresses[server as usize].map(|pid| &self.processes[&pid].role);
             matches!(role, Some(Role::Server(server)) if !server.is_terminating)
         };
+        // A standby can take over only under a state that has reached it.
+        let is_state = |message: &Message| {
+            let Message::Sequenced(sent) = message else { return false };
+            matches!(
+                sent.message.as_ref().and_then(|it| it.body.as_ref()),
+                Some(Message::JobState(_))
+            )
+        };
+        let mut ends = self.links.values().flat_map(|link| &link.ends);
         (placement.is_running
+            && !ends.any(|end| end.inbox.iter().any(is_state))
             && placement.holders.iter().filter(stays).count() > 1
             && placement.shards_with_one_holder == 0
             && placement.holders.iter().all(is_well))

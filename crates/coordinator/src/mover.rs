@@ -32,6 +32,8 @@ struct Move {
     target: ShardMap,
     /// The holders under either map.
     servers: BTreeSet<usize>,
+    /// The shards that get a new holder.
+    shards: usize,
     step: Step,
     awaited: BTreeSet<usize>,
     /// Those that have yet to be told to copy.
@@ -92,7 +94,7 @@ impl Mover {
             members.to_each([server], &Message::Move(order), out);
         }
         let (step, awaited) = (Step::Prepare, servers.clone());
-        self.current = Some(Move { target, servers, step, awaited, queued: Vec::new() });
+        self.current = Some(Move { target, servers, shards, step, awaited, queued: Vec::new() });
     }
 
     /// Gives whether it was awaited.
@@ -146,6 +148,11 @@ impl Mover {
     /// The map that is being moved to, until the switch.
     pub fn target(&self) -> Option<&ShardMap> {
         self.current.as_ref().filter(|it| it.step != Step::Switch).map(|it| &it.target)
+    }
+
+    /// Shards whose new holders may not know yet that they are, and so could not take over.
+    pub fn unconfirmed_shards(&self) -> usize {
+        self.current.as_ref().filter(|it| it.step == Step::Switch).map_or(0, |it| it.shards)
     }
 
     /// Servers read one snapshot at a time, and no row may change but by training.

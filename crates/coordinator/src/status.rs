@@ -99,7 +99,10 @@ fn describe_placement(stage: &Stage, job: &Context) -> Placement {
         holders: map.holders.keys().copied().collect(),
         replicas: config.replicas as u32,
         shards: map.shards.len() as u32,
-        shards_with_one_holder: (0..map.shards.len()).filter(is_single).count() as u32,
+        shards_with_one_holder: (0..map.shards.len())
+            .filter(is_single)
+            .count()
+            .max(mover.unconfirmed_shards()) as u32,
         shards_moving: mover.target().map_or(0, |it| placement::shards_to_copy(map, it) as u32),
         is_running,
         is_settled: is_running && mover.is_settled(members),

@@ -137,7 +137,7 @@ impl Coordinator {
 
     /// Opens `output` for a new generation, once one is needed and can begin.
     pub(super) fn recover(&mut self, now: Duration, out: &mut Effects) {
-        let Context { members, calls, history, generation, mover, .. } = &mut self.job;
+        let Context { config, members, calls, history, generation, mover, .. } = &mut self.job;
         let is_gathering = matches!(self.stage, Stage::Gathering);
         let is_short = !members.has_all_servers() || !members.cut_off.is_empty();
         if !self.is_gathered
@@ -154,8 +154,14 @@ impl Coordinator {
             || calls.any_proposal().is_some()
             || has_call
             || self.has_lookup;
-        let can_load =
-            is_gathering && is_wanted && members.has_all_servers() && members.leaving.is_empty();
+        // Servers that it has never heard of may hold the later generation's weights.
+        let awaits_others = generation.is_outdated
+            && now < self.deadlines.moved_at + config.timeout.min(config.recovery_timeout / 2);
+        let can_load = is_gathering
+            && is_wanted
+            && !awaits_others
+            && members.has_all_servers()
+            && members.leaving.is_empty();
         if failover.is_some() || can_load {
             mover.abandon(members, now, out);
             generation.open(failover.is_some(), calls, members, out);
