@@ -46,14 +46,15 @@ def test_a_scripts_servers_are_resized_but_not_its_trainers(launch, check_result
             wait_until((tmp_path / "run" / "waiting").exists, "the first epoch")
             with pytest.raises(oarlock.UsageError, match="number cannot change"):
                 oarlock.resize(tmp_path / "log", trainers=3)
-            for servers, holders in [(3, "0, 1, 2"), (1, "0")]:
+            for servers in (3, 1):
                 oarlock.resize(tmp_path / "log", servers=servers)
-                log = tmp_path / "log/workerlog.0"
-                wanted = f"the shards are now on servers {holders}\n"
-                wait_until(lambda log=log, wanted=wanted: wanted in log.read_text(), wanted)
+                pids = json.loads((tmp_path / "log/pids.json").read_text())
+                assert len(pids["servers"]) == servers
         finally:
             (tmp_path / "go on").touch()
         launched.result(DEADLINE)
+    for holders in ("0, 1, 2", "0"):
+        assert f"now on servers {holders}\n" in (tmp_path / "log/workerlog.0").read_text()
     check_result()
 
 

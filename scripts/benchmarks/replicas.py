@@ -67,9 +67,9 @@ def disturbed(
     output, job = bench.work / "output", bench.distinct_keys(KEYS) / "light.toml"
     shutil.rmtree(output, ignore_errors=True)
     settings = [f"output={output}", "strategy.mode=sync", f"train.epochs={EPOCHS}"]
-    command = [bench.oarlock, "launch", f"--server-num={servers}", "--trainer-num=1", str(job)]
+    command = [bench.oarlock, "launch", f"--server-num={servers}", "--trainer-num=1"]
+    command += ["--max-restart=0", f"--log-dir={bench.work / 'logs'}", str(job)]
     command += [f"--set={setting}" for setting in [*settings, f"cluster.replicas={copies}"]]
-    command += ["--max-restart=0", f"--log-dir={bench.work / 'logs'}"]
     with open(bench.work / "log", "wb") as log:
         launcher = subprocess.Popen(command, stdout=log, stderr=log)
     try:

@@ -106,7 +106,8 @@ def test_the_death_of_both_holders_goes_back_to_the_checkpoint(job, finish, tmp_
         wait_until(lambda: "all begin again" in caplog.text, "the driver to give up")
         await_holders(cluster, 3)
         await_progress(tmp_path / "run")
-        assert finish(cluster, training)["rollbacks"] == 1
+        # Once when all began again, and once for the last call.
+        assert finish(cluster, training)["restarts"] == 2
 
 
 def test_a_fleet_scripts_servers_come_and_go_but_not_its_trainers(tmp_path):
