@@ -9,7 +9,7 @@
 /// Describes and opens data files. `docs/data.md` gives each format's rules.
 pub mod data {
     pub use oarlock_fleet::data::{
-        Batch, Batches, Csv, DataOptions, Dataset, Format, Holdout, Slot, Task,
+        Batch, Batches, Csv, DataOptions, Dataset, Format, Holdout, Quoting, Slot, Task,
     };
 }
 

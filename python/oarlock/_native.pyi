@@ -119,7 +119,13 @@ class Batch:
 
 class Dataset:
     def __init__(
-        self, slots: list[_Slot], files: list[str], seed: int, pipe_command: str | None, hadoop: str
+        self,
+        slots: list[_Slot],
+        files: list[str],
+        seed: int,
+        pipe_command: str | None,
+        hadoop: str,
+        prefers_cache: bool,
     ) -> None: ...
     def batches(self, batch_size: int, part: int, parts: int) -> Batches: ...
 

@@ -130,3 +130,32 @@ fn a_job_whose_shards_had_moved_opens_and_goes_on() {
         assert_predicts(&sandbox, "predictions-after-601-epochs.txt");
     }
 }
+
+/// The checkpoint is from the middle of an epoch of 16 cached archives, which hold both `7` and `7.0`.
+#[test]
+fn a_run_keeps_the_order_and_the_keys_that_it_began_with() {
+    for shape in [(0, 0), (2, 2)] {
+        let sandbox = fixture("v2/archives");
+        sandbox.train(shape, "train.epochs=2").exits(0, "resuming from checkpoint");
+        sandbox.train(shape, "").exits(0, "resuming from checkpoint");
+        assert_eq!(
+            sandbox.json("out/summary.json")["examples"],
+            sandbox.json("summary.json")["examples"]
+        );
+        assert_predicts(&sandbox, "predictions.txt");
+    }
+}
+
+#[test]
+fn a_run_keeps_the_keys_of_the_model_that_it_starts_from() {
+    let sandbox = fixture("v2/archives");
+    sandbox.write("two.csv", "item,member\n3,true\n3.0,true");
+    let are_alike = |model: &str| {
+        let scores = sandbox.run(&format!("predict {model} two.csv")).succeeds().stdout;
+        scores.lines().next() == scores.lines().last()
+    };
+    sandbox.train((0, 0), "output=new").succeeds();
+    sandbox.train((1, 2), "output=warm train.init_from=model train.epochs=1").succeeds();
+    sandbox.train((0, 0), "output=warm train.init_from=model").exits(0, "resuming");
+    assert_eq!(["model", "warm/model", "new/model"].map(are_alike), [false, false, true]);
+}

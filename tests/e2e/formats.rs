@@ -132,15 +132,10 @@ fn input_that_cannot_train_is_explained() {
 }
 
 #[test]
-fn ids_written_as_floats_get_a_warning() {
-    let sandbox = Sandbox::empty();
-    write_job(&sandbox, "format = 'csv'\nlabel = 'y'");
-    sandbox.write("train", "y,user\n0,17\n1,18\n");
-    sandbox.write("rows", "user\n17.0\n");
-    assert!(!sandbox.train((0, 0), "").succeeds().stderr.contains("category"));
-    sandbox
-        .run("predict out/model rows")
-        .exits(0, "`17.0`, which is not the same category as `17`");
+fn ids_written_as_floats_get_a_warning_from_a_model_that_keys_by_text() {
+    let sandbox = crate::fixtures::fixture("v2/archives");
+    sandbox.write("rows", "item,member\n,true\n3.0,true\n");
+    sandbox.run("predict model rows").exits(0, "holds `3.0`|is not the category `3`");
 }
 
 #[test]

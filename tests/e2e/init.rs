@@ -173,9 +173,9 @@ fn odd_cells_are_pointed_out_and_change_no_columns_meaning() {
     );
     sandbox
         .run("init rows.csv --label y")
-        .exits(0, "`spoilt` is left out|`money` is left out|`dense` is left out|1 of 601");
+        .exits(0, "`spoilt` is left out|`money` is left out|1 of 601");
     let data = data_of(&sandbox, "job.toml");
-    assert_eq!((&data["dense"], &data["sparse"]), (&json!(["gappy"]), &json!([])));
+    assert_eq!((&data["dense"], &data["sparse"]), (&json!(["gappy"]), &json!(["dense"])));
     assert!(data["positive"].is_null() && data["task"].is_null());
     assert!(sandbox.run("train job.toml").json()["validation"]["actual_mean"].as_f64() > Some(0.5));
 

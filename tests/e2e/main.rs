@@ -19,6 +19,7 @@ mod own_model;
 mod paddle_tables;
 mod planted;
 mod pslib;
+mod real_files;
 mod recovery;
 mod replicas;
 mod serve;

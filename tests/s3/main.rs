@@ -52,6 +52,8 @@ fn objects_train_and_predict_as_files_do() {
     assert_eq!(sandbox.digest("far"), sandbox.digest("near"));
 
     let train = |files: &str| format!("train job.toml --set data.train={files}");
+    assert!(server.put(&sandbox, "/delta/_delta_log/0.json", "--upload-file test"));
+    oarlock(&train("s3://logs/delta/")).exits(2, "Delta Lake");
     oarlock(&train("s3://logs/none-*")).exits(2, "no data file matches `s3://logs/none-*`");
     oarlock(&train("s3://absent/clicks")).exits(1, "cannot read s3://absent/clicks|NoSuchBucket");
     let wrong = [("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")];

@@ -163,7 +163,7 @@ impl Job {
             room: None,
             init_from: None,
             dense_rule: String::new(),
-            caches_parquet: false,
+            data_rules: Default::default(),
         }
     }
 

@@ -49,12 +49,12 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Role { maker } => run(|| role(maker)),
         Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
         Command::TableServer(args) => run(|| table_server::run(args)),
-        Command::Predict { model, files, id, device } => {
-            run(|| predict(&Model::open_on(model, device)?, &files, id.as_deref()))
-        }
-        Command::Eval { model, files, device } => {
-            run(|| stdout::json(&Model::open_on(model, device)?.evaluate(files)?))
-        }
+        Command::Predict { model, files, encoding, id, device } => run(|| {
+            with_model(&model, device, encoding, |model| predict(model, &files, id.as_deref()))
+        }),
+        Command::Eval { model, files, encoding, device } => run(|| {
+            with_model(&model, device, encoding, |model| stdout::json(&model.evaluate(files)?))
+        }),
         Command::Serve { model, listen, threads } => {
             run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
         }
@@ -134,6 +134,17 @@ fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
         store.with_token(token.as_deref()).serve(listener).await;
         Ok(())
     })
+}
+
+fn with_model(
+    folder: &std::path::Path,
+    device: crate::Place,
+    encoding: Option<String>,
+    read: impl FnOnce(&Model) -> Result<()>,
+) -> Result<()> {
+    let model =
+        encoding.iter().fold(Model::open_on(folder, device)?, |model, it| model.with_encoding(it));
+    read(&model).map(|()| model.log_coverage())
 }
 
 fn predict(model: &Model, files: &[PathBuf], id: Option<&str>) -> Result<()> {

@@ -20,12 +20,15 @@ pub struct InitArgs {
     /// Validate on the latest rows by this column, instead of on random ones
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
-    /// A label value that means 1; by default the rarer of two
+    /// A label value that means 1; by default the higher of two numbers, or the rarer of two words
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     positive: Vec<String>,
+    /// The files' encoding, such as gbk, if it is not UTF-8
+    #[arg(long, value_name = "LABEL")]
+    encoding: Option<String>,
 }
 
-pub fn run(InitArgs { files, label, out, time, positive }: InitArgs) -> Result<()> {
+pub fn run(InitArgs { files, label, out, time, positive, encoding }: InitArgs) -> Result<()> {
     let unwritable = |why: &dyn std::fmt::Display| {
         Error::usage(format!("cannot write {}: {why}; give --out another path", out.display()))
     };
@@ -34,6 +37,7 @@ pub fn run(InitArgs { files, label, out, time, positive }: InitArgs) -> Result<(
     }
     let mut options = InitOptions::new(label);
     (options.path, options.time, options.positive) = (out.clone(), time, positive);
+    options.encoding = encoding;
     let text = Job::suggest(files, &options)?;
     let folder = out.parent().map_or(Ok(()), std::fs::create_dir_all);
     folder

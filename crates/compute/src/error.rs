@@ -3,7 +3,7 @@ use oarlock_graph::GraphError;
 #[derive(Debug, thiserror::Error)]
 pub enum ComputeError {
     #[error("a value that is not finite came from `{op}`; {advice}")]
-    NotFinite { op: String, advice: &'static str },
+    NotFinite { op: String, advice: String },
     #[error("`{op}` was given the class {class}, but classes are whole numbers from 0 to {}", classes - 1)]
     BadClass { op: String, class: f32, classes: usize },
     #[error("no memory for the {floats} floats of `{op}`; use a smaller batch_size or model")]

@@ -22,6 +22,20 @@ pub struct Handover {
     pub next: usize,
 }
 
+/// An input whose numbers or factors are large enough to cause an overflow, and the largest of them.
+fn largest_input<'a>(plan: &'a Plan, feed: &impl Feed) -> Option<(&'a str, f32)> {
+    const LARGE: f32 = 1e6;
+    let numbers = (0..plan.inputs.len()).map(|input| (input, feed.floats(input)));
+    let factors = plan.tables.iter().enumerate().flat_map(|(table, plan)| {
+        let lookups = plan.lookups.iter().enumerate();
+        lookups.map(move |(lookup, &(input, _))| (input, feed.row_index(table, lookup).weights))
+    });
+    let is_large = |values: &[f32]| values.iter().fold(false, |is, it| is | (it.abs() >= LARGE));
+    let (input, values) = numbers.chain(factors).find(|(_, values)| is_large(values))?;
+    let value = values.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+    Some((&plan.inputs[input].name, value))
+}
+
 impl Executor {
     pub fn new(plan: Arc<Plan>) -> Self {
         let backend = match plan.placed.clone() {
@@ -156,7 +170,14 @@ impl Executor {
     ) -> Result<(), ComputeError> {
         let plan = &*Arc::clone(&self.plan);
         self.backend.finish(plan, feed, &Vec::from_iter(results.iter().copied().chain(others)))?;
-        if results.iter().all(|value| all_finite(self.read(feed, value))) {
+        let largest = largest_input(plan, feed);
+        // Optimizers square a gradient, and a server could not tell which value was to blame.
+        let limit =
+            if largest.is_some() && !plan.is_scoring { f32::MAX.sqrt() } else { f32::INFINITY };
+        let is_sound = |values: &[f32]| {
+            all_finite(values) && (limit.is_infinite() || values.iter().all(|it| it.abs() < limit))
+        };
+        if results.iter().all(|value| is_sound(self.read(feed, value))) {
             return Ok(());
         }
         let (program, mut source) = (&plan.program, None);
@@ -169,18 +190,26 @@ impl Executor {
                 break;
             }
         }
+        let blamed = largest.map(|(name, value)| {
+            format!(
+                "the input `{name}` holds {value:e}; scale such values to about 1, or correct them"
+            )
+        });
         Err(ComputeError::NotFinite {
             op: source.map_or_else(|| "the program".into(), |op| program.describe(op)),
-            advice: match source.map(|op| &op.kind) {
-                Some(OpKind::Loss { loss: Loss::Log }) => {
-                    "log_loss takes a probability, so apply a sigmoid first"
+            advice: blamed.unwrap_or_else(|| {
+                match source.map(|op| &op.kind) {
+                    Some(OpKind::Loss { loss: Loss::Log }) => {
+                        "log_loss takes a probability, so apply a sigmoid first"
+                    }
+                    Some(OpKind::Unary { .. }) => "keep its input in range with `clip`",
+                    Some(OpKind::Grad { of, .. }) if matches!(**of, OpKind::Unary { .. }) => {
+                        "keep the function's input away from 0 with `clip`"
+                    }
+                    _ => "lower the learning rate, or scale down large dense inputs",
                 }
-                Some(OpKind::Unary { .. }) => "keep its input in range with `clip`",
-                Some(OpKind::Grad { of, .. }) if matches!(**of, OpKind::Unary { .. }) => {
-                    "keep the function's input away from 0 with `clip`"
-                }
-                _ => "lower the learning rate, or scale down large dense inputs",
-            },
+                .into()
+            }),
         })
     }
 }

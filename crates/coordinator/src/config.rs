@@ -5,6 +5,7 @@ use oarlock_graph::Mode;
 use oarlock_storage::WarmStart;
 use oarlock_storage::published::Publishing;
 use oarlock_storage::saved::{ParameterInfo, TableInfo};
+use oarlock_wire::proto::DataRules;
 
 #[derive(Debug, Clone)]
 pub struct CoordinatorConfig {
@@ -35,7 +36,7 @@ pub struct CoordinatorConfig {
     pub publishing: Publishing,
     /// What a run starts from until it has a checkpoint.
     pub warm_start: Option<WarmStart>,
-    pub caches_parquet: bool,
+    pub data_rules: DataRules,
     /// What a server has room for, under a memory limit.
     pub max_bytes_in_flight: Option<u64>,
 }

@@ -141,7 +141,7 @@ impl Coordinator {
         Ok(Welcome {
             is_started: self.is_gathered,
             is_finished: self.stage.is_ending(),
-            caches_parquet: self.job.config.caches_parquet,
+            data_rules: Some(self.job.config.data_rules),
             shard_map: Some(self.job.members.map.clone()),
             ..Welcome::default()
         })

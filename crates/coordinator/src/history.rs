@@ -117,6 +117,7 @@ impl History {
             features: self.features.clone(),
             journal: self.journal.clone(),
             reads_in_place: true,
+            streams: true,
             gpus: watch.gpus.clone(),
             longest_pause_seconds: watch.longest_pause_seconds,
             ..CheckpointState::default()

@@ -232,7 +232,8 @@ impl RunningPass {
             fixed: pass.fixed.clone(),
             adjustable: pass.adjustable.clone(),
             position: position.clone(),
-            reads_in_place: !config.caches_parquet,
+            reads_in_place: !config.data_rules.caches_parquet,
+            streams: !config.data_rules.caches_streams,
             ..history.state(watch)
         }
     }

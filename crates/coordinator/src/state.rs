@@ -5,10 +5,11 @@ use std::path::Path;
 
 use oarlock_metrics::{Summary, TestReport, TrainReport};
 use oarlock_storage::START_ANEW;
+use oarlock_storage::WarmStart;
 use oarlock_storage::checkpoints::attachments;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{Pass, Position};
+use oarlock_wire::proto::{DataRules, Pass, Position};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Journal;
@@ -31,6 +32,9 @@ pub(crate) struct CheckpointState {
     /// False if the run began in a release that read Parquet through the cache, in another order.
     #[serde(default)]
     pub reads_in_place: bool,
+    /// False if it began in one that read any number of archives through the cache.
+    #[serde(default)]
+    pub streams: bool,
     /// The GPUs that computed it, for the summary of a run that has nothing left to do.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gpus: BTreeSet<String>,
@@ -202,8 +206,25 @@ pub fn saved_features(output: &Path) -> Option<serde_json::Value> {
     attachments(output).find_map(|state: CheckpointState| state.features)
 }
 
-pub fn began_caching_parquet(output: &Path) -> bool {
-    attachments(output).next().is_some_and(|state: CheckpointState| !state.reads_in_place)
+/// Those of the run that `output` holds, if it is given and holds one, or else of a new run.
+pub fn data_rules(output: Option<&Path>, init_from: Option<&Path>) -> DataRules {
+    let state: Option<CheckpointState> = output.and_then(|output| attachments(output).next());
+    // The first format's checkpoints do not hold their features.
+    let is_by_text = |features: &serde_json::Value| {
+        features.is_null() || features["format"] == "csv" && features.get("key_rule").is_none()
+    };
+    let keys_by_text = match (&state, init_from) {
+        (Some(CheckpointState { features: Some(features), .. }), _) => is_by_text(features),
+        (Some(CheckpointState { streams: false, .. }), _) => true,
+        (_, Some(folder)) => WarmStart::open(folder)
+            .is_ok_and(|saved| is_by_text(&saved.manifest().attachment["features"])),
+        (_, None) => false,
+    };
+    DataRules {
+        caches_parquet: state.as_ref().is_some_and(|state| !state.reads_in_place),
+        caches_streams: state.as_ref().is_some_and(|state| !state.streams),
+        keys_by_text,
+    }
 }
 
 impl From<Position> for Cursor {

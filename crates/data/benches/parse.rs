@@ -52,14 +52,12 @@ fn formats(criterion: &mut Criterion) {
     let csv = text(|row| log_line(row, ","));
     measure(criterion, "csv", Format::Csv(options.clone()), csv.clone());
     measure(criterion, "criteo", Format::Criteo, text(|row| log_line(row, "\t")));
-    let parquet = parquet();
-    measure(criterion, "parquet", Format::Parquet(options), parquet.clone());
+    measure(criterion, "parquet", Format::Parquet(options), parquet());
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     gzip.write_all(&csv).unwrap();
     measure_caching(criterion, "csv.gz", gzip.finish().unwrap());
     measure_caching(criterion, "csv.zst", zstd::encode_all(&csv[..], 0).unwrap());
-    measure_caching(criterion, "parquet", parquet);
 }
 
 fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
@@ -68,8 +66,7 @@ fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
     let mut group = criterion.benchmark_group("cache");
     group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(10);
     group.bench_function(name, |bencher| {
-        bencher
-            .iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap().spooled().unwrap());
+        bencher.iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap());
     });
 }
 

@@ -72,6 +72,15 @@ impl Input {
     pub(crate) fn new(name: impl Into<String>, kind: InputKind) -> Input {
         Input { name: name.into(), kind }
     }
+
+    /// For a program in which its own name is taken, or is not allowed.
+    pub fn other_name(&self) -> String {
+        format!("column({})", self.name.replace('%', "%25").replace('@', "%40"))
+    }
+
+    pub fn is_called(&self, variable: &str) -> bool {
+        self.name == variable || variable.starts_with("column(") && self.other_name() == variable
+    }
 }
 
 impl Batch {

@@ -1,6 +1,7 @@
 //! How the text of one cell is read, in any format.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::format::{Parsed, StrftimeItems, parse};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 
 use crate::error::excerpt;
 use crate::number;
@@ -16,8 +17,8 @@ pub(crate) enum Decimal {
 impl Decimal {
     /// For a table with this delimiter.
     #[inline]
-    pub fn beside(delimiter: u8) -> Decimal {
-        if delimiter == b';' { Decimal::PointOrComma } else { Decimal::Point }
+    pub fn beside(delimiter: &[u8]) -> Decimal {
+        if delimiter == b";" { Decimal::PointOrComma } else { Decimal::Point }
     }
 
     /// Reads a cell that is not missing. The error says what was expected.
@@ -25,21 +26,44 @@ impl Decimal {
     pub fn read(self, cell: &[u8]) -> Result<f64, &'static str> {
         let value = match number::leading_integer(cell, 0) {
             Some((value, end)) if end == cell.len() => Some(value as f64),
-            _ if self == Decimal::Point => number::parse(cell),
-            _ => number::parse(cell).or_else(|| number::with_decimal_comma(cell)),
+            _ => number::parse(cell).or_else(|| self.read_unusual(cell)),
         };
         match value {
             Some(value) if value.abs() <= f32::MAX.into() => Ok(value),
-            None if cell.contains(&b',') => Err(
-                "a number without thousands separators (a decimal comma needs `;` between cells)",
-            ),
-            None if cell.contains(&LIST_SEPARATOR) => Err("one number (a list can only be sparse)"),
+            None if cell.contains(&b',') => {
+                Err("a number (commas part its thousands, unless `;` stands between the cells)")
+            }
+            None if cell.contains(&LIST_SEPARATOR) => {
+                Err("one number (give a list of numbers, with its length, in `data.vectors`)")
+            }
             _ => Err("a finite number"),
         }
     }
+
+    /// A decimal comma, or thousands in groups.
+    #[cold]
+    fn read_unusual(self, cell: &[u8]) -> Option<f64> {
+        let text = str::from_utf8(cell).ok()?;
+        let grouped = |mark: char, point: char| {
+            let (whole, fraction) = text.split_once(point).unwrap_or((text, "0"));
+            let mut groups = whole.strip_prefix(['-', '+']).unwrap_or(whole).split(mark);
+            let first = groups.next()?;
+            let is_grouped = (1..=3).contains(&first.len())
+                && !first.starts_with('0')
+                && groups.all(|group| group.len() == 3);
+            is_grouped.then(|| format!("{}.{fraction}", whole.replace(mark, "")).parse().ok())?
+        };
+        let has_comma = self == Decimal::PointOrComma;
+        let marks = || [',', ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'].into_iter();
+        let with_comma = || {
+            let mut marks = marks().skip(1).chain(['.']);
+            number::with_decimal_comma(cell).or_else(|| marks.find_map(|mark| grouped(mark, ',')))
+        };
+        has_comma.then(with_comma).flatten().or_else(|| marks().find_map(|mark| grouped(mark, '.')))
+    }
 }
 
-/// Part of what a saved model means, so this list never changes.
+/// Part of what a saved model means, so this list never changes. It is all that a label may lack.
 #[inline]
 pub(crate) fn is_missing(cell: &[u8]) -> bool {
     matches!(
@@ -55,6 +79,16 @@ pub(crate) fn is_missing(cell: &[u8]) -> bool {
             | b"nan"
             | b"NaN"
     )
+}
+
+/// [`is_missing`], or a gap as Python and spreadsheets write it. This list never changes either.
+#[inline]
+pub(crate) fn is_gap(cell: &[u8]) -> bool {
+    const DASHES: [&[u8]; 2] = ["\u{2013}".as_bytes(), "\u{2014}".as_bytes()];
+    cell.len() <= 4
+        && (is_missing(cell)
+            || matches!(cell, b"None" | b"<NA>" | b"NaT" | b"-" | b"--")
+            || DASHES.contains(&cell))
 }
 
 /// A number as it is, or a date as seconds since 1970. A time without a zone counts as UTC.
@@ -77,10 +111,16 @@ fn iso_time(text: &str) -> Option<NaiveDateTime> {
     if rest.is_empty() {
         return Some(date.and_time(NaiveTime::MIN));
     }
-    match rest.strip_prefix(['T', ' '])?.parse() {
-        Ok(time) => Some(date.and_time(time)),
-        Err(_) => text.parse::<DateTime<chrono::FixedOffset>>().ok().map(|time| time.naive_utc()),
+    let time = rest.strip_prefix(['T', ' '])?;
+    let (time, zone) = NaiveTime::parse_and_remainder(time, "%H:%M:%S%.f")
+        .or_else(|_| NaiveTime::parse_and_remainder(time, "%H:%M"))
+        .ok()?;
+    let mut parsed = Parsed::new();
+    match zone.trim_start() {
+        "" | "UTC" => return Some(date.and_time(time)),
+        zone => parse(&mut parsed, zone, StrftimeItems::new("%#z")).ok()?,
     }
+    date.and_time(time).checked_sub_offset(parsed.to_fixed_offset().ok()?)
 }
 
 /// The problem of a bad row.

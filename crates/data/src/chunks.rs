@@ -184,7 +184,7 @@ mod tests {
             let (mut window, mut seen) = (Window::default(), Vec::new());
             for hand in (0..lanes).map(|lane| chunks.deal(lane, lanes, seed)) {
                 for spans in (0..).map_while(|index| hand.window(index)) {
-                    window.load(&files, &spans).unwrap();
+                    window.load(&files, &spans, None).unwrap();
                     let rows = (0..window.len()).map(|index| window.row(index));
                     seen.extend(rows.map(|row| (row.file, row.offset, row.text.to_vec())));
                 }

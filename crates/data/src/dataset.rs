@@ -1,5 +1,7 @@
 //! Files joined with the parser for their rows.
 
+use std::sync::Arc;
+
 use crate::chunks::{Chunks, Span, WINDOW_BYTES};
 use crate::parser::{Parser, Purpose, Scratch};
 use crate::split::Split;
@@ -19,6 +21,8 @@ pub struct Dataset {
     part: Option<(Split, Part)>,
     inputs: Vec<Input>,
     estimated_rows: u64,
+    /// Of streamed files, the part that samples are drawn from.
+    sampled: Option<Arc<Dataset>>,
 }
 
 impl Dataset {
@@ -56,15 +60,21 @@ impl Dataset {
         purpose: Purpose,
         part: Option<(Split, Part)>,
     ) -> Result<Self, DataError> {
+        let open_sample = || Dataset::open(files.sampled(), features, purpose, part.clone());
+        let sampled = files.is_streamed().then(open_sample).transpose()?.map(Arc::new);
         let parser = Parser::new(features, &mut files, purpose)?;
         let (chunks, inputs) = (Chunks::new(&files), features.inputs());
-        let dataset = Dataset { files, chunks, parser, part, inputs, estimated_rows: 0 };
+        let dataset = Dataset { files, chunks, parser, part, inputs, estimated_rows: 0, sampled };
         Ok(Dataset { estimated_rows: dataset.estimate_rows()?, ..dataset })
     }
 
     /// For tests, which must show that the cutting changes no row. Neither number may be 0.
     pub fn with_chunk_size(self, chunk_bytes: u64, chunks_per_window: u64) -> Self {
         Dataset { chunks: Chunks::sized(&self.files, chunk_bytes, chunks_per_window), ..self }
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.files.is_streamed()
     }
 
     pub fn inputs(&self) -> &[Input] {
@@ -83,9 +93,27 @@ impl Dataset {
         self.estimated_rows
     }
 
-    /// Fills `window` with those rows in `spans` that belong to this data set.
+    /// One that is quick to read anywhere: this, or else the beginnings of its files.
+    pub(crate) fn sampled(self: &Arc<Self>) -> Arc<Dataset> {
+        self.sampled.as_ref().unwrap_or(self).clone()
+    }
+
+    /// Fills `window` with those rows in `spans` that belong to this data set, ready to be parsed.
     pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
-        window.load(&self.files, spans)?;
+        window.load(&self.files, spans, self.parser.of_tables())?;
+        self.keep_own_rows(window)
+    }
+
+    /// Like [`load`](Self::load), with each row as text.
+    fn load_text(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
+        window.load(&self.files, spans, None)?;
+        self.keep_own_rows(window)
+    }
+
+    pub(crate) fn keep_own_rows(&self, window: &mut Window) -> Result<(), DataError> {
+        if self.parser.of_tables().is_some() {
+            window.check_encoding(&self.files)?;
+        }
         self.parser.drop_non_rows(window);
         if let Some((split, part)) = &self.part {
             let mut scratch = Scratch::default();
@@ -104,7 +132,7 @@ impl Dataset {
     ) -> Result<(), DataError> {
         let (mut window, mut used) = (Window::default(), 0);
         for spans in self.chunks.sample(seed, SAMPLE_WINDOWS) {
-            self.load(&mut window, &spans)?;
+            self.load_text(&mut window, &spans)?;
             used += (0..window.len()).filter(|&index| visit(window.row(index))).count();
             if used >= SAMPLE_ROWS {
                 break;
@@ -114,6 +142,9 @@ impl Dataset {
     }
 
     fn estimate_rows(&self) -> Result<u64, DataError> {
+        if let Some(sampled) = &self.sampled {
+            return Ok(self.files.scaled(sampled.estimated_rows));
+        }
         if let Some(rows) = self.files.stated_rows()
             && self.files.total_bytes() > WINDOW_BYTES
         {

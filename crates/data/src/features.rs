@@ -3,9 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::csv::CsvSchema;
+use crate::keys::{ColumnKeys, KeyRule};
 use crate::split::Split;
+use crate::vw::VwSchema;
 use crate::{
-    DataError, Dialect, Extras, Input, LabelScale, Slot, Task, criteo, libsvm, slot_tokens, slots,
+    DataError, Dialect, Encoding, Extras, Input, LabelScale, Profile, Slot, Task, criteo, libsvm,
+    slot_tokens, slots,
 };
 
 /// A recipe with its scaling, buckets and split fitted. Saved with every model.
@@ -29,6 +32,12 @@ pub(crate) struct Saved {
     /// One for each label of a regression.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub label_scales: Vec<LabelScale>,
+    /// Left out of the hash.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<Profile>,
+    /// Of the training files, if the job named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +48,7 @@ pub(crate) enum Schema {
     Libsvm { dialect: Dialect, fields: usize },
     Csv(CsvSchema),
     Criteo,
+    Vw(VwSchema),
 }
 
 impl Features {
@@ -56,7 +66,7 @@ impl Features {
         &self.saved.label_scales
     }
 
-    /// Whether the format is csv or Parquet, and so reads both.
+    /// Whether the format is one of tables, and so reads all of those.
     pub fn reads_tables(&self) -> bool {
         matches!(self.saved.schema, Schema::Csv(_))
     }
@@ -65,6 +75,30 @@ impl Features {
     pub fn is_fitted(&self) -> bool {
         matches!(&self.saved.schema, Schema::Csv(schema) if schema.needs_fit())
             || !self.saved.label_scales.is_empty()
+    }
+
+    pub fn encoding(&self) -> Option<&str> {
+        self.saved.encoding.as_deref()
+    }
+
+    pub fn set_encoding(&mut self, encoding: Option<Encoding>) {
+        self.saved.encoding = encoding.map(|encoding| encoding.name().to_owned());
+    }
+
+    /// The key that a row without a value has in this sparse input, if it has any.
+    pub fn missing_key(&self, input: &str) -> Option<u64> {
+        match &self.saved.schema {
+            Schema::Csv(schema) => schema.missing_key(input),
+            Schema::Criteo => Some(ColumnKeys::new(input).missing()),
+            _ => None,
+        }
+    }
+
+    /// Makes cells one category only if their text is the same, as in a run that began so.
+    pub fn key_by_text(&mut self) {
+        if let Schema::Csv(schema) = &mut self.saved.schema {
+            schema.key_rule = KeyRule::Text;
+        }
     }
 
     /// Takes over the scaling and buckets of the columns and labels that `earlier` has too.
@@ -91,12 +125,18 @@ impl Features {
 }
 
 impl Schema {
+    pub fn key_rule(&self) -> KeyRule {
+        let Schema::Csv(schema) = self else { return KeyRule::Text };
+        schema.key_rule
+    }
+
     pub fn inputs(&self, task: &Task) -> Vec<Input> {
         match self {
             Schema::MultiSlot { slots } | Schema::Slot { slots, .. } => slots::inputs(slots, task),
             Schema::Libsvm { fields, .. } => libsvm::inputs(*fields, task),
             Schema::Csv(schema) => schema.inputs(task),
             Schema::Criteo => criteo::inputs(task),
+            Schema::Vw(schema) => schema.inputs(task),
         }
     }
 
@@ -108,6 +148,7 @@ impl Schema {
             Schema::Libsvm { fields, .. } => libsvm::check(*fields),
             Schema::Csv(schema) => schema.check(task),
             Schema::Criteo => Ok(()),
+            Schema::Vw(schema) => schema.check(),
         }
     }
 }

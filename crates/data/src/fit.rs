@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::csv::CsvSchema;
+use crate::csv::{CsvSchema, Head, RowKind, Syntax};
 use crate::error::excerpt;
 use crate::features::{Saved, Schema};
 use crate::files::Form;
 use crate::parser::{FormatParser, Scratch};
 use crate::split::Split;
+use crate::vw::VwSchema;
 use crate::{
     DataError, Dataset, Features, Files, Format, Holdout, Part, Recipe, Task, label_survey,
     slot_tokens,
@@ -25,21 +26,39 @@ impl Recipe {
             Format::Criteo => Schema::Criteo,
             _ => return Ok(None),
         };
+        self.unfitted(schema).map(Some)
+    }
+
+    fn unfitted(&self, schema: Schema) -> Result<Features, DataError> {
+        let (split, label_scales, profiles, encoding) = Default::default();
         let extras = self.extras.clone();
-        Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })
-            .map(Some)
+        Features::try_from(Saved { schema, extras, split, label_scales, profiles, encoding })
+    }
+
+    fn check_kind(&self, files: &Files) -> Result<(), DataError> {
+        let mut sources = files.sources.iter().filter(|source| source.len > 0);
+        let (other, problem) = match self.format {
+            Format::Parquet(_) => (
+                sources
+                    .find(|source| source.form != Form::Parquet)
+                    .map(|source| source.path.clone()),
+                "is not a Parquet file; for text, set `data.format = \"csv\"`",
+            ),
+            Format::Objects(_) => (
+                Head::first(files.texts(), &Syntax::default())?
+                    .and_then(|head| (head.kind != RowKind::Object).then_some(head.path)),
+                "is neither JSON lines nor TFRecord; `oarlock init` tells a file's format",
+            ),
+            _ => return Ok(()),
+        };
+        other.map_or(Ok(()), |path| Err(DataError::unreadable(&path, problem)))
     }
 
     /// Fits on a bounded sample drawn from across the training rows of `files`. The result depends
     /// only on the arguments, so every process of a job may fit for itself.
     pub fn fit(&self, files: &Files, seed: u64) -> Result<Features, DataError> {
-        if let Format::Parquet(_) = self.format
-            && let Some(other) =
-                files.sources.iter().find(|source| source.len > 0 && source.form != Form::Parquet)
-        {
-            let problem = "is not a Parquet file; for text, set `data.format = \"csv\"`";
-            return Err(DataError::unreadable(&other.path, problem));
-        }
+        let sampled = &files.sampled();
+        self.check_kind(sampled)?;
         let schema = match &self.format {
             Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
             Format::Slot { slots, reversed } => {
@@ -47,23 +66,24 @@ impl Recipe {
                 Schema::Slot { slots: slots.clone(), reversed: reversed.map_or_else(detect, Ok)? }
             }
             &Format::Libsvm { dialect, fields } => {
-                let count = || dialect.count_fields(files.texts());
+                let count = || dialect.count_fields(files.texts(), &self.extras);
                 Schema::Libsvm { dialect, fields: fields.map_or_else(count, Ok)? }
             }
-            Format::Csv(options) | Format::Parquet(options) => {
+            Format::Csv(options) | Format::Parquet(options) | Format::Objects(options) => {
                 Schema::Csv(CsvSchema::of_files(options, &self.not_features(), files)?)
             }
             Format::Criteo => Schema::Criteo,
+            Format::Vw { namespaces, ignore } => {
+                Schema::Vw(VwSchema::new(namespaces.as_deref(), ignore, || Ok(files.texts()))?)
+            }
         };
-        let extras = self.extras.clone();
-        let mut features =
-            Features::try_from(Saved { schema, extras, split: None, label_scales: Vec::new() })?;
+        let mut features = self.unfitted(schema)?;
         if let Some(holdout) = &self.holdout {
-            features.saved.split = Some(holdout.fit(files, &features, seed)?);
+            features.saved.split = Some(holdout.fit(sampled, &features, seed)?);
         }
         let is_regression = self.extras.task == Task::Regression;
         if is_regression || features.saved.schema.needs_sample() {
-            let training = Arc::new(Dataset::part(files.clone(), &features, Part::Training)?);
+            let training = Arc::new(Dataset::part(sampled.clone(), &features, Part::Training)?);
             match (&mut features.saved.schema, &training.parser.format) {
                 (Schema::Csv(schema), FormatParser::Csv(parser)) => {
                     schema.fit(parser, &|visit| training.sample(seed, visit))?;

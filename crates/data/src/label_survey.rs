@@ -30,6 +30,15 @@ impl Dataset {
     /// Fails if a label has one value in all the rows. It reads until each has shown two, which is
     /// usually in the first batch.
     pub fn check_labels_vary(self: &Arc<Self>, skip_bad_rows: bool) -> Result<(), DataError> {
+        match self.sampled().scan_labels(skip_bad_rows) {
+            Err(DataError::OneClass { .. }) if self.files.is_streamed() => {
+                self.scan_labels(skip_bad_rows)
+            }
+            scanned => scanned,
+        }
+    }
+
+    fn scan_labels(self: &Arc<Self>, skip_bad_rows: bool) -> Result<(), DataError> {
         let places = label_places(self);
         let (mut firsts, mut varies) = (vec![None; places.len()], vec![false; places.len()]);
         let mut rows = 0;

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::parser::Scratch;
 use crate::random::derive_seed;
+use crate::streams::{Share, Streams};
 use crate::window::Window;
 use crate::{Batch, DataError, Dataset};
 
@@ -13,8 +16,10 @@ pub struct LaneReader {
     plan: LanePlan,
     cursor: Cursor,
     window: Window,
-    /// Whether `window` is the one that `cursor` points into.
-    loaded: bool,
+    /// The number of the window after it, if `window` is the one that `cursor` points into.
+    next_window: Option<u64>,
+    /// The lock only lets a reader be shared.
+    streams: Mutex<Streams>,
     scratch: Scratch,
 }
 
@@ -40,8 +45,8 @@ pub struct Cursor {
 impl LaneReader {
     /// Reads nothing until the first batch is asked for.
     pub fn new(dataset: Arc<Dataset>, plan: LanePlan, cursor: Cursor) -> LaneReader {
-        let (window, scratch) = Default::default();
-        LaneReader { dataset, plan, cursor, window, loaded: false, scratch }
+        let (window, streams, scratch) = Default::default();
+        LaneReader { dataset, plan, cursor, window, next_window: None, streams, scratch }
     }
 
     /// Refills `batch`, reusing its buffers.
@@ -52,18 +57,21 @@ impl LaneReader {
         self.plan.check()?;
         batch.reset(self.dataset.inputs());
         while batch.rows < self.plan.batch_size {
-            if !self.loaded && !self.load_window()? {
+            if self.next_window.is_none() {
+                self.next_window = self.load_window()?;
+            }
+            let Some(next_window) = self.next_window else {
                 if batch.rows == 0 {
                     let epoch = self.cursor.epoch.saturating_add(1);
                     self.cursor = Cursor { epoch, window: 0, row: 0 };
                 }
                 break;
-            }
+            };
             if self.cursor.row < self.window.len() as u64 {
                 self.read_row(batch)?;
             } else {
-                self.cursor = Cursor { window: self.cursor.window + 1, row: 0, ..self.cursor };
-                self.loaded = false;
+                self.cursor = Cursor { window: next_window, row: 0, ..self.cursor };
+                self.next_window = None;
             }
         }
         Ok(())
@@ -74,22 +82,29 @@ impl LaneReader {
         self.cursor
     }
 
-    /// False when the lane has no more windows in this epoch.
-    fn load_window(&mut self) -> Result<bool, DataError> {
-        let LanePlan { lane, lanes, seed, shuffle, .. } = self.plan;
+    /// Gives the number of the window that follows. `None` when the lane has no more in this epoch.
+    fn load_window(&mut self) -> Result<Option<u64>, DataError> {
+        let (LanePlan { lane, lanes, seed, shuffle, .. }, dataset) = (self.plan, &*self.dataset);
         let epoch_seed = shuffle.then(|| derive_seed(seed, self.cursor.epoch.into()));
-        let hand = self.dataset.chunks.deal(lane, lanes, epoch_seed);
-        let Some(spans) = hand.window(self.cursor.window) else { return Ok(false) };
-        self.dataset.load(&mut self.window, &spans)?;
-        if let Some(seed) = epoch_seed {
-            self.window.shuffle(derive_seed(derive_seed(seed, lane.into()), self.cursor.window));
+        let (number, window) = (self.cursor.window, &mut self.window);
+        let next = match &dataset.files.streamed {
+            Some(files) => {
+                let share = Share { lane: lane.into(), lanes: lanes.into(), seed: epoch_seed };
+                let next =
+                    self.streams.get_mut().load((files, &dataset.parser), share, number, window)?;
+                next.map(|next| dataset.keep_own_rows(window).map(|()| next))
+            }
+            None => (dataset.chunks.deal(lane, lanes, epoch_seed).window(number))
+                .map(|spans| dataset.load(window, &spans).map(|()| number + 1)),
+        };
+        if let (Some(seed), Some(Ok(_))) = (epoch_seed, &next) {
+            window.shuffle(derive_seed(derive_seed(seed, lane.into()), number));
         }
-        self.loaded = true;
-        Ok(true)
+        next.transpose()
     }
 
     fn read_row(&mut self, batch: &mut Batch) -> Result<(), DataError> {
-        self.window.prefetch(self.cursor.row as usize + 2);
+        self.window.prefetch(self.cursor.row as usize + 3);
         let row = self.window.row(self.cursor.row as usize);
         match self.dataset.parser.parse(row, &mut self.scratch, batch) {
             Ok(()) => batch.rows += 1,
@@ -97,9 +112,10 @@ impl LaneReader {
                 batch.discard_partial_row(self.dataset.inputs());
                 // Finding the line number costs a read, so a batch pays for one at most.
                 if batch.bad_row.is_none() {
-                    let source = &self.dataset.files.sources[row.file];
-                    let line = source.line_number(row.offset)?;
-                    let error = DataError::BadRow { path: source.path.clone(), line, problem };
+                    let files = &self.dataset.files;
+                    let line = self.window.line_number(files, self.cursor.row as usize)?;
+                    let path = files.path(row.file).into();
+                    let error = DataError::BadRow { path, line, problem };
                     if !self.plan.skip_bad_rows {
                         return Err(error);
                     }

@@ -12,7 +12,8 @@ pub(crate) struct Lines<R> {
     path: PathBuf,
     reader: BufReader<R>,
     text: Vec<u8>,
-    number: u64,
+    /// Of the last line, from 1.
+    pub number: u64,
     /// Where the next line begins.
     pub offset: u64,
 }

@@ -89,7 +89,8 @@ impl Scanner<'_> {
     fn sparse(&mut self, column: &mut Column) -> Result<(), Fault> {
         let (offsets, keys) = column.ids_mut();
         for _ in 0..self.count(None)? {
-            keys.push(self.integer(number::AN_ID)?);
+            let quick = number::leading_integer(self.line, self.at);
+            keys.push(self.value(quick, number::signed_id, number::AN_ID)?);
         }
         offsets.push(keys.len() as u32);
         Ok(())

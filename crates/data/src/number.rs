@@ -10,7 +10,13 @@ const POWERS_OF_TEN: [u64; 9] =
     [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 const FLOAT_POWERS_OF_TEN: [f32; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
 
-pub(crate) const AN_ID: &str = "an id (a whole number from 0 to 2^64 - 1)";
+pub(crate) const AN_ID: &str = "an id (a whole number from -2^63 to 2^64 - 1)";
+
+/// [`id`], or a signed hash as the unsigned one of the same bits.
+#[inline]
+pub(crate) fn signed_id(text: &[u8]) -> Option<u64> {
+    id(text).or_else(|| parse(text).map(i64::cast_unsigned))
+}
 
 /// All of `text` as an id.
 #[inline]

@@ -1,15 +1,16 @@
 //! Turns a row of any format into inputs: the format's own, and then those that any can have.
 
-use crate::cell::{Decimal, is_missing, read_time, unexpected};
+use crate::cell::{Decimal, read_time, unexpected};
 use crate::criteo::CriteoParser;
 use crate::cross::Cross;
 use crate::csv::{Cells, CsvParser};
 use crate::features::Schema;
-use crate::files::Form;
-use crate::keys::ColumnKeys;
+use crate::files::{Form, Text};
+use crate::keys::{ColumnKeys, KeyRule};
 use crate::libsvm::{self, LibsvmParser};
 use crate::multislot::MultiSlotParser;
 use crate::slot_tokens::SlotTokenParser;
+use crate::vw::VwParser;
 use crate::window::{Row, Window};
 use crate::{Batch, Column, DataError, Features, Files, Labels};
 
@@ -18,6 +19,7 @@ pub(crate) struct Parser {
     /// How many inputs the format itself fills.
     own_inputs: usize,
     crosses: Vec<Cross>,
+    key_rule: KeyRule,
     /// The inner value is absent at prediction, when the column need not exist.
     weight: Option<Option<Named>>,
     group: Option<Option<(Named, ColumnKeys)>>,
@@ -31,6 +33,7 @@ pub(crate) enum FormatParser {
     Libsvm(LibsvmParser),
     Csv(CsvParser),
     Criteo(CriteoParser),
+    Vw(VwParser),
 }
 
 /// What a data set is read for.
@@ -87,17 +90,44 @@ impl Parser {
                 FormatParser::Slot(SlotTokenParser::new(slots, *reversed, task, labels, &names)?)
             }
             &Schema::Libsvm { dialect, fields } => {
-                FormatParser::Libsvm(LibsvmParser::new(dialect, fields, task, labels, &names)?)
+                FormatParser::Libsvm(LibsvmParser::new(dialect, fields, extras, labels, &names)?)
             }
             Schema::Csv(schema) => {
                 FormatParser::Csv(CsvParser::new(schema, task, files, labels, &names)?)
             }
+            Schema::Vw(schema) => FormatParser::Vw(VwParser::new(schema, extras, labels, &names)?),
             Schema::Criteo => FormatParser::Criteo(CriteoParser::new(task, labels, &names)?),
         };
         let own = schema.inputs(task);
         let crosses = extras.crosses.iter().map(|names| Cross::new(names, &own));
         let crosses = crosses.collect::<Result<_, _>>()?;
-        Ok(Parser { format, own_inputs: own.len(), crosses, weight, group, time, id })
+        Ok(Parser {
+            format,
+            own_inputs: own.len(),
+            crosses,
+            key_rule: schema.key_rule(),
+            weight,
+            group,
+            time,
+            id,
+        })
+    }
+
+    pub fn of_tables(&self) -> Option<&CsvParser> {
+        let FormatParser::Csv(parser) = &self.format else { return None };
+        Some(parser)
+    }
+
+    /// For a streamed file: the same text with each row on one line, and where its rows begin.
+    pub fn open_stream(
+        &self,
+        file: usize,
+        text: Text<'static>,
+    ) -> Result<(Text<'static>, u64), DataError> {
+        match self.of_tables() {
+            Some(parser) => parser.open_stream(file, text),
+            None => Ok((text.refuse_parquet()?, 0)),
+        }
     }
 
     /// Appends `row` to `batch`, or says what is wrong with it and leaves a part of it there.
@@ -110,6 +140,7 @@ impl Parser {
             FormatParser::Libsvm(parser) => parser.parse(row.text, own),
             FormatParser::Csv(parser) => parser.parse(row, &mut scratch.cells, own),
             FormatParser::Criteo(parser) => parser.parse(row.text, own),
+            FormatParser::Vw(parser) => parser.parse(row.text, own),
         }?;
         if !added.is_empty() {
             self.push_added(row, scratch, own, added)?;
@@ -157,8 +188,7 @@ impl Parser {
         }
         for (group, column) in self.group.iter().zip(&mut added) {
             column.push_key(group.as_ref().map_or(0, |(named, keys)| {
-                let text = self.text(named, row, scratch);
-                if is_missing(text) { keys.missing() } else { keys.category(text) }
+                self.key_rule.key(*keys, self.text(named, row, scratch))
             }));
         }
         Ok(())
@@ -187,6 +217,7 @@ impl Parser {
             FormatParser::Libsvm(parser) => parser.text(row.text, named.index),
             FormatParser::Csv(parser) => parser.text(row, &scratch.cells, named.index),
             FormatParser::Criteo(parser) => parser.text(row.text, named.index),
+            FormatParser::Vw(parser) => parser.text(row.text, named.index),
         }
     }
 }

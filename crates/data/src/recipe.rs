@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::csv::{CsvOptions, CsvSchema};
 use crate::features::Schema;
+use crate::vw::VwSchema;
 use crate::{Access, DataError, Dialect, Extras, Holdout, Input, Slot, files};
 
 #[derive(Clone, Debug)]
@@ -22,7 +23,14 @@ pub enum Format {
     Csv(CsvOptions),
     /// Fitted to the same features as a csv, so a model of either reads both.
     Parquet(CsvOptions),
+    /// JSON lines, or TFRecord, which is read as those. Fitted as a csv is, too.
+    Objects(CsvOptions),
     Criteo,
+    /// By default, the first rows give the namespaces.
+    Vw {
+        namespaces: Option<Vec<String>>,
+        ignore: Vec<String>,
+    },
 }
 
 /// A format, and the settings that apply to any format.
@@ -43,25 +51,35 @@ impl Recipe {
     /// What batches will hold.
     ///
     /// Servers may not see the data, so the files' beginning is read only for a table that gives
-    /// neither `columns` nor `sparse`, and for libsvm or libffm without `fields`.
+    /// neither `columns` nor `sparse`, for libsvm or libffm without `fields`, and for vw without
+    /// `namespaces`.
     pub fn inputs(&self, patterns: &[PathBuf], access: &Access) -> Result<Vec<Input>, DataError> {
         self.holdout.iter().try_for_each(Holdout::check)?;
         let schema = match &self.format {
             Format::MultiSlot(slots) => Schema::MultiSlot { slots: slots.clone() },
             Format::Slot { slots, .. } => Schema::Slot { slots: slots.clone(), reversed: false },
             &Format::Libsvm { dialect, fields } => {
-                let count =
-                    || dialect.count_fields(files::peek(patterns, access, "set `data.fields`")?);
+                let texts = || files::peek(patterns, access, "set `data.fields`");
+                let count = || dialect.count_fields(texts()?, &self.extras);
                 Schema::Libsvm { dialect, fields: fields.map_or_else(count, Ok)? }
             }
-            Format::Csv(options) | Format::Parquet(options) => {
+            Format::Csv(options) | Format::Parquet(options) | Format::Objects(options) => {
                 let texts = || files::peek(patterns, access, "set `data.sparse` or `data.columns`");
                 Schema::Csv(CsvSchema::peek(options, &self.not_features(), texts)?)
             }
             Format::Criteo => Schema::Criteo,
+            Format::Vw { namespaces, ignore } => {
+                let texts = || files::peek(patterns, access, "set `data.namespaces`");
+                Schema::Vw(VwSchema::new(namespaces.as_deref(), ignore, texts)?)
+            }
         };
         schema.check(&self.extras.task)?;
         self.extras.extend(schema.inputs(&self.extras.task))
+    }
+
+    /// Whether a sample from the beginnings of streamed files would not do.
+    pub fn needs_every_time(&self) -> bool {
+        self.holdout.as_ref().is_some_and(|holdout| holdout.time.is_some())
     }
 
     /// Columns that become features only if the job lists them as such.

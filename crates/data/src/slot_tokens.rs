@@ -137,7 +137,7 @@ impl SlotTokenParser {
     fn push(&self, kind: SlotKind, value: &[u8], column: &mut Column) -> Result<(), &str> {
         match (kind, &self.label_rule) {
             (SlotKind::Sparse, _) => {
-                column.ids_mut().1.push(number::id(value).ok_or(number::AN_ID)?)
+                column.ids_mut().1.push(number::signed_id(value).ok_or(number::AN_ID)?)
             }
             (SlotKind::Dense { .. }, _) => {
                 column.floats_mut().push(number::float(value).ok_or("a finite number")?);

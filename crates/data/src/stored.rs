@@ -37,6 +37,7 @@ enum Place {
     Open(Arc<File>),
     Spool(Arc<File>),
     Remote(Arc<dyn Object>),
+    Memory(Bytes),
 }
 
 /// A file of a [`Store`](crate::Store), as it was when it was opened. Several threads read it at once.
@@ -69,6 +70,10 @@ impl Stored {
         Stored { path: path.into(), len, place: Place::Spool(file) }
     }
 
+    pub fn in_memory(path: &Path, bytes: Bytes) -> Stored {
+        Stored { path: path.into(), len: bytes.len() as u64, place: Place::Memory(bytes) }
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self.place, Place::Remote(_))
     }
@@ -92,6 +97,7 @@ impl Stored {
                 .or_else(|cause| self.check_size(file).and(Err(failed(cause)))),
             Place::Spool(file) => file.read_exact_at(buffer, offset).map_err(failed),
             Place::Remote(object) => object.read_at(offset, buffer).map_err(failed),
+            Place::Memory(bytes) => (&bytes[offset as usize..]).read_exact(buffer).map_err(failed),
         }
     }
 

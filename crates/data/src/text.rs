@@ -1,10 +1,53 @@
 //! What the text of a row may hold, in any format.
 
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use crate::DataError;
+
+/// Further ones would only repeat the warning.
+const MOST_FILES_WARNED_OF: usize = 5;
+
 pub(crate) const MAX_LINE_BYTES: usize = 4 << 20;
 /// ASCII's record separator stands in for a line break inside a quoted cell.
 pub(crate) const LINE_BREAK: u8 = 0x1e;
 /// ASCII's unit separator stands between the items of a list.
 pub(crate) const LIST_SEPARATOR: u8 = 0x1f;
+
+/// The files that one kind of warning has been given for.
+pub(crate) struct Warned(Mutex<Vec<PathBuf>>);
+
+impl Warned {
+    pub const fn new() -> Warned {
+        Warned(Mutex::new(Vec::new()))
+    }
+
+    pub fn is_first_for(&self, path: &Path) -> bool {
+        let mut paths = self.0.lock();
+        let is_first =
+            paths.len() < MOST_FILES_WARNED_OF && paths.iter().all(|other| other != path);
+        paths.extend(is_first.then(|| path.into()));
+        is_first
+    }
+}
+
+/// Says, once for a file, that its `line` is not UTF-8.
+pub(crate) fn warn_of_encoding(
+    path: &Path,
+    line: impl FnOnce() -> Result<u64, DataError>,
+) -> Result<(), DataError> {
+    static WARNED: Warned = Warned::new();
+    if WARNED.is_first_for(path) {
+        tracing::warn!(
+            "{}:{}: the line is not UTF-8, so it is read as Windows-1252; if the file is in another \
+             encoding, such as gbk, name that in `data.encoding` or with --encoding",
+            path.display(),
+            line()?
+        );
+    }
+    Ok(())
+}
 
 /// Makes one cell of `text[start..]`, quoting it if it needs that or `always`.
 pub(crate) fn quote_from(text: &mut Vec<u8>, start: usize, delimiter: u8, always: bool) {

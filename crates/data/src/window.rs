@@ -1,12 +1,16 @@
-//! A few megabytes of raw text, with an index of its rows.
+//! A few megabytes of raw text or of encoded columns, with an index of their rows.
 
-use memchr::memchr;
+use std::sync::atomic::AtomicUsize;
+
+use memchr::{memchr, memchr2_iter};
 
 use crate::chunks::Span;
+use crate::csv::CsvParser;
+use crate::encoded::Encoded;
 use crate::fetched::Fetched;
 use crate::files::OpenSource;
-use crate::parquet::Table;
-use crate::text::MAX_LINE_BYTES;
+use crate::parquet::Rows;
+use crate::text::{LINE_BREAK, MAX_LINE_BYTES, warn_of_encoding};
 use crate::{DataError, Files, random};
 
 /// Read past a span's end, in the hope of finishing its last line without a second read.
@@ -21,6 +25,7 @@ pub(crate) struct Window {
     filled: usize,
     pieces: Vec<Piece>,
     lines: Vec<Line>,
+    encoded: Vec<Encoded>,
 }
 
 /// A line that is not blank, without its line ending.
@@ -30,6 +35,16 @@ pub(crate) struct Row<'a> {
     pub file: usize,
     /// In a table, the number of the row.
     pub offset: u64,
+    /// Its inputs and its place among them, if they are made already. The text then holds only the
+    /// cells that are wanted as text.
+    pub encoded: Option<(&'a Encoded, usize)>,
+}
+
+impl Row<'_> {
+    /// One that is in no file.
+    pub fn of(text: &[u8]) -> Row<'_> {
+        Row { text, file: 0, offset: 0, encoded: None }
+    }
 }
 
 /// Shows its argument a bounded sample of some rows. That says whether it could use each.
@@ -41,6 +56,16 @@ struct Piece {
     start: usize,
     file: usize,
     offset: u64,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Stored,
+    /// From this line on.
+    Streamed(u64),
+    /// From this row on of one of the window's [`Encoded`].
+    Encoded(u32, u32),
 }
 
 /// The limits on windows and lines keep all of these far below 2^32.
@@ -59,21 +84,80 @@ struct Input<'a> {
 
 impl Window {
     /// Replaces the contents by the rows that start in `spans`. Holds one file open at a time.
-    pub fn load(&mut self, files: &Files, spans: &[Span]) -> Result<(), DataError> {
-        self.filled = 0;
-        self.pieces.clear();
-        self.lines.clear();
-        let fetched = Fetched::new(files, spans)?;
+    /// Tables become text, unless there is an `encoder` for them.
+    pub fn load(
+        &mut self,
+        files: &Files,
+        spans: &[Span],
+        encoder: Option<&CsvParser>,
+    ) -> Result<(), DataError> {
+        self.clear();
+        let (fetched, held_bytes) = (Fetched::new(files, spans)?, AtomicUsize::new(0));
         for spans in spans.chunk_by(|a, b| a.file == b.file) {
-            let source = &files.sources[spans[0].file];
-            if let Some(table) = &source.table {
-                self.append_rows(table, spans)?;
-            } else {
+            let (file, source) = (spans[0].file, &files.sources[spans[0].file]);
+            let Some(table) = &source.table else {
                 let file = Input { open: source.open()?, fetched: &fetched };
                 spans.iter().try_for_each(|span| self.append(&file, span))?;
+                continue;
+            };
+            let spelled = encoder.map_or(table.used.clone(), |encoder| encoder.named_cells(file));
+            for rows in table.rows_in(spans.iter().map(|span| span.bytes.clone()), &held_bytes)? {
+                let encoded = encoder.map(|encoder| encoder.encode(file, &rows)).transpose()?;
+                self.append_rows(file, &rows, &spelled, encoded)?;
             }
         }
         Ok(())
+    }
+
+    pub fn clear(&mut self) {
+        self.filled = 0;
+        self.pieces.clear();
+        self.lines.clear();
+        self.encoded.clear();
+    }
+
+    /// Adds the whole lines that `read` appends, which begin at this `offset` and `line` of a stream.
+    pub fn append_lines(
+        &mut self,
+        file: usize,
+        offset: u64,
+        line: u64,
+        read: impl FnOnce(&mut Vec<u8>) -> Result<usize, DataError>,
+    ) -> Result<(), DataError> {
+        let piece = Piece { start: self.filled, file, offset, origin: Origin::Streamed(line) };
+        self.text.truncate(self.filled);
+        self.filled += read(&mut self.text)?;
+        let mut start = piece.start;
+        while start < self.filled {
+            let end = self.newline_after(start).unwrap_or(self.filled);
+            self.push_line(piece, start, end);
+            start = end + 1;
+        }
+        self.pieces.push(piece);
+        Ok(())
+    }
+
+    /// The line that the row begins on, counting from 1. In a Parquet file, the row.
+    pub fn line_number(&self, files: &Files, index: usize) -> Result<u64, DataError> {
+        let (line, row) = (&self.lines[index], self.row(index));
+        let piece = &self.pieces[line.piece as usize];
+        let Origin::Streamed(first) = piece.origin else {
+            return files.sources[row.file].line_number(row.offset);
+        };
+        let before = &self.text[piece.start..line.start as usize];
+        Ok(first + memchr2_iter(b'\n', LINE_BREAK, before).count() as u64)
+    }
+
+    /// Warns of the first row that is not UTF-8.
+    pub fn check_encoding(&self, files: &Files) -> Result<(), DataError> {
+        if self.text[..self.filled].is_ascii() {
+            return Ok(());
+        }
+        let Some(index) = (0..self.len()).find(|&at| str::from_utf8(self.row(at).text).is_err())
+        else {
+            return Ok(());
+        };
+        warn_of_encoding(files.path(self.row(index).file), || self.line_number(files, index))
     }
 
     pub fn shuffle(&mut self, seed: u64) {
@@ -99,7 +183,13 @@ impl Window {
     fn row_at(&self, line: &Line) -> Row<'_> {
         let piece = &self.pieces[line.piece as usize];
         let text = &self.text[line.start as usize..line.end as usize];
-        Row { text, file: piece.file, offset: piece.offset + u64::from(line.beyond) }
+        let encoded = match piece.origin {
+            Origin::Encoded(at, first) => {
+                Some((&self.encoded[at as usize], (first + line.beyond) as usize))
+            }
+            _ => None,
+        };
+        Row { text, file: piece.file, offset: piece.offset + u64::from(line.beyond), encoded }
     }
 
     /// Starts fetching a row that will be parsed soon. A window outgrows the nearest caches, and
@@ -107,26 +197,61 @@ impl Window {
     #[inline]
     pub fn prefetch(&self, index: usize) {
         if let Some(line) = self.lines.get(index) {
-            let text = &self.text[line.start as usize..line.end as usize];
-            text.iter().step_by(CACHE_LINE_BYTES).take(PREFETCHED_CACHE_LINES).for_each(prefetch);
+            let row = self.row_at(line);
+            prefetch_start(row.text);
+            if let Some((floats, keys)) = row.encoded.map(|(encoded, index)| encoded.row(index)) {
+                prefetch_start(floats);
+                prefetch_start(keys);
+            }
         }
     }
 
-    fn append_rows(&mut self, table: &Table, spans: &[Span]) -> Result<(), DataError> {
-        let Window { text, pieces, lines, filled } = self;
-        text.truncate(*filled);
-        let mut next = None;
-        table.read(spans.iter().map(|span| span.bytes.clone()), text, |row, place| {
-            if next.replace(row + 1) != Some(row) {
-                pieces.push(Piece { start: place.start, file: spans[0].file, offset: row });
-            }
-            let piece = pieces.len() - 1;
-            let beyond = (row - pieces[piece].offset) as u32;
-            let (start, end) = (place.start as u32, place.end as u32);
-            lines.push(Line { start, end, piece: piece as u32, beyond });
-        })?;
-        *filled = text.len();
+    fn append_rows(
+        &mut self,
+        file: usize,
+        rows: &Rows,
+        spelled: &[usize],
+        encoded: Option<Encoded>,
+    ) -> Result<(), DataError> {
+        let (first, start) = (self.lines.len(), self.filled);
+        for run in rows.runs() {
+            let (piece, done) = (self.pieces.len() as u32, (self.lines.len() - first) as u32);
+            let origin = match encoded {
+                Some(_) => Origin::Encoded(self.encoded.len() as u32, done),
+                None => Origin::Stored,
+            };
+            self.pieces.push(Piece { start, file, offset: run.start, origin });
+            let lines = (0..(run.end - run.start) as u32).map(|beyond| Line {
+                start: 0,
+                end: 0,
+                piece,
+                beyond,
+            });
+            self.lines.extend(lines);
+        }
+        if encoded.is_none() || !spelled.is_empty() {
+            let mut lines = self.lines[first..].iter_mut();
+            self.text.truncate(start);
+            rows.write(spelled, &mut self.text, |place| {
+                if let Some(line) = lines.next() {
+                    (line.start, line.end) = (place.start as u32, place.end as u32);
+                }
+            })?;
+            self.filled = self.text.len();
+        }
+        self.encoded.extend(encoded);
         Ok(())
+    }
+
+    /// For the piece that is pushed next.
+    #[inline]
+    fn push_line(&mut self, piece: Piece, start: usize, end: usize) {
+        let line = without_line_ending(&self.text[start..end]);
+        if !is_blank(line) {
+            let beyond = (start - piece.start) as u32;
+            let (start, piece) = (start as u32, self.pieces.len() as u32);
+            self.lines.push(Line { start, end: start + line.len() as u32, piece, beyond });
+        }
     }
 
     fn append(&mut self, file: &Input<'_>, span: &Span) -> Result<(), DataError> {
@@ -135,7 +260,12 @@ impl Window {
             return Ok(());
         }
         // The byte before the span tells whether a line starts on its first byte.
-        let piece = Piece { start: self.filled, file: span.file, offset: first.saturating_sub(1) };
+        let piece = Piece {
+            start: self.filled,
+            file: span.file,
+            offset: first.saturating_sub(1),
+            origin: Origin::Stored,
+        };
         let span_end = piece.start + (span.bytes.end - piece.offset) as usize;
         self.read_more(file, piece, span_end - piece.start + READ_AHEAD_BYTES)?;
         let mut start = match first {
@@ -144,12 +274,7 @@ impl Window {
         };
         while start < span_end {
             let end = self.finish_line(file, piece, start)?;
-            let line = without_line_ending(&self.text[start..end]);
-            if !is_blank(line) {
-                let beyond = (start - piece.start) as u32;
-                let (start, piece) = (start as u32, self.pieces.len() as u32);
-                self.lines.push(Line { start, end: start + line.len() as u32, piece, beyond });
-            }
+            self.push_line(piece, start, end);
             start = end + 1;
         }
         self.pieces.push(piece);
@@ -209,17 +334,23 @@ impl Piece {
     }
 }
 
+#[inline]
+fn prefetch_start<T>(values: &[T]) {
+    let lines = values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>());
+    lines.take(PREFETCHED_CACHE_LINES).for_each(prefetch);
+}
+
 /// Saves about a fifth of the time that a shuffled multislot row takes to parse.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
-fn prefetch(byte: &u8) {
+fn prefetch<T>(value: &T) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes no memory and cannot fault.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) }
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn prefetch(_: &u8) {}
+fn prefetch<T>(_: &T) {}
 
 pub(crate) fn without_line_ending(mut line: &[u8]) -> &[u8] {
     while let [rest @ .., b'\r' | b'\n'] = line {

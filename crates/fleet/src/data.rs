@@ -4,23 +4,25 @@ mod batch;
 mod batches;
 mod earlier;
 mod format;
+mod resumed;
 mod s3;
-mod spooled;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oarlock_data::{Access, Features, Files, Labels, Part};
+use oarlock_data::{Access, Encoding, Features, Files, Labels, Part};
+use oarlock_wire::proto::DataRules;
 
 pub use self::batch::Batch;
 pub use self::batches::Batches;
-pub use self::format::{Csv, Format, Holdout, Slot, Task};
-use self::spooled::{Origin, Spooled};
+pub use self::format::{Csv, Format, Holdout, Quoting, Slot, Task};
+use self::resumed::{Making, Origin};
 use crate::{Error, Result, signals};
 
 /// Ends the fingerprint of data that has Parquet files read in place.
 const IN_PLACE: &str = " in place";
+const STREAMED: &str = " streamed";
 
 /// How files are read.
 #[derive(Debug, Clone)]
@@ -31,8 +33,14 @@ pub struct DataOptions {
     /// Rows that a pass may skip or, below 1, their fraction. Default 0.
     pub max_bad_rows: f64,
     /// The most bytes of temporary disk space for input that cannot be read in place, such as
-    /// archives. Default 64 GiB.
+    /// archives. Files that do not fit are streamed. Default 64 GiB.
     pub cache_limit: u64,
+    /// The encoding of text that is not UTF-8, by its WHATWG label, such as `gbk`. It is saved with
+    /// a model.
+    pub encoding: Option<String>,
+    /// Whether even many files go to the cache, as long as they fit.
+    #[doc(hidden)]
+    pub prefers_cache: bool,
     /// A shell command that gets each file, unpacked, on its standard input and prints the rows.
     /// It is not saved with a model.
     pub pipe_command: Option<String>,
@@ -62,7 +70,7 @@ pub struct Dataset {
     pub(crate) options: DataOptions,
     /// Counts towards the training time.
     pub(crate) opening: Duration,
-    spooled: Option<Arc<Spooled>>,
+    making: Arc<Making>,
 }
 
 impl Default for DataOptions {
@@ -75,6 +83,8 @@ impl Default for DataOptions {
             max_bad_rows: 0.0,
             init_from: None,
             output: None,
+            encoding: None,
+            prefers_cache: false,
             cache_limit,
             pipe_command,
             hdfs_list,
@@ -97,13 +107,15 @@ impl DataOptions {
     }
 
     #[doc(hidden)]
-    pub fn access(&self) -> Access {
+    pub fn access(&self) -> Result<Access> {
         let Self {
             cache_limit, pipe_command, hdfs_list, hdfs_cat, timeout, command_folder, ..
         } = self.clone();
         let s3 = Some(Arc::new(s3::S3Data(oarlock_s3::S3::new(timeout))) as _);
         let is_interrupted = || signals::received().is_some();
-        Access {
+        Ok(Access {
+            encoding: self.encoding.as_deref().map(Encoding::named).transpose()?,
+            prefers_cache: self.prefers_cache,
             cache_limit,
             pipe_command,
             hdfs_list,
@@ -112,7 +124,7 @@ impl DataOptions {
             timeout,
             is_interrupted,
             s3,
-        }
+        })
     }
 }
 
@@ -126,17 +138,35 @@ impl Dataset {
     ) -> Result<Self> {
         options.check()?;
         let start = Instant::now();
-        Self::fitted(format, open_files(files, &options)?, options, start)
+        let prefers_cache = options.prefers_cache || format.0.needs_every_time();
+        let files = open_files(files, &DataOptions { prefers_cache, ..options.clone() })?;
+        if files.is_streamed() && format.0.needs_every_time() {
+            return Err(Error::usage(
+                "`data.validation.time` needs a sample from all of the rows, and these files are too large for `data.cache_limit`; raise it, or name the latest files in `data.validation`",
+            ));
+        }
+        Self::fitted(format, files, options, DataRules::default(), start)
     }
 
-    fn fitted(format: &Format, files: Files, options: DataOptions, start: Instant) -> Result<Self> {
+    fn fitted(
+        format: &Format,
+        files: Files,
+        options: DataOptions,
+        rules: DataRules,
+        start: Instant,
+    ) -> Result<Self> {
         let mut features = format.0.fit(&files, options.seed)?;
+        features.set_encoding(options.access()?.encoding);
         options.keep_earlier_fit(&mut features)?;
+        if rules.keys_by_text {
+            features.key_by_text();
+        }
         let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
         let rows = part(Part::Training)?;
         let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
-        let spooled = Origin::Fitted(format.clone().into(), files).spooled();
-        Ok(Self { rows, held_out, features, options, opening: start.elapsed(), spooled })
+        features.fit_profiles(&rows, options.seed)?;
+        let making = Origin::Fitted(format.clone().into(), files).under(rules);
+        Ok(Self { rows, held_out, features, options, opening: start.elapsed(), making })
     }
 
     /// All of these files' rows, read as other data has been.
@@ -145,19 +175,20 @@ impl Dataset {
         features: &Features,
         options: &DataOptions,
     ) -> Result<Self> {
-        let start = Instant::now();
-        let rows =
-            oarlock_data::Dataset::new(open_files(files, options)?, features, Labels::Required)?
-                .into();
-        let (features, options) = (features.clone(), options.clone());
-        Ok(Self {
-            rows,
-            held_out: None,
-            features,
-            options,
-            opening: start.elapsed(),
-            spooled: None,
-        })
+        let (start, rules) = (Instant::now(), DataRules::default());
+        Self::of_files(open_files(files, options)?, features, options.clone(), rules, start)
+    }
+
+    fn of_files(
+        files: Files,
+        features: &Features,
+        options: DataOptions,
+        rules: DataRules,
+        start: Instant,
+    ) -> Result<Self> {
+        let rows = oarlock_data::Dataset::new(files.clone(), features, Labels::Required)?.into();
+        let (features, making) = (features.clone(), Origin::Files(files).under(rules));
+        Ok(Self { rows, held_out: None, features, options, opening: start.elapsed(), making })
     }
 
     /// The rows that the format's [`Holdout`] left out of this data.
@@ -185,7 +216,11 @@ impl Dataset {
     /// As checkpoints record it.
     #[doc(hidden)]
     pub fn fingerprint(&self) -> String {
-        let reading = if self.may_be_spooled() { IN_PLACE } else { "" };
+        let reading = match (self.rows.is_streamed(), self.has_tables()) {
+            (true, _) => STREAMED,
+            (_, true) => IN_PLACE,
+            _ => "",
+        };
         format!("{:016x}{reading}", self.rows.fingerprint())
     }
 
@@ -195,7 +230,7 @@ impl Dataset {
         opening: Duration,
         origin: Origin,
     ) -> Self {
-        Self { rows, held_out: None, opening, spooled: origin.spooled(), ..self.clone() }
+        Self { rows, held_out: None, opening, making: origin.under(self.rules()), ..self.clone() }
     }
 }
 
@@ -210,5 +245,5 @@ pub fn open_files(
             "the list of data files is empty; name a file, a folder or a glob",
         ));
     }
-    Ok(Files::open_with(&patterns, &options.access())?)
+    Ok(Files::open_with(&patterns, &options.access()?)?)
 }

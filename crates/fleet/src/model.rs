@@ -2,10 +2,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use oarlock_compute::Precision;
-use oarlock_data::{Dataset, Labels};
-use oarlock_metrics::{Score, Scorer, TaskKind, TestReport};
+use oarlock_data::{Batch, Dataset, Files, Labels};
+use oarlock_metrics::{Score, Scored, Scorer, TaskKind, TestReport};
 use oarlock_storage::saved::Saved;
-use oarlock_trainer::{PredictError, Predictor};
+use oarlock_trainer::{Coverage, PredictError, Predictor};
+use parking_lot::Mutex;
 
 use crate::data::{DataOptions, open_files};
 use crate::{Error, Place, Result, signals};
@@ -16,6 +17,9 @@ pub struct Model {
     predictor: Predictor,
     /// The outputs that have a label, and the named losses.
     tasks: Vec<(String, TaskKind)>,
+    encoding: Option<String>,
+    /// Of the files that it read last.
+    coverage: Mutex<Coverage>,
 }
 
 impl Model {
@@ -33,7 +37,14 @@ impl Model {
         let device = place.open(0, Precision::F32)?;
         let (saved, predictor) = Predictor::open(folder.as_ref())?;
         let predictor = predictor.on(&device)?;
-        Ok(Self { tasks: oarlock_trainer::tasks(predictor.program()), saved, predictor })
+        let (tasks, coverage) = (oarlock_trainer::tasks(predictor.program()), Mutex::default());
+        let encoding = predictor.features().encoding().map(str::to_owned);
+        Ok(Self { saved, predictor, tasks, encoding, coverage })
+    }
+
+    /// Has it read text in this encoding, such as `utf-8`, and not in that of its training files.
+    pub fn with_encoding(self, label: &str) -> Self {
+        Self { encoding: Some(label.to_owned()), ..self }
     }
 
     /// Calls `visit` for each row of the files, in order, with the values of all of its outputs.
@@ -52,7 +63,7 @@ impl Model {
         id: &str,
         visit: impl FnMut(&str, &[f32]) -> Result<()>,
     ) -> Result<()> {
-        let files = open_files(files, &DataOptions::default())?;
+        let files = self.open_files(files)?;
         self.predict_rows(
             Arc::new(Dataset::with_ids(files, self.predictor.features(), Labels::Unused, id)?),
             visit,
@@ -71,7 +82,7 @@ impl Model {
         }
         let mut scorers: Vec<Scorer> =
             self.tasks.iter().map(|(_, kind)| Scorer::exact(*kind)).collect();
-        self.predictor.predict(self.dataset(files, Labels::Required)?, |_, outputs| {
+        self.run(self.dataset(files, Labels::Required)?, |_, outputs| {
             let tasks = outputs.iter().filter(|output| !output.labels.is_empty());
             scorers.iter_mut().zip(tasks).for_each(|(scorer, rows)| scorer.add(*rows));
             signals::check()
@@ -82,13 +93,32 @@ impl Model {
         Ok(report)
     }
 
+    fn run(
+        &self,
+        dataset: Arc<Dataset>,
+        visit: impl FnMut(&Batch, &[Scored]) -> Result<()>,
+    ) -> Result<()> {
+        let coverage = self.predictor.predict(dataset, visit)?;
+        let warnings = coverage.columns().filter_map(|it| it.mismatch(self.predictor.features()));
+        warnings.for_each(|warning| tracing::warn!("{warning}"));
+        *self.coverage.lock() = coverage;
+        Ok(())
+    }
+
+    fn open_files(&self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Files> {
+        open_files(
+            files,
+            &DataOptions { encoding: self.encoding.clone(), ..DataOptions::default() },
+        )
+    }
+
     fn predict_rows(
         &self,
         dataset: Arc<Dataset>,
         mut visit: impl FnMut(&str, &[f32]) -> Result<()>,
     ) -> Result<()> {
         let mut row = Vec::new();
-        self.predictor.predict(dataset, |batch, outputs| {
+        self.run(dataset, |batch, outputs| {
             signals::check()?;
             (0..batch.rows).try_for_each(|at| {
                 row.clear();
@@ -106,11 +136,7 @@ impl Model {
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
         labels: Labels,
     ) -> Result<Arc<Dataset>> {
-        Ok(Arc::new(Dataset::new(
-            open_files(files, &DataOptions::default())?,
-            self.predictor.features(),
-            labels,
-        )?))
+        Ok(Arc::new(Dataset::new(self.open_files(files)?, self.predictor.features(), labels)?))
     }
 }
 
@@ -120,6 +146,16 @@ impl Model {
     /// As `inspect` prints it. Reads the folder again.
     pub fn digest(&self) -> Result<String> {
         Ok(format!("{:032x}", self.saved.contents()?.digest))
+    }
+
+    /// Logs each column's share of missing and unseen values, in the files that it read last.
+    pub fn log_coverage(&self) {
+        let coverage = self.coverage.lock();
+        let lacking = Vec::from_iter(coverage.columns().filter(|it| it.missing + it.unseen > 0));
+        for column in &lacking {
+            let (unseen, missing) = (100.0 * column.unseen_share(), 100.0 * column.missing_share());
+            tracing::info!("column `{}`: {unseen:.1}% unseen, {missing:.1}% missing", column.name);
+        }
     }
 
     /// The columns or slots that prediction reads.

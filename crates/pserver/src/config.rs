@@ -50,8 +50,8 @@ pub struct JobConfig {
     pub init_from: Option<PathBuf>,
     /// The name of the dense optimizer, whose saved state fits no other.
     pub dense_rule: String,
-    /// By [`began_caching_parquet`](oarlock_coordinator::began_caching_parquet).
-    pub caches_parquet: bool,
+    /// By [`data_rules`](oarlock_coordinator::data_rules).
+    pub data_rules: oarlock_wire::proto::DataRules,
 }
 
 /// Of a server whose tables direct clients define.
@@ -104,7 +104,7 @@ impl JobConfig {
                 .is_none_or(|limit| limit.overflow != Overflow::Evict),
             publishing: self.publishing.clone(),
             warm_start: self.warm_start(),
-            caches_parquet: self.caches_parquet,
+            data_rules: self.data_rules,
             max_bytes_in_flight: self.memory.as_ref().map(|limit| limit.in_flight),
         }
     }

@@ -349,13 +349,13 @@ impl Service for Job {
                 }
                 _ => Ok(Welcome::default()),
             });
-        let Welcome { is_started, is_finished, caches_parquet, shard_map, .. } =
+        let Welcome { is_started, is_finished, data_rules, shard_map, .. } =
             welcome.map_err(|why| self.here(Failure::usage(format!("refused {hello}: {why}"))))?;
         if kind == Kind::Server {
             self.search.addresses.insert(hello.index, hello.address.clone());
         }
         self.peers.insert(peer, Hello { program: String::new(), state: None, ..hello.clone() });
-        Ok(Welcome { is_started, is_finished, caches_parquet, shard_map, ..self.introduction() })
+        Ok(Welcome { is_started, is_finished, data_rules, shard_map, ..self.introduction() })
     }
 
     fn on_message(
@@ -512,7 +512,7 @@ impl Service for Job {
             "To the coordinator, and from it",
             self.messages as f64,
         );
-        self.coordinator.iter().map(|_| messages).collect()
+        Vec::from_iter(self.coordinator.is_some().then_some(messages))
     }
 
     fn status(&self, now: Duration) -> Option<Status> {

@@ -74,10 +74,12 @@ impl Dataset {
         seed: u64,
         pipe_command: Option<String>,
         hadoop: &str,
+        prefers_cache: bool,
     ) -> PyResult<Self> {
         let (format, mut options) = (format(&slots)?, DataOptions::default());
         (options.seed, options.pipe_command) = (seed, pipe_command);
         (options.hdfs_list, options.hdfs_cat) = (format!("{hadoop} -ls"), format!("{hadoop} -cat"));
+        options.prefers_cache = prefers_cache;
         blocking(py, || data::Dataset::open(&format, files, options)).map(Self)
     }
 

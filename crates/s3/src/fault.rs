@@ -34,6 +34,14 @@ impl Fault {
             && !self.has_code("NoSuchBucket")
     }
 
+    /// The key in a listing that the client has no path for.
+    pub fn unreadable_key(&self) -> Option<String> {
+        use object_store::path::Error::{BadSegment, EmptySegment};
+        let Self::Client(object_store::Error::InvalidPath { source }) = self else { return None };
+        let (EmptySegment { path } | BadSegment { path, .. }) = source else { return None };
+        Some(path.clone())
+    }
+
     pub fn is_unmet_condition(&self) -> bool {
         use object_store::Error::{AlreadyExists, Precondition};
         matches!(self, Self::Client(AlreadyExists { .. } | Precondition { .. }))

@@ -88,6 +88,46 @@ impl S3 {
         })
     }
 
+    /// Like [`list`](Self::list), and passes over keys that the client cannot name, such as those
+    /// with `//`. Gives the first of each run of them.
+    pub fn list_readable(
+        self,
+        folder: &str,
+        mut visit: impl FnMut(&str, u64),
+    ) -> io::Result<Vec<String>> {
+        let (bucket, key) = Bucket::locate(folder)?;
+        let prefix = (!key.as_ref().is_empty()).then(|| format!("{key}/"));
+        let (mut options, mut unreadable) = (PaginatedListOptions::default(), Vec::new());
+        loop {
+            let page = self.0.retry(&bucket, |attempt| {
+                attempt.wait(bucket.store.list_paginated(prefix.as_deref(), options.clone()))
+            });
+            // One such key spoils its page, so the pages shrink until they end before it.
+            match page.map_err(|fault| fault.unreadable_key().ok_or(fault)) {
+                Ok(page) => {
+                    page.result.objects.iter().for_each(|it| visit(it.location.as_ref(), it.size));
+                    options.page_token = page.page_token.filter(|token| !token.is_empty());
+                    if options.page_token.is_none() {
+                        return Ok(unreadable);
+                    }
+                }
+                Err(Ok(key)) if options.max_keys == Some(1) => {
+                    let past = key.find("//").map(|at| format!("{}{}", &key[..at + 2], char::MAX));
+                    let offset = Some(past.unwrap_or(key.clone()));
+                    if offset <= options.offset {
+                        return Err(io::Error::other(format!(
+                            "the server lists {key:?} again and again"
+                        )));
+                    }
+                    options = PaginatedListOptions { offset, ..Default::default() };
+                    unreadable.push(key);
+                }
+                Err(Ok(_)) => options.max_keys = Some(options.max_keys.unwrap_or(1024) / 4),
+                Err(Err(fault)) => return Err(fault.into()),
+            }
+        }
+    }
+
     /// The names of the objects and folders that lie directly in `folder`.
     pub fn children(self, folder: &str) -> io::Result<Vec<String>> {
         let mut names = Vec::new();

@@ -13,7 +13,7 @@ use axum::routing::any;
 use http_body_util::BodyExt;
 use oarlock_http::{BodyError, bears_token, read_body};
 use oarlock_status::{Figure, METRICS_TYPE, exposition};
-use oarlock_trainer::PredictError;
+use oarlock_trainer::{ColumnCoverage, PredictError};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -118,6 +118,10 @@ impl Service {
 
     fn metrics(&self) -> Reply {
         let [requests, failures, seconds] = *self.totals.lock();
+        let coverage = self.version().map(|it| it.predictor.coverage()).unwrap_or_default();
+        let shares = |share: fn(&ColumnCoverage) -> f64| {
+            coverage.columns().map(|column| (column.name.clone(), share(column))).collect()
+        };
         let figures = [
             Figure::Counter("serve_requests", "Requests for predictions", requests),
             Figure::Counter("serve_failures", "Those that got no predictions", failures),
@@ -126,6 +130,16 @@ impl Service {
                 "serve_ready",
                 "Whether a model is loaded",
                 self.version().is_ok().into(),
+            ),
+            Figure::ByColumn(
+                "serve_unseen_share",
+                "Of the latest values, those that the model has no row for",
+                shares(ColumnCoverage::unseen_share),
+            ),
+            Figure::ByColumn(
+                "serve_missing_share",
+                "Of the latest rows, those that have no value",
+                shares(ColumnCoverage::missing_share),
             ),
         ];
         reply::of_type(METRICS_TYPE, exposition("serve", 0, figures).into())

@@ -1,8 +1,11 @@
 //! A process's figures, as Prometheus scrapes them.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
@@ -11,10 +14,12 @@ use crate::{Phase, State, Status};
 pub const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A name, to which `oarlock_` is prefixed, its meaning and its value.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Figure {
     Counter(&'static str, &'static str, f64),
     Gauge(&'static str, &'static str, f64),
+    /// A gauge with a value for each of the data's columns.
+    ByColumn(&'static str, &'static str, Vec<(String, f64)>),
 }
 
 /// With the figures that every process has.
@@ -35,6 +40,16 @@ pub fn exposition(role: &str, index: usize, figures: impl IntoIterator<Item = Fi
             }
             Figure::Gauge(name, help, value) => {
                 registry.register(name, help, ConstGauge::new(value))
+            }
+            Figure::ByColumn(name, help, values) => {
+                let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+                for (column, value) in values {
+                    // The library writes a label as it is given.
+                    let column =
+                        column.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+                    family.get_or_create(&[("column", column)]).set(value);
+                }
+                registry.register(name, help, family)
             }
         }
     }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod communicator;
+mod coverage;
 mod direct;
 mod effort;
 mod feed;
@@ -27,6 +28,7 @@ mod threads;
 mod trainer;
 mod work;
 
+pub use coverage::{ColumnCoverage, Coverage};
 pub use direct::{DirectClient, DirectLinks, Pulled, Values};
 pub use effort::Effort;
 pub use feed::FedOutcome;

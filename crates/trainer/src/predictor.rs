@@ -15,6 +15,7 @@ use oarlock_wire::tensor::from_bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::coverage::{Coverage, Watch};
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
 use crate::work::{Reading, Work, data_failure};
@@ -50,6 +51,7 @@ pub struct Predictor {
     shards: ShardMap,
     /// As many as have ever been in use at once.
     idle: Mutex<Vec<Workspace>>,
+    requests: Mutex<Watch>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -135,6 +137,7 @@ impl Predictor {
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
         Ok(Self {
+            requests: Mutex::new(Watch::new(Coverage::new(&work, &features))),
             features,
             weights,
             json,
@@ -166,13 +169,19 @@ impl Predictor {
         &self.weights
     }
 
+    /// Of the latest requests.
+    pub fn coverage(&self) -> Coverage {
+        self.requests.lock().latest()
+    }
+
     /// Gives `visit` each batch with its outputs, in the order of the rows. The data set must have
     /// been opened with this model's features.
     pub fn predict<E: From<Failure>>(
         &self,
         dataset: Arc<Dataset>,
         mut visit: impl FnMut(&Batch, &[Scored]) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<Coverage, E> {
+        let mut coverage = Coverage::new(&self.work, &self.features);
         let Reading { batch_size, seed, shuffle, skip_bad_rows } = IN_ORDER;
         let plan = LanePlan { lane: 0, lanes: 1, batch_size, seed, shuffle, skip_bad_rows };
         let mut reader = LaneReader::new(dataset, plan, Cursor::default());
@@ -204,10 +213,11 @@ impl Predictor {
                         &space.prepared.batch,
                         &Vec::from_iter(scoring::outputs(&space.executor, &feed, &groups)),
                     )?;
+                    coverage.add(&space.prepared.batch, &self.weights).map_err(Failure::other)?;
                     visited += 1;
                     spare.push(space);
                 } else {
-                    return Ok(end.unwrap_or(Ok(()))?);
+                    return Ok(end.unwrap_or(Ok(())).map(|()| coverage)?);
                 }
             }
         })
@@ -252,12 +262,20 @@ impl Predictor {
                     step = 1;
                     continue;
                 }
-                Err(PredictError::Compute(ComputeError::NotFinite { op, .. })) => {
+                Err(PredictError::Compute(ComputeError::NotFinite { op, advice })) => {
+                    let advice = Some(&*advice).filter(|advice| advice.starts_with("the input"));
+                    let advice = advice.unwrap_or("keep them in the range of the training data");
                     return Err(PredictError::Request(format!(
-                        "row {start}: its values make `{op}` give a number that is not finite; keep them in the range of the training data"
+                        "row {start}: its values make `{op}` give a number that is not finite; {advice}"
                     )));
                 }
                 Err(other) => return Err(other),
+            }
+            // A request never waits for another's turn at this.
+            if let Some(mut watch) = self.requests.try_lock()
+                && watch.wants_next()
+            {
+                watch.add(&space.prepared.batch, &self.weights, &self.features)?;
             }
             let feed = Fed(&self.work, &space.prepared);
             for (scores, run) in

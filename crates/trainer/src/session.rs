@@ -62,7 +62,7 @@ pub struct Session {
     /// What that has said of the job.
     is_started: bool,
     is_finished: bool,
-    pub(crate) caches_parquet: bool,
+    pub(crate) data_rules: Option<oarlock_wire::proto::DataRules>,
     calls: Calls,
     schedule: Option<Schedule>,
     /// Lanes to hand back, each set once the servers have all that was sent before its mark.
@@ -108,7 +108,7 @@ impl Session {
             has_coordinator: false,
             is_started: false,
             is_finished: false,
-            caches_parquet: false,
+            data_rules: None,
             calls: Calls::default(),
             schedule: None,
             releasing: VecDeque::new(),
@@ -350,7 +350,7 @@ impl Session {
             Message::Welcome(welcome) => {
                 self.is_started |= welcome.is_started;
                 self.is_finished |= welcome.is_finished;
-                self.caches_parquet |= welcome.caches_parquet;
+                self.data_rules = self.data_rules.or(welcome.data_rules);
                 self.links.learn(welcome.addresses, false);
                 welcome.shard_map.map_or(Ok(()), |map| self.follow(server, map, now))?;
                 self.note_welcomes(now);

@@ -203,9 +203,9 @@ impl Trainer {
         self.shared.state.lock().session.training_follows()
     }
 
-    /// Whether the run began in a release that read Parquet through the cache. Once connected.
-    pub fn caches_parquet(&self) -> bool {
-        self.shared.state.lock().session.caches_parquet
+    /// How the run reads its data. Once connected.
+    pub fn data_rules(&self) -> oarlock_wire::proto::DataRules {
+        self.shared.state.lock().session.data_rules.unwrap_or_default()
     }
 
     /// Whether the job has failed, or is past its start-up barrier.

@@ -82,18 +82,19 @@ impl Work {
     ) -> Result<Self, Failure> {
         let plan = Plan::new(program, scope).map_err(Failure::other)?;
         let columns = plan.inputs.iter().map(|input| {
-            let column =
-                dataset.inputs().iter().position(|column| column.name == input.name).ok_or_else(
-                    || {
-                        let names: Vec<&str> =
-                            dataset.inputs().iter().map(|column| column.name.as_str()).collect();
-                        Failure::usage(format!(
-                            "the model reads `{}`, but the data has only {}",
-                            input.name,
-                            names.join(", ")
-                        ))
-                    },
-                )?;
+            let column = dataset
+                .inputs()
+                .iter()
+                .position(|column| column.is_called(&input.name))
+                .ok_or_else(|| {
+                let names: Vec<&str> =
+                    dataset.inputs().iter().map(|column| column.name.as_str()).collect();
+                Failure::usage(format!(
+                    "the model reads `{}`, but the data has only {}",
+                    input.name,
+                    names.join(", ")
+                ))
+            })?;
             let found = dataset.inputs()[column].kind.width();
             let wanted = floats_of(input);
             if found == wanted {

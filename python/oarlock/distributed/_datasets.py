@@ -94,7 +94,7 @@ class DatasetBase:
             ("hadoop.job.ugi", settings["fs_ugi"]),
         ]:
             hadoop += ["-D", f"{setting}={value}"] if value else []
-        how = (program._seed(), pipe, shlex.join(hadoop))
+        how = (program._seed(), pipe, shlex.join(hadoop), isinstance(self, InMemoryDataset))
         if (key := (*slots, *how, *files)) not in self._opened:
             self._opened[key] = _native.Dataset(slots, files, *how)
         program._line_order = self._use_var

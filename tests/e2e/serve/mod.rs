@@ -87,7 +87,7 @@ fn a_bad_value_is_a_400_that_names_its_row_and_column() {
         (
             "multislot",
             &[
-                ("user", "-1", "an id"),
+                ("user", "-1.5", "an id"),
                 ("user", "1e19", "an id"),
                 ("user", "18446744073709551616", "an id"),
                 ("user", r#""1 1""#, "an id"),

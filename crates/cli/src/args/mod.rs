@@ -124,6 +124,9 @@ pub enum Command {
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
         files: Vec<PathBuf>,
+        /// The files' encoding, such as utf-8; by default that of the training files
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
         /// Begin each line with the row's text in this column
         #[arg(long, value_name = "COLUMN")]
         id: Option<String>,
@@ -138,6 +141,9 @@ pub enum Command {
         /// Files, folders or globs, in the format that the model was trained on
         #[arg(required = true)]
         files: Vec<PathBuf>,
+        /// The files' encoding, such as utf-8; by default that of the training files
+        #[arg(long, value_name = "LABEL")]
+        encoding: Option<String>,
         /// Where to compute: cpu, gpu, or gpu:N for a GPU by its number
         #[arg(long, default_value_t)]
         device: crate::Place,

@@ -35,7 +35,7 @@ fn output(folder: &Path, run: u64) -> Output {
         takes_increments: true,
         publishing: Default::default(),
         warm_start: None,
-        caches_parquet: false,
+        data_rules: Default::default(),
         max_bytes_in_flight: None,
     })
 }

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use super::breaks::Joined;
+use super::head::RowKind;
+use super::syntax::Syntax;
 use super::{Cells, CsvSchema, Head, Layout};
-use crate::files::{Form, Remark, Source};
+use crate::files::{Form, Remark, Source, Text};
 use crate::names::{ColumnIndex, fold, is_number};
 use crate::{DataError, Files, Labels, number};
 
@@ -13,86 +15,115 @@ use crate::{DataError, Files, Labels, number};
 const SEARCHED_BYTES: u64 = 256 << 20;
 const SEARCHED_BYTES_PER_FILE: u64 = 1 << 20;
 
-impl Layout {
-    /// Also puts each of the file's rows on one line, and makes them begin below its header.
-    pub fn detect(
-        files: &mut Files,
-        file: usize,
-        schema: &CsvSchema,
-        labels: Labels,
-        named: &[String],
-    ) -> Result<Layout, DataError> {
-        let label_names = if labels == Labels::Required { &schema.labels[..] } else { &[] };
-        let feature_names = || schema.features.iter().map(|feature| &feature.name);
-        let needed: HashSet<_> =
-            label_names.iter().chain(feature_names()).chain(named).map(|n| fold(n)).collect();
+/// The columns that every file must have.
+pub(super) struct Wanted {
+    schema: CsvSchema,
+    /// Empty if labels are unused.
+    labels: Vec<String>,
+    features: Vec<String>,
+    named: Vec<String>,
+    /// All of those, folded.
+    needed: HashSet<String>,
+}
 
-        let guess = |head: &Head| {
-            if head.lines.is_empty() {
-                return Layout::default();
-            }
-            let layout = Layout::from_header(head, &needed);
-            match &schema.columns {
-                Some(columns) if !head.is_parquet && !layout.is_convincing(&needed) => {
-                    let mut shapes = vec![columns.clone()];
-                    if labels == Labels::Unused {
-                        let is_label =
-                            |name: &str| schema.labels.iter().any(|l| fold(l) == fold(name));
-                        shapes
-                            .push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
-                    }
-                    Layout::headerless(head, &shapes)
-                }
-                _ => layout,
-            }
-        };
-        let (head, mut layout) =
-            join_lines(files, file, schema.delimiter, schema.multiline, guess)?;
+impl Wanted {
+    pub fn new(schema: &CsvSchema, labels: Labels, named: &[String]) -> Wanted {
+        let labels = if labels == Labels::Required { schema.labels.clone() } else { Vec::new() };
+        let features = Vec::from_iter(schema.features.iter().map(|feature| feature.name.clone()));
+        let needed = labels.iter().chain(&features).chain(named).map(|name| fold(name)).collect();
+        Wanted { schema: schema.clone(), labels, features, named: named.to_vec(), needed }
+    }
+
+    /// Also puts each of the file's rows on one line, and makes them begin below its header.
+    pub fn find_in(&self, files: &mut Files, file: usize) -> Result<Layout, DataError> {
+        let syntax = self.schema.syntax();
+        let (head, layout) = join_lines(files, file, &syntax, |head| self.guess(head))?;
+        let (layout, source) = (self.bind(&head, layout)?, &mut files.sources[file]);
         if head.lines.is_empty() {
             return Ok(layout);
         }
-        files.sources[file].rows_start = layout.rows_start;
-        let columns = ColumnIndex::in_file(&layout.names, &head.path);
-        layout.label_cells = columns.find_all(label_names)?;
-        layout.feature_cells = columns.find_all(feature_names())?;
-        layout.named_cells = columns.find_all(named)?;
-        let used = [&layout.label_cells, &layout.feature_cells, &layout.named_cells];
-        let used: HashSet<_> = used.into_iter().flatten().collect();
-        files.sources[file].use_cells(|cell| used.contains(&cell));
-        if file == 0 {
-            layout.note_whole_numbers(&head, schema, &files.sources[file]);
+        source.rows_start = layout.rows_start;
+        let used = [&layout.label_cells[..], &layout.feature_cells, &layout.named_cells].concat();
+        let used = layout.own_cells(&used);
+        source.use_cells(|cell| used.contains(&cell));
+        if file == 0 && self.schema.key_rule.is_text() {
+            self.note_whole_numbers(&head, &layout, source);
         }
         Ok(layout)
     }
 
-    /// A data frame writes the ids of a column with gaps as `17.0`, and of one without as `17`.
-    fn note_whole_numbers(&self, head: &Head, schema: &CsvSchema, source: &Source) {
-        let mut cells = Cells::default();
-        let Some(row) = head.lines.iter().find(|line| line.next > self.rows_start) else { return };
-        if self.split(&row.text, &mut cells).is_err() {
-            return;
+    /// Also gives the text back, with each row on one line.
+    pub fn find_in_stream(
+        &self,
+        text: Text<'static>,
+    ) -> Result<(Text<'static>, Layout), DataError> {
+        let (syntax, (start, mut text)) = (self.schema.syntax(), Head::fork(text)?);
+        let head = Head::read(start, &syntax, true)?;
+        let layout = self.bind(&head, self.guess(&head))?;
+        if layout.is_delimited() && syntax.may_break_lines() {
+            text.reader = Box::new(Joined::new(text.reader, &text.path, &layout, &syntax));
         }
-        let features = schema.features.iter().zip(&self.feature_cells);
-        let mut categories = features.filter(|(feature, _)| !feature.is_number());
-        let found = categories.find_map(|(feature, &cell)| {
-            Some((&feature.name, number::id(cells.get(cell).strip_suffix(b".0")?)?))
+        Ok((text, layout))
+    }
+
+    fn guess(&self, head: &Head) -> Layout {
+        if head.lines.is_empty() {
+            return Layout::default();
+        }
+        let layout = Layout::from_header(head, &self.needed);
+        match &self.schema.columns {
+            Some(columns) if layout.is_delimited() && !self.is_convinced_by(&layout) => {
+                let mut shapes = vec![columns.clone()];
+                if self.labels.is_empty() {
+                    let is_label =
+                        |name: &str| self.schema.labels.iter().any(|l| fold(l) == fold(name));
+                    shapes.push(columns.iter().filter(|name| !is_label(name)).cloned().collect());
+                }
+                Layout::headerless(head, &shapes)
+            }
+            _ => layout,
+        }
+    }
+
+    fn bind(&self, head: &Head, mut layout: Layout) -> Result<Layout, DataError> {
+        if head.lines.is_empty() {
+            return Ok(layout);
+        }
+        layout.provide(head, self.labels.iter().chain(&self.features).chain(&self.named));
+        let columns = ColumnIndex::in_file(&layout.names, &head.path);
+        layout.label_cells = columns.find_all(&self.labels)?;
+        layout.feature_cells = columns.find_all(&self.features)?;
+        layout.named_cells = columns.find_all(&self.named)?;
+        Ok(layout)
+    }
+
+    /// A data frame writes the ids of a column with gaps as `17.0`, and of one without as `17`.
+    fn note_whole_numbers(&self, head: &Head, layout: &Layout, source: &Source) {
+        let mut cells = Cells::default();
+        let rows = head.lines.iter().filter(|line| line.next > layout.rows_start);
+        let found = rows.into_iter().find_map(|row| {
+            layout.split(&row.text, &mut cells).ok()?;
+            let features = self.schema.features.iter().zip(&layout.feature_cells);
+            features.filter(|(feature, _)| !feature.is_number()).find_map(|(feature, &cell)| {
+                Some((&feature.name, number::id(cells.get(cell).strip_suffix(b".0")?)?))
+            })
         });
         if let Some((name, id)) = found
             && source.is_first_mention(Remark::WholeNumbers)
         {
             tracing::warn!(
-                "{}: column `{name}` holds `{id}.0`, which is not the same category as `{id}`; \
-                 write it one way in all the data",
+                "{}: column `{name}` holds `{id}.0`, which to a model of an earlier release is not \
+                 the category `{id}`; write it one way in all the data, or train a new model",
                 head.path.display()
             );
         }
     }
 
-    /// Whether this is a header although `columns` says there is none. Names such as `0` and `1`
-    /// prove nothing, since a row could hold them.
-    fn is_convincing(&self, needed: &HashSet<String>) -> bool {
-        let found: HashSet<_> = self.names.iter().map(|name| fold(name)).collect();
-        needed.is_subset(&found) && needed.iter().any(|name| !is_number(name.as_bytes()))
+    /// Whether the file has a header although `columns` says there is none. Names such as `0` and
+    /// `1` prove nothing, since a row could hold them.
+    fn is_convinced_by(&self, layout: &Layout) -> bool {
+        let found: HashSet<_> = layout.names.iter().map(|name| fold(name)).collect();
+        self.needed.is_subset(&found) && self.needed.iter().any(|name| !is_number(name.as_bytes()))
     }
 }
 
@@ -101,21 +132,23 @@ impl Layout {
 pub(super) fn join_lines(
     files: &mut Files,
     file: usize,
-    delimiter: Option<char>,
-    multiline: Option<bool>,
+    syntax: &Syntax,
     guess: impl Fn(&Head) -> Layout,
 ) -> Result<(Head, Layout), DataError> {
     let searched = (SEARCHED_BYTES / files.sources.len() as u64).max(SEARCHED_BYTES_PER_FILE);
     let source = &mut files.sources[file];
-    if source.form == Form::Lines && multiline != Some(false) {
+    if source.form == Form::Lines && syntax.may_break_lines() {
         if source.joined.get().is_none() {
-            let delimiters = vec![guess(&Head::read(source.text()?, delimiter, true)?).delimiter];
-            let searched = if multiline == Some(true) { u64::MAX } else { searched };
-            let search = Joined::new(source.text()?.reader.take(searched), delimiters.clone());
+            let layout = guess(&Head::read(source.text()?, syntax, true)?);
+            let searched = if syntax.multiline == Some(true) { u64::MAX } else { searched };
+            let search =
+                Joined::new(source.text()?.reader.take(searched), &source.path, &layout, syntax);
             let mut joined = None;
-            if search.finds_a_break().map_err(DataError::io(&source.path))? {
+            if layout.kind == RowKind::Delimited
+                && search.finds_a_break().map_err(DataError::io(&source.path))?
+            {
                 tracing::info!("{}: quoted cells hold line breaks", source.path.display());
-                let text = Joined::new(source.text()?.reader, delimiters);
+                let text = Joined::new(source.text()?.reader, &source.path, &layout, syntax);
                 joined = Some(source.with_joined_lines(text, &mut files.spool.lock())?);
             }
             source.joined.get_or_init(|| joined);
@@ -124,7 +157,7 @@ pub(super) fn join_lines(
             *source = joined;
         }
     }
-    let head = Head::read(source.text()?, delimiter, false)?;
+    let head = Head::read(source.text()?, syntax, false)?;
     let layout = guess(&head);
     Ok((head, layout))
 }

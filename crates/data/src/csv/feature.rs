@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::numeric::Numeric;
+use crate::keys::ColumnKeys;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Feature {
@@ -21,10 +22,40 @@ pub(super) struct Feature {
 pub(super) enum FeatureKind {
     Category,
     Number(Numeric),
+    /// Each of its numbers is scaled. It has one bucket, which tells it from a missing one.
+    Vector {
+        items: Vec<Numeric>,
+    },
+}
+
+impl FeatureKind {
+    pub fn is_like(&self, other: &FeatureKind) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
+            && self.width() == other.width()
+    }
+
+    /// Its share of the dense input.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.fits().len()
+    }
+
+    #[inline]
+    pub fn fits(&self) -> &[Numeric] {
+        match self {
+            FeatureKind::Category => &[],
+            FeatureKind::Number(numeric) => std::slice::from_ref(numeric),
+            FeatureKind::Vector { items } => items,
+        }
+    }
 }
 
 impl Feature {
     pub fn is_number(&self) -> bool {
-        matches!(self.kind, FeatureKind::Number(_))
+        self.kind != FeatureKind::Category
+    }
+
+    pub fn keys(&self) -> ColumnKeys {
+        ColumnKeys::new(self.keys_of.as_ref().unwrap_or(&self.name))
     }
 }

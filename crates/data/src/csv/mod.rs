@@ -1,25 +1,34 @@
-//! Delimited text with named columns.
+//! Tables with named columns: delimited text, JSON objects and Parquet.
 
 mod breaks;
 mod cells;
+mod derived;
 mod detect;
+mod encoder;
 mod feature;
 mod fit;
 mod head;
 mod infer;
 mod layout;
+pub(crate) mod list;
 mod numeric;
+mod object;
 mod parser;
 mod roles;
 mod schema;
+mod syntax;
+mod typed;
 
 use std::collections::BTreeMap;
 
 pub(crate) use cells::Cells;
-pub(crate) use head::Head;
+pub use derived::MAX_VECTOR_WIDTH;
+pub(crate) use head::{Head, RowKind};
 pub(crate) use layout::Layout;
 pub(crate) use parser::CsvParser;
 pub(crate) use schema::CsvSchema;
+pub use syntax::Quoting;
+pub(crate) use syntax::Syntax;
 
 /// The job's settings for a csv. Names match a header whatever their case and surrounding spaces.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +45,11 @@ pub struct CsvOptions {
     pub sparse: Option<Vec<String>>,
     pub ignore: Vec<String>,
     /// By default, detected in each file.
-    pub delimiter: Option<char>,
+    pub delimiter: Option<String>,
+    /// By default, each line is read in the first way that gives it a row's cells.
+    pub quoting: Option<Quoting>,
+    /// For each column that holds a list of numbers, how many.
+    pub vectors: BTreeMap<String, usize>,
     /// For each sparse column that holds lists, what stands between their items.
     pub separators: BTreeMap<String, char>,
     /// For a sparse column that holds another's values, such as a history of items, that other
@@ -44,4 +57,14 @@ pub struct CsvOptions {
     pub shared_keys: BTreeMap<String, String>,
     /// Whether quoted cells may hold line breaks. By default, each file's beginning tells.
     pub multiline: Option<bool>,
+}
+
+impl CsvOptions {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            delimiter: self.delimiter.clone(),
+            quoting: self.quoting,
+            multiline: self.multiline,
+        }
+    }
 }

@@ -33,6 +33,10 @@ impl Numeric {
         Numeric { center, scale, edges: bucket_edges(&values) }
     }
 
+    pub fn without_buckets(self) -> Numeric {
+        Numeric { edges: Vec::new(), ..self }
+    }
+
     #[inline]
     pub fn scaled(&self, value: f64) -> f32 {
         ((value - self.center) / self.scale).clamp(-CLIP, CLIP) as f32

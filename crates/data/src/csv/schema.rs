@@ -5,16 +5,21 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::CsvOptions;
-use super::feature::{Feature, FeatureKind};
+use super::feature::Feature;
 use super::head::Head;
+use super::numeric::Numeric;
 use super::roles::Roles;
+use super::syntax::{Quoting, Syntax};
 use crate::cell::is_missing;
 use crate::files::Texts;
+use crate::keys::KeyRule;
 use crate::names::{ColumnIndex, fold};
 use crate::{DataError, Files, Input, InputKind, Task};
 
 /// The input that holds all the scaled numbers.
 const DENSE_INPUT: &str = "dense";
+/// In its place, if a column has that name.
+const OTHER_DENSE_INPUT: &str = "dense(all)";
 const COLUMNS: &str = "`data.columns`";
 
 /// Saved with the model.
@@ -26,10 +31,14 @@ pub(crate) struct CsvSchema {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     positive_by_label: BTreeMap<String, Vec<String>>,
     pub(super) columns: Option<Vec<String>>,
-    pub(super) delimiter: Option<char>,
+    delimiter: Option<String>,
     pub(super) features: Vec<Feature>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) multiline: Option<bool>,
+    multiline: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    quoting: Option<Quoting>,
+    #[serde(default, skip_serializing_if = "KeyRule::is_text")]
+    pub key_rule: KeyRule,
 }
 
 impl CsvSchema {
@@ -40,7 +49,7 @@ impl CsvSchema {
         texts: impl FnOnce() -> Result<Texts<'a>, DataError>,
     ) -> Result<CsvSchema, DataError> {
         let roles = Roles::new(options, not_features)?;
-        CsvSchema::unfitted(&roles, || Head::first(texts()?, options.delimiter))
+        CsvSchema::unfitted(&roles, || Head::first(texts()?, &options.syntax()))
     }
 
     /// The schema with nothing fitted, checked against the header.
@@ -49,7 +58,7 @@ impl CsvSchema {
         not_features: &[&str],
         files: &Files,
     ) -> Result<CsvSchema, DataError> {
-        let first_head = || Head::first(files.texts(), options.delimiter);
+        let first_head = || Head::first(files.texts(), &options.syntax());
         let roles = Roles::new(options, not_features)?;
         let schema = CsvSchema::unfitted(&roles, first_head)?;
         // The inputs were decided without the header, which must still hold every listed name.
@@ -62,12 +71,25 @@ impl CsvSchema {
         Ok(schema)
     }
 
+    pub(super) fn syntax(&self) -> Syntax {
+        Syntax {
+            delimiter: self.delimiter.clone(),
+            quoting: self.quoting,
+            multiline: self.multiline,
+        }
+    }
+
+    /// The key that stands for a missing value of this feature.
+    pub fn missing_key(&self, name: &str) -> Option<u64> {
+        Some(self.features.iter().find(|feature| feature.name == name)?.keys().missing())
+    }
+
     pub fn adopt(&mut self, earlier: &CsvSchema) {
         for feature in self.features.iter_mut().filter(|feature| feature.is_number()) {
             let same = earlier
                 .features
                 .iter()
-                .find(|other| other.is_number() && other.name == feature.name);
+                .find(|other| other.name == feature.name && other.kind.is_like(&feature.kind));
             same.into_iter().for_each(|same| feature.kind.clone_from(&same.kind));
         }
     }
@@ -78,9 +100,12 @@ impl CsvSchema {
     }
 
     pub fn inputs(&self, task: &Task) -> Vec<Input> {
-        let width = self.features.iter().filter(|feature| feature.is_number()).count();
+        let width = self.features.iter().map(|feature| feature.kind.width()).sum();
+        let mut names = self.labels.iter().chain(self.features.iter().map(|feature| &feature.name));
+        let name =
+            if names.any(|name| name == DENSE_INPUT) { OTHER_DENSE_INPUT } else { DENSE_INPUT };
         let labels = self.labels.iter().map(|name| Input::new(name, task.input_kind()));
-        let dense = (width > 0).then(|| Input::new(DENSE_INPUT, InputKind::Dense { width }));
+        let dense = (width > 0).then(|| Input::new(name, InputKind::Dense { width }));
         let sparse =
             self.features.iter().map(|feature| Input::new(&feature.name, InputKind::Sparse));
         labels.chain(dense).chain(sparse).collect()
@@ -98,7 +123,7 @@ impl CsvSchema {
         if !task.is_binary() && self.positives().flatten().next().is_some() {
             return Err(DataError::setting("positive", "applies only to a binary task; remove it"));
         }
-        check_delimiter(self.delimiter)?;
+        self.syntax().check()?;
         if self.features.is_empty() {
             let problem = "and `data.dense` leave no column to learn from; name at least one";
             return Err(DataError::setting("sparse", problem));
@@ -114,7 +139,7 @@ impl CsvSchema {
                 let problem = format!("gives `{name}` {bad:?}; use an ASCII character");
                 return Err(DataError::setting("separators", problem));
             }
-            if matches!(kind, FeatureKind::Number(numeric) if !numeric.is_sound()) {
+            if !kind.fits().iter().all(Numeric::is_sound) {
                 let problem = format!("has damaged scaling or buckets for `{name}`");
                 return Err(DataError::setting("dense", problem));
             }
@@ -134,13 +159,15 @@ impl CsvSchema {
         first_head: impl FnOnce() -> Result<Option<Head>, DataError>,
     ) -> Result<CsvSchema, DataError> {
         let options = roles.options;
-        check_delimiter(options.delimiter)?;
+        options.syntax().check()?;
         let names = match (&options.columns, &options.sparse) {
             (Some(columns), _) => {
                 roles.check_against(&ColumnIndex::in_list(columns, COLUMNS))?;
                 columns.clone()
             }
-            (None, Some(sparse)) => options.dense.iter().chain(sparse).cloned().collect(),
+            (None, Some(sparse)) => {
+                options.dense.iter().chain(options.vectors.keys()).chain(sparse).cloned().collect()
+            }
             (None, None) => {
                 let problem = "holds only empty files, so no header names the columns";
                 let head = first_head()?.ok_or_else(|| DataError::setting("train", problem))?;
@@ -179,9 +206,11 @@ impl CsvSchema {
                 .map(|(name, values)| (fold(name), values.clone()))
                 .collect(),
             columns: options.columns.clone(),
-            delimiter: options.delimiter,
+            delimiter: options.delimiter.clone(),
             features,
             multiline: options.multiline,
+            quoting: options.quoting,
+            key_rule: KeyRule::Value,
         })
     }
 }
@@ -197,14 +226,4 @@ fn category<'a>(
     categories
         .find(|feature| fold(&feature.name) == fold(name))
         .ok_or_else(|| DataError::setting(key, problem()))
-}
-
-fn check_delimiter(delimiter: Option<char>) -> Result<(), DataError> {
-    match delimiter {
-        Some(bad @ ('"' | '\n' | '\r' | '\u{80}'..)) => Err(DataError::setting(
-            "delimiter",
-            format!("is {bad:?}; use an ASCII character other than a quote or a line ending"),
-        )),
-        _ => Ok(()),
-    }
 }

@@ -1,4 +1,4 @@
-//! From paths and globs to text that can be read at any offset.
+//! From paths and globs to text, which is read at any offset or else streamed.
 
 mod access;
 mod command;
@@ -9,33 +9,40 @@ mod reach;
 mod source;
 mod spool;
 mod stream;
+mod streamed;
+mod tfrecord;
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use self::access::{Access, Store, is_remote};
-pub use self::patterns::is_hidden_from;
+pub use self::access::{Access, Encoding, Store, is_remote};
+pub use self::patterns::{check_not_a_table_log, is_hidden_from};
+use self::reach::Listed;
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
-use self::stream::TextStream;
+pub(crate) use self::streamed::Streamed;
 use crate::DataError;
-use crate::stored::gather;
+
+/// So many files can be shared among lanes and mixed as they are. Fewer need to be read at any offset.
+const LEAST_STREAMED_FILES: usize = 16;
 
 /// The files of a data set, in order. A clone shares whatever has been unpacked.
 #[derive(Clone, Debug)]
 pub struct Files {
+    /// Empty if they are streamed.
     pub(crate) sources: Vec<Source>,
     pub(crate) spool: Arc<Mutex<Spool>>,
+    pub(crate) streamed: Option<Arc<Streamed>>,
 }
 
 /// One file's text, to be read from its start.
 pub(crate) struct Text<'a> {
     pub path: PathBuf,
-    pub reader: Box<dyn Read + 'a>,
+    pub reader: Box<dyn Read + Send + 'a>,
     pub is_parquet: bool,
 }
 
@@ -50,26 +57,94 @@ impl Files {
 
     /// Resolves files, folders and globs, sorting each pattern's matches.
     ///
-    /// Whatever is not plain text or Parquet, on this machine or S3, cannot be read at an offset, so
-    /// it is turned into text now, in an unlinked temporary file.
+    /// Whatever is not plain text or Parquet, on this machine or S3, cannot be read at an offset.
+    /// A few such files are turned into text now, in an unlinked temporary file, if they fit there.
+    /// Otherwise all the files are streamed.
     pub fn open_with(patterns: &[PathBuf], access: &Access) -> Result<Files, DataError> {
+        let listed = access.listed(patterns)?;
+        // A pipe cannot be read again in the next epoch.
+        let may_stream = !listed.iter().any(|file| pipe::is_pipe(&file.path));
+        let mut in_place = Vec::new();
+        let (mut others, mut other_bytes) = (0, 0u64);
+        for files in listed.chunks(LEAST_STREAMED_FILES) {
+            let found = Source::in_place(files, access)?;
+            for (file, _) in files.iter().zip(&found).filter(|(_, source)| source.is_none()) {
+                others += 1;
+                other_bytes = other_bytes.saturating_add(file.size.unwrap_or_default());
+            }
+            // A command may well print less than it is given.
+            let is_too_large = other_bytes > access.cache_limit && access.pipe_command.is_none();
+            if may_stream
+                && (others >= LEAST_STREAMED_FILES && !access.prefers_cache || is_too_large)
+            {
+                return Files::streamed(listed, access);
+            }
+            in_place.extend(found);
+        }
+        match Files::with_cache(&listed, in_place, access) {
+            Err(DataError::CacheLimit { .. }) if may_stream => Files::streamed(listed, access),
+            opened => opened,
+        }
+    }
+
+    fn with_cache(
+        listed: &[Listed],
+        in_place: Vec<Option<Source>>,
+        access: &Access,
+    ) -> Result<Files, DataError> {
         let mut spool = Spool::new(access);
-        let paths = access.resolve(patterns)?;
-        let is_remote = paths.iter().any(|path| access.is_requested(path));
-        let in_place = gather(paths.len(), is_remote, |index| match &paths[index] {
-            _ if (access.is_interrupted)() => Err(DataError::Interrupted),
-            path if access.is_requested(path) => Source::in_place(path, access),
-            _ => Ok(None),
-        })?;
-        let sources = (paths.iter().zip(in_place)).map(|(path, source)| {
+        let sources = listed.iter().zip(in_place).map(|(file, source)| {
             spool.check_interruption()?;
-            source.map_or_else(|| Source::new(path, access, &mut spool), Ok)
+            let unpack = || {
+                let Text { path, reader, is_parquet } = file.text(access)?;
+                Source::spooled(&path, reader, is_parquet, &mut spool)
+            };
+            source.map_or_else(unpack, Ok)
         });
-        Ok(Files { sources: sources.collect::<Result<_, _>>()?, spool: Arc::new(spool.into()) })
+        let sources = sources.collect::<Result<_, _>>()?;
+        Ok(Files { sources, spool: Arc::new(spool.into()), streamed: None })
+    }
+
+    fn streamed(listed: Vec<Listed>, access: &Access) -> Result<Files, DataError> {
+        Ok(Files { streamed: Some(Streamed::new(listed, access)?.into()), ..Files::none() })
     }
 
     pub(crate) fn none() -> Files {
-        Files { sources: Vec::new(), spool: Arc::new(Spool::new(&Access::default()).into()) }
+        let spool = Arc::new(Spool::new(&Access::default()).into());
+        Files { sources: Vec::new(), spool, streamed: None }
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.streamed.is_some()
+    }
+
+    /// The same files with none streamed, so that their rows have the order of plain text.
+    pub fn cached(self, access: &Access) -> Result<Files, DataError> {
+        let Some(Streamed { files, .. }) = self.streamed.as_deref() else { return Ok(self) };
+        Files::with_cache(files, Source::in_place(files, access)?, access)
+    }
+
+    /// Files that a sample can be drawn from: these or, if they are streamed, some beginnings.
+    pub(crate) fn sampled(&self) -> Files {
+        match &self.streamed {
+            Some(all) => Files { sources: all.sample.clone(), streamed: None, ..self.clone() },
+            None => self.clone(),
+        }
+    }
+
+    /// About how many rows all the files have, if [`sampled`](Self::sampled) has so many.
+    pub(crate) fn scaled(&self, rows: u64) -> u64 {
+        self.streamed
+            .as_ref()
+            .map_or(rows, |streamed| (rows as f64 * streamed.scale).round() as u64)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.streamed.as_ref().map_or(self.sources.len(), |streamed| streamed.files.len())
+    }
+
+    pub(crate) fn path(&self, file: usize) -> &Path {
+        self.streamed.as_ref().map_or_else(|| &self.sources[file].path, |all| &all.files[file].path)
     }
 
     /// Whether any Parquet file is read in place, which gives the rows an order of their own.
@@ -95,7 +170,10 @@ impl Files {
     }
 
     pub(crate) fn texts(&self) -> Texts<'_> {
-        Box::new(self.sources.iter().map(Source::text))
+        match &self.streamed {
+            Some(streamed) => Box::new((0..self.len()).map(|file| streamed.text(file))),
+            None => Box::new(self.sources.iter().map(Source::text)),
+        }
     }
 
     pub(crate) fn total_bytes(&self) -> u64 {
@@ -103,8 +181,10 @@ impl Files {
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {
-        let digests = self.sources.iter().map(|source| source.digest.to_le_bytes());
-        digests.fold(0, |hash, digest| xxh3_64_with_seed(&digest, hash))
+        let sizes = self.streamed.iter().flat_map(|streamed| &streamed.files);
+        let sizes = sizes.map(|file| file.size.unwrap_or_default());
+        let digests = self.sampled().sources.into_iter().map(|source| source.digest).chain(sizes);
+        digests.fold(0, |hash, digest| xxh3_64_with_seed(&digest.to_le_bytes(), hash))
     }
 }
 
@@ -115,13 +195,12 @@ pub(crate) fn peek<'a>(
     access: &'a Access,
     way_out: &'static str,
 ) -> Result<Texts<'a>, DataError> {
-    Ok(Box::new(access.resolve(patterns)?.into_iter().map(move |path| {
-        if pipe::is_pipe(&path) {
+    Ok(Box::new(access.listed(patterns)?.into_iter().map(move |file| {
+        if pipe::is_pipe(&file.path) {
             let problem = format!("can be read only once, so it cannot give the inputs; {way_out}");
-            return Err(DataError::unreadable(&path, problem));
+            return Err(DataError::unreadable(&file.path, problem));
         }
-        let TextStream { reader, is_parquet, .. } = TextStream::open(&path, access)?;
-        Ok(Text { path, reader, is_parquet })
+        file.text(access)
     })))
 }
 

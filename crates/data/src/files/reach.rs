@@ -5,26 +5,37 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::access::{Access, Reader, Scheme, Store, is_remote, remote};
-use super::hdfs::{Hdfs, is_absence};
+use super::hdfs::{self, Hdfs, is_absence};
 use super::patterns;
 use super::pipe::{Pipe, is_pipe};
 use crate::DataError;
 use crate::stored::Stored;
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Listed {
+    pub path: PathBuf,
+    /// A pipe has none, and a listing need not give it.
+    pub size: Option<u64>,
+}
+
 impl Access {
     /// The files that `patterns` name, with each one's sorted. Every pattern must name a file.
     pub fn resolve(&self, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, DataError> {
-        let mut files = Vec::new();
+        Ok(self.listed(patterns)?.into_iter().map(|file| file.path).collect())
+    }
+
+    pub(super) fn listed(&self, patterns: &[PathBuf]) -> Result<Vec<Listed>, DataError> {
+        let (mut files, mut hdfs) = (Vec::new(), Hdfs::new(self, patterns));
         for pattern in patterns {
-            let urls = |urls: io::Result<Vec<String>>| {
-                urls.map(|urls| urls.into_iter().map(PathBuf::from).collect())
-                    .map_err(DataError::io(pattern))
-            };
+            let listed = |(url, size): (String, u64)| Listed { path: url.into(), size: Some(size) };
             let mut found = match remote(pattern) {
-                Some((Scheme::Hdfs, url)) => urls(Hdfs(self).list(url)),
-                Some((Scheme::S3, url)) => urls(self.s3().and_then(|store| store.list(url))),
-                None => patterns::expand(pattern),
-            }?;
+                Some((Scheme::Hdfs, url)) => hdfs.list(url).map_err(DataError::io(pattern))?,
+                Some((Scheme::S3, url)) => {
+                    let urls = self.s3().and_then(|store| store.list(url));
+                    urls.map_err(DataError::io(pattern))?.into_iter().map(listed).collect()
+                }
+                None => patterns::expand(pattern)?,
+            };
             if found.is_empty() {
                 return Err(DataError::NoFiles { pattern: pattern.clone() });
             }
@@ -49,7 +60,7 @@ impl Access {
     pub(super) fn read(&self, path: &Path) -> Result<(Reader, Option<Stored>), DataError> {
         let failed = DataError::io(path);
         Ok(match remote(path) {
-            Some((Scheme::Hdfs, url)) => (Hdfs(self).read(url).map_err(failed)?, None),
+            Some((Scheme::Hdfs, url)) => (hdfs::read(self, url).map_err(failed)?, None),
             Some((Scheme::S3, url)) => {
                 let object = self.s3().and_then(|store| store.open(url)).map_err(failed)?;
                 let stored = Stored::remote(path, object);
@@ -63,9 +74,11 @@ impl Access {
         })
     }
 
-    /// Whether looking into the file is a matter of requests, with no command to run.
-    pub(super) fn is_requested(&self, path: &Path) -> bool {
-        self.pipe_command.is_none() && matches!(remote(path), Some((Scheme::S3, _)))
+    /// Whether its bytes can be had at any offset, with no command to run.
+    pub(super) fn may_read_in_place(&self, path: &Path) -> bool {
+        self.pipe_command.is_none()
+            && !is_pipe(path)
+            && !matches!(remote(path), Some((Scheme::Hdfs, _)))
     }
 
     fn s3(&self) -> io::Result<&dyn Store> {

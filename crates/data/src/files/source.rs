@@ -8,12 +8,13 @@ use std::sync::{Arc, OnceLock};
 use memchr::memchr2_iter;
 use parking_lot::Mutex;
 
+use super::reach::Listed;
 use super::spool::Spool;
 use super::stream::{InPlace, TextStream};
-use super::{Access, Text};
+use super::{Access, Text, is_remote};
 use crate::DataError;
 use crate::parquet::Table;
-use crate::stored::Stored;
+use crate::stored::{Stored, gather};
 use crate::text::LINE_BREAK;
 
 /// Offsets count bytes of unpacked text, after any byte-order mark. A [`Table`]'s length is
@@ -62,22 +63,26 @@ pub(crate) struct OpenSource<'a> {
 }
 
 impl Source {
-    pub(super) fn new(
-        path: &Path,
+    /// `None` for each file that can only be read in order.
+    pub(super) fn in_place(
+        files: &[Listed],
         access: &Access,
-        spool: &mut Spool,
-    ) -> Result<Source, DataError> {
-        let TextStream { reader, in_place, is_parquet } = TextStream::open(path, access)?;
-        match in_place {
-            Some(in_place) => Source::at(in_place, is_parquet),
-            None => Source::spooled(path, reader, is_parquet, spool),
-        }
+    ) -> Result<Vec<Option<Source>>, DataError> {
+        gather(files.len(), files.iter().any(|file| is_remote(&file.path)), |at| {
+            let path = &files[at].path;
+            if (access.is_interrupted)() {
+                return Err(DataError::Interrupted);
+            }
+            if !access.may_read_in_place(path) {
+                return Ok(None);
+            }
+            let TextStream { in_place, is_parquet, .. } = TextStream::open(path, access)?;
+            in_place.map(|in_place| Source::at(in_place, is_parquet)).transpose()
+        })
     }
 
-    /// `None` if the file needs the spool.
-    pub(super) fn in_place(path: &Path, access: &Access) -> Result<Option<Source>, DataError> {
-        let TextStream { in_place, is_parquet, .. } = TextStream::open(path, access)?;
-        in_place.map(|in_place| Source::at(in_place, is_parquet)).transpose()
+    pub(super) fn whole(stored: Stored, is_parquet: bool) -> Result<Source, DataError> {
+        Source::at(InPlace { stored, base: 0, table: None }, is_parquet)
     }
 
     pub(super) fn spooled(
@@ -138,7 +143,7 @@ impl Source {
     }
 
     pub fn text(&self) -> Result<Text<'_>, DataError> {
-        let reader: Box<dyn Read> = match &self.table {
+        let reader: Box<dyn Read + Send> = match &self.table {
             Some(table) => Box::new(table.text()?),
             None => Box::new(self.stored.open()?.reader(self.base)),
         };

@@ -3,13 +3,14 @@
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
 use super::access::{Access, Reader};
 use super::command::{CommandOutput, Given};
 use super::spool::Spool;
+use super::tfrecord::{Records, is_record};
 use crate::DataError;
 use crate::parquet::Table;
 use crate::stored::Stored;
@@ -28,6 +29,8 @@ pub(crate) struct TextStream {
     pub in_place: Option<InPlace>,
     /// Then the text is the csv that holds the same table.
     pub is_parquet: bool,
+    /// Of the file as it is stored, if that shows.
+    pub size: Option<u64>,
 }
 
 pub(crate) struct InPlace {
@@ -40,8 +43,9 @@ pub(crate) struct InPlace {
 impl TextStream {
     pub fn open(path: &Path, access: &Access) -> Result<TextStream, DataError> {
         let (reader, stored) = access.read(path)?;
+        let size = stored.as_ref().map(|stored| stored.len);
         let in_place = stored.map(|stored| InPlace { stored, base: 0, table: None });
-        let mut stream = TextStream { reader, in_place, is_parquet: false };
+        let mut stream = TextStream { in_place, ..TextStream::converted(reader) };
         stream.reader = explained(stream.reader, path, io_error);
         stream = stream.unpacked(path)?;
         if let Some(script) = &access.pipe_command {
@@ -50,22 +54,30 @@ impl TextStream {
             let output = explained(output.map_err(DataError::io(path))?, path, io_error);
             stream = TextStream::converted(output).unpacked(path)?;
         }
-        stream.decoded(path, access)
+        Ok(TextStream { size, ..stream.decoded(path, access)? })
     }
 
-    fn converted(reader: Reader) -> TextStream {
-        TextStream { reader, in_place: None, is_parquet: false }
+    pub(super) fn converted(reader: Reader) -> TextStream {
+        TextStream { reader, in_place: None, is_parquet: false, size: None }
     }
 
-    fn unpacked(mut self, path: &Path) -> Result<TextStream, DataError> {
-        Ok(match self.peek(path, 4)?[..] {
+    pub(super) fn unpacked(mut self, path: &Path) -> Result<TextStream, DataError> {
+        let start = self.peek(path, 12)?;
+        Ok(match start[..] {
+            _ if is_record(&start) => self,
             [0x1f, 0x8b, ..] => TextStream::converted(explained(
                 MultiGzDecoder::new(self.reader),
                 path,
                 |path, cause| DataError::Archive { path, kind: "gzip", cause },
             )),
+            // As TensorFlow writes it.
+            [0x78, 0x9c | 0xda, ..] => TextStream::converted(explained(
+                ZlibDecoder::new(self.reader),
+                path,
+                |path, cause| DataError::Archive { path, kind: "zlib", cause },
+            )),
             // A frame, or a skippable one such as pzstd begins with.
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 let mut decoder = zstd::Decoder::new(self.reader).map_err(DataError::io(path))?;
                 decoder.window_log_max(ZSTD_WINDOW_LOG_MAX).map_err(DataError::io(path))?;
                 TextStream::converted(explained(decoder, path, |path, cause| DataError::Archive {
@@ -87,14 +99,22 @@ impl TextStream {
             })?;
             let reader = Box::new(table.text()?);
             let in_place = self.in_place.map(|file| InPlace { table: Some(table), ..file });
-            return Ok(TextStream { reader, in_place, is_parquet: true });
+            return Ok(TextStream { reader, in_place, is_parquet: true, size: None });
+        }
+        if is_record(&start) {
+            return Ok(TextStream::converted(Box::new(Records::new(path.into(), self.reader))));
         }
         if let Some(problem) = why_not_text(&start) {
             return Err(DataError::unreadable(path, problem));
         }
-        if let Some(encoding) = utf16(&start) {
+        let given = access.encoding.map(|given| given.0).filter(|&given| given != UTF_8);
+        if let Some(encoding) = given.or_else(|| utf16(&start)) {
             let mut decoder = DecodeReaderBytesBuilder::new();
-            let decoder = decoder.encoding(Some(encoding)).strip_bom(true).build(self.reader);
+            let decoder = decoder
+                .encoding(Some(encoding))
+                .bom_override(true)
+                .strip_bom(true)
+                .build(self.reader);
             self = TextStream::converted(Box::new(decoder));
             start = self.peek(path, SNIFFED_BYTES)?;
         } else if start.starts_with(UTF8_BOM) {
@@ -140,6 +160,11 @@ fn why_not_text(start: &[u8]) -> Option<&'static str> {
         }
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             "is a zip archive or a spreadsheet; unpack it, or save it as csv"
+        }
+        [b'O', b'R', b'C', 0..0x20, ..]
+        | [b'O', b'b', b'j', 1, ..]
+        | [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] => {
+            "is an ORC, Avro or Arrow file; save it as Parquet"
         }
         [b'P', b'A', b'R', b'E', 0..0x20, ..] => "is an encrypted Parquet file; decrypt it",
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "is compressed twice; unpack it once",

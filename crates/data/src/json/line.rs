@@ -42,6 +42,8 @@ enum Kind {
         prefix: String,
         is_single: bool,
     },
+    /// A namespace's `feature` or `feature:value`.
+    Words,
 }
 
 impl LineForm {
@@ -87,6 +89,12 @@ impl LineForm {
                     }
                 }
             }
+            Schema::Vw(schema) => {
+                for name in &schema.namespaces {
+                    form.end.extend(format!("|{name}").bytes());
+                    form.add(name, Kind::Words);
+                }
+            }
             &Schema::Libsvm { dialect, fields } => {
                 form.end.push(b'0');
                 for (field, input) in schema.inputs(&Task::Binary)[1..].iter().enumerate() {
@@ -127,7 +135,10 @@ impl LineForm {
 impl Kind {
     /// Only where a file may leave it out too. Elsewhere it is more likely misspelled.
     fn may_be_left_out(&self) -> bool {
-        matches!(self, Self::Tokens { width: None, .. } | Self::Pairs { is_single: false, .. })
+        matches!(
+            self,
+            Self::Tokens { width: None, .. } | Self::Pairs { is_single: false, .. } | Self::Words
+        )
     }
 
     fn write(&self, json: &str, line: &mut Vec<u8>) -> Result<(), String> {
@@ -158,6 +169,14 @@ impl Kind {
             Self::Tokens { width, prefix, suffix } => {
                 write_values(json, *width, (prefix, suffix), line)?;
             }
+            Self::Words => for_each_item(json, |item| {
+                let word = category(item)?;
+                if word.contains(|letter: char| letter == '|' || letter.is_ascii_whitespace()) {
+                    return Err(expected("a feature with no space or `|`", item));
+                }
+                line.extend([b' '].iter().chain(word.as_bytes()));
+                Ok(())
+            })?,
             Self::Pairs { prefix, is_single } => {
                 if write_pairs(json, prefix, line)? != 1 && *is_single {
                     return Err(expected("one id or \"id:value\"", json));
@@ -181,7 +200,9 @@ fn write_values(
         let text = text(item)?;
         let value = text.as_bytes().trim_ascii();
         match width {
-            None if number::id(value).is_none() => return Err(expected(number::AN_ID, item)),
+            None if number::signed_id(value).is_none() => {
+                return Err(expected(number::AN_ID, item));
+            }
             Some(_) if number::float(value).is_none() => {
                 return Err(expected("a finite number", item));
             }
@@ -204,7 +225,7 @@ fn write_pairs(json: &str, prefix: &str, line: &mut Vec<u8>) -> Result<usize, St
         let text = text(item)?;
         let pair = text.as_bytes().trim_ascii();
         let (index, value) = split_at_colon(pair).unwrap_or((pair, b"1"));
-        if number::id(index).is_none() || number::float(value).is_none() {
+        if number::signed_id(index).is_none() || number::float(value).is_none() {
             return Err(expected("an id or \"id:value\"", item));
         }
         [prefix.as_bytes(), index, b":", value].iter().for_each(|part| line.extend(*part));

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use self::line::LineForm;
 pub use self::request::JsonRequest;
 use self::request::Names;
+pub(crate) use self::value::category;
 use crate::features::Schema;
 use crate::parser::{FormatParser, Scratch};
 use crate::window::Row;
@@ -67,9 +68,7 @@ impl JsonReader {
             let parser = &self.dataset.parser;
             (request.cells(row, &self.names, &mut cells))
                 .and_then(|()| self.form.write(&cells, &mut line))
-                .and_then(|()| {
-                    parser.parse(Row { text: &line, file: 0, offset: 0 }, &mut scratch, batch)
-                })
+                .and_then(|()| parser.parse(Row::of(&line), &mut scratch, batch))
                 .map_err(|problem| format!("row {row}: {problem}"))?;
             batch.rows += 1;
             request.values = earlier_values + batch.columns.iter().map(values_in).sum::<usize>();

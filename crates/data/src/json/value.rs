@@ -38,7 +38,7 @@ pub(super) fn text(json: &str) -> Result<Cow<'_, str>, String> {
 /// Like [`text`], but a number with a point or an exponent is spelled as a Parquet double is, so
 /// that `17.0` is the category `17`.
 #[inline]
-pub(super) fn category(json: &str) -> Result<Cow<'_, str>, String> {
+pub(crate) fn category(json: &str) -> Result<Cow<'_, str>, String> {
     let is_float = json.starts_with(|first: char| first == '-' || first.is_ascii_digit())
         && json.contains(['.', 'e', 'E']);
     match is_float.then(|| json.parse::<f64>()) {

@@ -1,7 +1,6 @@
 //! Gives the `parquet` crate a file's bytes, in few reads.
 
 use std::io::{self, Read};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -9,6 +8,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::guard::inconsistent;
+use crate::DataError;
 use crate::stored::Stored;
 
 /// How much more than is wanted to read, for the header that follows and often its page.
@@ -21,18 +21,20 @@ pub(super) struct Blocks {
     /// Where reading ahead stops being of use.
     end: u64,
     block: Mutex<(u64, Bytes)>,
-    last_header: AtomicU64,
+    /// The Arrow reader keeps only an error's words.
+    failure: Mutex<Option<DataError>>,
 }
 
 impl Blocks {
     pub fn new(stored: &Stored, end: u64) -> Blocks {
-        let (block, last_header) = Default::default();
-        Blocks { stored: stored.clone(), end: end.min(stored.len), block, last_header }
+        let (block, failure) = Default::default();
+        Blocks { stored: stored.clone(), end: end.min(stored.len), block, failure }
     }
 
-    /// Where the page that was last peeked at begins, which the `parquet` crate does not tell.
-    pub fn last_header(&self) -> u64 {
-        self.last_header.load(Ordering::Relaxed)
+    /// What is to blame for `error`: a read that failed, if any did.
+    pub fn blame(&self, error: impl Into<ParquetError>) -> ParquetError {
+        let failure = self.failure.lock().take();
+        failure.map_or_else(|| error.into(), |failure| ParquetError::External(failure.into()))
     }
 
     /// At least `count` bytes from `start` on.
@@ -43,8 +45,12 @@ impl Blocks {
         if start < *offset || end > *offset + block.len() as u64 {
             let ahead = if self.stored.is_remote() { REMOTE_READ_AHEAD } else { LOCAL_READ_AHEAD };
             let read = self.stored.read(start..self.end.min(end + ahead).max(end));
-            (*offset, *block) =
-                (start, read.map_err(|error| ParquetError::External(error.into()))?);
+            let keep = |error: DataError| {
+                let told = ParquetError::General(error.to_string());
+                *self.failure.lock() = Some(error);
+                told
+            };
+            (*offset, *block) = (start, read.map_err(keep)?);
         }
         Ok(block.slice((start - *offset) as usize..))
     }
@@ -60,7 +66,6 @@ impl ChunkReader for Blocks {
     type T = io::Chain<bytes::buf::Reader<Bytes>, Box<dyn Read>>;
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
-        self.last_header.store(start, Ordering::Relaxed);
         let held = self.at_least(start, u64::from(start != self.stored.len))?;
         let rest = self.stored.clone().reader(start + held.len() as u64);
         Ok(Read::chain(held.reader(), Box::new(rest)))

@@ -10,6 +10,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaD
 
 use super::blocks::Blocks;
 use super::guard::{damaged, inconsistent, without_panic};
+use super::schema::{Leaf, leaves};
 use crate::DataError;
 use crate::stored::Stored;
 use crate::text::MAX_LINE_BYTES;
@@ -22,6 +23,7 @@ const VALUE_BYTES: u64 = 8;
 #[derive(Debug)]
 pub(super) struct Footer {
     pub metadata: ParquetMetaData,
+    pub leaves: Vec<Leaf>,
     /// Of each group, and then the number of rows.
     pub first_rows: Vec<u64>,
     /// For each column, about how long its text is in a row.
@@ -32,7 +34,7 @@ impl Footer {
     pub fn read(stored: &Stored) -> Result<Footer, DataError> {
         let blocks = Blocks::new(stored, stored.len);
         without_panic(|| Footer::new(ParquetMetaDataReader::new().parse_and_finish(&blocks)?))
-            .map_err(damaged(&stored.path))
+            .map_err(|error| damaged(&stored.path)(blocks.blame(error)))
     }
 
     fn new(metadata: ParquetMetaData) -> Result<Footer> {
@@ -50,7 +52,9 @@ impl Footer {
             }
         }
         let per_row = |bytes: u64| bytes.div_ceil(rows.max(1)).min(MAX_LINE_BYTES as u64);
-        Ok(Footer { metadata, first_rows, cell_bytes: bytes.into_iter().map(per_row).collect() })
+        let cell_bytes = bytes.into_iter().map(per_row).collect();
+        let leaves = leaves(metadata.file_metadata().schema_descr());
+        Ok(Footer { metadata, leaves, first_rows, cell_bytes })
     }
 
     pub fn rows(&self) -> u64 {

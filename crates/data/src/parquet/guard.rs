@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Once;
 
-use parquet::column::page::Page;
+use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 
 use crate::DataError;
@@ -40,13 +40,49 @@ pub(super) fn inconsistent(problem: &str) -> ParquetError {
 }
 
 /// Refuses a page that claims more values than it could hold.
-pub(super) fn checked(page: Option<Page>, is_list: bool) -> Result<Option<Page>> {
-    let is_plausible = match &page {
-        Some(Page::DictionaryPage { buf, num_values, .. }) => *num_values as usize <= buf.len() + 2,
-        Some(page) => !is_list || page.num_values() <= MAX_LIST_VALUES_PER_PAGE,
-        None => true,
-    };
-    if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
+pub(super) struct CheckedPages<R> {
+    pub pages: R,
+    pub is_list: bool,
+    /// Of those that the footer gives the column.
+    pub values_left: u64,
+}
+
+impl<R: PageReader> PageReader for CheckedPages<R> {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let page = self.pages.get_next_page()?;
+        let is_plausible = match &page {
+            Some(Page::DictionaryPage { buf, num_values, .. }) => {
+                *num_values as usize <= buf.len() + 2
+            }
+            Some(page) if self.is_list => {
+                let left = self.values_left.checked_sub(page.num_values().into());
+                self.values_left = left.unwrap_or_default();
+                left.is_some() && page.num_values() <= MAX_LIST_VALUES_PER_PAGE
+            }
+            _ => true,
+        };
+        if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.pages.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Result<bool> {
+        self.pages.at_record_boundary()
+    }
+}
+
+impl<R: PageReader> Iterator for CheckedPages<R> {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Result<Page>> {
+        self.get_next_page().transpose()
+    }
 }
 
 /// Blames the file, unless it could not be read at all.

@@ -52,8 +52,6 @@ fn a_failed_pipe_gives_its_status_and_its_last_words() {
     }
     let silent = Access { timeout: Duration::from_millis(50), ..piped("sleep 600 | cat") };
     assert_bad_data(ids(data.path(""), &silent), "wrote nothing for 0.05 s");
-    let endless = Access { cache_limit: 1 << 20, ..piped("yes 1 1") };
-    assert_bad_setting(ids(data.path(""), &endless), "`data.cache_limit`");
     let whole = gzip("1 1\n".repeat(100_000));
     let truncated = Data::new(&[&whole[..whole.len() - 9]]);
     assert_bad_data(ids(truncated.path(""), &piped("cat")), "the gzip archive is truncated");

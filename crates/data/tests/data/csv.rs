@@ -122,7 +122,7 @@ fn a_bad_row_is_named_and_leaves_nothing() {
         ("Oslo,old,1", "part-0:5: column `age`: expected a finite number, found `old`"),
         ("Oslo,-inf,1", "found `-inf`"),
         ("Oslo,1e39,1", "found `1e39`"),
-        ("Oslo,\"1,000\",1", "without thousands separators"),
+        ("Oslo,\"1,00\",1", "commas part its thousands"),
         ("Oslo,1,maybe", "`data.positive`), found `maybe`"),
         ("Oslo,1", "column `y` is missing: expected 3 cells separated by `,`, found 2"),
         ("Oslo,1,1,1", "cells after the last column"),
@@ -146,9 +146,9 @@ fn mistaken_settings_are_explained() {
         (csv(|o| o.ignore = names(&["Age"])), "`data.ignore` names `Age`, which is already in"),
         (csv(|o| o.columns = Some(names(&["age"]))), "`data.columns` has no column `y`"),
         (csv(|o| o.columns = Some(names(&["y", "age", "Y"]))), "two columns named `y`"),
-        (csv(|o| o.columns = Some(names(&["y", "age", "dense"]))), "an input named `dense`"),
+        (csv(|o| o.labels = names(&[" "])), "`data.label` is empty"),
         (csv(|o| o.labels.clear()), "`data.label` is missing"),
-        (csv(|o| o.delimiter = Some('é')), "`data.delimiter` is 'é'"),
+        (csv(|o| o.delimiter = Some("\"".into())), "`data.delimiter` is \"\\\"\""),
     ] {
         assert_bad_setting(data.fit(&format), problem);
     }
@@ -171,7 +171,10 @@ fn listed_columns_give_the_inputs_without_the_files() {
 fn the_saved_form_is_frozen_and_checked() {
     let saved = r#"{"format":"csv","labels":["y"],"positive":[],"columns":null,"delimiter":null,"features":[{"name":"city","kind":"category"},{"name":"age","kind":"number","center":40.0,"scale":38.5,"edges":[]}]}"#;
     let load = |json: &str| serde_json::from_str::<Features>(json).map_err(|e| e.to_string());
-    let features = Data::new(&[CLEAN]).fit(&plain()).unwrap();
+    let mut features = Data::new(&[CLEAN]).fit(&plain()).unwrap();
+    let with_rule = saved.replace("}]}", r#"}],"key_rule":"value"}"#);
+    assert_eq!(serde_json::to_string(&features).unwrap(), with_rule);
+    features.key_by_text();
     assert_eq!(serde_json::to_string(&features).unwrap(), saved);
     assert_eq!(load(saved).unwrap(), features);
     assert!(load(&saved.replace("38.5", "0")).unwrap_err().contains("damaged"));

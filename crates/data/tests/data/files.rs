@@ -73,8 +73,10 @@ fn a_truncated_archive_is_refused() {
 #[test]
 fn the_cache_limit_covers_all_files() {
     let data = Data::new(&[gzip("1 1\n"), gzip("1 2\n")]);
-    assert!(Files::open(&[data.path("")], 8).is_ok());
-    assert_bad_setting(Files::open(&[data.path("")], 7), "`data.cache_limit` (7 bytes)");
+    let open = |limit| Files::open(&[data.path("")], limit).unwrap();
+    assert!(!open(100).is_streamed());
+    let access = Access { cache_limit: 7, ..Access::default() };
+    assert_bad_setting(open(7).cached(&access), "`data.cache_limit` (7 bytes)");
 }
 
 #[test]

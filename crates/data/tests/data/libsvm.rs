@@ -64,7 +64,7 @@ fn a_bad_row_is_named_and_leaves_nothing() {
     for (line, problem) in [
         ("1 3:2 4", "part-0:2: feature 2: expected `index:value`"),
         ("1 3:nan 4:1", "found `3:nan`"),
-        ("1 -3:1 4:1", "found `-3:1`"),
+        ("1 x3:1 4:1", "found `x3:1`"),
         ("1 0:3:1 1:4:1", "found `0:3:1`"),
         ("2 3:1 4:1", "column `label`: expected 0/1, -1/+1"),
         ("3:1 4:1", "expected a label first"),

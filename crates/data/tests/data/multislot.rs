@@ -25,9 +25,12 @@ fn a_bad_row_is_named_and_leaves_nothing() {
     const GOOD: &str = "1 5 2 1 2 1 x 1 0\n";
     let clean = Data::new(&[GOOD, GOOD]).read(&format()).unwrap();
     for (line, problem) in [
-        ("1 abc", "slot `ids`: expected an id (a whole number from 0 to 2^64 - 1), found `abc`"),
+        (
+            "1 abc",
+            "slot `ids`: expected an id (a whole number from -2^63 to 2^64 - 1), found `abc`",
+        ),
         ("1 18446744073709551616", "found `18446744073709551616`"),
-        ("2 5 -1", "found `-1`"),
+        ("2 5 -1.5", "found `-1.5`"),
         ("1 5.0", "found `5.0`"),
         ("x 5", "slot `ids`: expected a count of values, found `x`"),
         ("99999999999999 5", "found the end of the line"),

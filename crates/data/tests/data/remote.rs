@@ -18,8 +18,8 @@ struct OneObject {
 }
 
 impl Store for OneObject {
-    fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
-        Ok(vec![pattern.to_owned()])
+    fn list(&self, pattern: &str) -> io::Result<Vec<(String, u64)>> {
+        Ok(vec![(pattern.to_owned(), self.size())])
     }
 
     fn open(&self, _: &str) -> io::Result<Arc<dyn Object>> {

@@ -10,7 +10,7 @@ pub struct Format(#[doc(hidden)] pub Recipe);
 #[derive(Debug, Clone)]
 pub struct Slot(oarlock_data::Slot);
 
-/// The columns of a csv or Parquet table. Names match a header whatever their case.
+/// The columns of a table, in any format. Names match a header whatever their case.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Csv {
@@ -31,6 +31,13 @@ pub struct Csv {
     pub ignore: Vec<String>,
     /// By default, detected in each file.
     pub delimiter: Option<char>,
+    /// In place of `delimiter`, one of several characters, such as `::`.
+    pub long_delimiter: Option<String>,
+    /// By default, each line is read in the first way that gives it a row's cells.
+    pub quoting: Option<Quoting>,
+    /// For each column that holds a list of numbers, such as an embedding, how many. They are
+    /// scaled into the input `dense`.
+    pub vectors: BTreeMap<String, usize>,
     /// For each sparse column that holds lists, the ASCII character between their items.
     pub separators: BTreeMap<String, char>,
     /// For a sparse column that holds another's values, such as a history of items, that other
@@ -38,6 +45,18 @@ pub struct Csv {
     pub shared_keys: BTreeMap<String, String>,
     /// Whether quoted cells may hold line breaks. By default, each file's beginning tells.
     pub multiline: Option<bool>,
+}
+
+/// How a cell of a csv holds a quote or a delimiter.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Quoting {
+    /// In quotes, with each of its own written twice.
+    Double,
+    /// After a backslash, as Spark, Hive and MySQL write it.
+    Backslash,
+    /// It cannot, and a quote is an ordinary character.
+    None,
 }
 
 /// What the labels are.
@@ -90,6 +109,22 @@ impl Format {
     /// Parquet files. A model trained on these also reads a csv, and the reverse.
     pub fn parquet(columns: Csv) -> Self {
         Self::of(oarlock_data::Format::Parquet(columns.into_options()))
+    }
+
+    /// One JSON object a line. A model trained on any format of tables reads all of them.
+    pub fn jsonl(columns: Csv) -> Self {
+        Self::of(oarlock_data::Format::Objects(columns.into_options()))
+    }
+
+    /// TFRecord files of `tf.Example`, each of whose features is a column.
+    pub fn tfrecord(columns: Csv) -> Self {
+        Self::jsonl(columns)
+    }
+
+    /// Vowpal Wabbit's text, as the input `label` and one for each of the `namespaces`. By default
+    /// those are all that the first rows have, but for the ones to `ignore`.
+    pub fn vw(namespaces: Option<Vec<String>>, ignore: Vec<String>) -> Self {
+        Self::of(oarlock_data::Format::Vw { namespaces, ignore })
     }
 
     /// The raw Criteo log, as the inputs `label`, `dense` and `C1` to `C26`.
@@ -147,7 +182,13 @@ impl Csv {
             dense: self.dense,
             sparse: self.sparse,
             ignore: self.ignore,
-            delimiter: self.delimiter,
+            delimiter: self.long_delimiter.or(self.delimiter.map(String::from)),
+            quoting: self.quoting.map(|quoting| match quoting {
+                Quoting::Double => oarlock_data::Quoting::Double,
+                Quoting::Backslash => oarlock_data::Quoting::Backslash,
+                Quoting::None => oarlock_data::Quoting::None,
+            }),
+            vectors: self.vectors,
             separators: self.separators,
             multiline: self.multiline,
         }

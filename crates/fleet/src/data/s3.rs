@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern, PatternError};
-use oarlock_data::{Object, Store, is_hidden_from};
+use oarlock_data::{Object, Store, check_not_a_table_log, is_hidden_from};
 use oarlock_s3::S3;
 
 const WITHIN_A_FOLDER: MatchOptions = MatchOptions {
@@ -19,32 +19,52 @@ pub(super) struct S3Data(pub S3);
 struct S3Object(oarlock_s3::Object);
 
 impl Store for S3Data {
-    fn list(&self, pattern: &str) -> io::Result<Vec<String>> {
+    fn list(&self, pattern: &str) -> io::Result<Vec<(String, u64)>> {
         let (_, key) = oarlock_s3::split(pattern)?;
         let selection =
             Selection::new(key).map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
         // A single object needs no permission to list.
-        if selection.may_be_one_object() {
-            match self.0.head(pattern) {
-                Ok(Some(_)) => return Ok(vec![pattern.to_owned()]),
-                // Without an object there, a policy for one prefix may deny rather than find none.
-                Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
-                _ => {}
-            }
-        }
+        let head = selection.may_be_one_object().then(|| self.0.head(pattern)).transpose();
+        let denial = match head {
+            Ok(Some(Some(object))) => return Ok(vec![(pattern.to_owned(), object.size)]),
+            // Without an object there, a policy for one prefix may deny rather than find none.
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
+            other => other.err(),
+        };
         let root = pattern[..pattern.len() - key.len()].trim_end_matches('/');
-        let mut files = Vec::new();
-        self.0.list(&format!("{root}/{}", selection.folder), |key, size| {
-            // Consoles and Hadoop mark folders with empty objects.
-            if size > 0 && selection.takes(key) {
-                files.push(format!("{root}/{key}"));
-            }
-        })?;
-        Ok(files)
+        let (mut files, mut refusal) = (Vec::new(), Ok(()));
+        let unreadable =
+            self.0.list_readable(&format!("{root}/{}", selection.folder), |key, size| {
+                if refusal.is_ok() && selection.reaches(key) {
+                    refusal = check_not_a_table_log(key);
+                }
+                // Consoles and Hadoop mark folders with empty objects.
+                if size > 0 && selection.takes(key) {
+                    files.push((format!("{root}/{key}"), size));
+                }
+            })?;
+        refusal?;
+        for key in unreadable.iter().filter(|key| selection.reaches(key)) {
+            tracing::warn!(
+                "{root}/{key} is left out, with any others below its `//`, as such a key cannot be read; rename it"
+            );
+        }
+        match denial.filter(|_| files.is_empty()) {
+            Some(denial) if self.is_listed(pattern)? => Err(denial),
+            _ => Ok(files),
+        }
     }
 
     fn open(&self, file: &str) -> io::Result<Arc<dyn Object>> {
         Ok(Arc::new(S3Object(self.0.open(file)?)))
+    }
+}
+
+impl S3Data {
+    /// Whether its folder shows an object of this name.
+    fn is_listed(&self, url: &str) -> io::Result<bool> {
+        let (folder, name) = url.rsplit_once('/').unwrap_or_default();
+        Ok(self.0.children(folder)?.iter().any(|child| child == name))
     }
 }
 
@@ -78,6 +98,18 @@ impl<'a> Selection<'a> {
 
     fn may_be_one_object(&self) -> bool {
         self.glob.is_none() && !self.folder.is_empty() && !self.key.ends_with('/')
+    }
+
+    /// Whether a key in `folder` lies in or beside what is taken, going by its first name there.
+    fn reaches(&self, key: &str) -> bool {
+        let first = |path: &str| {
+            let below = path.get(self.folder.len()..).unwrap_or_default().trim_start_matches('/');
+            below.split('/').next().unwrap_or_default().to_owned()
+        };
+        let (wanted, name) = (first(self.key), first(key));
+        wanted.is_empty()
+            || name.starts_with(['_', '.'])
+            || Pattern::new(&wanted).is_ok_and(|wanted| wanted.matches(&name))
     }
 
     /// For a key in `folder`. A glob that matches a folder takes what is in it.

@@ -162,7 +162,9 @@ pub(super) fn fitted(mut program: Program, features: &Features) -> Result<Progra
     let scales =
         || inputs.iter().filter(|input| input.kind.is_label()).zip(features.label_scales());
     program.fit_scales(|name| {
-        scales().find(|(input, _)| input.name == name).map(|(_, scale)| (scale.mean, scale.spread))
+        scales()
+            .find(|(input, _)| input.is_called(name))
+            .map(|(_, scale)| (scale.mean, scale.spread))
     })?;
     Ok(program)
 }

@@ -34,7 +34,10 @@ impl Settings {
     pub(super) fn add_data(&mut self, dataset: &Dataset) {
         self.fix("seed", dataset.options.seed);
         self.fix("the fingerprint of the data files", dataset.fingerprint());
-        self.fix("the fingerprint of the features", fingerprint(&dataset.features));
+        self.fix(
+            "the fingerprint of the features",
+            fingerprint(&dataset.features.without_profiles()),
+        );
         self.note("data.max_bad_rows", dataset.options.max_bad_rows);
     }
 
@@ -83,15 +86,9 @@ impl Settings {
 
 impl Fleet {
     /// `dataset`, read as the run in `output` has read its data. Cursors point into one order of
-    /// the rows, and a checkpoint without `reads_in_place` has Parquet in the order of its cached text.
+    /// the rows, and weights belong to one rule for keys.
     #[doc(hidden)]
     pub fn as_resumed(&self, dataset: &Dataset) -> Result<Dataset> {
-        let spools = self.trainer.as_ref().is_some_and(Trainer::caches_parquet);
-        if spools { dataset.spooled() } else { Ok(dataset.clone()) }
-    }
-
-    /// For scoring and saving, to which the order of the rows is nothing.
-    pub(super) fn as_fitted(&self, dataset: &Dataset) -> Result<Dataset> {
-        if dataset.is_fitted_in_place() { self.as_resumed(dataset) } else { Ok(dataset.clone()) }
+        dataset.under(self.trainer.as_ref().map(Trainer::data_rules).unwrap_or_default())
     }
 }

@@ -100,8 +100,10 @@ impl Fleet {
                 keep_days: options.online.as_ref().map_or(0, |online| online.keep_days),
             },
             publishing: publishing.transpose()?.unwrap_or_default(),
-            caches_parquet: !options.fresh
-                && oarlock_coordinator::began_caching_parquet(&options.output),
+            data_rules: oarlock_coordinator::data_rules(
+                (!options.fresh).then_some(&options.output),
+                options.init_from.as_deref(),
+            ),
             memory: options.memory(),
             // The rest is for messages and checkpoints. A server that drains to one on the same
             // machine frees as much as it takes.

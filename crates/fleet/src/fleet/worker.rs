@@ -101,7 +101,7 @@ impl Fleet {
 
     pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
         let report =
-            self.call(|fleet| fleet.scoring_call(&fleet.as_fitted(dataset)?, validates))?;
+            self.call(|fleet| fleet.scoring_call(&fleet.as_resumed(dataset)?, validates))?;
         warn_of_one_class(&report, if validates { "validation" } else { "test" });
         Ok(report)
     }
@@ -109,7 +109,7 @@ impl Fleet {
     /// Writes `<output>/model`. Prediction will read its files as `dataset` does.
     pub fn save(&mut self, dataset: &Dataset) -> Result<()> {
         self.call(|fleet| {
-            let attachment = fleet.attachment(&fleet.as_fitted(dataset)?.features)?;
+            let attachment = fleet.attachment(&fleet.as_resumed(dataset)?.features)?;
             Ok((Request::Save(Save { attachment }), None))
         })
     }

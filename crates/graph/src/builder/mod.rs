@@ -271,6 +271,12 @@ impl Builder {
         })
     }
 
+    /// Whether a new variable could have this name.
+    #[doc(hidden)]
+    pub fn is_free(&self, name: &str) -> bool {
+        check_name(name).is_ok() && self.main().var(name).is_err()
+    }
+
     pub(crate) fn def(&self, var: Var) -> Result<&VarDef, GraphError> {
         self.main().var(self.name(var)?)
     }

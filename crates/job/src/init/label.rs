@@ -11,6 +11,9 @@ use crate::{Error, Result};
 const MOST_NUMBERED_CLASSES: usize = 20;
 const MOST_CLASSES: usize = 1000;
 
+const NEGATIVE_WORDS: [&str; 9] =
+    ["no", "not", "non", "none", "false", "neg", "negative", "never", "-"];
+
 const ONE_CLASS: &str =
     "has only one class in the sample; choose another --label or --positive, or more data";
 
@@ -37,11 +40,16 @@ impl Label {
         let refuse = |problem: String| {
             Err(Error::usage(format!("the label `{}` {problem}", sample.columns[column])))
         };
-        let cells: Vec<Option<&str>> = sample
-            .rows
-            .iter()
-            .map(|row| Some(&*row[column]).filter(|cell| !Sample::is_missing(cell)))
-            .collect();
+        let all = || sample.rows.iter().map(|row| &*row[column]);
+        // `None` may be a class, but hardly beside yes and no.
+        let is_binary = all().all(|cell| Sample::is_missing(cell) || Sample::truth(cell).is_some());
+        let is_gap = if is_binary { Sample::is_missing } else { Sample::is_missing_label };
+        let cells = Vec::from_iter(all().map(|cell| Some(cell).filter(|cell| !is_gap(cell))));
+        if let Some(gap) = cells.iter().flatten().find(|cell| Sample::is_missing(cell)) {
+            tracing::warn!(
+                "the label {gap:?} is taken for a value; if it marks a missing one, empty those cells"
+            );
+        }
         let mut values = BTreeMap::<Vec<u8>, (usize, &str)>::new();
         cells
             .iter()
@@ -95,9 +103,31 @@ impl Label {
             return Ok(Self { truths, ..label });
         }
         if let ([(first, a), (second, b)], true) = (&values[..], is_table(sample)) {
-            let rarer = if first < second { a } else { b };
-            tracing::info!("{rarer:?}, the rarer label, counts as 1; --positive chooses another");
-            return binary(vec![rarer.to_string()]);
+            let is_negation = |word: &str, other: &str| {
+                let (word, other) = (word.to_lowercase(), other.to_lowercase());
+                let first_word = word.split(|letter: char| !letter.is_alphabetic()).next();
+                NEGATIVE_WORDS.contains(&first_word.filter(|it| !it.is_empty()).unwrap_or(&word))
+                    || word.starts_with('<')
+                    || ["no", "not", "non", "un"]
+                        .iter()
+                        .any(|start| word == format!("{start}{other}"))
+            };
+            let sure = match (numbers.as_deref(), is_negation(a, b), is_negation(b, a)) {
+                (Some([x, y]), ..) => Some((if x > y { a } else { b }, "the higher")),
+                (_, true, false) => Some((b, "the affirmative")),
+                (_, false, true) => Some((a, "the affirmative")),
+                _ => None,
+            };
+            let positive = sure.map_or(if first < second { a } else { b }, |(value, _)| value);
+            match sure {
+                Some((_, why)) => tracing::info!(
+                    "{positive:?}, {why} label, counts as 1; --positive chooses another"
+                ),
+                None => tracing::warn!(
+                    "it is unsure which label is the positive one: {positive:?}, the rarer, counts as 1. If that is wrong, the scores rank backwards; --positive chooses another"
+                ),
+            }
+            return binary(vec![positive.to_string()]);
         }
         if numbers.is_some_and(|numbers| {
             numbers.len() > MOST_NUMBERED_CLASSES

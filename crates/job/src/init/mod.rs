@@ -1,7 +1,9 @@
 //! Writes a job file from a sample of the data.
 
 mod column;
+mod ids;
 mod label;
+mod lists;
 mod signal;
 mod text;
 
@@ -25,14 +27,22 @@ pub struct InitOptions {
     pub path: PathBuf,
     /// Validates on the latest rows by this column, instead of on random ones.
     pub time: Option<String>,
-    /// The label values that mean 1. By default the rarer of two.
+    /// The label values that mean 1. By default the higher of two numbers, or the rarer of two words.
     pub positive: Vec<String>,
+    /// That of the files, if it is not UTF-8.
+    pub encoding: Option<String>,
 }
 
 impl InitOptions {
     /// The defaults, with this `label`.
     pub fn new(label: impl Into<String>) -> Self {
-        Self { label: label.into(), path: "job.toml".into(), time: None, positive: Vec::new() }
+        Self {
+            label: label.into(),
+            path: "job.toml".into(),
+            time: None,
+            positive: Vec::new(),
+            encoding: None,
+        }
     }
 }
 
@@ -53,8 +63,9 @@ impl Job {
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
         options: &InitOptions,
     ) -> Result<String> {
-        let (files, data): (Vec<PathBuf>, _) =
+        let (files, mut data): (Vec<PathBuf>, _) =
             (files.into_iter().map(Into::into).collect(), DataOptions::default());
+        data.encoding.clone_from(&options.encoding);
         let mut sample =
             Sample::draw(&open_files(&files, &data)?, Some(&options.label), data.seed)?;
         if sample.rows.is_empty() {
@@ -86,7 +97,7 @@ impl Job {
                 .for_each(|warning| tracing::warn!("`{}` {warning}", name.escape_debug()));
         }
         let has_columns =
-            !matches!(sample.format, Detected::Criteo | Detected::Libsvm | Detected::Libffm);
+            !matches!(sample.format, Detected::Criteo | Detected::Libsvm(_) | Detected::Vw);
         if has_columns
             && columns.iter().all(|column| matches!(column.role, Role::Label | Role::Ignore))
         {
@@ -102,7 +113,7 @@ impl Job {
 /// In a format without names, a label that names no column goes to the only 0/1 column.
 fn find_label(sample: &mut Sample, name: &str) -> Result<usize> {
     let is_nameless = match sample.format {
-        Detected::Criteo | Detected::Libsvm | Detected::Libffm => return Ok(0),
+        Detected::Criteo | Detected::Libsvm(_) | Detected::Vw => return Ok(0),
         Detected::MultiSlot | Detected::Csv { has_header: false, .. } => true,
         _ => false,
     };
@@ -174,5 +185,5 @@ fn listing(sample: &Sample) -> String {
 
 /// Whether cells are text under a header, rather than a slot's numbers.
 fn is_table(sample: &Sample) -> bool {
-    matches!(sample.format, Detected::Csv { .. } | Detected::Parquet)
+    matches!(sample.format, Detected::Csv { .. } | Detected::Parquet | Detected::JsonLines)
 }

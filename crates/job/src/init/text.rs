@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use oarlock_data::{Detected, is_remote};
+use oarlock_data::{Detected, Dialect, is_remote};
 
-use super::column::{Column, Role};
+use super::column::{Column, LARGEST_UNSCALED, Role};
 use super::label::Kind;
 use super::{InitOptions, Survey, is_table};
 use crate::fleet::TrainOptions;
@@ -29,6 +29,7 @@ pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -
         format!("train = {}", list(&files)),
     ];
     lines.extend(format(survey));
+    lines.extend(options.encoding.iter().map(|label| format!("encoding = {}", quoted(label))));
     lines.extend(label(survey));
     let validates = rows >= LEAST_FOR_VALIDATION || survey.time.is_some();
     let fraction = (1e4 * (MOST_VALIDATION_ROWS / rows as f64).clamp(1e-4, 0.1)).round() / 1e4;
@@ -66,23 +67,46 @@ pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -
 
 fn format(Survey { sample, .. }: &Survey) -> Vec<String> {
     let (name, note) = match sample.format {
-        Detected::Csv { delimiter, .. } => {
-            ("csv", format!("cells are parted by {delimiter:?}, which is detected in each file"))
-        }
+        Detected::Csv { .. } => (
+            "csv",
+            format!("cells are parted by {:?}, which is detected in each file", sample.delimiter),
+        ),
         Detected::Parquet => ("parquet", String::new()),
         Detected::MultiSlot => ("multislot", String::new()),
         Detected::Slot { .. } => ("slot", String::new()),
         Detected::Criteo => ("criteo", "a label, 13 integers and 26 categories".into()),
-        Detected::Libsvm => ("libsvm", "every feature is used".into()),
-        Detected::Libffm => ("libffm", "every field is used".into()),
+        Detected::JsonLines if sample.is_tfrecord => ("tfrecord", String::new()),
+        Detected::JsonLines => ("jsonl", String::new()),
+        Detected::Vw => ("vw", "Vowpal Wabbit's text".into()),
+        Detected::Libsvm(Dialect::Libsvm) => ("libsvm", "every feature is used".into()),
+        Detected::Libsvm(Dialect::Libffm) => ("libffm", "every field is used".into()),
     };
     let mut lines = vec![commented(format!("format = \"{name}\""), &note)];
     match sample.format {
         Detected::Slot { reversed } => lines.push(format!("reversed = {reversed}")),
         Detected::Csv { has_header: false, .. } => {
-            lines.push(format!("columns = {}  # there is no header", list(&sample.columns)))
+            lines.push(format!("columns = {}  # there is no header", {
+                let own = (0..sample.columns.len()).filter(|at| !sample.partitions.contains(at));
+                list(&Vec::from_iter(own.map(|at| sample.columns[at].clone())))
+            }))
         }
         _ => {}
+    }
+    if sample.is_unquoted {
+        let found = "some quotes are not closed, so all are taken for plain text";
+        tracing::warn!("{found}, as data.quoting says");
+        lines.push(commented("quoting = \"none\"".into(), found));
+    }
+    if sample.has_weights {
+        lines.push("weight = \"weight\"  # written beside the label".into());
+    }
+    if f64::from(sample.largest_value.abs()) > LARGEST_UNSCALED {
+        let found = format!(
+            "values reach {:e}, and are used unscaled; scale them to about 1",
+            sample.largest_value
+        );
+        tracing::warn!("{found}");
+        lines.push(format!("# WARNING: {found}."));
     }
     lines
 }
@@ -144,7 +168,9 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
         let slots = named().map(|(name, column)| {
             let kind = match column.role {
                 Role::Label => "\"label\"".into(),
-                Role::Dense { width } => format!("\"dense\", width = {width}"),
+                Role::Dense { width } | Role::Vector { width } => {
+                    format!("\"dense\", width = {width}")
+                }
                 Role::Sparse { .. } => "\"sparse\"".into(),
                 Role::Ignore => "\"ignore\"".to_owned(),
             };
@@ -152,16 +178,26 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
         });
         return block("\nslots = [", slots.collect());
     }
-    if !is_table(sample) {
-        return Vec::new();
-    }
     let entries = |is_listed: fn(Role) -> bool| {
         let listed = named().filter(|(name, column)| !name.is_empty() && is_listed(column.role));
         listed.map(|(name, column)| entry(quoted(name), column)).collect()
     };
+    if sample.format == Detected::Vw {
+        let used = block("\nnamespaces = [", entries(|role| matches!(role, Role::Sparse { .. })));
+        return [used, block("# Left out.\nignore = [", entries(|role| role == Role::Ignore))]
+            .concat();
+    }
+    if !is_table(sample) {
+        return Vec::new();
+    }
+    let vectors = named().filter_map(|(name, column)| match column.role {
+        Role::Vector { width } => Some(format!("{} = {width}", quoted(name))),
+        _ => None,
+    });
+    let vectors = vectors.collect::<Vec<_>>().join(", ");
     let separators = named().filter_map(|(name, column)| match column.role {
         Role::Sparse { separator: Some(separator) } => {
-            Some(format!("{} = \"{separator}\"", quoted(name)))
+            Some(format!("{} = {}", quoted(name), quoted(&separator.to_string())))
         }
         _ => None,
     });
@@ -176,6 +212,10 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
             entries(|role| matches!(role, Role::Sparse { .. })),
         ),
         block("# Left out.\nignore = [", entries(|role| role == Role::Ignore)),
+        Vec::from_iter(
+            (!vectors.is_empty())
+                .then(|| format!("vectors = {{ {vectors} }}  # lists of so many numbers")),
+        ),
         Vec::from_iter(
             (!separators.is_empty())
                 .then(|| format!("separators = {{ {separators} }}  # these hold lists")),

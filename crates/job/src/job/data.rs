@@ -53,7 +53,7 @@ impl DataSpec {
 
     /// What batches will hold. It reads the head of the data only if the settings do not say.
     pub fn inputs(&self) -> Result<Vec<Input>> {
-        Ok(self.format.0.inputs(&self.train, &self.options.access())?)
+        Ok(self.format.0.inputs(&self.train, &self.options.access()?)?)
     }
 
     pub fn open(&self, fleet: &Fleet) -> Result<Opened> {
@@ -91,6 +91,7 @@ fn options(section: &mut Section, seed: u64) -> Result<DataOptions> {
     options.seed = seed;
     options.max_bad_rows = section.default("max_bad_rows", max_bad_rows, options.max_bad_rows);
     options.cache_limit = section.default("cache_limit", cache_limit, options.cache_limit);
+    options.encoding = section.text("encoding")?;
     options.pipe_command = command(section, "pipe_command")?;
     let seconds = section.number("timeout_seconds", 0.1..=1e6)?;
     let seconds = section.default("timeout_seconds", seconds, options.timeout.as_secs_f64());

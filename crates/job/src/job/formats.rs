@@ -8,11 +8,11 @@ use toml::Value;
 use super::columns::{self, Embeddings};
 use super::section::{Section, list_of, text_of};
 use crate::Result;
-use crate::data::{Csv, Format};
+use crate::data::{Csv, Format, Quoting};
 
 type ReadFormat = fn(&mut Section, &mut Embeddings) -> Result<Format>;
 
-const FORMATS: [(&str, ReadFormat); 7] = [
+const FORMATS: [(&str, ReadFormat); 10] = [
     ("multislot", |section, embeddings| columns::slots(section, embeddings).map(Format::multislot)),
     ("slot", |section, embeddings| {
         Ok(Format::slot(columns::slots(section, embeddings)?, section.flag("reversed")?))
@@ -21,6 +21,11 @@ const FORMATS: [(&str, ReadFormat); 7] = [
     ("libffm", |section, _| section.within("fields", 1..=MAX_FIELDS).map(Format::libffm)),
     ("csv", csv),
     ("parquet", |section, embeddings| table(section, embeddings).map(Format::parquet)),
+    ("jsonl", |section, embeddings| table(section, embeddings).map(Format::jsonl)),
+    ("tfrecord", |section, embeddings| table(section, embeddings).map(Format::tfrecord)),
+    ("vw", |section, _| {
+        Ok(Format::vw(section.texts("namespaces")?, section.texts("ignore")?.unwrap_or_default()))
+    }),
     ("criteo", |_, _| Ok(Format::criteo())),
 ];
 
@@ -37,7 +42,10 @@ pub(super) fn read(
 fn csv(section: &mut Section, embeddings: &mut Embeddings) -> Result<Format> {
     let mut csv = table(section, embeddings)?;
     csv.columns = section.texts("columns")?;
-    csv.delimiter = section.take("delimiter", "one character", one_character)?;
+    csv.long_delimiter = section.take("delimiter", "text, such as \",\" or \"::\"", characters)?;
+    let ways =
+        [("double", Quoting::Double), ("backslash", Quoting::Backslash), ("none", Quoting::None)];
+    csv.quoting = section.choice("quoting", &ways)?.map(|(_, quoting)| quoting);
     csv.multiline = section.flag("multiline")?;
     Ok(Format::csv(csv))
 }
@@ -61,6 +69,9 @@ fn table(section: &mut Section, embeddings: &mut Embeddings) -> Result<Csv> {
     csv.ignore = section.texts("ignore")?.unwrap_or_default();
     csv.separators =
         section.take("separators", wanted, by_column(one_character))?.unwrap_or_default();
+    let wanted = "a table with a count of numbers for each column, such as { embedding = 64 }";
+    let widths = by_column(|width| width.as_integer()?.try_into().ok());
+    csv.vectors = section.take("vectors", wanted, widths)?.unwrap_or_default();
     Ok(csv)
 }
 
@@ -74,9 +85,14 @@ fn by_column<T>(
 }
 
 fn one_character(value: &Value) -> Option<char> {
+    characters(value)?.parse().ok()
+}
+
+fn characters(value: &Value) -> Option<String> {
     match value.as_str()? {
         // What a shell makes of `--set data.delimiter='\t'`.
-        "\\t" => Some('\t'),
-        text => text.parse().ok(),
+        "\\t" => Some("\t".into()),
+        "\\x01" | "\\001" => Some("\x01".into()),
+        text => Some(text.into()),
     }
 }

@@ -95,6 +95,10 @@ const DATA: &[&str] = &[
     "separators",
     "shared_keys",
     "multiline",
+    "quoting",
+    "vectors",
+    "namespaces",
+    "encoding",
 ];
 const SLOT: &[&str] = &["name", "kind", "width", "count", "first"];
 const EMBEDDING: &[&str] = &["table", "dim", "pooling", "padding_id", "max_len", "candidate"];

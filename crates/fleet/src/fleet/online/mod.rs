@@ -74,7 +74,7 @@ impl Fleet {
         self.add_settings(&mut course.settings)?;
         describe(online, &stream, train, &mut course.settings);
         let (root, access, has_test) =
-            (stream.root, stream.options.access(), !stream.test.is_empty());
+            (stream.root, stream.options.access()?, !stream.test.is_empty());
         let mut arrivals = Arrivals { root, access, options: online, waiting: None };
         let mut run = Loop { stream, online, train, course, opened: None };
 
@@ -110,7 +110,7 @@ impl Fleet {
                 if !has_arrived {
                     self.trainer()?.idle(online.data_sleep)?;
                 }
-                if !(has_arrived && plan.fit(&run.stream)?) {
+                if !(has_arrived && plan.fit(self, &run.stream)?) {
                     planned = Some((standing, plan));
                     answer = self.propose(run.proposal(), None)?;
                     continue;
@@ -149,7 +149,7 @@ impl Stream<'_> {
             )));
         }
         self.options.check()?;
-        Ok(self.options.access().resolve(self.test).map(drop)?)
+        Ok(self.options.access()?.resolve(self.test).map(drop)?)
     }
 }
 
@@ -169,14 +169,14 @@ impl Loop<'_> {
         let request = match &note.action {
             Action::Evaluate(pass) => {
                 let (mut request, work) =
-                    fleet.scoring_call(&self.open(pass, features()?)?, true)?;
+                    fleet.scoring_call(&self.open(fleet, pass, features()?)?, true)?;
                 if let Request::Pass(scoring) = &mut request {
                     scoring.label.clone_from(&pass.label);
                 }
                 return Ok((request, work));
             }
             Action::Train(pass) => {
-                let dataset = self.open(pass, features()?)?;
+                let dataset = self.open(fleet, pass, features()?)?;
                 return fleet.training_call(&dataset, self.train, self.course.clone());
             }
             Action::Test => {
@@ -196,7 +196,7 @@ impl Loop<'_> {
         Ok((request, None))
     }
 
-    fn open(&mut self, pass: &Pass, features: &Features) -> Result<Dataset> {
+    fn open(&mut self, fleet: &Fleet, pass: &Pass, features: &Features) -> Result<Dataset> {
         if let Some(folder) = pass.folders.iter().find(|folder| self.online.skips(folder)) {
             return Err(Error::usage(format!(
                 "online.skip holds {folder}, but the newest checkpoint has trained on part of it; undo that with `oarlock go-back`, or on the first day with --fresh"
@@ -204,7 +204,11 @@ impl Loop<'_> {
         }
         let dataset = match self.opened.take().filter(|(opened, _)| opened == pass) {
             Some((_, dataset)) => dataset,
-            None => Dataset::with_features(&pass.files, features, self.stream.options)?,
+            None => fleet.as_resumed(&Dataset::with_features(
+                &pass.files,
+                features,
+                self.stream.options,
+            )?)?,
         };
         self.opened = Some((pass.clone(), dataset.clone()));
         Ok(dataset)

@@ -186,11 +186,12 @@ impl Plan {
 
     /// Fits the features if this is the first pass. They are kept for good, so a pass with too few
     /// rows is taken back, to be joined by the day's next. False if it was.
-    pub fn fit(&mut self, stream: &Stream) -> Result<bool> {
+    pub fn fit(&mut self, fleet: &crate::fleet::Fleet, stream: &Stream) -> Result<bool> {
         let (Action::Evaluate(pass), None) = (self.note.action.clone(), &self.note.features) else {
             return Ok(true);
         };
         let data = Dataset::open(stream.format, &pass.files, stream.options.clone())?;
+        let data = fleet.as_resumed(&data)?;
         let rows = count_rows(&data)?;
         let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !data.features.is_fitted());
         if !is_enough && self.note.minute < MINUTES_A_DAY {

@@ -12,26 +12,46 @@ use crate::{Error, Result};
 impl ModelSpec {
     /// The model and its loss.
     pub fn build(&self, data: &DataSpec) -> Result<(Builder, Var)> {
-        let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
         let columns = data.inputs()?;
+        if self.design.kind == Kind::Lr
+            && data.embeddings.values().any(|embedding| embedding.dim.is_some())
+        {
+            tracing::info!("note: a slot's `dim` has no effect with model kind lr");
+        }
+        // A column may have any name, and the model's own are known only once it is built.
+        let (trial, _) = self.build_with(data, &columns, Input::other_name)?;
+        self.build_with(data, &columns, |input| match trial.is_free(&input.name) {
+            true => input.name.clone(),
+            false => input.other_name(),
+        })
+    }
+
+    fn build_with(
+        &self,
+        data: &DataSpec,
+        columns: &[Input],
+        variable: impl Fn(&Input) -> String,
+    ) -> Result<(Builder, Var)> {
+        let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
         let is_grouped = columns.iter().any(|input| input.kind == InputKind::Group);
-        for Input { name, kind } in columns {
-            match kind {
-                InputKind::Label => inputs.labels.push((name.clone(), net.label(&name)?)),
-                InputKind::Dense { width } => inputs.dense.push(net.dense(&name, width)?),
-                InputKind::Sparse => self.add_slot(&mut inputs, net.ids(&name)?, &name, data)?,
+        for input @ Input { name, kind } in columns {
+            let variable = &variable(input);
+            match *kind {
+                InputKind::Label => inputs.labels.push((name.clone(), net.label(variable)?)),
+                InputKind::Dense { width } => inputs.dense.push(net.dense(variable, width)?),
+                InputKind::Sparse => self.add_slot(&mut inputs, net.ids(variable)?, name, data)?,
                 InputKind::Target | InputKind::Class { .. } => {
-                    inputs.head = match kind {
+                    inputs.head = match *kind {
                         InputKind::Class { classes } => Head::Multiclass { classes },
                         _ => Head::Regression,
                     };
-                    inputs.labels.push((name.clone(), net.dense(&name, 1)?));
+                    inputs.labels.push((name.clone(), net.dense(variable, 1)?));
                 }
                 InputKind::Weight => {
-                    let weight = net.dense(&name, 1)?;
+                    let weight = net.dense(variable, 1)?;
                     net.weigh_scores(*inputs.weight.insert(weight))?;
                 }
-                InputKind::Group => net.ids(&name).and_then(|group| net.group_scores(group))?,
+                InputKind::Group => net.ids(variable).and_then(|group| net.group_scores(group))?,
             }
         }
         if inputs.labels.is_empty() || (inputs.dense.is_empty() && inputs.embedded.is_empty()) {
@@ -57,11 +77,6 @@ impl ModelSpec {
                     })?
                     .1,
             )?;
-        }
-        if self.design.kind == Kind::Lr
-            && data.embeddings.values().any(|embedding| embedding.dim.is_some())
-        {
-            tracing::info!("note: a slot's `dim` has no effect with model kind lr");
         }
         self.check_fit(&inputs)?;
         let loss = zoo::build(&mut net, inputs, &self.design)?;

@@ -103,16 +103,24 @@ impl Mapped {
         &self.dense
     }
 
+    /// How many of the keys have no weights of their own.
+    pub fn count_absent(&self, table: usize, keys: &[u64]) -> Result<usize, SavedError> {
+        keys.chunks(KEYS_AT_ONCE).try_fold(0, |count, keys| {
+            let found = &mut [None; KEYS_AT_ONCE][..keys.len()];
+            self.tables[table].find(keys, found)?;
+            Ok(count + found.iter().filter(|found| found.is_none()).count())
+        })
+    }
+
     /// Fills one row of `rows` for each key.
     pub fn pull(&self, table: usize, keys: &[u64], rows: &mut [f32]) -> Result<(), SavedError> {
         let table = &self.tables[table];
         let dim = table.info.dim;
         for (keys, rows) in keys.chunks(KEYS_AT_ONCE).zip(rows.chunks_mut(KEYS_AT_ONCE * dim)) {
             let found = &mut [None; KEYS_AT_ONCE][..keys.len()];
-            table.find_in_index(keys, found);
-            Stage::ALL.into_iter().try_for_each(|stage| table.find_in_base(stage, keys, found))?;
+            table.find(keys, found)?;
             for ((&key, record), out) in keys.iter().zip(found).zip(rows.chunks_exact_mut(dim)) {
-                match record.filter(|(block, _)| block.stage != Stage::Bare) {
+                match *record {
                     Some((block, record)) => block.row(record).fill(out),
                     None => table.info.init.row(key, out),
                 }
@@ -123,6 +131,14 @@ impl Mapped {
 }
 
 impl MappedTable {
+    /// A key that has no weights counts as not found.
+    fn find<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) -> Result<(), SavedError> {
+        self.find_in_index(keys, found);
+        Stage::ALL.into_iter().try_for_each(|stage| self.find_in_base(stage, keys, found))?;
+        found.iter_mut().for_each(|it| *it = it.filter(|(block, _)| block.stage != Stage::Bare));
+        Ok(())
+    }
+
     fn add_to_index(&mut self, block: MappedBlock) -> Result<(), SavedError> {
         block.verify()?;
         let number = self.indexed.len() as u32;

@@ -3,14 +3,14 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use arrow_buffer::i256;
 use chrono::{DateTime, NaiveTime};
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
-use parquet::data_type::{ByteArray, FixedLenByteArray, Int96};
 use parquet::schema::types::ColumnDescriptor;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
-/// More digits than an `i128` has.
+/// As many digits as an `i256` has.
 const MAX_SCALE: i32 = 76;
 
 /// What a column's stored values stand for.
@@ -87,7 +87,7 @@ impl WriteText for i64 {
             Meaning::Unsigned => {
                 return text.extend(itoa::Buffer::new().format(self.cast_unsigned()).bytes());
             }
-            Meaning::Decimal { scale } => return put_decimal(text, (*self).into(), scale),
+            Meaning::Decimal { scale } => return put_decimal(text, self, scale),
             Meaning::Date => DateTime::from_timestamp(self.saturating_mul(SECONDS_PER_DAY), 0)
                 .map(|day| put(text, day.date_naive())),
             Meaning::Time { per_second } => {
@@ -101,13 +101,6 @@ impl WriteText for i64 {
         if written.is_none() {
             text.extend(itoa::Buffer::new().format(*self).bytes());
         }
-    }
-}
-
-/// Spark's and Impala's timestamps.
-impl WriteText for Int96 {
-    fn write(&self, _: Meaning, text: &mut Vec<u8>) {
-        self.to_micros().write(Meaning::Timestamp { per_second: 1_000_000 }, text);
     }
 }
 
@@ -128,13 +121,13 @@ impl WriteText for f64 {
     }
 }
 
-impl WriteText for ByteArray {
+impl WriteText for [u8] {
     fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        match (meaning, self.data()) {
-            (Meaning::Decimal { scale }, bytes @ [first, ..]) if bytes.len() <= 16 => {
-                let sign = i128::from(first.cast_signed() >> 7);
-                let digits = bytes.iter().fold(sign, |sum, &byte| sum << 8 | i128::from(byte));
-                put_decimal(text, digits, scale);
+        match (meaning, self) {
+            (Meaning::Decimal { scale }, bytes @ [first, ..]) if bytes.len() <= 32 => {
+                let mut widened = [(first.cast_signed() >> 7).cast_unsigned(); 32];
+                widened[32 - bytes.len()..].copy_from_slice(bytes);
+                put_decimal(text, i256::from_be_bytes(widened), scale);
             }
             (Meaning::Float16, &[low, high]) => {
                 half::f16::from_le_bytes([low, high]).to_f32().write(meaning, text);
@@ -153,15 +146,35 @@ impl WriteText for ByteArray {
     }
 }
 
-impl WriteText for FixedLenByteArray {
-    fn write(&self, meaning: Meaning, text: &mut Vec<u8>) {
-        ByteArray::write(self, meaning, text);
+/// The number that the shortest spelling of `value` reads as, which is what a csv of it holds:
+/// 0.1 rather than 0.10000000149. `None` if it takes the spelling to tell.
+#[inline]
+pub(super) fn as_written(value: f32) -> Option<f64> {
+    let (exact, mut power) = (f64::from(value), 1.0);
+    if exact == f64::from(value as i16) {
+        return Some(exact);
     }
+    if !(1e-9..1e6).contains(&exact.abs()) {
+        return None;
+    }
+    // A float has at most one spelling of six digits, and at least one of nine.
+    while exact.abs() * power < 1e5 {
+        power *= 10.0;
+    }
+    for power in [power, 1e1 * power, 1e2 * power, 1e3 * power] {
+        let scaled = exact.abs() * power;
+        let digits = (scaled + 0.5) as i64 as f64;
+        if (digits / power) as f32 == value.abs() {
+            return (digits - scaled != 0.5).then(|| (digits / power).copysign(exact));
+        }
+    }
+    None
 }
 
-fn put_decimal(text: &mut Vec<u8>, digits: i128, scale: usize) {
-    text.extend((digits < 0).then_some(b'-'));
-    put(text, format_args!("{:0width$}", digits.unsigned_abs(), width = scale + 1));
+fn put_decimal(text: &mut Vec<u8>, digits: impl Display, scale: usize) {
+    let digits = digits.to_string();
+    let (sign, digits) = digits.split_at(usize::from(digits.starts_with('-')));
+    put(text, format_args!("{sign}{digits:0>width$}", width = scale + 1));
     if scale > 0 {
         text.insert(text.len() - scale, b'.');
     }
@@ -169,4 +182,26 @@ fn put_decimal(text: &mut Vec<u8>, digits: i128, scale: usize) {
 
 fn put<T: Display>(text: &mut Vec<u8>, value: T) {
     write!(text, "{value}").expect("a Vec takes any bytes");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_float_is_widened_as_its_spelling_is_read() {
+        let rounded = (0..200_000).map(|count| count as f32 / 1000.0);
+        let values = (0..u32::MAX).step_by(9973).map(f32::from_bits).chain(rounded);
+        let known = values.filter_map(|value| Some((value, as_written(value)?)));
+        let checked =
+            known.inspect(|&(value, wide)| assert_eq!(Ok(wide), value.to_string().parse()));
+        assert!(checked.count() > 250_000);
+    }
+
+    #[test]
+    fn a_wide_decimal_keeps_its_sign_and_point() {
+        let mut text = Vec::new();
+        i256::from_i128(-5).to_be_bytes().write(Meaning::Decimal { scale: 2 }, &mut text);
+        assert_eq!(text, b"-0.05");
+    }
 }

@@ -1,0 +1,145 @@
+//! Turns one column's values into keys and scaled numbers.
+
+use super::feature::{Feature, FeatureKind};
+use super::list;
+use super::numeric::Numeric;
+use crate::cell::{Decimal, is_gap};
+use crate::keys::{ColumnKeys, KeyRule};
+
+pub(super) struct Encoder {
+    pub keys: ColumnKeys,
+    rule: KeyRule,
+    /// What stands between the items of a list, besides Parquet's own.
+    separator: Option<u8>,
+    pub kind: FeatureKind,
+    /// The key of each bucket. A vector has one.
+    bucket_keys: Vec<u64>,
+    /// What a vector's cell must hold.
+    expected: String,
+}
+
+/// What a row's file says of how its cells are written.
+#[derive(Clone, Copy)]
+pub(super) struct Spelling {
+    pub decimal: Decimal,
+    /// Whether a cell may hold a list of the format's own.
+    pub has_lists: bool,
+}
+
+impl Encoder {
+    pub fn new(feature: &Feature, rule: KeyRule) -> Encoder {
+        let keys = feature.keys();
+        let buckets = match &feature.kind {
+            FeatureKind::Number(numeric) => numeric.buckets(),
+            _ => 1,
+        };
+        Encoder {
+            keys,
+            rule,
+            separator: feature.separator.map(|separator| separator as u8),
+            kind: feature.kind.clone(),
+            bucket_keys: (0..buckets).map(|bucket| keys.bucket(bucket)).collect(),
+            expected: format!("a list of {} finite numbers", feature.kind.width()),
+        }
+    }
+
+    /// Appends at least one key, and as many floats as the column is wide. The error says what was
+    /// expected.
+    #[inline]
+    pub fn push(
+        &self,
+        cell: &[u8],
+        spelling: Spelling,
+        floats: &mut Vec<f32>,
+        keys: &mut Vec<u64>,
+    ) -> Result<(), &str> {
+        match &self.kind {
+            FeatureKind::Category if self.may_be_a_list(cell, spelling) => {
+                self.push_list(cell, keys)
+            }
+            FeatureKind::Category => keys.push(self.rule.key(self.keys, cell)),
+            _ if is_gap(cell) => self.push_gap(floats, keys),
+            FeatureKind::Number(numeric) => {
+                self.push_number(numeric, spelling.decimal.read(cell)?, floats, keys)
+            }
+            FeatureKind::Vector { .. } if list::in_brackets(cell) == Some(b"") => {
+                self.push_gap(floats, keys)
+            }
+            FeatureKind::Vector { items } => {
+                let numbers = vector(cell, self.separator, items.len(), spelling.decimal);
+                self.push_vector(items, numbers.ok_or(&*self.expected)?.into_iter(), floats, keys)
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn push_number(
+        &self,
+        numeric: &Numeric,
+        value: f64,
+        floats: &mut Vec<f32>,
+        keys: &mut Vec<u64>,
+    ) {
+        floats.push(numeric.scaled(value));
+        keys.push(self.bucket_keys[numeric.bucket(value)]);
+    }
+
+    /// There must be a value for each of the `items`, which is NaN if it is missing.
+    pub fn push_vector(
+        &self,
+        items: &[Numeric],
+        values: impl Iterator<Item = f64>,
+        floats: &mut Vec<f32>,
+        keys: &mut Vec<u64>,
+    ) {
+        let scaled = |(item, value): (&Numeric, f64)| match value.is_nan() {
+            true => 0.0,
+            false => item.scaled(value),
+        };
+        floats.extend(items.iter().zip(values).map(scaled));
+        keys.push(self.bucket_keys[0]);
+    }
+
+    #[inline]
+    pub fn push_gap(&self, floats: &mut Vec<f32>, keys: &mut Vec<u64>) {
+        floats.extend(std::iter::repeat_n(0.0, self.kind.width()));
+        keys.push(self.keys.missing());
+    }
+
+    #[inline]
+    fn may_be_a_list(&self, cell: &[u8], spelling: Spelling) -> bool {
+        spelling.has_lists || self.separator.is_some() || cell.first() == Some(&b'[')
+    }
+
+    /// Missing items are left out, and a list of none is a missing value.
+    fn push_list(&self, cell: &[u8], keys: &mut Vec<u64>) {
+        let before = keys.len();
+        let push = |item| {
+            if !self.rule.is_missing(item) {
+                keys.push(self.rule.key(self.keys, item));
+            }
+        };
+        match self.rule {
+            _ if self.rule.is_missing(cell) => {}
+            KeyRule::Text => list::items(cell, self.separator).for_each(push),
+            KeyRule::Value => list::visit_items(cell, self.separator, push),
+        }
+        if keys.len() == before {
+            keys.push(self.keys.missing());
+        }
+    }
+}
+
+/// The cell's `width` numbers, with NaN for one that is missing.
+pub(super) fn vector(
+    cell: &[u8],
+    separator: Option<u8>,
+    width: usize,
+    decimal: Decimal,
+) -> Option<Vec<f64>> {
+    let read = |item| if is_gap(item) { Some(f64::NAN) } else { decimal.read(item).ok() };
+    let numbers: Vec<f64> =
+        list::numbers(cell, separator).take(width + 1).map(read).collect::<Option<_>>()?;
+    (numbers.len() == width).then_some(numbers)
+}
