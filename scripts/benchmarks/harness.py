@@ -47,7 +47,7 @@ class Bench:
         if not self.interpreter:
             subprocess.run([sys.executable, "-m", "venv", self.work / "package"], check=True)
             install = [self.package_python, "-m", "pip", "install", "-q", f"{ROOT}[torch]"]
-            subprocess.run(install, check=True)
+            subprocess.run([*install, "pyarrow"], check=True)
 
     def install(self) -> None:
         install: list[Any] = ["cargo", "install", "--quiet", "--locked", "--force", "--path", ROOT]
