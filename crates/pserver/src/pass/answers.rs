@@ -24,6 +24,9 @@ pub(super) struct Answers {
     waiting: Vec<VecDeque<Waiting>>,
     /// The lanes whose oldest pull may have become answerable.
     due: BTreeSet<usize>,
+    /// Those whose oldest pull is for a replay of a batch that has been applied while it waited.
+    /// Another server cannot go on without that replay, so no bound on memory holds it back.
+    overtaken: BTreeSet<usize>,
     /// For each trainer, the version of the dense weights that it last got.
     dense_sent: BTreeMap<PeerId, u64>,
     /// Not yet sent, each with the bytes of its rows.
@@ -118,6 +121,7 @@ impl Answers {
             group,
             waiting: (0..lanes).map(|_| VecDeque::new()).collect(),
             due: BTreeSet::new(),
+            overtaken: BTreeSet::new(),
             dense_sent: BTreeMap::new(),
             replies: BTreeMap::new(),
             kept: keeps.then(Kept::default),
@@ -180,6 +184,14 @@ impl Answers {
         }
     }
 
+    /// The lane has now had so many batches applied.
+    pub fn on_applied(&mut self, lane: usize, batches: u64) {
+        self.wake(lane);
+        if self.waiting[lane].front().is_some_and(|waiting| waiting.pull.batch < batches) {
+            self.overtaken.insert(lane);
+        }
+    }
+
     /// In lane order, for the lanes before `end`. With `limits`, only for batches below those.
     pub fn answer_due(
         &mut self,
@@ -188,6 +200,19 @@ impl Answers {
         current: &mut Current,
         out: &mut Actions,
     ) -> Result<(), Failure> {
+        while let Some(number) = self.overtaken.pop_first() {
+            let lane = &mut lanes[number];
+            let applied = lane.applied.batches;
+            while let Some(waiting) =
+                self.waiting[number].pop_front_if(|it| it.pull.batch < applied)
+            {
+                self.waiting_bytes -= bytes_of(&waiting.pull);
+                let asked = (waiting.from, &waiting.pull, waiting.encoding);
+                if !self.answer_as_before(asked, current, out)? {
+                    self.answer(waiting, lane, current, out)?;
+                }
+            }
+        }
         while let Some(&number) = self.due.first().filter(|&&number| number < end) {
             self.due.pop_first();
             let (lane, limit) =
@@ -197,11 +222,7 @@ impl Answers {
                 .pop_front_if(|it| it.pull.after <= applied && it.pull.batch < limit)
             {
                 self.waiting_bytes -= bytes_of(&waiting.pull);
-                // The step that it is to compute again may have been applied while it waited.
-                let asked = (waiting.from, &waiting.pull, waiting.encoding);
-                if !(waiting.pull.batch < applied && self.answer_as_before(asked, current, out)?) {
-                    self.answer(waiting, lane, current, out)?;
-                }
+                self.answer(waiting, lane, current, out)?;
             }
         }
         Ok(())
