@@ -164,6 +164,7 @@ def evict_one_at_a_time(api: ApiServer, job: Job, count: int) -> None:
     first, second = [api.evict(pod) for pod in servers[:2]]
     job.check(first.returncode == 0, f"no server can be evicted: {first.stderr}")
     job.check("disruption budget" in second.stderr, "two servers were evicted at once")
+    api.end(servers[0], 143)
 
 
 def check(job: Job, network: Network) -> None:
