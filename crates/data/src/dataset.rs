@@ -100,7 +100,7 @@ impl Dataset {
 
     /// Fills `window` with those rows in `spans` that belong to this data set, ready to be parsed.
     pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
-        window.load(&self.files, spans, self.parser.of_tables())?;
+        window.load(&self.files, spans, self.parser.of_tables().map(|parser| parser as _))?;
         self.keep_own_rows(window)
     }
 

@@ -122,6 +122,18 @@ impl Features {
     pub fn has_split(&self) -> bool {
         self.saved.split.is_some()
     }
+
+    /// `None` if the model was saved without one.
+    pub fn profile(&self, input: &str) -> Option<&Profile> {
+        self.saved.profiles.iter().find(|profile| profile.name == input)
+    }
+
+    /// All that decides how rows are read.
+    pub fn without_profiles(&self) -> Features {
+        let mut features = self.clone();
+        features.saved.profiles.clear();
+        features
+    }
 }
 
 impl Schema {

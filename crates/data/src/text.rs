@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use crate::DataError;
-
 /// Further ones would only repeat the warning.
 const MOST_FILES_WARNED_OF: usize = 5;
 
@@ -33,10 +31,10 @@ impl Warned {
 }
 
 /// Says, once for a file, that its `line` is not UTF-8.
-pub(crate) fn warn_of_encoding(
+pub(crate) fn warn_of_encoding<E>(
     path: &Path,
-    line: impl FnOnce() -> Result<u64, DataError>,
-) -> Result<(), DataError> {
+    line: impl FnOnce() -> Result<u64, E>,
+) -> Result<(), E> {
     static WARNED: Warned = Warned::new();
     if WARNED.is_first_for(path) {
         tracing::warn!(
@@ -65,4 +63,17 @@ pub(crate) fn quote_from(text: &mut Vec<u8>, start: usize, delimiter: u8, always
         }
     }
     text.push(b'"');
+}
+
+/// Puts the line breaks back in `cell`, each as a bare newline. Returns its new length.
+#[cold]
+pub(crate) fn restore_breaks(cell: &mut [u8]) -> usize {
+    let mut len = 0;
+    for at in 0..cell.len() {
+        if cell[at] != b'\r' || cell.get(at + 1) != Some(&LINE_BREAK) {
+            cell[len] = if cell[at] == LINE_BREAK { b'\n' } else { cell[at] };
+            len += 1;
+        }
+    }
+    len
 }

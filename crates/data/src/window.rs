@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicUsize;
 use memchr::{memchr, memchr2_iter};
 
 use crate::chunks::Span;
-use crate::csv::CsvParser;
 use crate::encoded::Encoded;
 use crate::fetched::Fetched;
 use crate::files::OpenSource;
@@ -45,6 +44,13 @@ impl Row<'_> {
     pub fn of(text: &[u8]) -> Row<'_> {
         Row { text, file: 0, offset: 0, encoded: None }
     }
+}
+
+/// Makes inputs of a table's columns, with no text between.
+pub(crate) trait TableEncoder {
+    fn encode(&self, file: usize, rows: &Rows) -> Result<Encoded, DataError>;
+    /// The file's cells that are still wanted as text, in order.
+    fn named_cells(&self, file: usize) -> Vec<usize>;
 }
 
 /// Shows its argument a bounded sample of some rows. That says whether it could use each.
@@ -89,7 +95,7 @@ impl Window {
         &mut self,
         files: &Files,
         spans: &[Span],
-        encoder: Option<&CsvParser>,
+        encoder: Option<&dyn TableEncoder>,
     ) -> Result<(), DataError> {
         self.clear();
         let (fetched, held_bytes) = (Fetched::new(files, spans)?, AtomicUsize::new(0));

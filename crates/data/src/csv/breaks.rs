@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use memchr::{memchr, memmem};
 
-use super::Layout;
 use super::syntax::{Delimiter, Quoting, Syntax};
 use crate::text::{LINE_BREAK, MAX_LINE_BYTES, Warned};
 
@@ -40,13 +39,19 @@ enum Ending {
 }
 
 impl<R: Read> Joined<R> {
-    pub fn new(reader: R, path: &Path, layout: &Layout, syntax: &Syntax) -> Joined<R> {
-        let rows = (layout.delimiter.clone(), layout.width);
+    /// For rows of `width` cells.
+    pub fn new(
+        reader: R,
+        path: &Path,
+        (delimiter, width): (&Delimiter, usize),
+        syntax: &Syntax,
+    ) -> Joined<R> {
+        let rows = (delimiter.clone(), width);
         Joined {
             rows: Some(rows).filter(|rows| rows.1 > 1 && syntax.multiline.is_none()),
             quoting: syntax.quoting,
             path: path.into(),
-            ..Joined::with_any(reader, std::slice::from_ref(&layout.delimiter))
+            ..Joined::with_any(reader, std::slice::from_ref(delimiter))
         }
     }
 
@@ -175,17 +180,4 @@ impl<R: Read> Read for Joined<R> {
         }
         self.block.read(buffer)
     }
-}
-
-/// Puts the line breaks back in `cell`, each as a bare newline. Returns its new length.
-#[cold]
-pub(super) fn restore(cell: &mut [u8]) -> usize {
-    let mut len = 0;
-    for at in 0..cell.len() {
-        if cell[at] != b'\r' || cell.get(at + 1) != Some(&LINE_BREAK) {
-            cell[len] = if cell[at] == LINE_BREAK { b'\n' } else { cell[at] };
-            len += 1;
-        }
-    }
-    len
 }

@@ -8,10 +8,9 @@ use std::ops::Range;
 use encoding_rs::WINDOWS_1252;
 use memchr::memchr;
 
-use super::breaks;
 use super::syntax::{Delimiter, Quoting};
 use crate::error::excerpt;
-use crate::text::LINE_BREAK;
+use crate::text::{LINE_BREAK, restore_breaks};
 
 /// The cells of the last line split: unquoted and trimmed. Reused from row to row.
 #[derive(Default)]
@@ -76,7 +75,7 @@ impl Cells {
         }
         if self.has_quotes && memchr(LINE_BREAK, line).is_some() {
             for range in &mut self.ranges {
-                range.end = range.start + breaks::restore(&mut self.text[range.clone()]);
+                range.end = range.start + restore_breaks(&mut self.text[range.clone()]);
             }
         }
         Ok(())

@@ -61,7 +61,12 @@ impl Wanted {
         let head = Head::read(start, &syntax, true)?;
         let layout = self.bind(&head, self.guess(&head))?;
         if layout.is_delimited() && syntax.may_break_lines() {
-            text.reader = Box::new(Joined::new(text.reader, &text.path, &layout, &syntax));
+            text.reader = Box::new(Joined::new(
+                text.reader,
+                &text.path,
+                (&layout.delimiter, layout.width),
+                &syntax,
+            ));
         }
         Ok((text, layout))
     }
@@ -141,14 +146,23 @@ pub(super) fn join_lines(
         if source.joined.get().is_none() {
             let layout = guess(&Head::read(source.text()?, syntax, true)?);
             let searched = if syntax.multiline == Some(true) { u64::MAX } else { searched };
-            let search =
-                Joined::new(source.text()?.reader.take(searched), &source.path, &layout, syntax);
+            let search = Joined::new(
+                source.text()?.reader.take(searched),
+                &source.path,
+                (&layout.delimiter, layout.width),
+                syntax,
+            );
             let mut joined = None;
             if layout.kind == RowKind::Delimited
                 && search.finds_a_break().map_err(DataError::io(&source.path))?
             {
                 tracing::info!("{}: quoted cells hold line breaks", source.path.display());
-                let text = Joined::new(source.text()?.reader, &source.path, &layout, syntax);
+                let text = Joined::new(
+                    source.text()?.reader,
+                    &source.path,
+                    (&layout.delimiter, layout.width),
+                    syntax,
+                );
                 joined = Some(source.with_joined_lines(text, &mut files.spool.lock())?);
             }
             source.joined.get_or_init(|| joined);

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::Cells;
 use crate::error::excerpt;
-use crate::json::category;
+use crate::json_value::category;
 use crate::names::fold;
 use crate::text::LIST_SEPARATOR;
 

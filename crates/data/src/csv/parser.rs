@@ -84,12 +84,6 @@ impl CsvParser {
         cells.get(self.layout(row.file).named_cells[named])
     }
 
-    /// The file's own cells that the `named` columns are read from, in order.
-    pub fn named_cells(&self, file: usize) -> Vec<usize> {
-        let layout = self.layout(file);
-        layout.own_cells(&layout.named_cells).into_iter().collect()
-    }
-
     pub fn decimal(&self, row: Row) -> Decimal {
         self.layout(row.file).decimal()
     }

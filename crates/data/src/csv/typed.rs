@@ -1,7 +1,6 @@
 //! Turns Parquet's columns into inputs, with no line of text between.
 
 use super::CsvParser;
-use super::breaks;
 use super::derived::{self, Derived};
 use super::encoder::{Encoder, Spelling};
 use super::feature::FeatureKind;
@@ -11,7 +10,8 @@ use crate::cell::{Decimal, unexpected};
 use crate::encoded::{Encoded, EncodedColumn};
 use crate::label::LabelRule;
 use crate::parquet::{Rows, Values};
-use crate::text::{LINE_BREAK, LIST_SEPARATOR, MAX_LINE_BYTES};
+use crate::text::{LINE_BREAK, LIST_SEPARATOR, MAX_LINE_BYTES, restore_breaks};
+use crate::window::TableEncoder;
 
 const PLAIN: Spelling = Spelling { decimal: Decimal::Point, has_lists: false };
 
@@ -29,8 +29,13 @@ enum Role<'a> {
     Feature(&'a Encoder),
 }
 
-impl CsvParser {
-    pub fn encode(&self, file: usize, rows: &Rows) -> Result<Encoded, DataError> {
+impl TableEncoder for CsvParser {
+    fn named_cells(&self, file: usize) -> Vec<usize> {
+        let layout = self.layout(file);
+        layout.own_cells(&layout.named_cells).into_iter().collect()
+    }
+
+    fn encode(&self, file: usize, rows: &Rows) -> Result<Encoded, DataError> {
         let (layout, labels) = (self.layout(file), self.label_rules.len());
         let columns = rows.each(labels + self.encoders.len(), |index| {
             match (index.checked_sub(labels), layout.label_cells.get(index)) {
@@ -139,7 +144,7 @@ impl Reading<'_> {
         // As in a csv, a cell's line endings are all alike.
         if has_controls && self.text.contains(&b'\n') {
             self.text.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = LINE_BREAK);
-            let len = breaks::restore(&mut self.text);
+            let len = restore_breaks(&mut self.text);
             self.text.truncate(len);
         }
         let has_lists = has_controls && self.text.contains(&LIST_SEPARATOR);

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::access::{Access, Reader, is_remote};
 use super::command::{CommandOutput, Given};
-use super::patterns::{check_not_a_table_log, is_hidden_from};
-use super::reach::Listed;
+use super::patterns::{Listed, check_not_a_table_log, is_hidden_from};
 
 const MAX_LISTING_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;

@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::access::{Access, Encoding, Store, is_remote};
+use self::patterns::Listed;
 pub use self::patterns::{check_not_a_table_log, is_hidden_from};
-use self::reach::Listed;
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::streamed::Streamed;

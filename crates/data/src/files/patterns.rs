@@ -7,11 +7,17 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::Pattern;
 
-use super::reach::Listed;
 use crate::DataError;
 
 /// Tables whose files are data only as far as a log says so, and the folder of that log.
 const TABLE_LOGS: [(&str, &str); 2] = [("Delta Lake", "_delta_log"), ("Hudi", ".hoodie")];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Listed {
+    pub path: PathBuf,
+    /// A pipe has none, and a listing need not give it.
+    pub size: Option<u64>,
+}
 
 /// The files on this machine that `pattern` names.
 pub(super) fn expand(pattern: &Path) -> Result<Vec<Listed>, DataError> {

@@ -6,17 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::access::{Access, Reader, Scheme, Store, is_remote, remote};
 use super::hdfs::{self, Hdfs, is_absence};
-use super::patterns;
+use super::patterns::{self, Listed};
 use super::pipe::{Pipe, is_pipe};
 use crate::DataError;
 use crate::stored::Stored;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Listed {
-    pub path: PathBuf,
-    /// A pipe has none, and a listing need not give it.
-    pub size: Option<u64>,
-}
 
 impl Access {
     /// The files that `patterns` name, with each one's sorted. Every pattern must name a file.

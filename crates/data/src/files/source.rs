@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use memchr::memchr2_iter;
 use parking_lot::Mutex;
 
-use super::reach::Listed;
+use super::patterns::Listed;
 use super::spool::Spool;
 use super::stream::{InPlace, TextStream};
 use super::{Access, Text, is_remote};

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use super::reach::Listed;
+use super::patterns::Listed;
 use super::source::Source;
 use super::stream::TextStream;
 use super::{Access, Text};

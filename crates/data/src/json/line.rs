@@ -1,7 +1,7 @@
 //! Writes a row's JSON values as a line of a data file. No value can reach beyond its own column.
 
-use super::value::{category, expected, for_each_item, text};
 use crate::features::Schema;
+use crate::json_value::{category, expected, for_each_item, text};
 use crate::lines::split_at_colon;
 use crate::parquet::DELIMITER;
 use crate::text::{LIST_SEPARATOR, quote_from};

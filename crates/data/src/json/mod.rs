@@ -3,7 +3,6 @@
 
 mod line;
 mod request;
-mod value;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +10,6 @@ use std::sync::Arc;
 use self::line::LineForm;
 pub use self::request::JsonRequest;
 use self::request::Names;
-pub(crate) use self::value::category;
 use crate::features::Schema;
 use crate::parser::{FormatParser, Scratch};
 use crate::window::Row;

@@ -8,7 +8,7 @@ use crate::error::excerpt;
 
 /// Visits the items of a list, or a value that is none. Nulls are left out.
 #[inline]
-pub(super) fn for_each_item<'a>(
+pub(crate) fn for_each_item<'a>(
     json: &'a str,
     mut visit: impl FnMut(&'a str) -> Result<(), String>,
 ) -> Result<(), String> {
@@ -22,7 +22,7 @@ pub(super) fn for_each_item<'a>(
 
 /// A string's contents, or a number or truth value as it was written. No digit is lost.
 #[inline]
-pub(super) fn text(json: &str) -> Result<Cow<'_, str>, String> {
+pub(crate) fn text(json: &str) -> Result<Cow<'_, str>, String> {
     match json.as_bytes() {
         [b'"', contents @ .., _] if !contents.contains(&b'\\') => {
             Ok(json[1..json.len() - 1].into())
@@ -49,6 +49,6 @@ pub(crate) fn category(json: &str) -> Result<Cow<'_, str>, String> {
 }
 
 #[cold]
-pub(super) fn expected(what: &str, json: &str) -> String {
+pub(crate) fn expected(what: &str, json: &str) -> String {
     format!("expected {what}, found {}", excerpt(json.as_bytes()))
 }
