@@ -28,8 +28,8 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In these, a step is applied while the pull for a replay of it waits.
-const REPLAYS: [u64; 3] = [766, 2484, 2516];
+/// In these, a replay's pull comes to a server that has the batch already.
+const REPLAYS: [u64; 6] = [306, 766, 2484, 2516, 2672, 3020];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };

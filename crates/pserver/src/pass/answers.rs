@@ -24,9 +24,6 @@ pub(super) struct Answers {
     waiting: Vec<VecDeque<Waiting>>,
     /// The lanes whose oldest pull may have become answerable.
     due: BTreeSet<usize>,
-    /// Those whose oldest pull is for a replay of a batch that has been applied while it waited.
-    /// Another server cannot go on without that replay, so no bound on memory holds it back.
-    overtaken: BTreeSet<usize>,
     /// For each trainer, the version of the dense weights that it last got.
     dense_sent: BTreeMap<PeerId, u64>,
     /// Not yet sent, each with the bytes of its rows.
@@ -121,7 +118,6 @@ impl Answers {
             group,
             waiting: (0..lanes).map(|_| VecDeque::new()).collect(),
             due: BTreeSet::new(),
-            overtaken: BTreeSet::new(),
             dense_sent: BTreeMap::new(),
             replies: BTreeMap::new(),
             kept: keeps.then(Kept::default),
@@ -144,7 +140,8 @@ impl Answers {
         }
     }
 
-    /// Answers at once if the lane is past that batch here, or in geo. Otherwise the pull waits.
+    /// Answers at once in geo, or if that batch's push is here already: another server cannot go
+    /// on without its replay, so no bound on memory may hold it back. Otherwise the pull waits.
     pub fn take(
         &mut self,
         (from, mut pull, encoding): (PeerId, Pull, Encoding),
@@ -156,7 +153,7 @@ impl Answers {
         if is_past && self.answer_as_before((from, &pull, encoding), current, out)? {
             return Ok(());
         }
-        if is_past || current.rate_factors.is_some() {
+        if pull.batch < lane.received.batches || current.rate_factors.is_some() {
             return self.answer(Waiting { from, pull, encoding }, lane, current, out);
         }
         if self.waiting[number].len() >= MAX_IN_FLIGHT {
@@ -184,14 +181,6 @@ impl Answers {
         }
     }
 
-    /// The lane has now had so many batches applied.
-    pub fn on_applied(&mut self, lane: usize, batches: u64) {
-        self.wake(lane);
-        if self.waiting[lane].front().is_some_and(|waiting| waiting.pull.batch < batches) {
-            self.overtaken.insert(lane);
-        }
-    }
-
     /// In lane order, for the lanes before `end`. With `limits`, only for batches below those.
     pub fn answer_due(
         &mut self,
@@ -200,19 +189,6 @@ impl Answers {
         current: &mut Current,
         out: &mut Actions,
     ) -> Result<(), Failure> {
-        while let Some(number) = self.overtaken.pop_first() {
-            let lane = &mut lanes[number];
-            let applied = lane.applied.batches;
-            while let Some(waiting) =
-                self.waiting[number].pop_front_if(|it| it.pull.batch < applied)
-            {
-                self.waiting_bytes -= bytes_of(&waiting.pull);
-                let asked = (waiting.from, &waiting.pull, waiting.encoding);
-                if !self.answer_as_before(asked, current, out)? {
-                    self.answer(waiting, lane, current, out)?;
-                }
-            }
-        }
         while let Some(&number) = self.due.first().filter(|&&number| number < end) {
             self.due.pop_first();
             let (lane, limit) =

@@ -354,7 +354,7 @@ impl Pass {
                 *behind -=
                     usize::from((span.first + 1..=span.end.batches).contains(&limits[span.lane]));
             }
-            self.answers.on_applied(span.lane, span.end.batches);
+            self.answers.wake(span.lane);
             self.reporter
                 .iter_mut()
                 .zip(span.outcome)
