@@ -28,7 +28,7 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In these, a replay's pull comes to a server that has the batch already.
+/// In these, a server under a memory limit must answer a replay's pull out of turn.
 const REPLAYS: [u64; 6] = [306, 766, 2484, 2516, 2672, 3020];
 
 fn seeds() -> Range<u64> {

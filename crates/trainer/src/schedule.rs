@@ -529,6 +529,7 @@ impl Schedule {
             };
             let Some(queued) = lane.queue.back_mut() else { return 0 };
             let Queued { work, prepared, places, .. } = queued;
+            pull.is_empty = prepared.batch.rows == 0;
             match local_steps {
                 Some(steps) => {
                     // A replayed batch is traded alone.

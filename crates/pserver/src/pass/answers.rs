@@ -22,8 +22,8 @@ pub(super) struct Answers {
     group: u32,
     /// By lane, oldest first.
     waiting: Vec<VecDeque<Waiting>>,
-    /// The lanes whose oldest pull may have become answerable.
-    due: BTreeSet<usize>,
+    /// The lanes whose oldest pull may have become answerable, each after its place in line.
+    due: BTreeSet<(usize, usize)>,
     /// For each trainer, the version of the dense weights that it last got.
     dense_sent: BTreeMap<PeerId, u64>,
     /// Not yet sent, each with the bytes of its rows.
@@ -170,14 +170,16 @@ impl Answers {
         self.most_bytes =
             self.most_bytes.max(2 * (current.store.row_bytes(&pull.keys) + bytes_of(&pull)));
         self.waiting[number].push_back(Waiting { from, pull, encoding });
-        self.due.insert(number);
+        self.wake(number);
         Ok(())
     }
 
     /// Looks at this lane's pulls again at the next [`answer_due`](Self::answer_due).
     pub fn wake(&mut self, lane: usize) {
-        if !self.waiting[lane].is_empty() {
-            self.due.insert(lane);
+        if let Some(Waiting { pull, .. }) = self.waiting[lane].front() {
+            // An empty batch takes no memory. After a failover, a server that is a step behind may
+            // need it before any other lane can go on.
+            self.due.insert((if pull.is_empty { 0 } else { lane }, lane));
         }
     }
 
@@ -189,7 +191,7 @@ impl Answers {
         current: &mut Current,
         out: &mut Actions,
     ) -> Result<(), Failure> {
-        while let Some(&number) = self.due.first().filter(|&&number| number < end) {
+        while let Some(&(_, number)) = self.due.first().filter(|(place, _)| *place < end) {
             self.due.pop_first();
             let (lane, limit) =
                 (&mut lanes[number], limits.map_or(u64::MAX, |limits| limits[number]));
