@@ -64,10 +64,18 @@ impl SparseTable {
                 for &Probe { at, hash, guess } in probes {
                     let partition = &mut partitions[partition_of(hash) - first];
                     let found = partition.find(keys[at], hash, guess);
-                    if replaces || found.is_none() {
-                        let record = &records[at * len..][..len];
-                        let row = Row::decode(spec.policy.is_some(), stage, record);
-                        partition.put(spec, row, hash, found);
+                    let record = &records[at * len..][..len];
+                    match found {
+                        Some(_) if !replaces => {}
+                        // Nearly all that a standby does.
+                        Some((_, row)) if spec.policy.is_none() => {
+                            let show = partition.full.put_plain(row, record);
+                            partition.full.restored(row, show as f64);
+                        }
+                        _ => {
+                            let row = Row::decode(spec.policy.is_some(), stage, record);
+                            partition.put(spec, row, hash, found);
+                        }
                     }
                 }
             }

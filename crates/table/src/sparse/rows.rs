@@ -165,10 +165,15 @@ impl Rows {
             return words[..MANAGED_HEADER]
                 .copy_from_slice(&bytemuck::cast::<_, [u32; MANAGED_HEADER]>(head));
         }
-        let (show, click) = (head.show.round() as u64, head.click.round() as u64);
+        self.set_counts(row, head.key, head.show.round() as u64, head.click.round() as u64);
+    }
+
+    #[inline(always)]
+    fn set_counts(&mut self, row: u32, key: u64, show: u64, click: u64) {
+        let words = self.slabs.row_mut(row);
         (words[2], words[3]) = (show as u32, click as u32);
         if (show | click) >> 32 != 0 {
-            self.carries.insert(head.key, [(show >> 32) as u32, (click >> 32) as u32]);
+            self.carries.insert(key, [(show >> 32) as u32, (click >> 32) as u32]);
         }
     }
 
@@ -206,7 +211,18 @@ impl Rows {
         self.set(row, head, weights, state);
     }
 
+    /// The inverse of [`write_record`](Self::write_record) for a plain row, with its state. Gives its shows.
+    #[inline(always)]
+    pub fn put_plain(&mut self, row: u32, record: &[f32]) -> u64 {
+        let (head, floats) = record.split_at(size_of::<[u64; 3]>() / 4);
+        let [key, show, click]: [u64; 3] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(head));
+        self.set_counts(row, key, show, click);
+        self.floats_mut(row).copy_from_slice(floats);
+        show
+    }
+
     /// Appends the row as a record of the saved format.
+    #[inline]
     pub fn write_record(&self, row: u32, with_state: bool, out: &mut Vec<u8>) {
         let (shape, words) = (self.shape, self.slabs.row(row));
         if shape.is_managed {
@@ -215,6 +231,9 @@ impl Rows {
             out.extend_from_slice(bytemuck::bytes_of(&self.plain_head(row)));
         }
         let (weights, state) = words[shape.header()..].split_at(shape.weight_words());
+        if with_state && !shape.is_half {
+            return out.extend_from_slice(bytemuck::cast_slice(&words[shape.header()..]));
+        }
         if shape.is_half {
             let halves = &bytemuck::cast_slice::<_, f16>(weights)[..shape.weights];
             out.extend(halves.iter().flat_map(|half| half.to_f32().to_le_bytes()));
@@ -226,6 +245,7 @@ impl Rows {
         }
     }
 
+    #[inline(always)]
     fn plain_head(&self, row: u32) -> [u64; 3] {
         let (key, words) = (self.slabs.key(row), self.slabs.row(row));
         let carries = if self.carries.is_empty() { None } else { self.carries.get(&key) };
