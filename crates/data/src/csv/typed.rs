@@ -102,7 +102,9 @@ impl Reading<'_> {
         let EncodedColumn { floats, keys, .. } = &mut self.column;
         match &encoder.kind {
             FeatureKind::Category => {
-                let Some(text) = values.plain_text(row) else { return false };
+                let mut digits = itoa::Buffer::new();
+                let integer = values.integer(row).map(|integer| digits.format(integer).as_bytes());
+                let Some(text) = integer.or_else(|| values.plain_text(row)) else { return false };
                 return encoder
                     .push(text.trim_ascii(), PLAIN, floats, keys)
                     .map(|()| self.column.end_row())

@@ -98,6 +98,17 @@ impl Values {
         (number.abs() <= f32::MAX.into()).then_some(number)
     }
 
+    /// The row's cell, if it is one integer that stands for itself.
+    #[inline]
+    pub fn integer(&self, row: usize) -> Option<i64> {
+        match (&self.items, self.meaning) {
+            _ if self.is_list() || self.is_null(row) => None,
+            (Items::Int32(items), Meaning::Plain) => Some(items[row].into()),
+            (Items::Int64(items), Meaning::Plain) => Some(items[row]),
+            _ => None,
+        }
+    }
+
     /// The row's cell, if it is stored as its own text and holds nothing but printable ASCII.
     #[inline]
     pub fn plain_text(&self, row: usize) -> Option<&[u8]> {
