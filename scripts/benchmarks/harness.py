@@ -19,6 +19,8 @@ PEER = ROOT / "scripts" / "peer"
 PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools"]
 MODELS, MODES = ("light", "dnn"), ("async", "sync", "geo")
 SLOTS, DEADLINE_S = 26, 1800
+# No Unix socket stands for this address, so links go as they would between hosts.
+OVER_GRPC = "cluster.bind=0.0.0.0"
 
 Figures = dict[str, float]
 

@@ -24,10 +24,9 @@ def replicas(bench: Bench) -> None:
         run = partial(bench.job, job, *settings, servers=3, trainers=2)
         one, two = bench.medians({str(n): run(f"cluster.replicas={n}") for n in (1, 2)}).values()
         rows.append(
-            f"{model}, {mode} | {one['cpu']:.2f} | {two['cpu']:.2f} | "
-            f"{two['cpu'] / one['cpu']:.2f} | {one['bytes']:,.0f} | {two['bytes']:,.0f}"
+            f"{model}, {mode} | {one['cpu']:.2f} | {two['cpu']:.2f} | {two['cpu'] / one['cpu']:.2f}"
         )
-    table("Job | CPU µs, 1 replica | 2 replicas | Ratio | Bytes sent, 1 | 2", rows)
+    table("Job | CPU µs, 1 replica | 2 replicas | Ratio", rows)
 
 
 def pauses(bench: Bench) -> None:

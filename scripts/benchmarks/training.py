@@ -13,6 +13,7 @@ from statistics import median
 from benchmarks.harness import (
     MODELS,
     MODES,
+    OVER_GRPC,
     PEER,
     Bench,
     Figures,
@@ -118,18 +119,22 @@ def shapes(bench: Bench) -> None:
             f"{s} x {t}": run(servers=s, trainers=t)
             for s, t in [(1, 1), (2, 2), (1, 8), (8, 1), (8, 8)]
         }
+        over_grpc = {
+            f"{s} x {t}, gRPC": run(OVER_GRPC, servers=s, trainers=t)
+            for s, t in [(1, 1), (8, 1), (8, 8)]
+        }
         by_lanes = {
             f"1 x 1, {count:,} lanes of 64": run("train.batch_size=64", f"train.lanes={count}")
             for count in (16, 1024)
         }
-        for found in map(bench.medians, (by_shape, by_lanes)):
+        for found in map(bench.medians, (by_shape, over_grpc, by_lanes)):
             first = next(iter(found.values()))["cpu"]
             rows += [
                 f"{mode} | {name} | {it['server_cpu']:.2f} | {it['trainer_cpu']:.2f} | "
                 f"{it['cpu'] / first:.2f} | {it['bytes']:,.0f}"
                 for name, it in found.items()
             ]
-    table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Ratio | Bytes sent", rows)
+    table("Mode | Servers x trainers | Server CPU µs | Trainer CPU µs | Ratio | TCP bytes", rows)
 
 
 def steps(bench: Bench) -> None:

@@ -51,12 +51,11 @@ impl Server {
         listener.set_nonblocking(true)?;
         let listener = {
             let _inside = network.handle.enter();
-            tokio::net::TcpListener::from_std(listener)?
+            grpc::Listener::new(tokio::net::TcpListener::from_std(listener)?, credentials)
         };
         let mut server = Self::without_network(options.clone())?;
         network.handle.spawn(grpc::serve(
             listener,
-            credentials,
             Arc::new(server.handle.clone()),
             None,
             options.timeout,

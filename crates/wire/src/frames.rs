@@ -7,7 +7,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message as _;
 use tokio::sync::{Notify, mpsc};
-use tonic::{Status, Streaming};
 
 use crate::proto::frame::Content;
 use crate::proto::{self, Frame};
@@ -15,24 +14,36 @@ use crate::{Inbox, MAX_IN_FLIGHT, MAX_LANES, MAX_MESSAGE_BYTES, Message, Outbox}
 
 const PIECE_BYTES: usize = 4 << 20;
 /// gRPC's own limit: a piece and its framing.
-pub(super) const MAX_FRAME_BYTES: usize = PIECE_BYTES + 64;
+pub(crate) const MAX_FRAME_BYTES: usize = PIECE_BYTES + 64;
 /// More than an honest peer can have outstanding, since each lane's batches are bounded.
 const QUEUE_FRAMES: usize = 2 * MAX_LANES as usize * MAX_IN_FLIGHT;
 
-pub(super) struct StreamOutbox {
+/// Why a link has closed.
+pub(crate) const CLOSED: &str = "it closed the link";
+pub(crate) const CUT: &str = "its connection was cut";
+pub(crate) const MALFORMED: &str = "it sent a malformed message";
+pub(crate) const SILENT: &str = "it was silent for cluster.timeout_seconds";
+
+/// The receiving side of a stream.
+pub(crate) trait Frames {
+    /// The error is why there are no more.
+    fn next(&mut self) -> impl Future<Output = Result<Frame, String>> + Send;
+}
+
+pub(crate) struct StreamOutbox {
     frames: mpsc::Sender<Frame>,
     has_overflowed: Cell<bool>,
     ended: Arc<Notify>,
 }
 
 /// The network's side of a [`StreamOutbox`].
-pub(super) struct Outgoing {
+pub(crate) struct Outgoing {
     pub frames: mpsc::Receiver<Frame>,
     /// Notified when the outbox is dropped or overflows.
     pub ended: Arc<Notify>,
 }
 
-pub(super) fn outbox() -> (StreamOutbox, Outgoing) {
+pub(crate) fn outbox() -> (StreamOutbox, Outgoing) {
     let ((sender, frames), ended) = (mpsc::channel(QUEUE_FRAMES), Arc::new(Notify::new()));
     (
         StreamOutbox { frames: sender, has_overflowed: Cell::new(false), ended: ended.clone() },
@@ -72,16 +83,15 @@ impl Drop for StreamOutbox {
 }
 
 /// Delivers messages until the stream ends, and returns why it did.
-pub(super) async fn receive(mut frames: Streaming<Frame>, inbox: &dyn Inbox) -> String {
+pub(crate) async fn receive(mut frames: impl Frames, inbox: &dyn Inbox) -> String {
     let mut pieces = Vec::new();
     loop {
         while inbox.is_full() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        let content = match frames.message().await {
-            Ok(Some(frame)) => frame.content,
-            Ok(None) => return "it closed the link".into(),
-            Err(status) => return describe(&status),
+        let content = match frames.next().await {
+            Ok(frame) => frame.content,
+            Err(reason) => return reason,
         };
         let is_last = matches!(content, Some(Content::LastPiece(_)));
         let message = match content {
@@ -104,24 +114,7 @@ pub(super) async fn receive(mut frames: Streaming<Frame>, inbox: &dyn Inbox) -> 
         };
         match message.and_then(|message| message.body) {
             Some(message) => inbox.deliver(message),
-            None => return "it sent a malformed message".into(),
+            None => return MALFORMED.into(),
         }
-    }
-}
-
-pub(super) const SILENT: &str = "it was silent for cluster.timeout_seconds";
-
-/// The innermost cause, which is the one that says what happened, in plain words.
-pub(super) fn describe(status: &Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
-    let text = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
-    let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    // hyper's server gives up on an unanswered ping by shutting its own connection down.
-    if mentions(&["timed out", "connection error sent by user"]) {
-        SILENT.into()
-    } else if mentions(&["broken pipe", "close_notify", "reset by peer", "connection closed"]) {
-        "its connection was cut".into()
-    } else {
-        text
     }
 }

@@ -1,10 +1,12 @@
-//! How Oarlock's processes talk: the messages, the tensor codec, the links that carry them over gRPC
-//! or within one process, and the sessions that outlive those links. It knows nothing of training.
+//! How Oarlock's processes talk: the messages, the tensor codec, the links that carry them over gRPC,
+//! over a Unix socket or within one process, and the sessions that outlive those links. It knows
+//! nothing of training.
 
 mod channel;
 mod connection;
 mod definition;
 mod failure;
+mod frames;
 pub mod grpc;
 mod hello;
 mod limits;
@@ -14,6 +16,7 @@ mod outcome;
 mod shard_map;
 pub mod tensor;
 mod tree;
+mod unix;
 
 /// The types generated from `proto/`.
 #[allow(clippy::large_enum_variant)]

@@ -61,16 +61,10 @@ impl Fleet {
         let threads =
             self.options.threads.unwrap_or((cores() / self.role.local_processes()).max(1));
         let worker = Arc::new(HeterWorker::start(self.stage_program(stage)?, &device, threads)?);
-        let listener = network.bind_to(&endpoint)?;
+        let listener = network.listen_for_links(&endpoint)?;
         // Only once the coordinator knows of this worker, or the job could end without telling it.
         self.follow_job(&network, || {
-            network.handle.spawn(grpc::serve(
-                listener,
-                network.credentials.clone(),
-                worker,
-                None,
-                network.timeout,
-            ));
+            network.handle.spawn(grpc::serve(listener, worker, None, network.timeout));
         })?;
         self.monitor.finished();
         Ok(())

@@ -11,9 +11,12 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 
-use super::frames::{self, MAX_FRAME_BYTES, Outgoing};
-use super::{Credentials, Stream, configure};
+use super::credentials::Connected;
+use super::streaming::describe;
+use super::{Credentials, configure};
+use crate::frames::{self, MAX_FRAME_BYTES, Outgoing, SILENT};
 use crate::proto::parameter_server_client::ParameterServerClient;
+use crate::unix::Socket;
 use crate::{Dialer, Failure, Inbox, Message, Outbox};
 
 const FIRST_RETRY: Duration = Duration::from_millis(1);
@@ -66,9 +69,23 @@ struct Call {
 impl Call {
     /// Why the link closed, or a refusal that dialling again would only repeat.
     async fn run(&self, outgoing: Outgoing, inbox: &dyn Inbox) -> Result<String, Failure> {
-        let Some(stream) = self.connect(&outgoing, inbox).await? else {
+        let Some((stream, address)) = self.connect(&outgoing, inbox).await? else {
             return Ok("the link was dropped".into());
         };
+        if !self.credentials.uses_tls()
+            && let Some(mut socket) = Socket::connect(address, self.timeout).await
+            && socket.greet(self.credentials.bearer()).await.is_ok()
+        {
+            match socket.greeting().await {
+                Ok(_) => {
+                    drop(stream);
+                    return Ok(socket.run(outgoing.frames, inbox).await);
+                }
+                Err(reason) if reason == SILENT => return Ok(reason),
+                // If it has refused the token, it says so over gRPC.
+                Err(_) => {}
+            }
+        }
         let mut builder = Builder::new(TokioExecutor::new());
         configure!(builder, self.timeout).keep_alive_while_idle(true);
         let opened = async {
@@ -92,8 +109,8 @@ impl Call {
                     self.refusal("OARLOCK_TOKEN must be the same in every process of the job")
                 );
             }
-            Ok(Err(status)) => frames::describe(&status),
-            Err(_) => frames::SILENT.into(),
+            Ok(Err(status)) => describe(&status),
+            Err(_) => SILENT.into(),
         };
         // In TLS 1.3 a server's verdict on our certificate arrives after our side of the handshake.
         if reason.contains("received fatal alert") {
@@ -113,10 +130,10 @@ impl Call {
         &self,
         outgoing: &Outgoing,
         inbox: &dyn Inbox,
-    ) -> Result<Option<Box<dyn Stream>>, Failure> {
+    ) -> Result<Option<Connected>, Failure> {
         let mut pause = FIRST_RETRY;
         while !outgoing.frames.is_closed() {
-            match timeout(self.timeout, self.credentials.connect(&self.endpoint)).await {
+            match timeout(self.timeout, self.credentials.connect_to(&self.endpoint)).await {
                 Ok(Ok(stream)) => return Ok(Some(stream)),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                     return Err(self.tls_refusal(&error.to_string()));

@@ -1,10 +1,12 @@
 //! Who may connect: the job's token and, optionally, mutual TLS.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
@@ -40,6 +42,8 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
+pub(super) type Connected = (Box<dyn Stream>, SocketAddr);
+
 impl Credentials {
     pub fn new(token: Option<&str>, tls: Option<Tls>) -> Result<Self, Failure> {
         let bearer = |token: &str| {
@@ -61,20 +65,30 @@ impl Credentials {
         self.bearer.is_none() && self.tls.is_none()
     }
 
+    pub(super) fn uses_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// Connects to `host:port`, resolving the name afresh. A refused certificate is `InvalidData`.
     pub async fn connect(&self, endpoint: &str) -> io::Result<Box<dyn Stream>> {
+        Ok(self.connect_to(endpoint).await?.0)
+    }
+
+    /// Also gives the address that it reached.
+    pub(super) async fn connect_to(&self, endpoint: &str) -> io::Result<Connected> {
         let stream = TcpStream::connect(endpoint).await?;
+        let address = stream.peer_addr()?;
         // Dialling a free local port for long enough can join a socket to itself.
-        if stream.local_addr()? == stream.peer_addr()? {
+        if stream.local_addr()? == address {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
+        let Some(tls) = &self.tls else { return Ok((Box::new(stream), address)) };
         let host =
             endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned())
             .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        Ok(Box::new(tls.connector.connect(name, stream).await?))
+        Ok((Box::new(tls.connector.connect(name, stream).await?), address))
     }
 
     /// After a link failed to open: whether the cause is TLS. The peer hangs up as it refuses, so
@@ -116,8 +130,12 @@ impl Credentials {
         }
     }
 
-    pub(super) fn admits(&self, metadata: &MetadataMap) -> bool {
-        let shown = metadata.get("authorization").map_or(&[][..], |value| value.as_bytes());
+    /// Empty without a token.
+    pub(super) fn bearer(&self) -> Bytes {
+        self.bearer.as_ref().map_or_else(Bytes::new, |it| Bytes::copy_from_slice(it.as_bytes()))
+    }
+
+    pub(super) fn admits(&self, shown: &[u8]) -> bool {
         self.bearer.as_ref().is_none_or(|bearer| bearer.as_bytes().ct_eq(shown).into())
     }
 }

@@ -1,17 +1,18 @@
 //! Links as long-lived gRPC streams, each on an HTTP/2 connection of its own.
 //!
 //! HTTP/2 pings tell a frozen peer from a busy one: network threads answer them, and never compute.
+//! Without TLS, a link to a process of the same host moves to a Unix socket as it opens.
 
 mod client;
 mod codec;
 mod credentials;
-mod frames;
 mod server;
+mod streaming;
 
 pub use client::GrpcDialer;
 pub(crate) use codec::FrameCodec;
 pub use credentials::{Credentials, Stream, Tls};
-pub use server::{OtherProtocol, serve};
+pub use server::{Listener, OtherProtocol, serve};
 
 /// What a peer may send before it has to wait for the reader.
 const WINDOW_BYTES: u32 = 16 << 20;

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oarlock_wire::grpc::Credentials;
+use oarlock_wire::grpc::{Credentials, Listener};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Network;
@@ -20,7 +20,12 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
 
 impl Network {
-    pub fn bind_to(&self, endpoint: &str) -> Result<TcpListener> {
+    pub fn listen_for_links(&self, endpoint: &str) -> Result<Listener> {
+        let (tcp, _inside) = (self.bind_to(endpoint)?, self.handle.enter());
+        Ok(Listener::new(tcp, self.credentials.clone()))
+    }
+
+    pub(super) fn bind_to(&self, endpoint: &str) -> Result<TcpListener> {
         let addresses = self.own_addresses(endpoint)?;
         let deadline = Instant::now() + BIND_PATIENCE;
         let listener = loop {

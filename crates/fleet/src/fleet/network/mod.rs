@@ -14,9 +14,8 @@ use std::time::Duration;
 use oarlock_pserver::ServerHandle;
 use oarlock_rolemaker::{KvServer, Rendezvous, Role, RoleKind, Route};
 use oarlock_wire::Dialer;
-use oarlock_wire::grpc::{self, Credentials, GrpcDialer, OtherProtocol, Tls};
+use oarlock_wire::grpc::{self, Credentials, GrpcDialer, Listener, OtherProtocol, Tls};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 
 pub use self::listen::warn_if_open;
@@ -93,28 +92,22 @@ impl Network {
     }
 
     /// The server's own port. A store that this server hosts on another starts serving now.
-    pub fn bind(&self) -> Result<TcpListener> {
+    pub fn bind(&self) -> Result<Listener> {
         let own = &self.role.server_endpoints()[self.role.index()];
         if self.role.hosted_store() == Some(own) {
             self.share_port_with_store();
         }
-        let listener = self.bind_to(own)?;
+        let listener = self.listen_for_links(own)?;
         self.host_store()?;
         Ok(listener)
     }
 
-    pub fn serve(&self, listener: TcpListener, server: &ServerHandle) {
+    pub fn serve(&self, listener: Listener, server: &ServerHandle) {
         let store = self.store.clone();
         let store: OtherProtocol =
             Arc::new(move |stream| Box::pin(store.clone().serve_connection(stream)));
         let server = Arc::new(server.clone());
-        self.handle.spawn(grpc::serve(
-            listener,
-            self.credentials.clone(),
-            server,
-            Some(store),
-            self.timeout,
-        ));
+        self.handle.spawn(grpc::serve(listener, server, Some(store), self.timeout));
     }
 }
 
