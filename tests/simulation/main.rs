@@ -28,8 +28,9 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In these, a server under a memory limit must answer a replay's pull out of turn.
-const REPLAYS: [u64; 6] = [306, 766, 2484, 2516, 2672, 3020];
+/// In 2436 a disk stalls after many errors. In the others, a server under a memory limit must answer
+/// a replay's pull out of turn.
+const RARE_SEEDS: [u64; 7] = [306, 766, 2436, 2484, 2516, 2672, 3020];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
@@ -47,8 +48,8 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
         World::new(&Job::new(Plan { has_heter_worker: false, ..plan }), 0, &[], 0).run();
     job.check(&undisturbed);
     let (mut faults, mut runs, mut rollbacks) = (BTreeSet::new(), 0, 0);
-    let replays = REPLAYS.into_iter().filter(|_| std::env::var_os("OARLOCK_SEEDS").is_none());
-    for seed in seeds().chain(replays).filter(|seed| seed % 4 == first) {
+    let rare = RARE_SEEDS.into_iter().filter(|_| std::env::var_os("OARLOCK_SEEDS").is_none());
+    for seed in seeds().chain(rare).filter(|seed| seed % 4 == first) {
         println!("seed {seed}");
         let outcome = World::new(&job, seed, kinds, 1 + seed / 4 % 12).run();
         job.check(&outcome);

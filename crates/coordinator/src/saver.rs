@@ -255,7 +255,6 @@ impl Saver {
         contents: (Target, serde_json::Value),
     ) -> Message {
         self.saves += 1;
-        let failures = self.failing.map_or(0, |(_, attempts)| attempts);
         let name = format!("{:06}-{:08}-{label}", self.generation, self.saves);
         let parts = self.layout.0.iter().map(|&server| (server, None)).collect();
         let purpose = match contents.0 {
@@ -272,7 +271,7 @@ impl Saver {
             purpose,
             contents: Some(contents),
         });
-        Message::WritePart(WritePart { name, kind: kind.into(), failures })
+        Message::WritePart(WritePart { name, kind: kind.into(), is_retry: self.failing.is_some() })
     }
 
     /// The job that writes the manifest, once the last part is in.

@@ -46,6 +46,8 @@ pub(crate) struct Host {
     saving: Saving,
     /// The part that is being written, and when the disk last spoke of it.
     writing: Option<(WritePart, Duration)>,
+    /// How often the disk has stalled since a save was whole. Each time doubles the patience with it.
+    stalls: u32,
     /// Whether the coordinator has been told that the rows do not fit.
     is_full: bool,
 }
@@ -77,6 +79,7 @@ impl Host {
             lookups: BTreeMap::new(),
             saving: Saving::default(),
             writing: None,
+            stalls: 0,
             is_full: false,
             config,
         }
@@ -212,12 +215,13 @@ impl Host {
     pub fn tick(&mut self, now: Duration, out: &mut Actions) -> Result<(), Failure> {
         self.groups.iter_mut().for_each(|groups| groups.report_if_due(now, out));
         self.streams.tick(now, out);
-        if let Some((part, heard_at)) = &self.writing {
+        if let Some((_, heard_at)) = &self.writing {
             let patience = self.config.timeout.unwrap_or(DISK_PATIENCE);
-            let patience = patience.saturating_mul(1 << part.failures.min(8));
+            let patience = patience.saturating_mul(1 << self.stalls.min(8));
             if now - *heard_at > patience.saturating_add(self.saving.time_to_finish()) {
                 let (output, seconds) = (self.config.output.display(), (now - *heard_at).as_secs());
                 let stall = format!("a write to {output} has not finished in {seconds} s");
+                self.stalls += 1;
                 self.saving.abandon(self.store.as_mut());
                 self.report_part(Err(Failure::other(stall)), out);
             }
@@ -458,6 +462,7 @@ impl Host {
             shards: ShardSet::of(|shard| is_own(map.group_of_shard(shard))),
             shares: &Vec::from_iter(shares),
         };
+        self.stalls = if order.is_retry { self.stalls } else { 0 };
         self.writing = Some((order, now));
         self.saving.begin(store, part, out)
     }
