@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -210,6 +211,10 @@ class EmbeddingBag(_Rows):
 class SparseOptimizer:
     """Sends the gradients of a model's Oarlock modules to the servers, as one update."""
 
+    # `GradScaler` then sets `grad_scale` and `found_inf`, and calls `step` even after an overflow.
+    # Otherwise such gradients would stay, and the other workers would wait for this one's push.
+    _step_supports_amp_scaling = True
+
     def __init__(self, model: nn.Module | Iterable[nn.Module]) -> None:
         models = [model] if isinstance(model, nn.Module) else list(model)
         if not all(isinstance(model, nn.Module) for model in models):
@@ -224,6 +229,11 @@ class SparseOptimizer:
         """The rows whose gradients await `step`, such as for `clip_grad_norm_`."""
         return [used.rows for module in self._modules for used in module._unpushed.values()]
 
+    @property
+    def param_groups(self) -> list[Mapping[str, Any]]:
+        """As a torch optimizer's, for `GradScaler`. A learning rate is its table's setting."""
+        return [MappingProxyType({"params": self.parameters()})]
+
     def zero_grad(self) -> None:
         """Drops the gradients that await `step`, which also does so."""
         for module in self._modules:
@@ -232,7 +242,13 @@ class SparseOptimizer:
             module._unpushed.clear()
 
     def step(self, *, rate_factor: float = 1.0) -> bool:
-        """As `Client.push`, with all gradients since the last step."""
+        """As `Client.push`, with all gradients since the last step.
+
+        Through `GradScaler.step`, it unscales them, or drops them if they have overflowed.
+        """
+        scale, has_overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", False)
+        if has_overflowed:
+            self.zero_grad()
         by_table: dict[str, list[Any]] = {}
         for module in self._modules:
             module._end_step()
@@ -241,6 +257,8 @@ class SparseOptimizer:
         for name, parts in by_table.items():
             if parts:
                 keys, shows, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+                if scale is not None:
+                    values /= float(scale)
                 gradients.append((name, keys, shows, values.ravel()))
         self.zero_grad()
-        return self._modules[0].client._client.push(gradients, rate_factor)
+        return self._modules[0].client._client.push(gradients, rate_factor) and not has_overflowed

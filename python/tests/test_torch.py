@@ -80,6 +80,27 @@ def test_gradients_accumulate_and_can_be_clipped_or_dropped(client):
     assert rows(module)[1].tolist() == [-2 * 3 * RATE] * DIM and not module.state_dict()
 
 
+@pytest.mark.parametrize("clips", [False, True])
+def test_a_grad_scaler_unscales_rows_and_skips_a_step_that_overflowed(client, clips):
+    ours, theirs = Embedding(client, "rows", DIM, optimizer=SGD), nn.Embedding(IDS, DIM)
+    start = theirs.weight.detach().clone()
+    client.set_weights({"rows": (np.arange(IDS), start.numpy())})
+    optimizers = SparseOptimizer(ours), torch.optim.SGD(theirs.parameters(), lr=RATE)
+    for module, optimizer in zip((ours, theirs), optimizers, strict=True):
+        scaler = torch.amp.GradScaler("cpu")
+        for step, ids in enumerate(batches(10)):
+            theirs.zero_grad()
+            scaler.scale(module(ids).sin().mean() * (1e38 if step == 3 else 1)).backward()
+            if clips:
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 0.05)
+            scaler.step(optimizer)
+            scaler.update()
+        assert scaler.get_scale() == 32768
+    torch.testing.assert_close(rows(ours), theirs.weight.detach())
+    assert (theirs.weight - start).abs().max() > 0.01
+
+
 def test_prefetched_rows_are_those_of_the_moment_of_the_call(client):
     module = Embedding(client, "rows", DIM, optimizer=SGD, initial_range=0)
     optimizer, ids = SparseOptimizer(module), torch.tensor([1, 2])
@@ -111,6 +132,7 @@ import sys
 import numpy as np
 import torch
 from torch import distributed, nn
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 
 from oarlock.direct import Client
 from oarlock.torch import EmbeddingBag, SparseOptimizer
@@ -132,6 +154,16 @@ def train(bag, rank):
     return model.module[2].weight
 
 
+def overflow_on_one_rank(bag, rank):
+    scaler, sparse = ShardedGradScaler("cpu"), SparseOptimizer(bag)
+    before = bag.client.pull("rows", [1])
+    scaler.scale(bag(torch.tensor([[1]])).sum() * (1e38 if rank else 1)).backward()
+    scaler.unscale_(sparse)
+    assert not scaler.step(sparse)
+    scaler.update()
+    assert scaler.get_scale() == 32768 and (bag.client.pull("rows", [1]) == before).all()
+
+
 def work(rank, servers, store):
     distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
     client = Client(servers, worker=rank, workers=2)
@@ -142,6 +174,7 @@ def work(rank, servers, store):
     torch.testing.assert_close(train(ours, rank), train(theirs, rank))
     torch.testing.assert_close(torch.from_numpy(client.pull("rows", np.arange(50))), theirs.weight)
     assert (theirs.weight - start).abs().max() > 0.01
+    overflow_on_one_rank(ours, rank)
     distributed.destroy_process_group()
 
 
@@ -156,7 +189,7 @@ def test_it_matches_torch_beside_distributed_data_parallel(run, tmp_path):
         servers, store = f"{first.address},{second.address}", f"file://{tmp_path}/store"
         run(sys.executable, "ddp.py", servers, store, env={"GLOO_SOCKET_IFNAME": "lo"})
         client = Client(servers)
-        assert client.tables() == {"rows": (None, 4)} and client.updates == 30
+        assert client.tables() == {"rows": (None, 4)} and client.updates == 31
 
 
 def test_frozen_rows_stay_while_the_rest_trains(client):
