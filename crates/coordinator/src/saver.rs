@@ -7,6 +7,7 @@ use oarlock_status::Checkpoint;
 use oarlock_storage::checkpoints::{Chain, DAY};
 use oarlock_storage::published::Draft;
 use oarlock_storage::saved::{Manifest, PartInfo};
+use oarlock_wire::proto::failure::Kind::{Permanent, Usage};
 use oarlock_wire::proto::write_part::Kind;
 use oarlock_wire::proto::{Export, PartWritten, ShardMap, WritePart};
 use oarlock_wire::{Failure, Message};
@@ -154,9 +155,7 @@ impl Saver {
         now: Duration,
     ) -> Result<Option<bool>, Failure> {
         let Some(save) = self.current.take_if(|save| save.name == name) else { return Ok(None) };
-        if save.purpose == Purpose::Export
-            || failure.kind() == oarlock_wire::proto::failure::Kind::Usage
-        {
+        if save.purpose == Purpose::Export || matches!(failure.kind(), Usage | Permanent) {
             return Err(failure);
         }
         let ((since, attempts), limit) =

@@ -90,7 +90,7 @@ impl From<Failure> for Error {
         let kind = match failure.kind() {
             Kind::Usage => ErrorKind::Usage,
             Kind::Interrupted => ErrorKind::Interrupted,
-            Kind::Other => ErrorKind::Other,
+            Kind::Other | Kind::Permanent => ErrorKind::Other,
         };
         Self { kind, message: failure.message }
     }

@@ -26,7 +26,7 @@ fn copy(folder: &Path, index: &Versions, place: &Path) -> Result<(), Failure> {
             && index.versions.first().is_some_and(|first| version.name >= first.name)
     };
     if let Some(Version { name, .. }) = there.iter().find(is_foreign) {
-        return Err(Failure::other(format!(
+        return Err(Failure::permanent(format!(
             "it holds {name}, which this `output` did not publish; choose another folder"
         )));
     }

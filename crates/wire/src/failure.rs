@@ -14,6 +14,11 @@ impl Failure {
         Self { kind: Kind::Other.into(), message: message.to_string() }
     }
 
+    /// Trying again is no use.
+    pub fn permanent(message: impl ToString) -> Self {
+        Self { kind: Kind::Permanent.into(), message: message.to_string() }
+    }
+
     /// The process was told to stop with work left to do.
     pub fn interrupted(message: impl ToString) -> Self {
         Self { kind: Kind::Interrupted.into(), message: message.to_string() }
