@@ -29,7 +29,7 @@ pub(crate) fn fill(
 pub(crate) fn edit(store: &mut Store, config: &JobConfig, edit: &Edit) -> Result<(), Failure> {
     match edit.kind() {
         edit::Kind::Shrink => store.shrink().map_err(failure)?,
-        edit::Kind::Clear => store.reset(|_| true, |_| true).map_err(failure)?,
+        edit::Kind::Clear => store.reset(|_| true, |_| true),
         edit::Kind::Load => {
             let start = config.start_from(edit.folder.clone().into(), "load");
             replace(store, &start, config, &edit.only)?;
@@ -50,11 +50,9 @@ fn replace(
         start.choose(&store.weights.plan().table_infos(true), &config.parameters, only)?;
     let is_in =
         |list: &[Option<Destination>], index| list.iter().flatten().any(|to| to.index == index);
-    store
-        .reset(
-            |table| is_in(&selection.tables, table),
-            |parameter| is_in(&selection.parameters, parameter),
-        )
-        .and_then(|()| store.fill(|held| saved.warm_start(held, &selection)))
-        .map_err(Failure::other)
+    store.reset(
+        |table| is_in(&selection.tables, table),
+        |parameter| is_in(&selection.parameters, parameter),
+    );
+    store.fill(|held| saved.warm_start(held, &selection)).map_err(Failure::other)
 }

@@ -12,7 +12,7 @@ use oarlock_wire::Failure;
 const MIB: u64 = 1 << 20;
 /// The program, its threads and links, and the blocks of a save on their way to the disk.
 const PROCESS_BYTES: u64 = 20 * MIB;
-/// The store's buffers for the files that it is writing and merging.
+/// The disk tier's buffers for the files that it is writing, reading and merging.
 const TIER_BYTES: u64 = 6 * MIB;
 const LEAST_FOR_ROWS: u64 = MIB;
 /// Weights, their state, a message of them, a mean of gradients, and a checkpoint's copy.
@@ -72,19 +72,11 @@ impl MemoryLimit {
     }
 
     fn for_rows(&self, dense_weights: usize) -> u64 {
-        let tier = if matches!(self.overflow, Overflow::Disk { .. }) {
-            TIER_BYTES + self.cache_bytes()
-        } else {
-            0
-        };
+        let tier = if matches!(self.overflow, Overflow::Disk { .. }) { TIER_BYTES } else { 0 };
         // The allocator's gaps, and the lists that choose and sort rows.
         let slack = self.bytes / 16;
         let dense = DENSE_COPIES * 4 * dense_weights as u64;
         self.bytes.saturating_sub(PROCESS_BYTES + tier + slack + dense + self.backlog_bytes())
-    }
-
-    fn cache_bytes(&self) -> u64 {
-        self.bytes / 8
     }
 
     fn backlog_bytes(&self) -> u64 {
@@ -100,7 +92,7 @@ impl MemoryLimit {
         let Overflow::Disk { folder, prefix } = &self.overflow else { return Ok(None) };
         let prefix = format!("{prefix}-server-{server}-");
         clear(folder, &prefix).map_err(SavedError::io("use the disk tier in", folder))?;
-        DiskTier::open(folder.join(format!("{prefix}{generation}")), self.cache_bytes()).map(Some)
+        DiskTier::open(folder.join(format!("{prefix}{generation}"))).map(Some)
     }
 }
 

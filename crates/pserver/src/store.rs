@@ -48,7 +48,7 @@ impl Store {
             encoded_dense: BTreeMap::new(),
             buffers: Buffers::default(),
             budget: limit.map(|limit| Budget::new(limit.clone(), plan.dense_len())),
-            weights: Weights::start(plan, tier)?,
+            weights: Weights::start(plan, tier),
         })
     }
 
@@ -57,21 +57,21 @@ impl Store {
         &mut self,
         is_table: impl Fn(usize) -> bool,
         is_parameter: impl Fn(usize) -> bool,
-    ) -> Result<(), SavedError> {
+    ) {
         self.encoded_dense.clear();
         self.restart_purge();
-        self.weights.reset(is_table, is_parameter)
+        self.weights.reset(is_table, is_parameter);
     }
 
     /// From now on it keeps these shards, and the dense shares of this plan.
-    pub fn hold(&mut self, shards: ShardSet, plan: ServerPlan) -> Result<(), SavedError> {
+    pub fn hold(&mut self, shards: ShardSet, plan: ServerPlan) {
         if self.shards.shards().any(|shard| !shards.has(shard)) {
             self.purge = Some(Purge::default());
         }
         self.shards = shards;
         self.encoded_dense.clear();
         self.budget.iter_mut().for_each(|budget| budget.set_dense_weights(plan.dense_len()));
-        self.weights.follow(plan)
+        self.weights.follow(plan);
     }
 
     pub fn is_purging(&self) -> bool {

@@ -49,9 +49,9 @@ impl Run {
     }
 
     fn table(spec: &Spec, is_limited: bool, disk: Option<PathBuf>) -> SparseTable {
-        let tier = disk.map(|folder| DiskTier::open(folder, 1 << 20).unwrap());
+        let tier = disk.map(|folder| DiskTier::open(folder).unwrap());
         if is_limited {
-            SparseTable::limited(spec.clone(), tier.as_ref()).unwrap()
+            SparseTable::limited(spec.clone(), tier.as_ref())
         } else {
             SparseTable::new(spec.clone())
         }
@@ -268,7 +268,7 @@ fn narrow_and_half_rows_take_less_memory_and_a_model_is_sorted() {
     let keys: Vec<u64> = (0..400_000).collect();
     let bytes = |policy| {
         let spec = Spec::new(16, Optimizer::adagrad(0.1).into(), Init::zeros(), policy);
-        let mut table = SparseTable::limited(spec, None).unwrap();
+        let mut table = SparseTable::limited(spec, None);
         let (counts, values) =
             (vec![Counts { show: 1, click: 0 }; keys.len()], vec![0.1; 16 * keys.len()]);
         table

@@ -13,6 +13,7 @@ pub(crate) fn start(rule: Pslib, state: &mut [f32]) {
 }
 
 /// What turns the mean gradient of a step's `examples` into the one that the rule takes.
+#[inline(always)]
 pub(crate) fn gradient_scale(rule: Pslib, examples: f32, shows: u32) -> f32 {
     match rule.kind {
         PslibKind::Adagrad { show_scale: true, .. } | PslibKind::AdagradV2 { show_scale: true } => {
@@ -30,9 +31,21 @@ pub(crate) fn step(
     state: &mut [f32],
     gradient: &[f32],
 ) {
+    step_scaled(rule, rate, weights, state, (gradient, 1.0));
+}
+
+#[inline(always)]
+pub(crate) fn step_scaled(
+    rule: Pslib,
+    rate: f32,
+    weights: &mut [f32],
+    state: &mut [f32],
+    (gradient, scale): (&[f32], f32),
+) {
     let len = weights.len();
-    let mean_square = || gradient.iter().map(|g| g * g).sum::<f32>() / len as f32;
-    let pairs = weights.iter_mut().zip(gradient);
+    let gradient = gradient[..len].iter().map(|g| g * scale);
+    let mean_square = || gradient.clone().map(|g| g * g).sum::<f32>() / len as f32;
+    let pairs = weights.iter_mut().zip(gradient.clone());
     match rule.kind {
         PslibKind::Naive => pairs.for_each(|(w, g)| *w -= rate * g),
         PslibKind::Adagrad { initial_g2sum: c, per_row: true, .. } => {

@@ -133,10 +133,7 @@ impl Tables {
             |list: &[Defined]| list.partition_point(|other| other.definition.name < *name);
         if defined.definition.is_sparse {
             let at = place_in(&self.sparse);
-            self.store
-                .weights
-                .add_table(at, name, defined.spec(), defined.rule)
-                .map_err(Failure::other)?;
+            self.store.weights.add_table(at, name, defined.spec(), defined.rule);
             self.sparse.insert(at, defined);
             return Ok(());
         }

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use oarlock_graph::Rule;
-use oarlock_storage::saved::SavedError;
 use oarlock_table::{DenseSlice, DiskTier, Init, SparseTable, Spec};
 
 pub use self::optimize::Gradient;
@@ -27,11 +26,11 @@ pub struct Weights {
 impl Weights {
     /// Runs the start-up program. `tier` is given under a memory limit, and holds the disk tier if
     /// there is one.
-    pub fn start(plan: ServerPlan, tier: Option<Option<DiskTier>>) -> Result<Self, SavedError> {
+    pub fn start(plan: ServerPlan, tier: Option<Option<DiskTier>>) -> Self {
         let mut weights =
             Self { dense: Vec::new(), tables: Vec::new(), plan, tier, mean: Vec::new() };
-        weights.reset(|_| true, |_| true)?;
-        Ok(weights)
+        weights.reset(|_| true, |_| true);
+        weights
     }
 
     pub fn plan(&self) -> &ServerPlan {
@@ -39,16 +38,15 @@ impl Weights {
     }
 
     /// Goes on with another plan of the same tables. Slices that it did not have start from the seed.
-    pub(crate) fn follow(&mut self, plan: ServerPlan) -> Result<(), SavedError> {
+    pub(crate) fn follow(&mut self, plan: ServerPlan) {
         let held = std::mem::take(&mut self.dense);
         let mut held =
             BTreeMap::from_iter(held.into_iter().map(|it| ((it.parameter, it.offset), it)));
         self.plan = plan;
-        self.reset(|_| false, |_| true)?;
+        self.reset(|_| false, |_| true);
         for slice in &mut self.dense {
             held.remove(&(slice.parameter, slice.offset)).into_iter().for_each(|old| *slice = old);
         }
-        Ok(())
     }
 
     /// Runs the start-up ops of these tables and parameters, by their numbers.
@@ -56,7 +54,7 @@ impl Weights {
         &mut self,
         is_table: impl Fn(usize) -> bool,
         is_parameter: impl Fn(usize) -> bool,
-    ) -> Result<(), SavedError> {
+    ) {
         for op in &self.plan.startup {
             match *op {
                 StartupOp::Slice { slice, parameter, offset, ref init }
@@ -73,28 +71,20 @@ impl Weights {
                     self.dense[slice].init_state(rule);
                 }
                 StartupOp::Table { table } if is_table(table) => {
-                    let empty = self.new_table(self.plan.tables[table].spec.clone())?;
-                    put(&mut self.tables, table, empty).map_or(Ok(()), SparseTable::discard)?;
+                    let empty = self.new_table(self.plan.tables[table].spec.clone());
+                    put(&mut self.tables, table, empty);
                 }
                 _ => {}
             }
         }
-        Ok(())
     }
 
     /// Adds a table that no program has, as number `at`, with a block that applies `rule` to a mean.
-    pub(crate) fn add_table(
-        &mut self,
-        at: usize,
-        name: &str,
-        spec: Spec,
-        rule: Rule,
-    ) -> Result<(), SavedError> {
-        self.tables.insert(at, self.new_table(spec.clone())?);
+    pub(crate) fn add_table(&mut self, at: usize, name: &str, spec: Spec, rule: Rule) {
+        self.tables.insert(at, self.new_table(spec.clone()));
         self.plan
             .tables
             .insert(at, TablePlan { name: name.into(), spec, block: OptimizeBlock::of_mean(rule) });
-        Ok(())
     }
 
     /// Likewise a parameter of zeros, of which this server holds `span`.
@@ -120,21 +110,18 @@ impl Weights {
         }
     }
 
-    fn new_table(&self, spec: Spec) -> Result<SparseTable, SavedError> {
+    fn new_table(&self, spec: Spec) -> SparseTable {
         match &self.tier {
             Some(tier) => SparseTable::limited(spec, tier.as_ref()),
-            None => Ok(SparseTable::new(spec)),
+            None => SparseTable::new(spec),
         }
     }
 }
 
 /// Replaces the item at `index`, or adds it as the next.
-fn put<T>(items: &mut Vec<T>, index: usize, item: T) -> Option<T> {
+fn put<T>(items: &mut Vec<T>, index: usize, item: T) {
     match items.get_mut(index) {
-        Some(old) => Some(std::mem::replace(old, item)),
-        None => {
-            items.push(item);
-            None
-        }
+        Some(old) => *old = item,
+        None => items.push(item),
     }
 }

@@ -72,7 +72,7 @@ impl Job {
         );
         let plan = ServerPlan::compile(&noted(driver.server(&origin, layout, 0)?), &parameters)?;
         let (server_threads, workers) = (plan.threads, Workers::new(plan.threads));
-        let mut server = Weights::start(plan, None)?;
+        let mut server = Weights::start(plan, None);
 
         let mut processes = vec![noted(driver.trainer(&origin, layout, self.stages)?)];
         for stage in 1..=self.stages {

@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes};
+use super::partition::{Partition, Place};
+use super::probes::{Probe, Probes};
 use super::tier::Scan;
 use super::{SparseTable, Spec, share_out};
 use crate::error::SavedError;
@@ -20,9 +21,8 @@ impl SparseTable {
     pub fn records(&self, keys: &[u64]) -> [Vec<u8>; 3] {
         let mut records: [Vec<u8>; 3] = Default::default();
         records[0].reserve(keys.len() * self.record_bytes(Stage::Full));
-        let (mut remaining, mut probes) =
-            (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
-        while let probes @ [_, ..] = next_probes(&self.partitions, 0, &mut remaining, &mut probes) {
+        let mut probes = Probes::new(keys, 0);
+        while let probes @ [_, ..] = probes.next(&self.partitions) {
             for &Probe { at, hash, guess } in probes {
                 let partition = &self.partitions[partition_of(hash)];
                 if let Some((stage, row)) = partition.find(keys[at], hash, guess) {
@@ -57,10 +57,9 @@ impl SparseTable {
     ) {
         let (len, spec) = (self.record_bytes(stage) / 4, &self.spec);
         let Ok(()) = share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
-            let (mut remaining, mut probes) =
-                (own.map(|at| (at, keys[at])), [Probe::default(); PROBE_BATCH]);
-            while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes)
-            {
+            let (keys, records) = (&keys[own.clone()], &records[own.start * len..]);
+            let mut probes = Probes::new(keys, first);
+            while let probes @ [_, ..] = probes.next(partitions) {
                 for &Probe { at, hash, guess } in probes {
                     let partition = &mut partitions[partition_of(hash) - first];
                     let found = partition.find(keys[at], hash, guess);
@@ -142,7 +141,8 @@ impl Purge {
                 self.partition += 1;
             }
             if let Some(cold) = table.cold.as_mut().filter(|cold| cold.is_used()) {
-                let scan = self.scan.get_or_insert_with(|| cold.scan(false));
+                let scan = self.scan.take().map_or_else(|| cold.scan(false), Ok)?;
+                let scan = self.scan.insert(scan);
                 let mut left = PURGE_ROWS_ON_DISK;
                 while let Some(key) =
                     scan.next(|_, _, record| bytemuck::pod_read_unaligned(&record[..8]))?

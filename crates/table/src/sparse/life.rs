@@ -25,6 +25,7 @@ pub(super) enum Fate {
 }
 
 /// In f32, so that a row meets a threshold exactly when it does in pslib.
+#[inline(always)]
 pub(super) fn score(policy: &TableOptions, show: f64, click: f64) -> f32 {
     (show - click) as f32 * policy.nonclk_coeff + click as f32 * policy.click_coeff
 }

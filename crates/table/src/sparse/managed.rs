@@ -5,13 +5,14 @@ use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule, TableOptions};
 
 use super::life::score;
-use super::partition::{PROBE_BATCH, Partition, Probe, next_probes};
+use super::partition::Partition;
 use super::plain::add_delta;
+use super::probes::{Probe, Probes};
 use super::{Change, Counts, NotFinite, Spec};
 use crate::hash::{mix, partition_of};
 use crate::pslib;
 use crate::record::{Head, Stage};
-use crate::rule::{is_finite, step};
+use crate::rule::{is_finite, step, with_constant_dim};
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn pull(
@@ -21,13 +22,28 @@ pub(super) fn pull(
     width: usize,
     out: &mut [f32],
 ) {
-    let (mut remaining, mut probes) =
-        (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
-    while let probes @ [_, ..] = next_probes(partitions, 0, &mut remaining, &mut probes) {
+    with_constant_dim!(pull_rows(spec.dim, spec, partitions, keys, width, out));
+}
+
+#[inline(always)]
+fn pull_rows(
+    dim: usize,
+    spec: &Spec,
+    partitions: &[Partition],
+    keys: &[u64],
+    width: usize,
+    out: &mut [f32],
+) {
+    let mut probes = Probes::new(keys, 0);
+    let is_usual = width == dim && !spec.shape(Stage::Full).is_half;
+    while let probes @ [_, ..] = probes.next(partitions) {
         for &Probe { at, hash, guess } in probes {
-            let (weights, state) = out[at * width..][..width].split_at_mut(spec.dim);
+            let (weights, state) = out[at * width..][..width].split_at_mut(dim);
             let partition = &partitions[partition_of(hash)];
             match partition.find(keys[at], hash, guess) {
+                Some((Stage::Full, row)) if is_usual => {
+                    weights.copy_from_slice(&partition.full.managed_floats(row)[..dim])
+                }
                 Some((Stage::Full, row)) => partition.full.get(row, weights, state),
                 Some((Stage::Narrow, row)) => {
                     weights.fill(0.0);
@@ -48,34 +64,50 @@ pub(super) fn apply(
     first: usize,
     change: Change,
 ) -> Result<(), NotFinite> {
-    let (mut remaining, mut probes) =
-        (change.keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
-    let (weights, state) = (vec![0.0; spec.dim], vec![0.0; spec.shape(Stage::Full).state]);
-    let mut update = Update { spec, policy, change, weights, state, scaled: Vec::new() };
-    while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes) {
+    let scaled = |rule: Rule| rule.scaled(spec.rate_factor);
+    let (rule, embed_rule) = (scaled(spec.rule), spec.embed_rule.map(scaled));
+    let embed_state = spec.shape(Stage::Narrow).state;
+    let update = Update { spec, policy, change, rule, embed_rule, embed_state };
+    with_constant_dim!(apply_rows(spec.dim, &update, partitions, first))
+}
+
+#[inline(always)]
+fn apply_rows(
+    dim: usize,
+    update: &Update,
+    partitions: &mut [Partition],
+    first: usize,
+) -> Result<(), NotFinite> {
+    let mut probes = Probes::new(update.change.keys, first);
+    let mut copy = vec![0.0; update.spec.shape(Stage::Full).floats()];
+    while let probes @ [_, ..] = probes.next(partitions) {
         for probe in probes {
-            update.row(&mut partitions[partition_of(probe.hash) - first], probe)?;
+            update.row(dim, &mut partitions[partition_of(probe.hash) - first], probe, &mut copy)?;
         }
     }
     Ok(())
 }
 
-/// One thread's part of a step, with the row that it is working on.
+/// One thread's part of a step.
 struct Update<'a> {
     spec: &'a Spec,
     policy: &'a TableOptions,
     change: Change<'a>,
-    weights: Vec<f32>,
-    state: Vec<f32>,
-    scaled: Vec<f32>,
+    /// At this step's rates.
+    rule: Rule,
+    embed_rule: Option<Rule>,
+    embed_state: usize,
 }
 
 impl Update<'_> {
+    /// `copy` has room for a full row's floats.
     #[inline(always)]
     fn row(
-        &mut self,
+        &self,
+        dim: usize,
         partition: &mut Partition,
         &Probe { at, hash, guess }: &Probe,
+        copy: &mut [f32],
     ) -> Result<(), NotFinite> {
         let (key, counts) = (self.change.keys[at], self.change.counts[at]);
         let found = partition.find(key, hash, guess);
@@ -85,35 +117,51 @@ impl Update<'_> {
         head.click += f64::from(counts.click);
         head.delta_score += score(self.policy, counts.show.into(), counts.click.into());
         head.unseen_days = 0;
+        let widens =
+            Some(score(self.policy, head.show, head.click)) >= self.policy.embedx_threshold;
 
+        // Most rows stay as they are laid out, and are changed where they lie.
+        if let Some((stage, row)) = found
+            && !self.policy.half_precision
+            && (stage == Stage::Full || stage == Stage::Narrow && !widens)
+        {
+            head.marks |= Head::FRESH;
+            partition[stage].change(row);
+            let (bytes, floats) = partition[stage].managed_mut(row);
+            bytes.copy_from_slice(bytemuck::bytes_of(&head));
+            let is_finite = if stage == Stage::Full {
+                self.learn(dim, at, floats.split_at_mut(dim))
+            } else {
+                self.learn(dim, at, floats.split_at_mut(1))
+            };
+            return is_finite.then_some(()).ok_or(NotFinite(key));
+        }
+
+        let (weights, state) = copy.split_at_mut(dim);
         let was = match found {
             Some((stage @ (Stage::Full | Stage::Narrow), row)) => {
                 let shape = partition[stage].shape;
-                partition[stage].get(
-                    row,
-                    &mut self.weights[..shape.weights],
-                    &mut self.state[..shape.state],
-                );
+                partition[stage].get(row, &mut weights[..shape.weights], &mut state[..shape.state]);
                 stage
             }
-            _ if self.admits(&head, counts) => self.start(key),
+            _ if self.admits(&head, counts) => self.start(key, weights, state),
             None if self.policy.admit_after == 1 => return Ok(()),
             _ => Stage::Bare,
         };
-        let mut stage = was;
+        let stage = if was == Stage::Narrow && widens { Stage::Full } else { was };
         if was != Stage::Bare {
-            self.learn(at, was, counts.show);
+            let shape = partition[was].shape;
+            self.learn(dim, at, (&mut weights[..shape.weights], &mut state[..shape.state]));
             head.marks |= Head::FRESH;
-            let threshold = self.policy.embedx_threshold;
-            if was == Stage::Narrow && Some(score(self.policy, head.show, head.click)) >= threshold
-            {
-                self.widen(key);
-                stage = Stage::Full;
-            }
+        }
+        if stage != was {
+            let embed = weights[0];
+            self.spec.start_row(key, weights, &mut state[self.embed_state..]);
+            weights[0] = embed;
         }
 
         let shape = partition[stage].shape;
-        let (weights, state) = (&mut self.weights[..shape.weights], &self.state[..shape.state]);
+        let (weights, state) = (&mut weights[..shape.weights], &state[..shape.state]);
         if shape.is_half {
             round_by_chance(weights, hash ^ mix(self.change.step));
         }
@@ -131,56 +179,59 @@ impl Update<'_> {
         let TableOptions { admit_after, admit_probability, .. } = *self.policy;
         // Each of the step's sightings is a draw of its own.
         let is_unlucky = || {
-            let all_fail = (1.0 - f64::from(admit_probability)).powf(counts.show.into());
+            let all_fail = libm::pow(1.0 - f64::from(admit_probability), counts.show.into());
             self.spec.init.chance(head.key, self.change.step) < all_fail
         };
         head.show >= admit_after.into() && (admit_probability == 1.0 || !is_unlucky())
     }
 
     #[inline(always)]
-    fn start(&mut self, key: u64) -> Stage {
+    fn start(&self, key: u64, weights: &mut [f32], state: &mut [f32]) -> Stage {
         if self.spec.embed_rule.is_none() {
-            self.spec.start_row(key, &mut self.weights, &mut self.state);
+            self.spec.start_row(key, weights, state);
             return Stage::Full;
         }
-        self.weights[0] = 0.0;
-        self.spec.start_state(&mut self.state);
+        weights[0] = 0.0;
+        self.spec.start_state(state);
         if self.spec.has_narrow_rows() { Stage::Narrow } else { Stage::Full }
     }
 
-    fn widen(&mut self, key: u64) {
-        let (embed, embed_state) = (self.weights[0], self.spec.shape(Stage::Narrow).state);
-        self.spec.start_row(key, &mut self.weights, &mut self.state[embed_state..]);
-        self.weights[0] = embed;
+    /// Changes a full or a narrow row, and gives whether it is still finite.
+    #[inline(always)]
+    fn learn(&self, dim: usize, at: usize, (weights, state): (&mut [f32], &mut [f32])) -> bool {
+        let Self { spec, change, .. } = self;
+        if change.is_delta {
+            let delta = &change.values[at * spec.shared_width()..][..spec.shared_width()];
+            add_delta(spec.rule, weights, state, delta);
+        } else if let Some(embed_rule) = &self.embed_rule {
+            let gradient = &change.values[at * dim..][..dim];
+            let ((embed, embedx), (embed_state, embedx_state)) =
+                (weights.split_at_mut(1), state.split_at_mut(self.embed_state));
+            self.descend(embed_rule, at, embed, embed_state, gradient);
+            if !embedx.is_empty() {
+                self.descend(&self.rule, at, embedx, embedx_state, &gradient[1..]);
+            }
+        } else {
+            self.descend(&self.rule, at, weights, state, &change.values[at * dim..][..dim]);
+        }
+        is_finite(weights) & is_finite(state)
     }
 
     #[inline(always)]
-    fn learn(&mut self, at: usize, stage: Stage, shows: u32) {
-        let Self { spec, change, weights, state, scaled, .. } = self;
-        if change.is_delta {
-            let delta = &change.values[at * spec.shared_width()..][..spec.shared_width()];
-            return add_delta(spec.rule, weights, state, delta);
-        }
-        let mut descend = |rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]| {
-            let rule = rule.scaled(spec.rate_factor);
-            let Formula::Pslib(formula) = rule.formula else {
-                return step(rule, weights, state, gradient);
-            };
-            let scale = pslib::gradient_scale(formula, change.examples, shows);
-            scaled.clear();
-            scaled.extend(gradient.iter().map(|g| g * scale));
-            pslib::step(formula, rule.rate, weights, state, scaled);
+    fn descend(
+        &self,
+        rule: &Rule,
+        at: usize,
+        weights: &mut [f32],
+        state: &mut [f32],
+        gradient: &[f32],
+    ) {
+        let Formula::Pslib(formula) = rule.formula else {
+            return step(*rule, weights, state, gradient);
         };
-        let gradient = &change.values[at * spec.dim..][..spec.dim];
-        let Some(embed_rule) = spec.embed_rule else {
-            return descend(spec.rule, weights, state, gradient);
-        };
-        let (embed, embedx) = weights.split_at_mut(1);
-        let (embed_state, embedx_state) = state.split_at_mut(embed_rule.state_len(1));
-        descend(embed_rule, embed, embed_state, &gradient[..1]);
-        if stage == Stage::Full && !embedx.is_empty() {
-            descend(spec.rule, embedx, embedx_state, &gradient[1..]);
-        }
+        let scale =
+            pslib::gradient_scale(formula, self.change.examples, self.change.counts[at].show);
+        pslib::step_scaled(formula, rule.rate, weights, state, (gradient, scale));
     }
 }
 

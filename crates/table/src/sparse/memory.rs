@@ -1,11 +1,16 @@
 //! Keeps tables within a memory limit: the coldest rows leave, and come back from disk on use.
 
-use super::partition::{PROBE_BATCH, Partition, Place, Probe, next_probes};
+use std::io;
+
+use super::partition::{Partition, ROWS_AHEAD};
+use super::probes::{Probe, Probes};
 use super::rows::{HOTTEST, Rows};
+use super::tier::Batch;
 use super::{SparseTable, share_out};
 use crate::Workers;
 use crate::error::SavedError;
-use crate::hash::partition_of;
+use crate::hash::{mix, partition_of};
+use crate::record::Stage;
 
 /// Uses are halved about as often as all of the memory could have been replaced twice.
 const OVERFLOWS_TO_COOL: u64 = 8;
@@ -18,7 +23,7 @@ pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedE
     for table in tables.iter_mut() {
         table.all_rows_mut().for_each(|rows| rows.slabs.trim());
         let share = (table.bytes() as f64 * kept) as usize;
-        table.cold.iter_mut().for_each(|cold| cold.begin_use(share));
+        table.cold.iter_mut().for_each(|cold| cold.set_room(share));
     }
 
     let mut bytes_by_heat = [0; HOTTEST as usize + 1];
@@ -50,57 +55,43 @@ impl SparseTable {
         if !self.is_limited {
             return Ok(());
         }
+        self.cold.as_mut().map_or(Ok(()), |cold| cold.poll())?;
         let cold = self.cold.as_ref().filter(|cold| cold.is_used());
         share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
-            let keys = &keys[own];
-            let (mut remaining, mut probes) =
-                (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
-            let (mut missed, mut record) = (Vec::new(), Vec::new());
-            while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes)
-            {
+            let (keys, mut missed) = (&keys[own], Vec::new());
+            let mut probes = Probes::new(keys, first);
+            while let probes @ [_, ..] = probes.next(partitions) {
                 for &Probe { at, hash, guess } in probes {
                     let partition = &mut partitions[partition_of(hash) - first];
-                    match (partition.find(keys[at], hash, guess), cold) {
-                        (Some((stage, row)), _) => partition[stage].warm(row),
-                        (None, Some(cold)) => {
-                            cold.prefetch(hash);
-                            missed.push((keys[at], hash));
-                        }
-                        (None, None) => {}
-                    }
-                }
-                let Some(cold) = cold else { continue };
-                for (key, hash) in missed.drain(..) {
-                    let partition = &mut partitions[partition_of(hash) - first];
-                    let is_managed = partition.full.shape.is_managed;
-                    // A key may be listed twice.
-                    if let Some(saved) = cold.get(key, hash, is_managed, &mut record)?
-                        && partition.find(key, hash, None).is_none()
-                    {
-                        let rows = &mut partition[saved.stage];
-                        let row = rows.insert(key, hash);
-                        rows.put(row, saved.head, saved.floats);
-                        rows.restored(row, saved.head.show);
-                        rows.set_on_disk(row);
-                        rows.warm(row);
+                    match partition.find(keys[at], hash, guess) {
+                        Some((stage, row)) => partition[stage].warm(row),
+                        None => missed.push(keys[at]),
                     }
                 }
             }
-            Ok(())
+            let Some(cold) = cold else { return Ok(()) };
+            cold.get(missed, |saved| {
+                let (key, hash) = (saved.head.key, mix(saved.head.key));
+                let partition = &mut partitions[partition_of(hash) - first];
+                // A key may be listed twice.
+                if partition.find(key, hash, None).is_none() {
+                    let rows = &mut partition[saved.stage];
+                    let row = rows.insert(key, hash);
+                    rows.put(row, saved.head, saved.floats);
+                    rows.restored(row, saved.head.show);
+                    rows.set_on_disk(row);
+                    rows.warm(row);
+                }
+            })
         })
     }
 
     /// Once any row is on disk, brings the disk up to date with all of them.
     pub(super) fn flush(&mut self) -> Result<(), SavedError> {
+        let rows = self.rows();
         let Some(cold) = self.cold.as_mut().filter(|cold| cold.is_used()) else { return Ok(()) };
-        cold.write(|batch| {
-            for partition in &mut self.partitions {
-                for (_, (stage, row)) in partition.sorted(|rows, row| !rows.is_on_disk(row)) {
-                    batch.add(&partition[stage], row)?;
-                    partition[stage].set_on_disk(row);
-                }
-            }
-            Ok(())
+        cold.write(rows, |batch| {
+            self.partitions.iter_mut().try_for_each(|partition| partition.write(batch, |_, _| true))
         })
     }
 
@@ -116,33 +107,41 @@ impl SparseTable {
             owed -= f64::from(is_due);
             is_due
         };
-        let Some(cold) = &mut self.cold else {
-            for partition in &mut self.partitions {
-                let leaving = partition.sorted(&mut is_cold);
-                partition.take_out(leaving);
-            }
-            return Ok(());
-        };
-        cold.write(|batch| {
-            for partition in &mut self.partitions {
-                let leaving = partition.sorted(&mut is_cold);
-                for &(_, (stage, row)) in &leaving {
-                    if !partition[stage].is_on_disk(row) {
-                        batch.add(&partition[stage], row)?;
-                    }
+        let rows = self.rows();
+        let mut take_out = |mut batch: Option<&mut Batch>| {
+            self.partitions.iter_mut().try_for_each(|partition| {
+                let leaves = partition.stages().map(|rows| {
+                    Vec::from_iter((0..rows.slabs.len()).map(|row| is_cold(rows, row)))
+                });
+                let leaves = |stage: Stage, row: u32| leaves[stage as usize][row as usize];
+                batch.as_mut().map_or(Ok(()), |batch| partition.write(batch, leaves))?;
+                for stage in Stage::ALL {
+                    partition[stage].retain(|row| !leaves(stage, row));
                 }
-                partition.take_out(leaving);
+                Ok(())
+            })
+        };
+        match &mut self.cold {
+            Some(cold) => cold.write(rows, |batch| take_out(Some(batch))),
+            None => {
+                take_out(None).expect("nothing is written");
+                Ok(())
             }
-            Ok(())
-        })
+        }
     }
 }
 
 impl Partition {
-    fn take_out(&mut self, mut leaving: Vec<(u64, Place)>) {
-        // Last first, so that the rest keep their numbers.
-        leaving.sort_unstable_by_key(|&(_, place)| std::cmp::Reverse(place));
-        leaving.into_iter().for_each(|(_, (stage, row))| self[stage].remove(row));
-        self.stages_mut().into_iter().for_each(|rows| rows.slabs.trim());
+    /// Writes those of these rows that the disk lacks.
+    fn write(&mut self, batch: &mut Batch, takes: impl Fn(Stage, u32) -> bool) -> io::Result<()> {
+        let places = self.sorted(|rows, row| takes(rows.shape.stage, row) && !rows.is_on_disk(row));
+        for (at, &(_, (stage, row))) in places.iter().enumerate() {
+            if let Some(&(_, (stage, row))) = places.get(at + ROWS_AHEAD) {
+                self[stage].slabs.prefetch_row(row);
+            }
+            batch.add(&self[stage], row)?;
+            self[stage].set_on_disk(row);
+        }
+        Ok(())
     }
 }

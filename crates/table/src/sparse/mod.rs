@@ -6,6 +6,7 @@ mod managed;
 mod memory;
 mod partition;
 mod plain;
+mod probes;
 mod reading;
 mod rows;
 mod slabs;
@@ -80,8 +81,9 @@ impl SparseTable {
     }
 
     /// A table that [`make_room`] can take rows from: to `tier`, or with none, for good.
-    pub fn limited(spec: Spec, tier: Option<&DiskTier>) -> Result<Self, SavedError> {
-        Ok(Self::empty(spec, true, tier.map(ColdRows::new).transpose()?))
+    pub fn limited(spec: Spec, tier: Option<&DiskTier>) -> Self {
+        let cold = tier.map(|tier| ColdRows::new(tier, &spec));
+        Self::empty(spec, true, cold)
     }
 
     fn empty(spec: Spec, is_limited: bool, cold: Option<ColdRows>) -> Self {
@@ -97,11 +99,6 @@ impl SparseTable {
             overflows: 0,
             cold,
         }
-    }
-
-    /// Also frees its rows on disk, where other tables keep the tier open.
-    pub fn discard(self) -> Result<(), SavedError> {
-        self.cold.map_or(Ok(()), ColdRows::discard)
     }
 
     pub fn spec(&self) -> &Spec {
@@ -166,7 +163,7 @@ impl SparseTable {
         let found = partition.find(key, hash, None);
         if row.stage == Stage::Bare && self.spec.policy.is_none() {
             found.into_iter().for_each(|(stage, row)| partition[stage].remove(row));
-            return self.cold.as_ref().map_or(Ok(()), |cold| cold.remove(key));
+            return self.cold.as_mut().map_or(Ok(()), |cold| cold.remove(key));
         }
         partition.put(&self.spec, row, hash, found);
         Ok(())

@@ -1,13 +1,13 @@
-//! One part of a table, with its rows at each stage of their life, and the batched search for them.
+//! One part of a table, with its rows at each stage of their life.
 
 use std::ops::{Index, IndexMut};
 
 use super::rows::Rows;
-use crate::hash::{mix, partition_of, sort_key};
+use crate::hash::sort_key;
 use crate::record::Stage;
 
-/// Keys whose memory is fetched together.
-pub(super) const PROBE_BATCH: usize = 64;
+/// Sorted rows lie all over memory, so each is fetched this many rows before it is written.
+pub(super) const ROWS_AHEAD: usize = 12;
 
 /// A key is in one stage at most. A plain table has only full rows.
 pub(super) struct Partition {
@@ -25,13 +25,15 @@ impl Partition {
         if let Some(row) = self.full.slabs.find(key, hash, guess) {
             return Some((Stage::Full, row));
         }
-        let lesser = [Stage::Narrow, Stage::Bare].into_iter();
-        lesser
-            .filter(|&stage| self[stage].slabs.len() > 0)
-            .find_map(|stage| Some((stage, self[stage].slabs.find(key, hash, None)?)))
+        if !self.full.shape.is_managed {
+            return None;
+        }
+        let narrow = self.narrow.slabs.find(key, hash, None).map(|row| (Stage::Narrow, row));
+        narrow.or_else(|| Some((Stage::Bare, self.bare.slabs.find(key, hash, None)?)))
     }
 
     /// The key's row in `stage`, which it is moved to or made in. A new row's words are unset.
+    #[inline(always)]
     pub fn settle(&mut self, key: u64, hash: u64, found: Option<Place>, stage: Stage) -> u32 {
         match found {
             Some((was, row)) if was == stage => row,
@@ -81,36 +83,4 @@ impl IndexMut<Stage> for Partition {
             Stage::Bare => &mut self.bare,
         }
     }
-}
-
-/// A key on its way through the index, by its position in the request.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Probe {
-    pub at: usize,
-    pub hash: u64,
-    /// Among the full rows.
-    pub guess: Option<u32>,
-}
-
-/// Takes the next keys, which all fall to `partitions`, and starts fetching their slots, then their rows.
-#[inline(always)]
-pub(super) fn next_probes<'a>(
-    partitions: &[Partition],
-    first: usize,
-    keys: &mut impl Iterator<Item = (usize, u64)>,
-    probes: &'a mut [Probe; PROBE_BATCH],
-) -> &'a [Probe] {
-    let mut len = 0;
-    while len < PROBE_BATCH
-        && let Some((at, key)) = keys.next()
-    {
-        let hash = mix(key);
-        partitions[partition_of(hash) - first].full.slabs.prefetch_slot(hash);
-        probes[len] = Probe { at, hash, guess: None };
-        len += 1;
-    }
-    for probe in &mut probes[..len] {
-        probe.guess = partitions[partition_of(probe.hash) - first].full.slabs.guess(probe.hash);
-    }
-    &probes[..len]
 }

@@ -3,7 +3,8 @@
 use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
-use super::partition::{PROBE_BATCH, Partition, Probe, next_probes};
+use super::partition::Partition;
+use super::probes::{PROBE_BATCH, Probe, Probes};
 use super::{Change, NotFinite, Spec};
 use crate::hash::partition_of;
 use crate::rule::{is_finite, settle, step, with_constant_dim};
@@ -28,9 +29,8 @@ fn pull_rows(
     width: usize,
     out: &mut [f32],
 ) {
-    let (mut remaining, mut probes) =
-        (keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
-    while let probes @ [_, ..] = next_probes(partitions, 0, &mut remaining, &mut probes) {
+    let mut probes = Probes::new(keys, 0);
+    while let probes @ [_, ..] = probes.next(partitions) {
         for &Probe { at, hash, guess } in probes {
             let (weights, state) = out[at * width..][..width].split_at_mut(dim);
             let partition = &partitions[partition_of(hash)].full;
@@ -69,10 +69,9 @@ fn apply_rows(
     first: usize,
     change: Change,
 ) -> Result<(), NotFinite> {
-    let (mut remaining, mut probes) =
-        (change.keys.iter().copied().enumerate(), [Probe::default(); PROBE_BATCH]);
+    let mut probes = Probes::new(change.keys, first);
     let mut targets = [Target::default(); PROBE_BATCH];
-    while let probes @ [_, ..] = next_probes(partitions, first, &mut remaining, &mut probes) {
+    while let probes @ [_, ..] = probes.next(partitions) {
         for (&Probe { at, hash, guess }, target) in probes.iter().zip(&mut targets) {
             let (key, number) = (change.keys[at], partition_of(hash) - first);
             let partition = &mut partitions[number].full;

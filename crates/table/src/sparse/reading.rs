@@ -1,7 +1,7 @@
 //! Reads a table's rows, as they were at one moment, as the records of a saved folder.
 
 use super::life::Publication;
-use super::partition::Place;
+use super::partition::{Place, ROWS_AHEAD};
 use super::tier::Scan;
 use super::{SparseTable, Spec};
 use crate::error::SavedError;
@@ -27,8 +27,6 @@ impl SnapshotKind {
 
 /// Rows that one call looks at on disk, so that it returns soon even if it takes none.
 const SCAN_STEP: usize = 16 * 1024;
-/// Sorted rows lie all over memory, so each is fetched this many rows before it is written.
-const ROWS_AHEAD: usize = 12;
 
 pub struct Reading {
     kind: SnapshotKind,
@@ -45,7 +43,7 @@ enum Source {
         next: usize,
         left: Vec<(u64, Place)>,
     },
-    Disk(Box<Scan>),
+    Disk(Scan),
     Done,
 }
 
@@ -53,7 +51,13 @@ impl Reading {
     pub fn begin(kind: SnapshotKind, table: &mut SparseTable) -> Result<Self, SavedError> {
         table.flush()?;
         let source = match table.cold.as_mut().filter(|cold| cold.is_used()) {
-            Some(cold) => Source::Disk(cold.scan(kind.is_checkpoint()).into()),
+            Some(cold) => {
+                let scan = cold.scan(kind == SnapshotKind::Incremental)?;
+                if kind.is_checkpoint() {
+                    cold.begin_period();
+                }
+                Source::Disk(scan)
+            }
             None if kind.is_checkpoint() => {
                 let only_changed = kind == SnapshotKind::Incremental;
                 table.all_rows_mut().for_each(|rows| rows.begin_checkpoint(only_changed));

@@ -6,7 +6,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::Counts;
-use super::slabs::Slabs;
+use super::slabs::{Slabs, prefetch};
 use crate::record::{Head, Stage};
 
 /// A plain row starts with its key (two words), and the low words of its show and click counts.
@@ -84,6 +84,17 @@ impl Rows {
             + self.uses.as_ref().map_or(0, Vec::capacity)
     }
 
+    /// As [`Slabs::guess`], and starts fetching what an update marks too.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> Option<u32> {
+        let row = self.slabs.guess(hash)?;
+        match &self.uses {
+            Some(uses) => prefetch(&uses[row as usize]),
+            None => prefetch(&self.changed[row as usize / 64]),
+        }
+        Some(row)
+    }
+
     /// Adds a row for a key that has none, with plain counters of zero.
     #[inline(always)]
     pub fn insert(&mut self, key: u64, hash: u64) -> u32 {
@@ -98,12 +109,38 @@ impl Rows {
 
     /// The last row takes the removed one's number.
     pub fn remove(&mut self, row: u32) {
+        self.let_go(row);
+        self.slabs.remove(row);
+        self.renumber(self.slabs.len(), row);
+    }
+
+    /// Like [`remove`](Self::remove) for all but the rows that it `keeps`, by their numbers before.
+    /// Once many go, one new index costs less than their changes to the old.
+    pub fn retain(&mut self, keeps: impl Fn(u32) -> bool) {
+        let mut len = self.slabs.len();
+        // Backwards, as the last row fills each gap.
+        for row in (0..len).rev().filter(|&row| !keeps(row)) {
+            self.let_go(row);
+            len -= 1;
+            self.slabs.copy_row(len, row);
+            self.renumber(len, row);
+        }
+        if len < self.slabs.len() {
+            self.slabs.truncate(len);
+        }
+    }
+
+    #[inline(always)]
+    fn let_go(&mut self, row: u32) {
         self.preserve(row);
         if !self.carries.is_empty() {
             self.carries.remove(&self.slabs.key(row));
         }
-        self.slabs.remove(row);
-        let last = self.slabs.len();
+    }
+
+    /// Gives what is known of the last row to its new number.
+    #[inline(always)]
+    fn renumber(&mut self, last: u32, row: u32) {
         for bits in [&mut self.changed, &mut self.owed] {
             let moved = take_bit(bits, last) && row != last;
             take_bit(bits, row);
@@ -125,6 +162,19 @@ impl Rows {
     #[inline(always)]
     pub fn floats_mut(&mut self, row: u32) -> &mut [f32] {
         bytemuck::cast_slice_mut(&mut self.slabs.row_mut(row)[PLAIN_HEADER..])
+    }
+
+    /// A managed row's weights and state, unless they are 16-bit.
+    #[inline(always)]
+    pub fn managed_floats(&self, row: u32) -> &[f32] {
+        bytemuck::cast_slice(&self.slabs.row(row)[MANAGED_HEADER..])
+    }
+
+    /// Its head's bytes too. Only after [`change`](Self::change).
+    #[inline(always)]
+    pub fn managed_mut(&mut self, row: u32) -> (&mut [u8], &mut [f32]) {
+        let (head, floats) = self.slabs.row_mut(row).split_at_mut(MANAGED_HEADER);
+        (bytemuck::cast_slice_mut(head), bytemuck::cast_slice_mut(floats))
     }
 
     /// Comes before any change to a row, so that a running checkpoint gets its old values.

@@ -63,7 +63,7 @@ impl Slabs {
     #[inline(always)]
     pub fn find(&self, key: u64, hash: u64, guess: Option<u32>) -> Option<u32> {
         match guess {
-            Some(row) if self.key(row) == key => Some(row),
+            Some(row) if row < self.rows && self.key(row) == key => Some(row),
             _ => self.probe(hash, |row| self.key(row) == key).ok(),
         }
     }
@@ -119,22 +119,38 @@ impl Slabs {
         if row != last {
             let slot = self.slot_of(last);
             self.slots[slot] -= last - row;
-            let ((from_slab, from), (to_slab, to)) = (self.locate(last), self.locate(row));
-            let from = from..from + self.row_words;
-            match self.slabs.get_disjoint_mut([from_slab, to_slab]) {
-                Ok([source, target]) => target[to..][..from.len()].copy_from_slice(&source[from]),
-                Err(_) => self.slabs[to_slab].copy_within(from, to),
-            }
+            self.copy_row(last, row);
         }
         self.rows = last;
+    }
+
+    /// Leaves the index wrong, until [`truncate`](Self::truncate) or the caller mends it.
+    #[inline(always)]
+    pub fn copy_row(&mut self, from: u32, to: u32) {
+        let ((from_slab, from), (to_slab, to)) = (self.locate(from), self.locate(to));
+        let from = from..from + self.row_words;
+        match self.slabs.get_disjoint_mut([from_slab, to_slab]) {
+            Ok([source, target]) => target[to..][..from.len()].copy_from_slice(&source[from]),
+            Err(_) => self.slabs[to_slab].copy_within(from, to),
+        }
+    }
+
+    /// Keeps the first rows, and indexes them anew.
+    pub fn truncate(&mut self, rows: u32) {
+        self.rows = rows;
+        self.rebuild_index(self.slots.len().min(self.roomy_slots()));
+        self.trim();
+    }
+
+    fn roomy_slots(&self) -> usize {
+        (4 * self.rows as usize).next_power_of_two().max(FEWEST_SLOTS)
     }
 
     /// Gives back the memory of removed rows.
     pub fn trim(&mut self) {
         self.slabs.truncate((self.rows as usize).div_ceil(1 << self.slab_bits));
-        let roomy = (4 * self.rows as usize).next_power_of_two().max(FEWEST_SLOTS);
-        if roomy < self.slots.len() {
-            self.rebuild_index(roomy);
+        if self.roomy_slots() < self.slots.len() {
+            self.rebuild_index(self.roomy_slots());
         }
     }
 

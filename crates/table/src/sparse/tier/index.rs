@@ -1,0 +1,103 @@
+//! What memory holds of a run: which keys it may have, and where. Either part can be halved, so
+//! that a table of any size keeps to its limit and only gets slower.
+
+use std::ops::Range;
+
+use crate::hash::{mix, sort_key};
+use crate::sparse::slabs::prefetch;
+
+/// At 16 bits a key, one in 200 absent keys costs a read.
+const KEYS_PER_WORD: usize = 4;
+
+pub(super) struct Index {
+    /// A Bloom filter of one word a key. Words follow the order of the keys, so that a run fills
+    /// them one after another, and two neighbours can become one.
+    filter: Vec<u64>,
+    /// The first sort key of every `stride`th block, and its place in the file.
+    fences: Vec<(u64, u64)>,
+    stride: usize,
+    blocks: usize,
+    most_fences: usize,
+}
+
+impl Index {
+    /// For at most so many keys, in at most so many bytes.
+    pub fn new(keys: usize, bytes: usize) -> Self {
+        let words = keys.div_ceil(KEYS_PER_WORD).min(bytes / 4 * 3 / 8).max(1);
+        // Only its highest bits, so that it can be halved many times.
+        let dropped = words.ilog2().saturating_sub(3);
+        let (filter, most_fences) = (vec![0; words >> dropped << dropped], (bytes / 4 / 16).max(2));
+        Self { filter, fences: Vec::new(), stride: 1, blocks: 0, most_fences }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.filter[..]) + 16 * self.fences.capacity()
+    }
+
+    #[inline(always)]
+    pub fn add_key(&mut self, key: u64) {
+        let (word, bits) = self.place(key);
+        self.filter[word] |= bits;
+    }
+
+    pub fn add_block(&mut self, first: u64, offset: u64) {
+        if self.fences.len() > self.most_fences {
+            self.halve_fences();
+        }
+        if self.blocks.is_multiple_of(self.stride) {
+            self.fences.push((first, offset));
+        }
+        self.blocks += 1;
+    }
+
+    /// Gives back what was set aside for more than these keys.
+    pub fn fit(&mut self, keys: usize) {
+        while self.filter.len() * KEYS_PER_WORD > keys * 3 / 2 && self.halve_filter() {}
+        self.fences.shrink_to_fit();
+    }
+
+    /// Halves its larger part, and gives whether it could.
+    pub fn shrink(&mut self) -> bool {
+        let before = self.bytes();
+        if !(self.filter.len() > 2 * self.fences.len() && self.halve_filter()) {
+            self.halve_fences();
+        }
+        self.bytes() < before
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, key: u64) {
+        prefetch(&self.filter[self.place(key).0]);
+    }
+
+    #[inline(always)]
+    pub fn may_have(&self, key: u64) -> bool {
+        let (word, bits) = self.place(key);
+        self.filter[word] & bits == bits
+    }
+
+    /// The part of the file that would hold this sort key. The last has no end.
+    pub fn locate(&self, order: u64) -> Range<u64> {
+        let after = self.fences.partition_point(|&(first, _)| first <= order).max(1);
+        self.fences[after - 1].1..self.fences.get(after).map_or(u64::MAX, |&(_, offset)| offset)
+    }
+
+    #[inline(always)]
+    fn place(&self, key: u64) -> (usize, u64) {
+        let order = sort_key(key);
+        let (word, hash) = ((u128::from(order) * self.filter.len() as u128) >> 64, mix(order));
+        (word as usize, (0..5).fold(0, |bits, at| bits | 1 << (hash >> (6 * at) & 63)))
+    }
+
+    fn halve_filter(&mut self) -> bool {
+        let (pairs, []) = self.filter.as_chunks() else { return false };
+        self.filter = pairs.iter().map(|[first, second]| first | second).collect();
+        true
+    }
+
+    fn halve_fences(&mut self) {
+        self.fences = self.fences.iter().copied().step_by(2).collect();
+        self.fences.shrink_to_fit();
+        self.stride = self.stride.saturating_mul(2);
+    }
+}
