@@ -131,7 +131,7 @@ fn every_wait_ends_and_names_who_is_missing() {
 fn a_device_or_precision_that_cannot_be_had_is_refused() {
     let sandbox = Sandbox::new(&[100]);
     sandbox.train((0, 0), "train.device=tpu").exits(2, "train.device|cpu, gpu, or gpu:N");
-    sandbox.train((0, 0), "train.precision=bf16").exits(2, "bf16 needs a GPU");
+    sandbox.train((0, 0), "train.precision=f8").exits(2, "train.precision|bf16");
     let cause = if cfg!(feature = "gpu") { "GPU" } else { "--features gpu" };
     sandbox
         .train((1, 1), "train.device=gpu:999")

@@ -1,6 +1,7 @@
 //! Whole jobs through the `oarlock` command and the `fleet` API, as real processes on loopback.
 
 mod api;
+mod arithmetic;
 mod checkpoints;
 mod commands;
 mod credentials;

@@ -179,6 +179,7 @@ impl Job {
             addresses: addresses(listed),
             shares: servers,
             threads,
+            arithmetic: String::new(),
             agreement: String::new(),
             incarnation,
             timeouts: Some(Timeouts { silence: TIMEOUT, recovery: PATIENCE }),

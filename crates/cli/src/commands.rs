@@ -29,6 +29,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         None if let Err(why) = log::follow_environment() => return run(|| Err(Error::usage(why))),
         None => {}
     }
+    if let Err(why) = oarlock_compute::Instructions::chosen() {
+        return run(|| Err(Error::usage(why)));
+    }
     match command {
         Command::Train { job, fresh, maker, watch } => run(|| train(&job, fresh, maker, watch)),
         Command::Status { address, json } => run(|| status(&address, json)),

@@ -1,12 +1,15 @@
 //! One thread's forward and backward pass over the two benchmark models, and their matrix products
-//! alone. `scripts/bench products` sets the second beside OpenBLAS.
+//! alone. `scripts/bench products` sets the second beside oneDNN.
 
 use std::hint::black_box;
 use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ndarray::Array2;
-use oarlock_compute::{Communicator, Executor, Feed, Plan, RowIndex, Target, multiply};
+use oarlock_compute::{
+    Communicator, Epilogue, Executor, Feed, Instructions, Multiplier, Packed, Plan, Precision,
+    Product, RowIndex, Target,
+};
 use oarlock_graph::{
     Activation, Builder, GraphError, Initializer, Layout, Mode, Optimizer, Programs, Rule,
     trainer_programs,
@@ -104,46 +107,55 @@ fn executor(criterion: &mut Criterion) {
     }
 }
 
-fn dense_products(criterion: &mut Criterion) {
-    products(criterion, "products", |_| 0.01);
-}
-
-/// Half of the hidden layers' values, and of their gradients, are zero.
-fn products_behind_relu(criterion: &mut Criterion) {
-    let hash = |at: usize| (at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 63;
-    products(criterion, "relu", |at| 0.01 * hash(at) as f32);
-}
-
-fn products(criterion: &mut Criterion, title: &str, hidden_value: impl Fn(usize) -> f32) {
-    let mut group = criterion.benchmark_group(title);
-    group.throughput(Throughput::Elements(BATCH as u64));
-    for (name, dense, hidden) in MODELS {
-        let sizes = [&[8 * SLOTS + dense], hidden, &[1]].concat();
-        let layer = |sides: &[usize]| {
-            let shapes = [(BATCH, sides[0]), (sides[0], sides[1]), (BATCH, sides[1])];
-            (
-                shapes.map(|shape| Array2::from_elem(shape, 0.01_f32)),
-                shapes.map(Array2::<f32>::zeros),
-            )
-        };
-        let mut layers: Vec<_> = sizes.windows(2).map(layer).collect();
-        for at in 1..layers.len() {
-            let values = Array2::from_shape_fn((BATCH, sizes[at]), |(row, column)| {
-                hidden_value(row * sizes[at] + column)
+/// The three products of each layer, with its weights packed anew for each batch.
+fn products(criterion: &mut Criterion) {
+    // Of the hidden layers' values, and of their gradients, one in so many is not zero.
+    let cases =
+        [("f32", Precision::F32, 1), ("relu", Precision::F32, 4), ("bf16", Precision::Bf16, 1)];
+    for (title, precision, one_in) in cases {
+        let mut group = criterion.benchmark_group(title);
+        group.throughput(Throughput::Elements(BATCH as u64));
+        let mut multiplier = Multiplier::new(Instructions::chosen().unwrap(), precision);
+        for (name, dense, hidden) in MODELS {
+            let sizes = [&[8 * SLOTS + dense], hidden, &[1]].concat();
+            let values = |layer: usize| {
+                let hash = |at: usize| (at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+                let value = |at| f32::from(layer == 0 || hash(at) % one_in == 0) * 0.01;
+                Array2::from_shape_fn((BATCH, sizes[layer]), |(row, at)| {
+                    value(row * sizes[layer] + at)
+                })
+            };
+            let mut layers = Vec::from_iter(sizes.windows(2).enumerate().map(|(layer, sides)| {
+                let given = [
+                    values(layer),
+                    Array2::from_elem((sides[0], sides[1]), 0.01),
+                    values(layer + 1),
+                ];
+                let results = given.each_ref().map(|it| vec![0.0; it.len()]);
+                (given, results, <[Packed; 2]>::default())
+            }));
+            group.bench_function(name, |bencher| {
+                bencher.iter(|| {
+                    for ([x, weight, dy], [dx, dw, y], [forward, backward]) in &mut layers {
+                        let (x, weight, dy) = (x.view(), weight.view(), dy.view());
+                        for (a, b, mut kept, out) in [
+                            (x, weight, Some(forward), y),
+                            (dy, weight.t(), Some(backward), dx),
+                            (x.t(), dy, None, dw),
+                        ] {
+                            kept.iter_mut().for_each(|kept| kept.forget());
+                            let epilogue = Epilogue::default();
+                            multiplier.multiply(
+                                Product { a: a.into(), b: b.into(), kept, epilogue },
+                                out,
+                            );
+                        }
+                    }
+                });
             });
-            (layers[at - 1].0[2], layers[at].0[0]) = (values.clone(), values);
         }
-        group.bench_function(name, |bencher| {
-            bencher.iter(|| {
-                for ([x, weight, y_gradient], [x_gradient, weight_gradient, y]) in &mut layers {
-                    multiply(x.view(), weight.view(), y.view_mut());
-                    multiply(x.t(), y_gradient.view(), weight_gradient.view_mut());
-                    multiply(y_gradient.view(), weight.t(), x_gradient.view_mut());
-                }
-            });
-        });
     }
 }
 
-criterion_group!(benches, executor, dense_products, products_behind_relu);
+criterion_group!(benches, executor, products);
 criterion_main!(benches);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once};
 
 use crate::plan::backend::{Choice, Gpu, Precision};
-use crate::{ComputeError, Plan};
+use crate::{ComputeError, Instructions, Plan};
 
 /// The CPU, by default, or one GPU.
 #[derive(Clone, Default)]
@@ -13,6 +13,18 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn cpu(precision: Precision) -> Result<Self, String> {
+        if !Instructions::chosen()?.has_bf16() && precision == Precision::Bf16 {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "without AVX-512's bf16 instructions, bf16 is emulated and is slower than f32"
+                )
+            });
+        }
+        Ok(Self { gpu: None, precision })
+    }
+
     /// The error names the cause and the way out.
     pub fn gpu(choice: Choice, precision: Precision) -> Result<Self, String> {
         let gpu = open(choice)?;
@@ -24,15 +36,28 @@ impl Device {
         }
         Ok(Self { gpu: Some(gpu), precision })
     }
+
+    /// The same words for all devices that give the same bits.
+    pub fn arithmetic(&self) -> String {
+        let precision = if self.precision == Precision::Bf16 { "bf16" } else { "f32" };
+        match &self.gpu {
+            Some(gpu) => format!("{precision} on {}", gpu.describe()),
+            None if Instructions::chosen().is_ok_and(Instructions::has_fused_multiply_add) => {
+                format!("{precision} on a CPU")
+            }
+            None => format!("{precision} on a CPU without AVX2 and fused multiply-add"),
+        }
+    }
 }
 
 impl Plan {
-    /// Moves it from the CPU to `device`, from where the variables in `fetch` come back too.
+    /// Has it run on `device`, and give the variables in `fetch` too.
     pub fn move_to(&mut self, device: &Device, fetch: &[String]) -> Result<(), ComputeError> {
-        let Some(gpu) = &device.gpu else { return Ok(()) };
         let names = self.program.output_vars().into_iter().chain(fetch.iter().cloned());
         self.fetched = names.filter_map(|name| self.values.get(&name).cloned()).collect();
-        self.placed = Some(gpu.place(self, device.precision)?);
+        self.precision = device.precision;
+        self.placed =
+            device.gpu.as_ref().map(|gpu| gpu.place(self, device.precision)).transpose()?;
         Ok(())
     }
 }

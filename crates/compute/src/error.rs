@@ -18,6 +18,8 @@ pub enum ComputeError {
     Misfit { op: String },
     #[error("{0}")]
     Gpu(String),
+    #[error("{0}")]
+    Processor(String),
     #[error(transparent)]
     Graph(#[from] GraphError),
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_graph::{Loss, OpKind};
+use oarlock_graph::{DType, Loss, OpKind};
 
 use crate::kernels::{self, all_finite};
 use crate::plan::backend::{Backend, read};
@@ -25,7 +25,8 @@ pub struct Handover {
 /// An input whose numbers or factors are large enough to cause an overflow, and the largest of them.
 fn largest_input<'a>(plan: &'a Plan, feed: &impl Feed) -> Option<(&'a str, f32)> {
     const LARGE: f32 = 1e6;
-    let numbers = (0..plan.inputs.len()).map(|input| (input, feed.floats(input)));
+    let numbers = (0..plan.inputs.len()).filter(|&input| plan.inputs[input].dtype != DType::Ids);
+    let numbers = numbers.map(|input| (input, feed.floats(input)));
     let factors = plan.tables.iter().enumerate().flat_map(|(table, plan)| {
         let lookups = plan.lookups.iter().enumerate();
         lookups.map(move |(lookup, &(input, _))| (input, feed.row_index(table, lookup).weights))
@@ -126,8 +127,8 @@ impl Executor {
         Ok(None)
     }
 
-    /// The value of a variable after the last run on `feed`. A GPU gives back only the program's
-    /// outputs and losses, and the plan's `fetch`.
+    /// The value of a variable after the last run on `feed`. Only the program's outputs and losses,
+    /// and the plan's `fetch`, are sure to have one.
     pub fn fetch<'a>(&'a self, feed: &'a impl Feed, name: &str) -> Option<&'a [f32]> {
         read(&*self.backend, feed, self.plan.values.get(name)?)
     }

@@ -18,7 +18,7 @@ mod surroundings;
 pub use device::{Device, has_cuda};
 pub use error::ComputeError;
 pub use executor::{Executor, Handover};
-pub use kernels::{PADDING, RowIndex, multiply};
+pub use kernels::{Epilogue, Instructions, Matrix, Multiplier, PADDING, Packed, Product, RowIndex};
 pub use plan::backend::{Choice, Precision};
 pub use plan::{InputPlan, Plan, TablePlan};
 pub use startup::Scope;

@@ -10,6 +10,9 @@ use oarlock_wire::{Failure, MAX_LANES, Message, PeerId};
 use crate::effects::Effects;
 use crate::placement::{self, Holders};
 
+/// Further ones are not warned of.
+const MOST_ARITHMETICS: usize = 16;
+
 pub(crate) struct Members {
     /// The servers in it are the job's holders. Any other waits to be given shards.
     pub map: ShardMap,
@@ -39,6 +42,8 @@ pub(crate) struct Members {
     pub new_restarts: u64,
     /// The newest process in each place, by its kind and index.
     incarnations: BTreeMap<(Kind, u32), u64>,
+    /// Each way of computing that has been met, with the first trainer that had it.
+    arithmetics: BTreeMap<String, u32>,
 }
 
 struct Server {
@@ -74,6 +79,7 @@ impl Members {
             runs: BTreeSet::new(),
             new_restarts: 0,
             incarnations: BTreeMap::new(),
+            arithmetics: BTreeMap::new(),
         }
     }
 
@@ -114,12 +120,25 @@ impl Members {
                 self.missing.remove(&index);
             }
             Kind::Trainer | Kind::Client | Kind::Primary => {
+                self.compare_arithmetic(hello);
                 let threads = hello.threads.clamp(1, MAX_LANES);
                 self.trainers
                     .insert(peer, Trainer { index: hello.index, threads, is_stalled: false });
             }
         }
         Ok(())
+    }
+
+    fn compare_arithmetic(&mut self, Hello { arithmetic, index, .. }: &Hello) {
+        if self.arithmetics.contains_key(arithmetic) || self.arithmetics.len() > MOST_ARITHMETICS {
+            return;
+        }
+        if let Some((other, first)) = self.arithmetics.first_key_value() {
+            tracing::warn!(
+                "trainer {index} computes in {arithmetic:.200}, and trainer {first} in {other:.200}; training goes on, but the weights' last bits depend on which of them takes a batch"
+            );
+        }
+        self.arithmetics.insert(arithmetic.clone(), *index);
     }
 
     pub fn remove(&mut self, peer: PeerId) {

@@ -62,7 +62,7 @@ impl CriteoParser {
             let count = count.ok_or_else(|| {
                 format!("column `I{index}`: expected a finite number, found {}", excerpt(text))
             })?;
-            dense.floats_mut().push((count.abs() + 1.0).ln().copysign(count));
+            dense.floats_mut().push(libm::logf(count.abs() + 1.0).copysign(count));
         }
         for ((column, keys), text) in categories.iter_mut().zip(self.keys).zip(fields) {
             column.push_key(keys.category(text));

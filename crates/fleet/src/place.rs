@@ -32,7 +32,7 @@ impl Place {
     /// `rank` counts the processes of this role that come before this one on its host.
     pub(crate) fn open(self, rank: usize, precision: Precision) -> Result<Device> {
         let choice = match self {
-            Self::Cpu => return Ok(Device::default()),
+            Self::Cpu => return Device::cpu(precision).map_err(Error::usage),
             Self::Gpu => {
                 selected(&std::env::var_os(SELECTED).unwrap_or_default().to_string_lossy(), rank)?
             }

@@ -91,11 +91,11 @@ impl Schedule {
             (held as f64 / steps as f64, |end: f64, left: f64| end + (1.0 - end) * left);
         let factor = match self.curve {
             Curve::Constant => 1.0,
-            Curve::Exponential(rate) => rate.powf(x),
-            Curve::NaturalExp(rate) => (-rate * x).exp(),
+            Curve::Exponential(rate) => libm::pow(rate, x),
+            Curve::NaturalExp(rate) => libm::exp(-rate * x),
             Curve::InverseTime(rate) => 1.0 / (1.0 + rate * x),
-            Curve::Polynomial { end, power } => fall(end, (1.0 - x.min(1.0)).powf(power)),
-            Curve::Cosine { end } => fall(end, (1.0 + (PI * x.min(1.0)).cos()) / 2.0),
+            Curve::Polynomial { end, power } => fall(end, libm::pow(1.0 - x.min(1.0), power)),
+            Curve::Cosine { end } => fall(end, (1.0 + libm::cos(PI * x.min(1.0))) / 2.0),
             Curve::Noam => {
                 let x = (held as f64 + 1.0) / steps as f64;
                 x.min(x.sqrt().recip())

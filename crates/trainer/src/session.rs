@@ -35,6 +35,8 @@ pub struct TrainerConfig {
     pub threads: usize,
     /// What every server must agree with: the text of the user's program and strategy.
     pub agreement: String,
+    /// Differs between trainers whose results may differ.
+    pub arithmetic: String,
     /// Differs for each process, and is larger for one that started later.
     pub incarnation: u64,
     /// `None` if the server is in this process.
@@ -95,6 +97,7 @@ impl Session {
             index: config.index as u32,
             servers: config.shares as u32,
             program: config.agreement,
+            arithmetic: config.arithmetic,
             threads: config.threads as u32,
             incarnation: config.incarnation,
             keeps_in_step: config.keeps_in_step,

@@ -128,6 +128,10 @@ fn open_once<D: Driver>(
 }
 
 impl<D: Driver> Gpu for Opened<D> {
+    fn describe(&self) -> String {
+        format!("{} through {}", self.driver.name(), D::API)
+    }
+
     fn has_tensor_cores(&self) -> Result<bool, String> {
         self.driver.has_tensor_cores()
     }

@@ -1,4 +1,4 @@
-//! One small matrix product for each example. `gemm` spends longer setting such a product up than
+//! One small matrix product for each example. Packing such a product would take longer than
 //! computing it, so these run in register tiles. An example's result depends on no other.
 
 use multiversion::multiversion;

@@ -1,6 +1,8 @@
 use multiversion::multiversion;
 use oarlock_graph::{Activation, Binary};
 
+use super::exp_log::{exp, tanh};
+
 #[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn all_finite(values: &[f32]) -> bool {
     // No early exit, so that the loop is vectorised.
@@ -26,20 +28,12 @@ pub(super) fn scale(x: &[f32], scale: f32, bias: f32, out: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-pub(super) fn add_bias_and_activate(bias: &[f32], activation: Activation, values: &mut [f32]) {
-    for row in values.chunks_exact_mut(bias.len()) {
-        row.iter_mut().zip(bias).for_each(|(x, bias)| *x += bias);
-        activate(activation, row);
-    }
-}
-
-#[inline(always)]
-pub(super) fn activate(activation: Activation, values: &mut [f32]) {
+pub(crate) fn activate_all(activation: Activation, values: &mut [f32]) {
     match activation {
         // Not `max`, which would turn a NaN into 0 and hide it.
         Activation::Relu => values.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
         Activation::Sigmoid => values.iter_mut().for_each(|x| *x = sigmoid(*x)),
-        Activation::Tanh => values.iter_mut().for_each(|x| *x = x.tanh()),
+        Activation::Tanh => values.iter_mut().for_each(|x| *x = tanh(*x)),
         _ => {}
     }
 }
@@ -54,8 +48,9 @@ pub(super) fn activate_grad(activation: Activation, y: &[f32], dy: &[f32], out: 
     }
 }
 
+#[inline(always)]
 pub(super) fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
+    1.0 / (1.0 + exp(-x))
 }
 
 #[inline(always)]

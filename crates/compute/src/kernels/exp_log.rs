@@ -1,5 +1,6 @@
-//! `exp` and `ln` with no branch or call, so that loops over them are vectorised. The standard
-//! library's are calls, and the SIMD crates choose their instructions at compile time.
+//! `exp`, `ln` and `tanh` with no branch or call, so that loops over them are vectorised. The standard
+//! library's are calls whose last bit depends on the processor and the system, and the SIMD crates
+//! choose their instructions at compile time.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
@@ -44,11 +45,21 @@ pub(super) fn ln(x: f32) -> f32 {
     if (x > 0.0) & (x < f32::INFINITY) { finite } else { otherwise }
 }
 
+#[inline(always)]
+pub(super) fn tanh(x: f32) -> f32 {
+    // Near 0 the second form cancels, and Lambert's continued fraction converges fast.
+    let square = x * x;
+    let near =
+        x - x * square * (315.0 + 14.0 * square) / (945.0 + square * (420.0 + 15.0 * square));
+    let far = 1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0);
+    if x.abs() < 0.625 { near } else { far.copysign(x) }
+}
+
 #[test]
-fn both_match_the_standard_library_over_all_floats() {
+fn all_match_the_standard_library_over_all_floats() {
     let special = [0.0, -0.0, 1.0, 88.72, 88.73, -103.0, f32::INFINITY, f32::NEG_INFINITY];
     for x in (0..=u32::MAX).step_by(4099).map(f32::from_bits).chain(special) {
-        for (found, wanted) in [(exp(x), x.exp()), (ln(x), x.ln())] {
+        for (found, wanted) in [(exp(x), x.exp()), (ln(x), x.ln()), (tanh(x), x.tanh())] {
             let is_near =
                 (found - wanted).abs() <= 3.0 * f32::EPSILON * wanted.abs().max(f32::MIN_POSITIVE);
             let is_same = found == wanted || found.is_nan() && wanted.is_nan();

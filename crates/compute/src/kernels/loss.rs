@@ -3,11 +3,12 @@
 use oarlock_graph::Loss;
 
 use super::elementwise::{sigmoid, zip_with};
+use super::exp_log::{exp, ln};
 
 pub(super) fn softmax(x: &[f32], classes: usize, out: &mut [f32]) {
     for (x, out) in x.chunks_exact(classes).zip(out.chunks_exact_mut(classes)) {
         let (largest, sum) = shifted_exp_sum(x);
-        out.iter_mut().zip(x).for_each(|(out, x)| *out = (x - largest).exp() / sum);
+        out.iter_mut().zip(x).for_each(|(out, x)| *out = exp(x - largest) / sum);
     }
 }
 
@@ -23,10 +24,10 @@ pub(super) fn softmax_grad(y: &[f32], dy: &[f32], classes: usize, out: &mut [f32
 pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) -> Result<(), f32> {
     match loss {
         Loss::Log => zip_with(x, labels, out, |p, y| {
-            -y * (p + Loss::LOG_EPSILON).ln() - (1.0 - y) * (1.0 - p + Loss::LOG_EPSILON).ln()
+            -y * ln(p + Loss::LOG_EPSILON) - (1.0 - y) * ln(1.0 - p + Loss::LOG_EPSILON)
         }),
         Loss::Logit => {
-            zip_with(x, labels, out, |z, y| z.max(0.0) - z * y + (-z.abs()).exp().ln_1p())
+            zip_with(x, labels, out, |z, y| z.max(0.0) - z * y + libm::log1pf(exp(-z.abs())))
         }
         Loss::SquaredError => zip_with(x, labels, out, |x, y| (x - y) * (x - y)),
         Loss::SoftmaxCrossEntropy => {
@@ -34,7 +35,7 @@ pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) ->
             let rows = x.chunks_exact(x.len() / labels.len());
             for ((logits, &class), out) in rows.zip(labels).zip(out) {
                 let (largest, sum) = shifted_exp_sum(logits);
-                *out = sum.ln() - (logits[class as usize] - largest);
+                *out = ln(sum) - (logits[class as usize] - largest);
             }
         }
     }
@@ -71,5 +72,5 @@ pub(super) fn backward(loss: Loss, x: &[f32], labels: &[f32], dy: &[f32], out: &
 /// The largest logit, and the sum of `exp(logit - largest)`.
 fn shifted_exp_sum(logits: &[f32]) -> (f32, f32) {
     let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    (largest, logits.iter().map(|x| (x - largest).exp()).sum())
+    (largest, logits.iter().map(|x| exp(x - largest)).sum())
 }

@@ -55,7 +55,7 @@ fn power(x: &[f32], exponent: f32, out: &mut [f32]) {
         -1.0 => map(x, out, |x| 1.0 / x),
         -1.5 => map(x, out, |x| 1.0 / (x * x.sqrt())),
         -2.0 => map(x, out, |x| 1.0 / (x * x)),
-        _ => map(x, out, |x| x.powf(exponent)),
+        _ => map(x, out, |x| libm::powf(x, exponent)),
     }
 }
 

@@ -13,15 +13,10 @@ mod norm;
 mod product;
 mod random;
 pub(crate) mod sequence;
-#[cfg(target_arch = "x86_64")]
-mod sparse_product;
 
-use ndarray::{ArrayView2, ArrayViewMut2};
 use oarlock_graph::{OpKind, Shape};
 
-use self::batch_product::Product;
-
-pub(crate) use elementwise::all_finite;
+pub(crate) use elementwise::{activate_all, all_finite};
 pub(crate) use embedding::{Slots, pool, scatter};
 pub(crate) use random::{Draws, write_batch_hash};
 #[cfg(feature = "gpu")]
@@ -32,7 +27,7 @@ pub(crate) use {
 };
 
 pub use embedding::{PADDING, RowIndex};
-pub use product::multiply;
+pub use product::{Epilogue, Instructions, Matrix, Multiplier, Packed, Product};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
@@ -40,20 +35,9 @@ pub(crate) struct Operand<'a> {
     pub shape: &'a Shape,
 }
 
-impl<'a> Operand<'a> {
-    /// All axes but the last as rows.
-    fn matrix(self, transpose: bool) -> ArrayView2<'a, f32> {
-        let columns = self.shape.last().unwrap_or(1);
-        let view = ArrayView2::from_shape((self.values.len() / columns, columns), self.values)
-            .expect("a buffer is a whole number of rows");
-        if transpose { view.reversed_axes() } else { view }
-    }
-}
-
 /// What a kernel needs beside its operands.
 pub(crate) struct Setting<'a> {
     pub rows: usize,
-    pub is_scoring: bool,
     /// Of the result.
     pub shape: &'a Shape,
     /// Holds nothing between ops.
@@ -71,7 +55,7 @@ pub(crate) fn run<'a>(
         backward::run(of, *input, operands, setting, out);
         return Ok(());
     }
-    let Setting { rows, is_scoring, shape, scratch } = setting;
+    let Setting { rows, shape, scratch } = setting;
     // Values from this axis on, in one entry of the axes before it.
     let from = |shape: &Shape, axis: usize| shape.span(axis..shape.rank(), rows);
     if let OpKind::Concat { axis } = *kind {
@@ -89,30 +73,17 @@ pub(crate) fn run<'a>(
     }
     let mut next = || operands.next().expect("verify counted the inputs");
     let columns = shape.last().unwrap_or(1);
-    let multiply = if is_scoring { product::multiply_rows_alike } else { multiply };
     match kind {
         OpKind::One => out.fill(1.0),
         &OpKind::Constant { value } => out.fill(value),
         OpKind::NoGrad => out.fill(0.0),
         &OpKind::ClipByNorm { limit } => clip::by_norm(next().values, next().values[0], limit, out),
         &OpKind::ClipByValue { limit } => clip::by_value(next().values, limit, out),
-        &OpKind::Fc { activation } => {
-            let (x, weight, bias) = (next().matrix(false), next().matrix(false), next().values);
-            multiply(x, weight, matrix_mut(out, columns));
-            elementwise::add_bias_and_activate(bias, activation, out);
-        }
-        &OpKind::Matmul { transpose_a, transpose_b } => {
-            multiply(
-                next().matrix(transpose_a),
-                next().matrix(transpose_b),
-                matrix_mut(out, columns),
-            );
-        }
         &OpKind::BatchMatmul { transpose_a, transpose_b } => {
             let (a, b, n) = (next(), next(), columns);
             let m = from(shape, shape.rank() - 2) / n;
             let k = from(a.shape, shape.rank() - 2) / m;
-            let product = Product { m, k, n, transpose_a, transpose_b };
+            let product = batch_product::Product { m, k, n, transpose_a, transpose_b };
             batch_product::multiply(product, a.values, b.values, scratch, out);
         }
         &OpKind::Unary { function } => math::unary(function, next().values, out),
@@ -162,7 +133,7 @@ pub(crate) fn run<'a>(
         }
         &OpKind::Activate { activation } => {
             out.copy_from_slice(next().values);
-            elementwise::activate(activation, out);
+            activate_all(activation, out);
         }
         &OpKind::ActivateGrad { activation } => {
             elementwise::activate_grad(activation, next().values, next().values, out)
@@ -212,9 +183,4 @@ pub(crate) fn run<'a>(
         _ => unreachable!("`{}` is planned as another action", kind.name()),
     }
     Ok(())
-}
-
-fn matrix_mut(values: &mut [f32], columns: usize) -> ArrayViewMut2<'_, f32> {
-    ArrayViewMut2::from_shape((values.len() / columns, columns), values)
-        .expect("a buffer is a whole number of rows")
 }

@@ -60,6 +60,8 @@ pub enum Choice {
 }
 
 pub(crate) trait Gpu: Send + Sync {
+    /// Its type, and the interface to it.
+    fn describe(&self) -> String;
     /// Whether bf16 products run on tensor cores, or else why they cannot run at all.
     fn has_tensor_cores(&self) -> Result<bool, String>;
     fn place(&self, plan: &Plan, precision: Precision) -> Result<Arc<dyn Placed>, ComputeError>;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use oarlock_graph::{DType, GraphError, Op, OpKind, Program, Programs, Shape, VarKind};
 
-use self::backend::Placed;
-use crate::{ComputeError, Scope, Target};
+use self::backend::{Placed, Precision};
+use crate::{ComputeError, Instructions, Scope, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
 pub struct Plan {
@@ -29,6 +29,8 @@ pub struct Plan {
     pub(crate) is_scoring: bool,
     /// What callers read after a run.
     pub(crate) fetched: Vec<Value>,
+    pub(crate) processor: Instructions,
+    pub(crate) precision: Precision,
     /// `None` on the CPU.
     pub(crate) placed: Option<Arc<dyn Placed>>,
 }
@@ -122,6 +124,8 @@ impl Plan {
             is_scoring: program.loss.is_none()
                 && !(program.outputs.is_empty() && program.losses.is_empty()),
             fetched: Vec::new(),
+            processor: Instructions::chosen().map_err(ComputeError::Processor)?,
+            precision: Precision::F32,
             placed: None,
         };
         for index in 0..program.ops().len() {
@@ -305,7 +309,6 @@ impl Plan {
     }
 }
 
-#[cfg(feature = "gpu")]
 impl Place {
     pub fn buffer(&self) -> Option<usize> {
         if let Self::Buffer(buffer) = *self { Some(buffer) } else { None }

@@ -3,7 +3,7 @@
 use oarlock_compute::{Device, Precision};
 
 use super::Fleet;
-use crate::{Error, Place, Result};
+use crate::{Place, Result};
 
 impl Fleet {
     /// Changes [`FleetOptions::device`](super::FleetOptions::device) for the calls and steps that
@@ -20,13 +20,8 @@ impl Fleet {
     #[doc(hidden)]
     pub fn training_device(&self) -> Result<Device> {
         let has_layers = self.is_heter_worker() || !self.role.is_heter_job();
-        if has_layers && self.place() == Place::Cpu && self.options.precision != Precision::F32 {
-            let device = if self.is_heter_worker() { "HETER_DEVICE_TYPE" } else { "the device" };
-            return Err(Error::usage(format!(
-                "the precision bf16 needs a GPU; set {device} to gpu, or the precision to f32"
-            )));
-        }
-        self.place().open(self.role.local_rank(), self.options.precision)
+        let precision = if has_layers { self.options.precision } else { Precision::F32 };
+        self.place().open(self.role.local_rank(), precision)
     }
 
     fn place(&self) -> Place {

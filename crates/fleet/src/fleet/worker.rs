@@ -24,7 +24,7 @@ impl Fleet {
             return Err(Error::usage("call `init_worker` once, and only if `is_worker`"));
         }
         // A missing GPU shows now, before any server waits for this worker.
-        self.device()?;
+        let arithmetic = self.training_device()?.arithmetic();
         self.settle_mode()?;
         let pipeline = self.pipeline()?;
         let config = TrainerConfig {
@@ -34,6 +34,7 @@ impl Fleet {
             // One set of threads for each stage that a batch may be waiting on.
             threads: self.threads() * (1 + self.heter_stages()),
             agreement: self.program()?.agreement(),
+            arithmetic,
             incarnation: self.incarnation,
             timeouts: self.network.as_ref().map(|_| Timeouts {
                 silence: self.options.timeout,

@@ -1,9 +1,12 @@
 //! One executor's buffers in the host's memory. Ops run at once, on the calling thread.
 
+mod layers;
+
 use oarlock_graph::{OpKind, VarKind};
 
+use self::layers::{Layer, Step};
 use crate::kernels::sequence::{self, Sequences};
-use crate::kernels::{self, Operand, Setting};
+use crate::kernels::{self, Multiplier, Operand, Setting};
 use crate::plan::backend::Backend;
 use crate::plan::{Action, Instruction, Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};
@@ -12,12 +15,15 @@ pub(crate) struct Memory {
     weights: Vec<f32>,
     buffers: Vec<Vec<f32>>,
     scratch: Vec<f32>,
+    steps: Vec<Step>,
+    multiplier: Multiplier,
 }
 
 impl Memory {
     pub fn new(plan: &Plan) -> Self {
         let (weights, buffers) = (vec![0.0; plan.weights_len()], vec![Vec::new(); plan.buffers]);
-        Self { weights, buffers, scratch: Vec::new() }
+        let multiplier = Multiplier::new(plan.processor, plan.precision);
+        Self { weights, buffers, scratch: Vec::new(), steps: layers::steps(plan), multiplier }
     }
 
     fn run(
@@ -26,8 +32,9 @@ impl Memory {
         index: usize,
         feed: &dyn Feed,
         out: &mut Vec<f32>,
+        column_sums: &mut Vec<f32>,
     ) -> Result<(), ComputeError> {
-        let Self { weights, buffers, scratch } = self;
+        let Self { weights, buffers, scratch, steps, multiplier } = self;
         let read = |value: &Value| match &value.place {
             Place::Input(input) => feed.floats(*input),
             Place::Weights(range) => &weights[range.clone()],
@@ -39,6 +46,11 @@ impl Memory {
         let mut resize =
             |floats| resize(out, floats).map(drop).ok_or_else(|| plan.out_of_memory(index, floats));
         match (action, &op.kind) {
+            (Action::Compute(shape), _) if let Step::Product(layer) = &mut steps[index] => {
+                resize(shape.len(rows))?;
+                column_sums.resize(layer.column_sums.and(shape.last()).unwrap_or(0), 0.0);
+                layer.run(plan, read, multiplier, column_sums, out);
+            }
             (
                 Action::Lookup { table, lookups },
                 OpKind::Embedding { slots } | OpKind::EmbeddingGrad { slots },
@@ -87,7 +99,7 @@ impl Memory {
                 resize(if is_rows { read(&inputs[0]).len() } else { shape.len(rows) })?;
                 let operands =
                     inputs.iter().map(|value| Operand { values: read(value), shape: &value.shape });
-                let setting = Setting { rows, is_scoring: plan.is_scoring, shape, scratch };
+                let setting = Setting { rows, shape, scratch };
                 kernels::run(kind, operands, setting, out)
                     .map_err(|class| plan.bad_class(index, class))?;
             }
@@ -99,7 +111,13 @@ impl Memory {
 
 impl Backend for Memory {
     fn recv(&mut self, _: &Plan, communicator: &mut dyn Communicator) -> Result<(), ComputeError> {
-        communicator.recv(&mut self.weights);
+        if communicator.recv(&mut self.weights) {
+            for step in &mut self.steps {
+                if let Step::Product(Layer { weights: Some(packed), .. }) = step {
+                    packed.forget();
+                }
+            }
+        }
         Ok(())
     }
 
@@ -108,9 +126,18 @@ impl Backend for Memory {
     }
 
     fn compute(&mut self, plan: &Plan, index: usize, feed: &dyn Feed) -> Result<(), ComputeError> {
-        let mut out = std::mem::take(&mut self.buffers[index]);
-        let done = self.run(plan, index, feed, &mut out);
+        let second = match &self.steps[index] {
+            Step::Absorbed => return Ok(()),
+            Step::Product(layer) => layer.column_sums,
+            Step::Plain => None,
+        };
+        let mut take = |buffer: usize| std::mem::take(&mut self.buffers[buffer]);
+        let (mut out, mut column_sums) = (take(index), second.map(take).unwrap_or_default());
+        let done = self.run(plan, index, feed, &mut out, &mut column_sums);
         self.buffers[index] = out;
+        if let Some(second) = second {
+            self.buffers[second] = column_sums;
+        }
         done
     }
 
