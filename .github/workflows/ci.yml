@@ -28,6 +28,7 @@ jobs:
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           rustup component add clippy rustfmt
+          rustup target add aarch64-unknown-linux-gnu
           apt-get update -qq
           apt-get install -y -qq python3-dev python3-venv
       - uses: mamba-org/setup-micromamba@v2

@@ -6,9 +6,9 @@ import json
 import numbers
 import os
 import socket
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,7 @@ from oarlock.errors import UsageError
 __all__ = ["Client", "Server"]
 
 _Path = str | os.PathLike[str]
+_T = TypeVar("_T")
 _Floats = NDArray[np.float32]
 _Pulled = tuple[NDArray[np.uint64], NDArray[np.uint32], _Floats]
 # A dense table's values, or a sparse one's keys and rows.
@@ -99,7 +100,8 @@ class Client:
             raise UsageError("a client with its own server is alone; give it `servers`")
         self._connected = _native.DirectClient(addresses, membership, _json(cluster=cluster))
         self._pid = os.getpid()
-        self._background = ThreadPoolExecutor(1, "oarlock-prefetch")
+        self._background = ThreadPoolExecutor(1, "oarlock-client")
+        self._pushing: Future[bool] | None = None
 
     def create_dense(
         self, name: str, initial: ArrayLike, *, optimizer: Mapping[str, Any] | None = None
@@ -187,8 +189,11 @@ class Client:
     def close(self) -> None:
         """Hangs up. The servers keep their tables."""
         if os.getpid() == self._pid:
-            self._background.shutdown(wait=False, cancel_futures=True)
-            self._connected.close()
+            try:
+                self._finish_push()
+            finally:
+                self._background.shutdown(wait=False, cancel_futures=True)
+                self._connected.close()
 
     def __enter__(self) -> Client:
         return self
@@ -201,18 +206,37 @@ class Client:
 
     @property
     def _client(self) -> _native.DirectClient:
+        self._check_process()
+        self._finish_push()
+        return self._connected
+
+    def _check_process(self) -> None:
         if os.getpid() != self._pid:
             raise UsageError("a client does not survive a fork; make a new one in this process")
-        return self._connected
+
+    def _finish_push(self) -> None:
+        """Waits for a push in the background, and raises its error."""
+        if pushing := self._pushing:
+            wait([pushing])
+            self._pushing = None
+            pushing.result()
 
     def _pull_distinct(self, name: str, keys: NDArray[np.uint64]) -> _Pulled:
         """The distinct keys, each given key's place among them, and their rows, all flat."""
         return self._client.pull([(name, keys)])[0]
 
-    def _pull_later(self, name: str, keys: NDArray[np.uint64]) -> Future[_Pulled]:
+    def _pull_later(self, wanted: list[tuple[str, Any]]) -> Future[list[_Pulled]]:
+        return self._later(lambda: self._connected.pull(wanted))
+
+    def _push_later(self, gradients: list[_native.DirectValues], rate_factor: float) -> None:
         client = self._client
+        self._pushing = self._later(lambda: client.push(gradients, rate_factor))
+
+    def _later(self, call: Callable[[], _T]) -> Future[_T]:
+        """One thread makes these calls, in the order in which they were asked for."""
+        self._check_process()
         try:
-            return self._background.submit(lambda: client.pull([(name, keys)])[0])
+            return self._background.submit(call)
         except RuntimeError:
             raise UsageError("this client is closed") from None
 

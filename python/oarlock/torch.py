@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from concurrent import futures
+from concurrent.futures import Future
 from dataclasses import dataclass
 from numbers import Integral
 from types import MappingProxyType
@@ -20,7 +21,7 @@ from oarlock import _native
 from oarlock.direct import Client, _keys, _Pulled
 from oarlock.errors import UsageError
 
-__all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer"]
+__all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer", "prefetch"]
 
 _MAX_PREFETCHED = 8
 _MAX_UNPUSHED = 1024
@@ -29,7 +30,8 @@ _MAX_UNPUSHED = 1024
 @dataclass(eq=False)
 class _Prefetched:
     ids: NDArray[np.uint64]
-    pulled: Future[_Pulled]
+    request: Future[list[_Pulled]]
+    place: int
     age: int = 0
 
 
@@ -41,6 +43,22 @@ class _Used:
     places: NDArray[np.uint32]
     padding: int | None
     rows: Tensor
+
+
+class _SparseGradient(torch.autograd.Function):
+    """Takes a sparse gradient and sums it. On a CPU, a bag's own dense gradient costs a sort."""
+
+    @staticmethod
+    def forward(_: Any, rows: Tensor) -> Tensor:
+        return rows.view_as(rows)
+
+    @staticmethod
+    def backward(_: Any, *gradients: Tensor) -> Tensor:
+        (gradient,) = gradients
+        if not gradient.is_sparse:
+            return gradient
+        sums = torch.zeros(gradient.shape, dtype=gradient.dtype)
+        return sums.index_add_(0, gradient._indices()[0].long(), gradient._values())
 
 
 class _Rows(nn.Module):
@@ -76,8 +94,7 @@ class _Rows(nn.Module):
 
     def prefetch(self, input: Tensor) -> None:
         """Starts pulling the rows for a later call with these ids, as they are now."""
-        ids = self._ids(input).copy()
-        self._prefetched.append(_Prefetched(ids, self.client._pull_later(self.name, ids)))
+        prefetch({self: input})
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
         """Freezes or thaws the rows. The same call on a parent module does not reach them."""
@@ -125,12 +142,10 @@ class _Rows(nn.Module):
         for prefetched in self._prefetched:
             if np.array_equal(prefetched.ids, ids):
                 self._prefetched.remove(prefetched)
-                return prefetched.pulled.result()
+                return prefetched.request.result()[prefetched.place]
         return self.client._pull_distinct(self.name, ids)
 
     def _end_step(self) -> None:
-        # So that how old prefetched rows are depends on the order of the calls, not on timing.
-        wait([prefetched.pulled for prefetched in self._prefetched])
         for prefetched in list(self._prefetched):
             prefetched.age += 1
             if prefetched.age > _MAX_PREFETCHED:
@@ -169,7 +184,11 @@ class Embedding(_Rows):
         super().__init__(client, name, embedding_dim, padding_idx, device, dtype, options)
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.embedding(*self._look_up(input))
+        indices, rows, padding = self._look_up(input)
+        if padding is not None or not rows.is_cpu:
+            return functional.embedding(indices, rows, padding)
+        # The same rows, with a gradient that takes a third of the time.
+        return rows.index_select(0, indices.view(-1).long()).view(*input.shape, self.embedding_dim)
 
 
 class EmbeddingBag(_Rows):
@@ -197,15 +216,35 @@ class EmbeddingBag(_Rows):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         indices, rows, padding = self._look_up(input)
+        is_sparse = rows.is_cpu and rows.requires_grad and self.mode != "max"
         return functional.embedding_bag(
             indices,
-            rows,
+            _SparseGradient.apply(rows) if is_sparse else rows,
             None if offsets is None else offsets.to(indices),
             mode=self.mode,
+            sparse=is_sparse,
             per_sample_weights=None if per_sample_weights is None else per_sample_weights.to(rows),
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )
+
+
+def prefetch(inputs: Mapping[Any, Tensor]) -> None:
+    """As each module's `prefetch` with its ids, but in one request to each server."""
+    if not isinstance(inputs, Mapping) or not all(isinstance(key, _Rows) for key in inputs):
+        raise UsageError("`prefetch` takes a dict from Oarlock modules to their ids")
+    client = _client_of(inputs)
+    ids = [module._ids(input).copy() for module, input in inputs.items()]
+    request = client._pull_later([(it.name, own) for it, own in zip(inputs, ids, strict=True)])
+    for place, module in enumerate(inputs):
+        module._prefetched.append(_Prefetched(ids[place], request, place))
+
+
+def _client_of(modules: Iterable[_Rows]) -> Client:
+    clients = {module.client for module in modules}
+    if len(clients) != 1:
+        raise UsageError("the model needs Oarlock modules, and all of them on one client")
+    return clients.pop()
 
 
 class SparseOptimizer:
@@ -222,8 +261,7 @@ class SparseOptimizer:
         self._modules = [
             part for part in nn.ModuleList(models).modules() if isinstance(part, _Rows)
         ]
-        if len({id(module.client) for module in self._modules}) != 1:
-            raise UsageError("the model needs Oarlock modules, and all of them on one client")
+        self._client = _client_of(self._modules)
 
     def parameters(self) -> list[Tensor]:
         """The rows whose gradients await `step`, such as for `clip_grad_norm_`."""
@@ -241,10 +279,11 @@ class SparseOptimizer:
                 used.rows.grad = None
             module._unpushed.clear()
 
-    def step(self, *, rate_factor: float = 1.0) -> bool:
+    def step(self, *, rate_factor: float = 1.0, wait: bool = True) -> bool:
         """As `Client.push`, with all gradients since the last step.
 
         Through `GradScaler.step`, it unscales them, or drops them if they have overflowed.
+        Unless it is to `wait`, the push goes on in the background, before the client's next call.
         """
         scale, has_overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", False)
         if has_overflowed:
@@ -261,4 +300,9 @@ class SparseOptimizer:
                     values /= float(scale)
                 gradients.append((name, keys, shows, values.ravel()))
         self.zero_grad()
-        return self._modules[0].client._client.push(gradients, rate_factor) and not has_overflowed
+        if not wait:
+            self._client._push_later(gradients, rate_factor)
+            return not has_overflowed
+        # So that how old prefetched rows are depends on the order of the calls, not on timing.
+        futures.wait([it.request for module in self._modules for it in module._prefetched])
+        return self._client._client.push(gradients, rate_factor) and not has_overflowed

@@ -118,7 +118,7 @@ def test_a_table_outgrows_the_memory_limit(serve, command, run, tmp_path):
             keys = np.arange(2000) + step % 50 * 2000
             client.push({"rows": (keys, client.pull("rows", keys) + 1)})
         client.save(tmp_path / name)
-    assert sum(file.stat().st_size for file in (tmp_path / "disk").rglob("tables/*")) > 10e6
+    assert sum(file.stat().st_size for file in (tmp_path / "disk").rglob("rows-*")) > 10e6
     assert digest(command, run, "limited") == digest(command, run, "free")
 
 

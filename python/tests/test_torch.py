@@ -7,7 +7,7 @@ from torch import nn
 
 import oarlock
 from oarlock.direct import Client, Server
-from oarlock.torch import Embedding, EmbeddingBag, SparseOptimizer
+from oarlock.torch import Embedding, EmbeddingBag, SparseOptimizer, prefetch
 
 IDS, DIM, RATE = 50, 4, 0.5
 SGD = {"kind": "sgd", "learning_rate": RATE}
@@ -111,6 +111,41 @@ def test_prefetched_rows_are_those_of_the_moment_of_the_call(client):
     assert (module(ids[:1]) == -RATE).all()
     assert (module(ids.clone()) == 0).all()
     assert (module(ids) == -RATE).all()
+
+
+def loss(values):
+    return values.square().sum()
+
+
+def test_modules_prefetch_together(client):
+    modules = [Embedding(client, name, DIM, optimizer=SGD) for name in ("b", "a", "b")]
+    inputs = dict(zip(modules, batches(3), strict=True))
+    wanted = [module(ids).detach() for module, ids in inputs.items()]
+    prefetch(inputs)
+    sum(loss(module(ids + 1)) for module, ids in inputs.items()).backward()
+    SparseOptimizer(modules).step()
+    for (module, ids), rows in zip(inputs.items(), wanted, strict=True):
+        assert torch.equal(module(ids), rows) and not torch.equal(module(ids), rows)
+    with pytest.raises(oarlock.UsageError, match="dict from Oarlock modules"):
+        prefetch({nn.Linear(1, 1): torch.tensor([1])})
+
+
+def test_a_push_in_the_background_changes_no_result_and_hides_no_error(client):
+    modules = [EmbeddingBag(client, name, DIM, initial_range=0) for name in "ab"]
+    for module, wait in zip(modules, (True, False), strict=True):
+        optimizer, all_ids = SparseOptimizer(module), batches(20)
+        for at, ids in enumerate(all_ids[:-1]):
+            if at % 3:
+                module.prefetch(all_ids[at + 1])
+            loss(module(ids) - 1).backward()
+            assert optimizer.step(wait=wait)
+    assert torch.equal(*map(rows, modules)) and rows(module).abs().max() > 0.01
+
+    for finish in (client.tables, client.close):
+        (module(ids).sum() * float("inf")).backward()
+        optimizer.step(wait=False)
+        with pytest.raises(oarlock.UsageError, match="not finite"):
+            finish()
 
 
 def test_mistakes_are_named(client):

@@ -17,6 +17,14 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 PEER = ROOT / "scripts" / "peer"
 PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools"]
+# Each release of FBGEMM is built for one of PyTorch.
+LIBRARIES = [
+    "pandas",
+    "pyarrow",
+    "torch==2.10.*",
+    "fbgemm-gpu-cpu==1.5.*",
+    "vowpalwabbit>=9.10,<10",
+]
 MODELS, MODES = ("light", "dnn"), ("async", "sync", "geo")
 SLOTS, DEADLINE_S = 26, 1800
 # No Unix socket stands for this address, so links go as they would between hosts.
@@ -49,7 +57,7 @@ class Bench:
         if not self.interpreter:
             subprocess.run([sys.executable, "-m", "venv", self.work / "package"], check=True)
             install = [self.package_python, "-m", "pip", "install", "-q", f"{ROOT}[torch]"]
-            subprocess.run([*install, "pyarrow"], check=True)
+            subprocess.run([*install, *LIBRARIES], check=True)
 
     def install(self) -> None:
         install: list[Any] = ["cargo", "install", "--quiet", "--locked", "--force", "--path", ROOT]

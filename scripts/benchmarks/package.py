@@ -54,7 +54,7 @@ def torch(bench: Bench) -> None:
             "`torch.nn.EmbeddingBag`, sparse": rows_in("torch"),
             "A server in the process": rows_in("own"),
             "A server on loopback": rows_in(TABLE_SERVER),
-            "A server on loopback, with `prefetch`": rows_in(TABLE_SERVER, "prefetch"),
+            "The same, with `prefetch` and `wait=False`": rows_in(TABLE_SERVER, "prefetch"),
         }
     )
     base = next(iter(found.values()))["rate"]

@@ -5,70 +5,20 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import (
-    MODELS,
     MODES,
     OVER_GRPC,
     PEER,
     Bench,
-    Figures,
     cluster,
     output_of,
     table,
     with_jobs,
 )
-
-
-def peer(bench: Bench) -> None:
-    """Paddle's async against each mode, on 1 server and 1 trainer."""
-    data, rows = bench.clicks(bench.rows), []
-    for model in MODELS:
-        job = data / f"{model}.toml"
-        runs: dict[str, Callable[[], Figures]] = {}
-        runs["Paddle async"] = lambda model=model: bench.paddle(data, model)  # type: ignore[misc]
-        runs |= {mode: bench.job(job, f"strategy.mode={mode}") for mode in MODES}
-        runs["async, half precision"] = bench.job(job, "strategy.half_precision=true")
-        runs["async, stand-alone"] = bench.job(job, servers=0)
-        found = bench.medians(runs)
-        base = found["Paddle async"]["rate"]
-        rows += [
-            f"{model} | {name} | {run['rate']:,.0f} | {run['rate'] / base:.1f}"
-            f" | {run['auc']:.4f} | {run['cpu']:.1f}"
-            f" | {run['server_mib']:,.0f} / {run['trainer_mib']:,.0f}"
-            for name, run in found.items()
-        ]
-    table("Model | Run | Examples/s | Ratio | AUC | CPU s per million | Server / trainer MiB", rows)
-
-
-def products(bench: Bench) -> None:
-    """One core's matrix products against OpenBLAS."""
-
-    def ours(name: str) -> Callable[[], Figures]:
-        command = ["cargo", "bench", "--offline", "-q", "-p", "oarlock-compute", "--bench"]
-        flags = ["executor", "--", name, "--output-format", "bencher", "--measurement-time", "2"]
-
-        def run() -> Figures:
-            nanoseconds = re.findall(r"([\d,]+) ns/iter", output_of([*command, *flags]))[0]
-            return {"rate": 512e9 / int(nanoseconds.replace(",", ""))}
-
-        return run
-
-    def openblas(model: str) -> Callable[[], Figures]:
-        return lambda: {"rate": float(output_of([bench.python, str(PEER / "openblas.py"), model]))}
-
-    rows = []
-    for model in MODELS:
-        runs = {name: ours(f"{name}/{model}") for name in ("products", "relu")}
-        found = bench.medians({"OpenBLAS": openblas(model)} | runs)
-        rows.append(" | ".join([model, *(f"{run['rate']:,.0f}" for run in found.values())]))
-    table(
-        "Examples/s on one core | OpenBLAS | Ours | Ours, with half of the hidden values zero", rows
-    )
 
 
 def memory(bench: Bench) -> None:

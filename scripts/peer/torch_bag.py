@@ -8,32 +8,20 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from clicks import SLOTS, read
 from torch import nn
 
 from oarlock.direct import Client
 from oarlock.torch import EmbeddingBag, SparseOptimizer
 
-SLOTS, DIM, BATCH, RATE = 26, 8, 512, 0.05
-
-
-def read(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The labels, and the ids numbered from 0, as torch's own module needs them."""
-    kept = folder / "numbered.npy"
-    if not kept.exists():
-        columns = [1, *range(-2 * SLOTS + 1, 0, 2)]
-        parts = sorted(folder.glob("part-*"))
-        rows = np.concatenate([np.loadtxt(part, np.int64, usecols=columns) for part in parts])
-        rows[:, 1:] = np.unique(rows[:, 1:], return_inverse=True)[1].reshape(len(rows), -1)
-        np.save(kept, rows)
-    rows = np.load(kept)
-    return rows[:, :1].astype(np.float32), rows[:, 1:].copy()
+DIM, BATCH, RATE = 8, 512, 0.05
 
 
 def main(folder: str, rows_in: str, prefetch: str = "") -> None:
     torch.set_num_threads(1)
-    labels, ids = (torch.from_numpy(array) for array in read(Path(folder)))
+    floats, all_ids, tests = read(Path(folder))
+    labels, ids = (torch.from_numpy(it[:-tests].copy()) for it in (floats[:, :1], all_ids))
     bag: Any
     if rows_in == "torch":
         bag = nn.EmbeddingBag(int(ids.max()) + 1, DIM, mode="sum", sparse=True)
@@ -43,9 +31,9 @@ def main(folder: str, rows_in: str, prefetch: str = "") -> None:
         bag = EmbeddingBag(client, "rows", DIM, mode="sum", optimizer=sgd | {"learning_rate": RATE})
     layers = [nn.Linear(SLOTS * DIM, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1)]
     network = nn.Sequential(*layers)
-    optimizers: list[Any] = [torch.optim.SGD([*bag.parameters(), *network.parameters()], lr=RATE)]
+    dense = torch.optim.SGD([*bag.parameters(), *network.parameters()], lr=RATE)
     if rows_in != "torch":
-        optimizers.append(SparseOptimizer(bag))
+        sparse = SparseOptimizer(bag)
 
     bags, start = ids.reshape(-1, 1).split(BATCH * SLOTS), time.perf_counter()
     for at, clicks in enumerate(labels.split(BATCH)):
@@ -53,9 +41,10 @@ def main(folder: str, rows_in: str, prefetch: str = "") -> None:
             bag.prefetch(bags[at + 1])
         logits = network(bag(bags[at]).view(len(clicks), -1))
         nn.functional.binary_cross_entropy_with_logits(logits, clicks).backward()
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        if rows_in != "torch":
+            sparse.step(wait=not prefetch)
+        dense.step()
+        dense.zero_grad()
     print(len(labels) / (time.perf_counter() - start))
 
 

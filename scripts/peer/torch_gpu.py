@@ -14,9 +14,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import torch
+from clicks import read
 from make_clicks import CARDINALITIES, DENSE, auc
 from torch import Tensor, nn
 
@@ -26,21 +25,6 @@ MODELS = {"dnn": (8, [400] * 3, 0), "wide": (16, [1024] * 3, 3)}
 
 # Gives a batch's rows on the GPU, and what updates them after the backward pass.
 Lookup = Callable[[Tensor], tuple[Tensor, Callable[[], None]]]
-
-
-def read(folder: Path) -> tuple[Tensor, Tensor, int]:
-    """The label and numbers, and the ids numbered from 0. The test rows, counted too, come last."""
-    kept = folder / "numbered.npz"
-    if not kept.exists():
-        files = [*sorted(folder.glob("part-*")), folder / "test.txt"]
-        rows = pd.concat(
-            pd.read_csv(file, sep=" ", header=None, engine="pyarrow") for file in files
-        )
-        floats = rows.iloc[:, [1, *range(3, 3 + DENSE)]].to_numpy(np.float32)
-        ids = pd.factorize(rows.iloc[:, 4 + DENSE :: 2].to_numpy().ravel())[0]
-        np.savez(kept, floats=np.ascontiguousarray(floats), ids=ids.reshape(-1, SLOTS))
-    arrays, tests = np.load(kept), json.loads((folder / "meta.json").read_text())["test_rows"]
-    return torch.from_numpy(arrays["floats"]).pin_memory(), torch.from_numpy(arrays["ids"]), tests
 
 
 class Network(nn.Module):
@@ -96,7 +80,8 @@ def distinct(table: Tensor) -> Lookup:
 
 
 def main(folder: str, model: str, precision: str, rows_in: str) -> None:
-    floats, ids, tests = read(Path(folder))
+    all_floats, all_ids, tests = read(Path(folder))
+    floats, ids = torch.from_numpy(all_floats).pin_memory(), torch.from_numpy(all_ids)
     network = Network(*MODELS[model]).cuda()
     optimizer = torch.optim.Adam(network.parameters(), lr=0.001, fused=True)
     table = torch.empty(int(ids.max()) + 1, MODELS[model][0]).uniform_(-0.01, 0.01)

@@ -5,6 +5,8 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use multiversion::multiversion;
+use multiversion::target::target_cfg_f;
 use ndarray::Array2;
 use oarlock_compute::{
     Communicator, Epilogue, Executor, Feed, Instructions, Multiplier, Packed, Plan, Precision,
@@ -157,5 +159,19 @@ fn products(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, executor, products);
+/// A million fused multiply-adds on registers: the most that a core can do in f32.
+fn peak(criterion: &mut Criterion) {
+    #[multiversion(targets("x86_64+avx512f", "x86_64+avx2+fma"))]
+    fn run(factor: f32) {
+        const SUMS: usize = if target_cfg_f!(target_feature = "avx512f") { 160 } else { 80 };
+        let mut sums = black_box([1.0_f32; SUMS]);
+        for _ in 0..1_000_000 / SUMS {
+            sums.iter_mut().for_each(|sum| *sum = sum.mul_add(factor, factor));
+        }
+        black_box({ sums });
+    }
+    criterion.bench_function("peak", |bencher| bencher.iter(|| run(black_box(0.5))));
+}
+
+criterion_group!(benches, executor, products, peak);
 criterion_main!(benches);

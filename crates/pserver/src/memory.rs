@@ -72,7 +72,11 @@ impl MemoryLimit {
     }
 
     fn for_rows(&self, dense_weights: usize) -> u64 {
-        let tier = if matches!(self.overflow, Overflow::Disk { .. }) { TIER_BYTES } else { 0 };
+        let tier = match self.overflow {
+            // And the index of a file that is being written.
+            Overflow::Disk { .. } => TIER_BYTES + self.bytes / 16,
+            _ => 0,
+        };
         // The allocator's gaps, and the lists that choose and sort rows.
         let slack = self.bytes / 16;
         let dense = DENSE_COPIES * 4 * dense_weights as u64;

@@ -40,7 +40,6 @@ impl Instructions {
         self.0 == Set::Avx512Bf16
     }
 
-    #[cfg(target_arch = "x86_64")]
     pub(super) fn set(self) -> Set {
         self.0
     }
@@ -94,4 +93,16 @@ impl Instructions {
         });
         found == wanted
     }
+}
+
+/// Intel's server cores do two 512-bit multiply-adds a cycle, and Zen 4 one. It decides only which
+/// kernel is faster, and so changes no bit.
+pub(super) fn has_two_wide_multipliers() -> bool {
+    static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
+        cfg_select! {
+            target_arch = "x86_64" => std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu",
+            _ => false,
+        }
+    });
+    *IS_INTEL
 }

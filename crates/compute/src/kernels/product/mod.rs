@@ -11,6 +11,7 @@ mod tiles;
 use ndarray::ArrayView2;
 
 pub use self::instructions::Instructions;
+use self::instructions::{Set, has_two_wide_multipliers};
 pub use self::pack::Packed;
 use self::pack::{pair_columns, transpose};
 use self::simd::{Emulated, LANES, Line, Portable, Simd};
@@ -111,20 +112,20 @@ impl Multiplier {
     pub fn multiply(&mut self, product: Product, out: &mut [f32]) {
         let Product { a, b, .. } = product;
         assert_eq!((a.columns, out.len()), (b.rows, a.rows * b.columns));
-        #[cfg(target_arch = "x86_64")]
-        {
-            use instructions::Set;
+        match (self.instructions.set(), self.precision) {
             // SAFETY: `Instructions` holds only a set that the processor has.
-            unsafe {
-                match (self.instructions.set(), self.precision) {
-                    (Set::Portable, _) => {}
-                    (Set::Avx2, _) => return self.with_avx2(product, out),
-                    (Set::Avx512Bf16, Precision::Bf16) => return self.with_bf16(product, out),
-                    _ => return self.with_avx512(product, out),
-                }
-            }
+            #[cfg(target_arch = "x86_64")]
+            (Set::Avx2, _) => unsafe { self.with_avx2(product, out) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            (Set::Avx512Bf16, Precision::Bf16) => unsafe { self.with_bf16(product, out) },
+            // SAFETY: as above, and the second set includes the first.
+            #[cfg(target_arch = "x86_64")]
+            (Set::Avx512 | Set::Avx512Bf16, _) => unsafe { self.with_avx512(product, out) },
+            (Set::Portable, _) => self.with(Portable, product, out),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => unreachable!("only x86 has the other sets"),
         }
-        self.with(Portable, product, out);
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -174,15 +175,15 @@ impl Scratch {
         turned: &mut Vec<f32>,
         out: &mut [f32],
     ) {
-        // Time for each term, where a dense tile takes 1.
+        // Time for each term, where a dense tile takes 1. A row's few sums cannot keep two wide
+        // multipliers busy.
+        let slope = if S::IS_WIDE && has_two_wide_multipliers() { 1.8 } else { 1.2 };
         let cost_of_skipping = |a: Matrix, columns: usize| {
             if columns < LEAST_COLUMNS || a.columns < LEAST_DEPTH {
                 return f32::INFINITY;
             }
-            let turning = if a.is_transposed { (LANES as f32) / columns as f32 } else { 0.0 };
-            let waiting =
-                if S::IS_WIDE { 7.0 / columns.div_ceil(LANES).min(5) as f32 } else { 1.2 };
-            0.2 + turning + waiting * a.density()
+            let turning = if a.is_transposed { 0.05 + 32.0 / columns as f32 } else { 0.0 };
+            0.25 + turning + slope * (5.0 / columns.div_ceil(LANES) as f32).max(1.0) * a.density()
         };
         let Epilogue { bias, has_relu, gate, column_sums } = &epilogue;
         let is_bare = bias.len() + gate.len() + column_sums.len() == 0 && !has_relu;
