@@ -6,8 +6,11 @@ import json
 import numbers
 import os
 import socket
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -101,7 +104,10 @@ class Client:
         self._connected = _native.DirectClient(addresses, membership, _json(cluster=cluster))
         self._pid = os.getpid()
         self._background = ThreadPoolExecutor(1, "oarlock-client")
-        self._pushing: Future[bool] | None = None
+        self._has_rounds = membership is not None and membership[1] > 1
+        self._pushes: deque[Future[bool]] = deque()
+        # So that the last push of a client that is never closed cannot fail silently.
+        weakref.finalize(self, _finish, self._pushes, self._pid)
 
     def create_dense(
         self, name: str, initial: ArrayLike, *, optimizer: Mapping[str, Any] | None = None
@@ -190,7 +196,7 @@ class Client:
         """Hangs up. The servers keep their tables."""
         if os.getpid() == self._pid:
             try:
-                self._finish_push()
+                _finish(self._pushes, self._pid)
             finally:
                 self._background.shutdown(wait=False, cancel_futures=True)
                 self._connected.close()
@@ -198,7 +204,9 @@ class Client:
     def __enter__(self) -> Client:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self._pushes.clear()
         self.close()
 
     def __reduce__(self) -> Any:
@@ -207,30 +215,24 @@ class Client:
     @property
     def _client(self) -> _native.DirectClient:
         self._check_process()
-        self._finish_push()
+        _finish(self._pushes, self._pid)
         return self._connected
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:
             raise UsageError("a client does not survive a fork; make a new one in this process")
 
-    def _finish_push(self) -> None:
-        """Waits for a push in the background, and raises its error."""
-        if pushing := self._pushing:
-            wait([pushing])
-            self._pushing = None
-            pushing.result()
-
     def _pull_distinct(self, name: str, keys: NDArray[np.uint64]) -> _Pulled:
         """The distinct keys, each given key's place among them, and their rows, all flat."""
         return self._client.pull([(name, keys)])[0]
 
     def _pull_later(self, wanted: list[tuple[str, Any]]) -> Future[list[_Pulled]]:
-        return self._later(lambda: self._connected.pull(wanted))
+        client = self._connected
+        return self._later(lambda: client.pull(wanted))
 
     def _push_later(self, gradients: list[_native.DirectValues], rate_factor: float) -> None:
         client = self._client
-        self._pushing = self._later(lambda: client.push(gradients, rate_factor))
+        self._pushes.append(self._later(lambda: client.push(gradients, rate_factor)))
 
     def _later(self, call: Callable[[], _T]) -> Future[_T]:
         """One thread makes these calls, in the order in which they were asked for."""
@@ -257,6 +259,15 @@ class Client:
                 )
             flat.append((name, None if keys is None else keys.ravel(), None, values.ravel()))
         return flat
+
+
+def _finish(pushes: deque[Future[bool]], pid: int) -> None:
+    """Waits for the pushes that this process has in the background, and raises their errors."""
+    for push in list(pushes) if os.getpid() == pid else []:
+        wait([push])
+        with suppress(ValueError):  # Another thread has been waiting too.
+            pushes.remove(push)
+        push.result()
 
 
 def _addresses(servers: str | Iterable[str]) -> list[str]:

@@ -25,6 +25,8 @@ __all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer", "prefetch"]
 
 _MAX_PREFETCHED = 8
 _MAX_UNPUSHED = 1024
+# A sparse gradient has a row for each occurrence of an id, and pays only while it is in the cache.
+_MAX_SPARSE_FLOATS = 1 << 21
 
 
 @dataclass(eq=False)
@@ -217,6 +219,7 @@ class EmbeddingBag(_Rows):
     ) -> Tensor:
         indices, rows, padding = self._look_up(input)
         is_sparse = rows.is_cpu and rows.requires_grad and self.mode != "max"
+        is_sparse &= indices.numel() * self.embedding_dim <= _MAX_SPARSE_FLOATS
         return functional.embedding_bag(
             indices,
             _SparseGradient.apply(rows) if is_sparse else rows,
@@ -233,6 +236,8 @@ def prefetch(inputs: Mapping[Any, Tensor]) -> None:
     """As each module's `prefetch` with its ids, but in one request to each server."""
     if not isinstance(inputs, Mapping) or not all(isinstance(key, _Rows) for key in inputs):
         raise UsageError("`prefetch` takes a dict from Oarlock modules to their ids")
+    if not inputs:
+        return
     client = _client_of(inputs)
     ids = [module._ids(input).copy() for module, input in inputs.items()]
     request = client._pull_later([(it.name, own) for it, own in zip(inputs, ids, strict=True)])
@@ -285,6 +290,10 @@ class SparseOptimizer:
         Through `GradScaler.step`, it unscales them, or drops them if they have overflowed.
         Unless it is to `wait`, the push goes on in the background, before the client's next call.
         """
+        if not wait and self._client._has_rounds:
+            raise UsageError("with `workers`, a step must wait to hear whether its round counts it")
+        # An earlier push's error shows here, while this step's gradients are still kept.
+        client = self._client._client
         scale, has_overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", False)
         if has_overflowed:
             self.zero_grad()
@@ -305,4 +314,4 @@ class SparseOptimizer:
             return not has_overflowed
         # So that how old prefetched rows are depends on the order of the calls, not on timing.
         futures.wait([it.request for module in self._modules for it in module._prefetched])
-        return self._client._client.push(gradients, rate_factor) and not has_overflowed
+        return client.push(gradients, rate_factor) and not has_overflowed

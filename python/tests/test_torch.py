@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -146,6 +147,17 @@ def test_a_push_in_the_background_changes_no_result_and_hides_no_error(client):
         optimizer.step(wait=False)
         with pytest.raises(oarlock.UsageError, match="not finite"):
             finish()
+
+
+def test_a_last_push_in_the_background_cannot_fail_silently():
+    script = (
+        "import torch, oarlock.torch as ours, oarlock.direct\n"
+        "module = ours.Embedding(oarlock.direct.Client(), 'rows', 2)\n"
+        "(module(torch.tensor([1])).sum() * float('nan')).backward()\n"
+        "ours.SparseOptimizer(module).step(wait=False)\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "not finite" in done.stderr
 
 
 def test_mistakes_are_named(client):

@@ -13,6 +13,8 @@ from benchmarks.harness import MODELS, MODES, PEER, Bench, Figures, output_of, t
 # In the three products of each layer, for one example.
 FLOPS = {"light": 6 * (208 * 64 + 64 * 32 + 32), "dnn": 6 * 400 * (221 + 400 + 400 + 1), "lr": 0}
 CORES = len(os.sched_getaffinity(0))
+# Otherwise glibc maps each of PyTorch's large tensors anew, which can halve its speed.
+KEEP_MEMORY = ["env", "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=1073741824"]
 Runs = dict[str, Callable[[], Figures]]
 
 
@@ -65,7 +67,7 @@ def others(bench: Bench) -> None:
     data, rows = bench.clicks(bench.rows), []
 
     def script(name: str, *arguments: str) -> Callable[[], Figures]:
-        command = [bench.package_python, str(PEER / name), str(data), *arguments]
+        command = [*KEEP_MEMORY, bench.package_python, str(PEER / name), str(data), *arguments]
         return lambda: json.loads(output_of(command))
 
     by_model: dict[str, Runs] = {model: {} for model in (*MODELS, "lr")}
@@ -89,7 +91,7 @@ def products(bench: Bench) -> None:
         return {"rate": 512 / criterion(name)}
 
     def onednn(*arguments: str) -> Figures:
-        command = [bench.package_python, str(PEER / "onednn.py"), *arguments]
+        command = [*KEEP_MEMORY, bench.package_python, str(PEER / "onednn.py"), *arguments]
         try:
             return {"rate": float(output_of(command))}
         except subprocess.CalledProcessError:

@@ -168,7 +168,7 @@ fn peak(criterion: &mut Criterion) {
         for _ in 0..1_000_000 / SUMS {
             sums.iter_mut().for_each(|sum| *sum = sum.mul_add(factor, factor));
         }
-        black_box({ sums });
+        black_box(sums);
     }
     criterion.bench_function("peak", |bencher| bencher.iter(|| run(black_box(0.5))));
 }

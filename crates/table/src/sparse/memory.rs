@@ -5,7 +5,7 @@ use std::io;
 use super::partition::{Partition, ROWS_AHEAD};
 use super::probes::{Probe, Probes};
 use super::rows::{HOTTEST, Rows};
-use super::tier::Batch;
+use super::tier::{Batch, ColdRows};
 use super::{SparseTable, share_out};
 use crate::Workers;
 use crate::error::SavedError;
@@ -19,10 +19,13 @@ const OVERFLOWS_TO_COOL: u64 = 8;
 /// No snapshot may be reading their memory.
 pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedError> {
     let total = |tables: &[SparseTable]| tables.iter().map(SparseTable::bytes).sum::<usize>();
-    let kept = target as f64 / total(tables).max(1) as f64;
+    // By all of a table's rows, since one that is not in use has few in memory.
+    let rows =
+        |table: &SparseTable| table.rows() + table.cold.as_ref().map_or(0, ColdRows::entries);
+    let each = target as f64 / tables.iter().map(rows).sum::<usize>().max(1) as f64;
     for table in tables.iter_mut() {
         table.all_rows_mut().for_each(|rows| rows.slabs.trim());
-        let share = (table.bytes() as f64 * kept) as usize;
+        let share = (rows(table) as f64 * each) as usize;
         table.cold.iter_mut().for_each(|cold| cold.set_room(share));
     }
 

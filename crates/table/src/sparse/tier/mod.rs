@@ -18,6 +18,9 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 use std::{fs, io};
 
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use self::index::Index;
 use self::merge::{Merge, Merged, Merger};
 use self::run::{Entry, Lengths, Run, Writer};
@@ -80,6 +83,9 @@ pub(super) struct Scan {
 impl DiskTier {
     /// `folder` must be empty or absent.
     pub fn open(folder: PathBuf) -> Result<Self, SavedError> {
+        // Each table keeps several files open, and the usual soft limit is 1,024.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
         let folder = Arc::new(Folder(folder));
         let merger = fs::create_dir_all(&folder.0).and_then(|()| Merger::start());
         Ok(Self { merger: merger.map_err(folder.failed())?, folder })
@@ -88,7 +94,13 @@ impl DiskTier {
 
 impl Folder {
     fn failed(&self) -> impl Fn(io::Error) -> SavedError {
-        SavedError::io("use the disk tier in", &self.0)
+        |error| {
+            let error = match Errno::from_io_error(&error) {
+                Some(Errno::MFILE) => io::Error::other(format!("{error}; raise `ulimit -Hn`")),
+                _ => error,
+            };
+            SavedError::io("use the disk tier in", &self.0)(error)
+        }
     }
 }
 
@@ -122,7 +134,12 @@ impl ColdRows {
         self.index_bytes > 0
     }
 
-    /// At each overflow, with the memory that the table keeps.
+    /// With rows that several runs hold counted as often.
+    pub fn entries(&self) -> usize {
+        entries_of(&self.runs)
+    }
+
+    /// At each overflow, with the table's share of the memory.
     pub fn set_room(&mut self, table_bytes: usize) {
         self.index_bytes = (table_bytes / INDEX_SHARE).max(1);
     }
@@ -215,9 +232,8 @@ impl ColdRows {
         changes_all: bool,
         edit: impl Fn(&mut Head, Stage) -> Fate,
     ) -> Result<(), SavedError> {
-        let (mut entries, rows) = (self.scan(false)?.entries, entries_of(&self.runs));
-        // Two new indexes at once would not fit.
-        self.merge = None;
+        let (mut entries, rows) = (self.scan(false)?.entries, self.entries());
+        self.merge.take_if(|_| changes_all);
         let edited = self.new_run(rows, |Batch { writer, period }| {
             while let Some(Entry { stage, record, .. }) = entries.next()? {
                 let Some(stage) = stage else { continue };

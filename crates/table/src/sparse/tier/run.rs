@@ -116,8 +116,8 @@ pub(super) fn find(mut blocks: &[u8], lengths: Lengths, key: u64) -> io::Result<
         (entries, blocks) = next_block(blocks)?;
         while !entries.is_empty() {
             let entry = lengths.first(entries);
-            if entry.key() == key {
-                return Ok(Some(entry));
+            if sort_key(entry.key()) >= sort_key(key) {
+                return Ok((entry.key() == key).then_some(entry));
             }
             entries = &entries[entry.bytes()..];
         }

@@ -94,3 +94,24 @@ fn a_damaged_file_is_an_error() {
         assert!(error.unwrap().to_string().contains("does not hold what was written"));
     }
 }
+
+#[test]
+fn a_table_that_is_not_in_use_keeps_its_index() {
+    use crate::{Change, Counts, SparseTable, Workers, make_room};
+    let folder = tempfile::tempdir().unwrap();
+    let tier = DiskTier::open(folder.path().join("tier")).unwrap();
+    let spec = Spec::new(8, Optimizer::sgd(0.1).into(), Init::zeros(), None);
+    let mut tables = [0, 1].map(|_| SparseTable::limited(spec.clone(), Some(&tier)));
+    let (counts, values, workers) = ([Counts::default(); 5000], [0.1; 40_000], Workers::default());
+    for step in 0..40 {
+        let table = &mut tables[usize::from(step >= 10)];
+        let keys = Vec::from_iter(step % 10 * 5000..(step % 10 + 1) * 5000);
+        table.fetch(&workers, &keys).unwrap();
+        let change = Change { keys: &keys, counts: &counts, values: &values, ..Change::default() };
+        table.apply(&workers, change).unwrap();
+        make_room(&mut tables, 2 << 20).unwrap();
+    }
+    let runs = &tables[0].cold.as_ref().unwrap().runs;
+    let may_have = |&key: &u64| runs.iter().any(|run| run.index.may_have(key));
+    assert!(tables[0].rows() < 10_000 && (100_000..101_000).filter(may_have).count() < 300);
+}
