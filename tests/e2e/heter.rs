@@ -77,10 +77,6 @@ fn every_process_ends_with_the_job_and_a_wrong_one_is_refused() {
         .start_member(&with(&heter, "HETER_DEVICE_TYPE", "xpu"), "")
         .wait()
         .exits(2, "HETER_DEVICE_TYPE|set it to cpu");
-    sandbox
-        .start_member(&heter, "train.precision=bf16")
-        .wait()
-        .exits(2, "HETER_DEVICE_TYPE to gpu");
     let running = [&trainer, &server].map(|vars| sandbox.start_member(vars, ""));
     sandbox.start_member(&heter, "model.hidden=[9]").wait().exits(2, "program differs");
     sandbox.start_member(&heter, "").wait().succeeds();

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Once};
 
-use crate::plan::backend::{Choice, Gpu, Precision};
-use crate::{ComputeError, Instructions, Plan};
+use crate::plan::backend::{Choice, Gpu};
+use crate::{ComputeError, Instructions, Plan, Precision};
 
 /// The CPU, by default, or one GPU.
 #[derive(Clone, Default)]

@@ -12,6 +12,7 @@ mod executor;
 mod gpu;
 mod kernels;
 mod plan;
+mod precision;
 mod startup;
 mod surroundings;
 
@@ -19,7 +20,8 @@ pub use device::{Device, has_cuda};
 pub use error::ComputeError;
 pub use executor::{Executor, Handover};
 pub use kernels::{Epilogue, Instructions, Matrix, Multiplier, PADDING, Packed, Product, RowIndex};
-pub use plan::backend::{Choice, Precision};
+pub use plan::backend::Choice;
 pub use plan::{InputPlan, Plan, TablePlan};
+pub use precision::Precision;
 pub use startup::Scope;
 pub use surroundings::{Communicator, Feed, Target};

@@ -27,8 +27,8 @@ use self::driver::{Driver, Fault, PATIENCE, Source};
 use self::memory::Memory;
 use self::steps::{Products, Steps};
 use self::vulkan::Vulkan;
-use crate::plan::backend::{Backend, Choice, Gpu, Placed, Precision};
-use crate::{ComputeError, Plan};
+use crate::plan::backend::{Backend, Choice, Gpu, Placed};
+use crate::{ComputeError, Plan, Precision};
 
 const INSTALL_CUDA: &str =
     "install the Python package with its `cuda` extra, or add its folder to LD_LIBRARY_PATH";

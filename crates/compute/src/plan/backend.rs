@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::plan::{Place, Value};
-use crate::{Communicator, ComputeError, Feed, Plan};
+use crate::{Communicator, ComputeError, Feed, Plan, Precision};
 
 /// Holds an executor's buffers on one device, and computes there.
 pub(crate) trait Backend: Send {
@@ -38,17 +38,6 @@ pub(crate) fn read<'a>(
         Place::Input(input) => Some(feed.floats(*input)),
         place => backend.floats(place),
     }
-}
-
-/// How exactly training multiplies by a layer's weights.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// In 32-bit floats throughout.
-    #[default]
-    F32,
-    /// Both sides are rounded to bfloat16. Sums and the weights themselves stay 32-bit.
-    Bf16,
 }
 
 /// Which of the GPUs that a process can see.

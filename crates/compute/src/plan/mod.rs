@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use oarlock_graph::{DType, GraphError, Op, OpKind, Program, Programs, Shape, VarKind};
 
-use self::backend::{Placed, Precision};
-use crate::{ComputeError, Instructions, Scope, Target};
+use self::backend::Placed;
+use crate::{ComputeError, Instructions, Precision, Scope, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
 pub struct Plan {
