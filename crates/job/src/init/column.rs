@@ -252,12 +252,14 @@ impl Cells<'_> {
             );
         }
         let is_doubtful = is_whole && self.distinct > 256;
-        if is_doubtful && lie_scattered(&numbers) && as_levels + 0.02 > as_numbers {
+        // A count or an amount crowds towards its low end, or else tells of the label by its order.
+        let lower = numbers.iter().filter(|&&number| number < least + (most - least) / 4.0).count();
+        // Where values seldom recur, the commonest are so by chance.
+        let is_amount = !recurs && 4 * lower > 3 * numbers.len();
+        if is_doubtful && !is_amount && lie_scattered(&numbers) && as_levels + 0.02 > as_numbers {
             let warning = "is taken for ids, as its common values lie far apart, but that is unsure. If it is a quantity, move it to `dense`";
             return (Column { warning: Some(warning.into()), ..self.categories() }, as_levels);
         }
-        // A count or an amount crowds towards its low end, or else tells of the label by its order.
-        let lower = numbers.iter().filter(|&&number| number < least + (most - least) / 4.0).count();
         let is_even = (1..=2).contains(&(6 * lower / numbers.len()));
         let warning = (is_doubtful && is_even && as_numbers < 0.55).then(|| {
             "is taken for a quantity, but that is unsure: its whole numbers are spread as ids are. If they are ids, move it to `sparse`".into()
