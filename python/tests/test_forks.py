@@ -12,7 +12,7 @@ from oarlock.direct import Client, Server
 server = Server(memory_limit="64MiB", disk=".")
 client = Client([server.address])
 client.create_sparse("rows", 2)
-prefetch = lambda: client._pull_later("rows", np.ones(1, np.uint64)).result()
+prefetch = lambda: client._pull_later([("rows", np.ones(1, np.uint64))]).result()
 optimizer.SGD().minimize(static.nn.fc(static.data("x", [None, 1]), 1))
 calls = [prefetch, lambda: static.Executor().run(feed={"x": [[1]]})]
 for call in calls:
