@@ -76,10 +76,19 @@ class Pods:
         self.job.check(not any(self.ended.values()), f"the job failed: {self.ended}")
 
     def first_process(self, name: str) -> int:
-        return child_of(self.running[name].pid)
+        return self.child_of(self.running[name].pid)
+
+    def child_of(self, pid: int) -> int:
+        """Waits for it, as a pod that has just been replaced has none yet."""
+
+        def found() -> bytes:
+            return subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, timeout=60).stdout
+
+        self.job.wait_until(found, "a pod to start its process")
+        return int(found())
 
     def crash(self, name: str) -> None:
-        os.kill(child_of(self.first_process(name)), signal.SIGKILL)
+        os.kill(self.child_of(self.first_process(name)), signal.SIGKILL)
 
     def evict(self, name: str) -> None:
         os.kill(self.first_process(name), signal.SIGTERM)
@@ -129,10 +138,6 @@ class Pods:
 
     def wait_for_answer(self, *request: str) -> None:
         self.job.wait_until(lambda: self.request(*request) is not None, " ".join(request[:3]))
-
-
-def child_of(pid: int) -> int:
-    return int(subprocess.check_output(["pgrep", "-P", str(pid)], timeout=60))
 
 
 def bearer(secret: str) -> list[str]:
