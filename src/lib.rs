@@ -39,8 +39,8 @@ pub mod fleet {
 /// Writes models as programs.
 pub mod graph {
     pub use oarlock_graph::{
-        Activation, Builder, DType, Device, GradientClip, GraphError, Initializer, Lookup,
-        Optimizer, Pooling, Schedule, Table, TableOptions, Var,
+        Activation, Builder, DType, Device, Dim, GradientClip, GraphError, Initializer, Lookup,
+        Optimizer, Pooling, Schedule, Table, TableOptions, Var, Window,
     };
 }
 

@@ -35,7 +35,7 @@ pub fn check(bytes: &[u8], format: Format, column: &str, other: &str) {
         let has_tables = files.has_tables();
         let Ok(features) = recipe.fit(&files, 1) else { return };
         let dataset = match id {
-            Some(id) => Dataset::with_ids(files, &features, Labels::Unused, id),
+            Some(id) => Dataset::with_ids(files, &features, Labels::Unused, &[id.into()]),
             None => Dataset::part(files, &features, Part::Training),
         };
         // A few bytes of Parquet can claim any number of rows, which are read only on need.

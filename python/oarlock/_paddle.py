@@ -1,7 +1,10 @@
 """The top-level names of `paddle`, so that `import oarlock as paddle` works."""
 
+import builtins
+
 from oarlock import (
     _native,
+    base,
     distributed,
     fleet,
     fluid,
@@ -24,11 +27,14 @@ __all__ = [
     "CUDAPlace",
     "ParamAttr",
     "Tensor",
+    "base",
+    "bool",
     "create_parameter",
     "distributed",
     "enable_static",
     "fleet",
     "float32",
+    "float64",
     "fluid",
     "framework",
     "get_default_dtype",
@@ -50,7 +56,7 @@ __all__ = [
     "utils",
 ]
 
-float32, int32, int64 = "float32", "int32", "int64"
+float32, float64, int32, int64, bool = "float32", "float64", "int32", "int64", "bool"
 
 _STATIC_ONLY = "it builds only static programs; for eager code, see `oarlock.torch`"
 refuse = missing(
@@ -60,7 +66,6 @@ refuse = missing(
         "no_grad": _STATIC_ONLY,
         "jit": _STATIC_ONLY,
         "save": "use `oarlock.static.save`",
-        "shape": "use `x.shape`, and 0 or -1 in `reshape` for a size that the feed decides",
     },
 )
 
@@ -69,7 +74,7 @@ def enable_static() -> None:
     """Programs are always static."""
 
 
-def in_dynamic_mode() -> bool:
+def in_dynamic_mode() -> builtins.bool:
     return False
 
 
@@ -77,17 +82,17 @@ def get_default_dtype() -> str:
     return float32
 
 
-def is_compiled_with_cuda() -> bool:
+def is_compiled_with_cuda() -> builtins.bool:
     """Whether this machine has a GPU that CUDA can use, since scripts choose their place by it."""
     return _native.has_cuda()
 
 
-def is_compiled_with_xpu() -> bool:
+def is_compiled_with_xpu() -> builtins.bool:
     return False
 
 
 is_compiled_with_npu = is_compiled_with_xpu
 
 
-def is_compiled_with_custom_device(device_type: str) -> bool:
+def is_compiled_with_custom_device(device_type: str) -> builtins.bool:
     return False

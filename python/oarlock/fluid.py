@@ -5,11 +5,11 @@ from types import ModuleType
 from typing import Any
 
 from oarlock import static
-from oarlock._tensor import cast, full, full_like, reshape, squeeze
-from oarlock._trace.layout import cut
+from oarlock._tensor import cast, full, squeeze
 from oarlock._trace.options import Path
 from oarlock._trace.program import Program
 from oarlock._trace.refuse import missing
+from oarlock._trace.sizes import axes_of
 from oarlock._trace.variable import Variable, tensor
 
 __all__ = ["contrib", "io", "layers"]
@@ -23,9 +23,9 @@ def _embedding(input: Variable, *settings: Any, **named: Any) -> Variable:
 
 
 def _fill_like_batch(input: Variable, shape: Sequence[int], dtype: Any, value: float) -> Variable:
-    row = reshape(full_like(tensor("fill_constant_batch_size_like", input), 0, dtype), [0, -1])
-    zeros = reshape(cut(row, 1, 0, 1), [0, *[1] * len(shape[1:])])
-    return zeros + full([1, *shape[1:]], value, dtype)
+    return full(
+        [axes_of(tensor("fill_constant_batch_size_like", input))[0], *shape[1:]], value, dtype
+    )
 
 
 def _save_inference_model(

@@ -10,7 +10,7 @@ __getattr__ = missing(__name__)
 
 @dataclass
 class L1Decay:
-    """Adds `coeff` times each weight's sign to its gradient. Not for tables."""
+    """Adds `coeff` times each weight's sign to its gradient."""
 
     coeff: float = 0.0
 

@@ -10,7 +10,7 @@ mod support;
 use oarlock::Result;
 use oarlock::data::{DataOptions, Dataset, Format, Slot};
 use oarlock::fleet::{self, DistributedStrategy, FleetOptions, RoleMaker, TrainOptions};
-use oarlock::graph::{Activation, Builder, DType, Initializer, Optimizer, Var};
+use oarlock::graph::{Activation, Builder, DType, Dim, Initializer, Optimizer, Var, Window};
 use serde_json::{Value, json};
 
 use self::cases::{FORMATS, case, predictions};
@@ -109,15 +109,47 @@ fn other_ops() -> Result<(Builder, Var)> {
         net.softmax_cross_entropy(x, class)?,
         price,
     ];
-    for (at, value) in outputs.into_iter().enumerate() {
+    let composed = composed_ops(&mut net, sequence, x, click)?;
+    for (at, value) in outputs.into_iter().chain(composed).enumerate() {
         net.output(&format!("output{at}"), value, None)?;
     }
     net.output("click", probability, Some(click))?;
     let (losses, size) = (net.logit_loss(logit, click)?, net.mean(sequence)?);
     let (loss, shift) = (net.mean(losses)?, net.mean(bias)?);
-    let rest = net.mul(size, shift)?;
+    let mut rest = net.mul(size, shift)?;
+    for value in composed {
+        rest = net.mean(value).and_then(|mean| net.add(rest, mean))?;
+    }
     let loss = net.add(loss, rest)?;
     Ok((net, loss))
+}
+
+/// Of a `sequence` of `[batch, 3, 4]` and an `x` of `[batch, 3]`.
+fn composed_ops(net: &mut Builder, sequence: Var, x: Var, click: Var) -> Result<[Var; 16]> {
+    let kernel = net.parameter("kernel", &[2, 4, 2], Initializer::uniform(1.0))?;
+    let (window, small) = ([Window::new(2).same_padding()], net.scale(x, 0.5, 0.0)?);
+    let (mask, places) = (net.values(&[3], &[1.0, 0.0, 1.0])?, net.arange(3)?);
+    let twice = net.concat(&[x, small], 0)?;
+    let columns = net.transpose(x, 0, 1).and_then(|columns| net.exp(columns))?;
+    let own_rows = net.arange(Dim::ROWS)?;
+    Ok([
+        net.conv(sequence, kernel, &window)?,
+        net.max_pool(sequence, &window)?,
+        net.gru("gru", sequence, 2)?,
+        net.lstm("lstm", sequence, 2)?,
+        net.attention([sequence; 3], 2, None, 0.0)?,
+        net.einsum("bij,bi->bj", &[sequence, x])?,
+        net.top_k(x, 1, 2)?.0,
+        net.masked_select(x, mask, 2)?,
+        net.triu(sequence, 1)?,
+        net.reduce_prod(x, 1).and_then(|product| net.reshape(product, &[1]))?,
+        net.log1p(small)?,
+        net.sequence_mask(click, 2)?,
+        net.mul(x, places)?,
+        net.narrow(twice, 0, Dim::ROWS..Dim::ROWS.times(2.into()).unwrap())?,
+        net.transpose(columns, 0, 1)?,
+        net.take(x, 0, own_rows)?,
+    ])
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Feeder {
             session.export(Export {
                 attachment: "{}".into(),
                 folder,
-                with_state: true,
+                kind: oarlock_wire::proto::write_part::Kind::Full.into(),
                 ..Export::default()
             });
             return Ok(());

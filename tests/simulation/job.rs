@@ -131,6 +131,7 @@ impl Job {
         let parameters = self.origin.main.vars_of(VarKind::Parameter);
         let (origin, layout) = (self.origin.clone(), self.layout(servers));
         JobConfig {
+            untrained: Default::default(),
             index,
             addresses: addresses(listed),
             shares: servers,

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
-use oarlock_convert::paddle::{self, ExportOptions, ImportOptions, Layout, Rule, TableChoice};
+use oarlock_convert::paddle::{
+    self, ExportOptions, ImportOptions, Imported, Layout, Rule, TableChoice,
+};
 use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};
 
@@ -38,22 +40,22 @@ pub struct ExportArgs {
 
 #[derive(Args)]
 pub struct ImportArgs {
-    /// The folder that Paddle saved to, or one table's folder in it
+    /// The folder that Fleet saved to, one table's folder in it, or the .pdparams file of static.save
     dir: PathBuf,
     /// A new folder, for train.init_from
     #[arg(long, value_name = "FOLDER")]
     out: PathBuf,
-    /// Weights in a row: embedx_dim + 1
-    #[arg(long, value_name = "D", value_parser = up_to(MAX_TABLE_DIM))]
-    dim: usize,
+    /// Weights in a sparse table's row: embedx_dim + 1
+    #[arg(long, value_name = "D", value_parser = up_to(MAX_TABLE_DIM), requires = "rule")]
+    dim: Option<usize>,
     /// naive, adagrad, std_adagrad, adagrad_v2, adam or shared_adam
-    #[arg(long)]
-    rule: Rule,
+    #[arg(long, requires = "dim")]
+    rule: Option<Rule>,
     /// The first weight's rule, if it is another
-    #[arg(long, value_name = "RULE")]
+    #[arg(long, value_name = "RULE", requires = "dim")]
     embed_rule: Option<Rule>,
     /// Import Paddle's table ID under this name; add ,dim=D ,rule=RULE or ,embed_rule=RULE where it differs
-    #[arg(long, value_name = "[ID=]NAME", default_value = "embedding")]
+    #[arg(long, value_name = "[ID=]NAME", default_value = "embedding", requires = "dim")]
     table: Vec<String>,
     /// Take the files as they are, though some shards are missing
     #[arg(long)]
@@ -88,17 +90,23 @@ pub fn export(args: ExportArgs) -> Result<()> {
 
 pub fn import(args: ImportArgs) -> Result<()> {
     let choose = |text: &String| {
-        args.choice(text).map_err(|problem| Error::usage(format!("--table {text}: {problem}")))
+        let (dim, rule) = args.dim.zip(args.rule)?;
+        let choice = args.choice(text, dim, rule);
+        Some(choice.map_err(|problem| Error::usage(format!("--table {text}: {problem}"))))
     };
-    let tables = args.table.iter().map(choose).collect::<Result<_>>()?;
+    let tables = args.table.iter().filter_map(choose).collect::<Result<_>>()?;
     let options = ImportOptions { tables, is_partial: args.partial };
-    let rows = paddle::import(&args.dir, &args.out, &options)?;
+    let Imported { rows, parameters } = paddle::import(&args.dir, &args.out, &options)?;
     let tables = options
         .tables
         .iter()
         .zip(rows)
         .map(|(table, rows)| describe(&table.name, table.layout, rows));
-    stdout::json(&json!({ "tables": Vec::from_iter(tables) }))
+    let mut imported = json!({ "tables": Vec::from_iter(tables) });
+    if !parameters.is_empty() {
+        imported["parameters"] = json!(parameters);
+    }
+    stdout::json(&imported)
 }
 
 fn describe(name: &str, Layout { dim, embed_rule, embedx_rule }: Layout, rows: u64) -> Value {
@@ -108,13 +116,13 @@ fn describe(name: &str, Layout { dim, embed_rule, embedx_rule }: Layout, rows: u
 
 impl ImportArgs {
     /// Reads `[ID=]NAME[,KEY=VALUE]...`.
-    fn choice(&self, text: &str) -> Result<TableChoice, String> {
+    fn choice(&self, text: &str, mut dim: usize, mut rule: Rule) -> Result<TableChoice, String> {
         let mut parts = text.split(',');
         let first = parts.next().unwrap_or_default();
         let (id, name) = first.split_once('=').map_or((None, first), |(id, name)| (Some(id), name));
         let id = id.map(str::parse).transpose().ok().filter(|_| !name.is_empty());
         let id = id.ok_or("expected NAME or ID=NAME, such as 0=embedding")?;
-        let (mut dim, mut rule, mut embed_rule) = (self.dim, self.rule, self.embed_rule);
+        let mut embed_rule = self.embed_rule;
         for setting in parts {
             match setting.split_once('=') {
                 Some(("dim", value)) => {

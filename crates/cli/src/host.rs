@@ -4,10 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 pub use oarlock_compute::has_cuda;
+use oarlock_convert::paddle;
+pub use oarlock_fleet::fleet::Publish;
 pub use oarlock_job::Arguments;
 use oarlock_status::log;
-use oarlock_storage::Folders;
-use oarlock_storage::saved::{Mapped, Saved};
+use oarlock_storage::{Folders, WarmStart};
 
 use crate::{Error, Result, commands, signals};
 
@@ -28,13 +29,20 @@ pub fn run_command(args: impl IntoIterator<Item = OsString>, python: Option<&OsS
 
 /// The dense parameters of a model or checkpoint, by name.
 pub fn dense_weights(folder: &Path) -> Result<Vec<(String, Vec<f32>)>> {
-    let saved = Saved::open(folder)?;
-    let mapped = Mapped::open(&saved, None)?;
-    let mut values = mapped.dense().iter().copied();
-    let parameters = saved.manifest().parameters.iter();
-    Ok(parameters
-        .map(|info| (info.name.clone(), values.by_ref().take(info.len).collect()))
-        .collect())
+    let saved = WarmStart::open(folder)?;
+    let parameters = saved.manifest().parameters.iter().enumerate();
+    parameters.map(|(index, info)| Ok((info.name.clone(), saved.parameter(index)?))).collect()
+}
+
+/// The names of the tables of a model or checkpoint.
+pub fn table_names(folder: &Path) -> Result<Vec<String>> {
+    Ok(WarmStart::open(folder)?.manifest().tables.iter().map(|info| info.name.clone()).collect())
+}
+
+/// What `import-paddle` does with the file of `static.save`.
+pub fn import_paddle(file: &Path, out: &Path) -> Result<()> {
+    let options = paddle::ImportOptions { tables: Vec::new(), is_partial: false };
+    Ok(paddle::import(file, out, &options).map(drop)?)
 }
 
 /// The folder of the newest checkpoint in a job's `output`.

@@ -56,6 +56,10 @@ impl Plan {
         let names = self.program.output_vars().into_iter().chain(fetch.iter().cloned());
         self.fetched = names.filter_map(|name| self.values.get(&name).cloned()).collect();
         self.precision = device.precision;
+        if let Some(sizing) = &mut self.sizing {
+            sizing.gpu.clone_from(&device.gpu);
+            return Ok(());
+        }
         self.placed =
             device.gpu.as_ref().map(|gpu| gpu.place(self, device.precision)).transpose()?;
         Ok(())

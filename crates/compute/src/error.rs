@@ -6,6 +6,10 @@ pub enum ComputeError {
     NotFinite { op: String, advice: String },
     #[error("`{op}` was given the class {class}, but classes are whole numbers from 0 to {}", classes - 1)]
     BadClass { op: String, class: f32, classes: usize },
+    #[error("`{op}` was given the index {index}, but its axis has the places 0 to {}", len - 1)]
+    BadIndex { op: String, index: f32, len: usize },
+    #[error("the mask of `{op}` selects {found} values where the model needs {wanted}")]
+    BadCount { op: String, found: usize, wanted: usize },
     #[error("no memory for the {floats} floats of `{op}`; use a smaller batch_size or model")]
     OutOfMemory { op: String, floats: usize },
     #[error("`{op}` cannot run here; the program is damaged, or was not rewritten for a trainer")]

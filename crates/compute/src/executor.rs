@@ -5,11 +5,13 @@ use oarlock_graph::{DType, Loss, OpKind};
 
 use crate::kernels::{self, all_finite};
 use crate::plan::backend::{Backend, read};
-use crate::plan::{Action, Value};
+use crate::plan::{Action, Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan, cpu};
 
 /// Runs one program again and again. Buffers grow to the largest batch and are then reused.
 pub struct Executor {
+    general: Arc<Plan>,
+    /// That, or its form for the last batch's rows.
     plan: Arc<Plan>,
     backend: Box<dyn Backend>,
 }
@@ -43,7 +45,7 @@ impl Executor {
             Some(placed) => placed.backend(),
             None => Box::new(cpu::Memory::new(&plan)),
         };
-        Self { plan, backend }
+        Self { general: plan.clone(), plan, backend }
     }
 
     /// Runs a program that is not split on one batch of at least one row.
@@ -67,6 +69,7 @@ impl Executor {
         feed: &impl Feed,
         communicator: &mut impl Communicator,
     ) -> Result<Option<Handover>, ComputeError> {
+        self.size_for(feed.rows())?;
         let plan = &*Arc::clone(&self.plan);
         let mut is_checked = false;
         for (index, (instruction, op)) in
@@ -136,6 +139,18 @@ impl Executor {
     /// The name of its GPU, if it has one, and how long it has waited for that since the last call.
     pub fn take_gpu_wait(&mut self) -> Option<(&str, Duration)> {
         Some((self.plan.placed.as_ref()?.gpu(), self.backend.take_waited()))
+    }
+
+    fn size_for(&mut self, rows: usize) -> Result<(), ComputeError> {
+        let Some(sizing) = &self.general.sizing else { return Ok(()) };
+        let plan = sizing.plan(&self.general, rows)?;
+        if let Some(placed) = plan.placed.clone().filter(|_| !Arc::ptr_eq(&plan, &self.plan)) {
+            // The communicator brings only the weights that have changed.
+            let weights = self.backend.floats(&Place::Weights(0..plan.weights_len()));
+            self.backend = placed.backend_with(weights.unwrap_or_default())?;
+        }
+        self.plan = plan;
+        Ok(())
     }
 
     fn fill(

@@ -12,7 +12,7 @@ use oarlock_status::Status;
 use oarlock_storage::saved::Version;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Edit, Export, Hello, Holder, Rank, Release, Welcome, edit};
+use oarlock_wire::proto::{Edit, Export, Hello, Holder, Rank, Release, Welcome, edit, write_part};
 use oarlock_wire::{Failure, Message, PeerId};
 
 use crate::calls::Calls;
@@ -460,8 +460,12 @@ impl Coordinator {
         }
         let mut attachment: serde_json::Value =
             serde_json::from_str(&export.attachment).map_err(Failure::other)?;
-        if let Some(fields) = attachment.as_object_mut().filter(|_| export.with_state) {
+        if let Some(fields) =
+            attachment.as_object_mut().filter(|_| export.kind() == write_part::Kind::Full)
+        {
             fields.extend(history.features.clone().map(|features| ("features".into(), features)));
+            let steps = training.map_or(history.summary().train.steps, |pass| pass.tally.steps());
+            fields.insert("steps".into(), steps.saturating_add_signed(history.step_offset).into());
         }
         members.to_servers(&saver.begin_export(&export, attachment), out);
         self.exports.begin(export, moment);

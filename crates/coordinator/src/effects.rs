@@ -131,7 +131,7 @@ pub(crate) struct Opened {
     pub checkpoint: Option<(Chain, CheckpointState)>,
     pub damaged: Vec<(String, String)>,
     pub newest_version: Option<Version>,
-    /// What a run without a checkpoint takes from another.
-    pub warm_start: Option<String>,
+    /// What a run without a checkpoint takes from another, and the steps that have trained that.
+    pub warm_start: Option<(String, u64)>,
     pub curve: Curve,
 }

@@ -1,7 +1,7 @@
 //! Saves to a folder of the user's choice. One trainer may ask alone, so it is no numbered call.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use oarlock_wire::proto::{Export, Exported};
 use oarlock_wire::{Message, PeerId};
@@ -11,12 +11,15 @@ use crate::effects::Effects;
 /// Tells one state of the weights from another: the generation, the call and the steps.
 pub(crate) type Moment = (u64, usize, u64);
 
+/// More than a program saves between two steps.
+const REMEMBERED: usize = 8;
+
 #[derive(Default)]
 pub(crate) struct Exports {
     /// Each trainer's request, until it is answered.
     waiting: BTreeMap<PeerId, Export>,
-    /// The newest that was begun, without what tells one trainer's request from another's.
-    written: Option<(Export, Moment)>,
+    /// Those begun at the newest moment, without what tells one trainer's request from another's.
+    written: VecDeque<(Export, Moment)>,
 }
 
 impl Exports {
@@ -43,7 +46,7 @@ impl Exports {
         let mut due = None;
         self.waiting.retain(|&peer, export| {
             let (place, wanted) = (place(peer, export), (anonymous(export), moment));
-            if place.is_eq() && self.written.as_ref() != Some(&wanted) {
+            if place.is_eq() && !self.written.contains(&wanted) {
                 due.get_or_insert(wanted.0);
             } else if place.is_ge() {
                 let exported = Exported { number: export.number, is_past: place.is_gt() };
@@ -56,7 +59,9 @@ impl Exports {
     }
 
     pub fn begin(&mut self, export: Export, moment: Moment) {
-        self.written = Some((export, moment));
+        self.written.retain(|(earlier, at)| *at == moment && earlier.folder != export.folder);
+        self.written.drain(..self.written.len().saturating_sub(REMEMBERED));
+        self.written.push_back((export, moment));
     }
 }
 

@@ -105,7 +105,7 @@ impl Generation {
         } else if checkpoint.is_empty() && self.state.is_some() {
             members.note("starting again, as there is no checkpoint yet".into(), out);
         }
-        opened.warm_start.iter().for_each(|note| members.note(note.clone(), out));
+        opened.warm_start.iter().for_each(|(note, _)| members.note(note.clone(), out));
         (self.checkpoint, self.damaged) = (checkpoint.into(), opened.damaged.clone());
         self.state = None;
         let state = Some(self.next_state(&members.map).clone().into());

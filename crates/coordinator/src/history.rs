@@ -34,6 +34,8 @@ pub(crate) struct History {
     pub was_finished: bool,
     /// A setting that differs from the checkpoint's.
     pub unapplied: Option<String>,
+    /// How many more steps have trained the weights than the job has made, as they were loaded.
+    pub step_offset: i64,
 }
 
 impl History {
@@ -45,6 +47,7 @@ impl History {
     pub fn restore(&mut self, state: Option<CheckpointState>) {
         self.results = state.as_ref().map_or_else(Vec::new, |state| state.results.clone());
         self.features = state.as_ref().and_then(|state| state.features.clone());
+        self.step_offset = state.as_ref().map_or(0, |state| state.step_offset);
         if let Some(journal) = &mut self.journal {
             *journal = state.as_ref().and_then(|state| state.journal.clone()).unwrap_or_default();
         }
@@ -104,6 +107,11 @@ impl History {
         }
     }
 
+    /// Between two calls, the weights have become ones that so many steps have trained.
+    pub fn replace_weights(&mut self, steps: u64) {
+        self.step_offset = steps.checked_signed_diff(self.summary().train.steps).unwrap_or(0);
+    }
+
     pub fn summary(&self) -> Summary {
         self.journal.as_ref().map_or_else(|| summarize(&self.results), Journal::summary)
     }
@@ -116,6 +124,7 @@ impl History {
             fixed: self.journal.as_ref().map(|journal| journal.fixed.clone()).unwrap_or_default(),
             features: self.features.clone(),
             journal: self.journal.clone(),
+            step_offset: self.step_offset,
             reads_in_place: true,
             streams: true,
             gpus: watch.gpus.clone(),

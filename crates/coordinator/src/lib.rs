@@ -37,4 +37,4 @@ pub use coordinator::Coordinator;
 pub use effects::{Effect, Effects, OutputEvent, OutputJob};
 pub use fingerprint::MODEL_FINGERPRINT;
 pub use output::{Hold, Output};
-pub use state::{data_rules, saved_features, saved_setting};
+pub use state::{data_rules, saved_features, saved_setting, saved_steps};

@@ -194,13 +194,13 @@ impl Output {
         })
     }
 
-    fn report_warm_start(&self, start: &WarmStart) -> Result<String, Failure> {
+    fn report_warm_start(&self, start: &WarmStart) -> Result<(String, u64), Failure> {
         let saved = WarmStart::open(&start.folder)?;
         let (_, report) =
             start.select(saved.manifest(), &self.config.tables, &self.config.parameters)?;
         let json = serde_json::to_vec_pretty(&report).map_err(Failure::other)?;
         write(&self.folders.entry(WARM_START), &json)?;
-        Ok(report.line())
+        Ok((report.line(), crate::saved_steps(&saved.manifest().attachment)))
     }
 
     fn set_aside_damaged(&self, names: &[String]) -> Result<(), Failure> {

@@ -82,7 +82,11 @@ impl RunningPass {
         if let Some(edit) = &edit {
             position.cursors.iter_mut().for_each(|cursor| cursor.epoch = pass.epochs);
             generation.edit(edit.clone());
+            edit.steps.into_iter().for_each(|steps| history.replace_weights(steps));
             saver.break_chain();
+            if edit.kind() != oarlock_wire::proto::edit::Kind::Shrink {
+                saver.forget_published();
+            }
             saver.is_dirty = true;
         }
         if pass.trains && !pass.features.is_empty() {
@@ -254,6 +258,7 @@ impl RunningPass {
             trains: pass.trains,
             depth: self.depth,
             steps: self.tally.steps(),
+            step_offset: job.history.step_offset,
             checkpoint_every_steps: job.config.checkpoints.every_steps,
             origin,
             call: job.history.serial(),

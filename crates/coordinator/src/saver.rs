@@ -1,6 +1,7 @@
 //! Decides when checkpoints are due, and sees one checkpoint or model at a time onto the disk.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use oarlock_status::Checkpoint;
@@ -17,6 +18,8 @@ use crate::effects::{Job, Target};
 
 /// A full checkpoint follows this many, or once the increments outweigh their base.
 const LONGEST_CHAIN: usize = 8;
+/// A program's own deltas become a base after this many, as each must be read to open the last.
+const MOST_DELTAS: usize = 1000;
 /// After a save has failed. It doubles with each further failure.
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -27,6 +30,8 @@ pub(crate) struct Saver {
     chain: Option<Chain>,
     /// Whether the rows' marks say what has changed since the newest of those.
     may_extend: bool,
+    /// The last base that a program has exported, and the deltas after it.
+    published: Vec<PathBuf>,
     /// The servers that write parts, and each shard's part unless they take turns.
     layout: (Vec<usize>, Vec<u32>),
     /// The time and step of the last checkpoint, or of the start of the pass if that is later.
@@ -81,6 +86,7 @@ impl Saver {
             saves: 0,
             chain: None,
             may_extend: false,
+            published: Vec::new(),
             layout: Default::default(),
             last_checkpoint: (Duration::ZERO, 0),
             begun_at: Duration::ZERO,
@@ -98,6 +104,7 @@ impl Saver {
         (self.generation, self.saves, self.chain, self.is_dirty, self.current) =
             (generation, 0, chain, false, None);
         (self.may_extend, self.day) = (true, None);
+        self.forget_published();
     }
 
     pub fn follow(&mut self, map: &ShardMap) {
@@ -107,6 +114,7 @@ impl Saver {
         let is_even = (0..map.shards.len()).all(|shard| part(shard) == shard % servers.len());
         let shards = (0..map.shards.len()).filter(|_| !is_even).map(|it| part(it) as u32).collect();
         self.layout = (servers, shards);
+        self.forget_published();
     }
 
     pub fn begin_pass(&mut self, now: Duration, steps: u64) {
@@ -219,11 +227,29 @@ impl Saver {
     }
 
     pub fn begin_export(&mut self, export: &Export, attachment: serde_json::Value) -> Message {
-        if export.with_state {
-            self.break_chain();
+        let (folder, mut kind, mut parent) = (PathBuf::from(&export.folder), export.kind(), None);
+        // A save that replaces one of them takes away what the next would build on.
+        if self.published.contains(&folder) || self.published.len() == MOST_DELTAS {
+            self.published.clear();
         }
-        let kind = if export.with_state { Kind::Full } else { Kind::Model };
-        self.begin("export", kind, None, (Target::Folder(export.folder.clone().into()), attachment))
+        match kind {
+            Kind::Full | Kind::Incremental => (kind, self.may_extend) = (Kind::Full, false),
+            Kind::Base | Kind::Delta => {
+                let last = self.published.last().filter(|_| kind == Kind::Delta);
+                parent = last.and_then(|last| Manifest::parent_name(&folder, last));
+                if parent.is_none() {
+                    (kind, self.published) = (Kind::Base, Vec::new());
+                }
+                self.published.push(folder.clone());
+            }
+            Kind::Model => {}
+        }
+        self.begin("export", kind, parent, (Target::Folder(folder), attachment))
+    }
+
+    /// The rows' marks no longer say what has been published of them.
+    pub fn forget_published(&mut self) {
+        self.published.clear();
     }
 
     /// No update may be applied meanwhile.

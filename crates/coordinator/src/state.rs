@@ -40,6 +40,9 @@ pub(crate) struct CheckpointState {
     pub gpus: BTreeSet<String>,
     #[serde(default)]
     pub longest_pause_seconds: f64,
+    /// As in `History`.
+    #[serde(default)]
+    pub step_offset: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -199,6 +202,17 @@ impl CheckpointState {
 /// A setting that the newest readable checkpoint in `output` fixed for its run.
 pub fn saved_setting(output: &Path, key: &str) -> Option<String> {
     attachments(output).find_map(|mut state: CheckpointState| state.fixed.remove(key))
+}
+
+/// The steps that have trained the weights of a save with this attachment, in all runs. A model
+/// has none, as it has no optimizer state.
+pub fn saved_steps(attachment: &serde_json::Value) -> u64 {
+    let Ok(state) = CheckpointState::deserialize(attachment) else {
+        return attachment["steps"].as_u64().unwrap_or(0);
+    };
+    let before = state.journal.map_or_else(|| summarize(&state.results), |it| it.summary());
+    let steps = before.train.steps.saturating_add(state.position.totals.steps);
+    steps.saturating_add_signed(state.step_offset)
 }
 
 /// Its fitted features.

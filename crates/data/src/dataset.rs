@@ -28,29 +28,29 @@ pub struct Dataset {
 impl Dataset {
     /// All the rows of `files`.
     pub fn new(files: Files, features: &Features, labels: Labels) -> Result<Self, DataError> {
-        Dataset::open(files, features, Purpose { labels, time: None, id: None }, None)
+        Dataset::open(files, features, Purpose { labels, time: None, ids: &[] }, None)
     }
 
-    /// All the rows, with the text of the column `id` in [`Batch::ids`](crate::Batch::ids).
+    /// All the rows, with the text of the columns `ids`, parted by tabs, in [`Batch::ids`](crate::Batch::ids).
     pub fn with_ids(
         files: Files,
         features: &Features,
         labels: Labels,
-        id: &str,
+        ids: &[String],
     ) -> Result<Self, DataError> {
-        Dataset::open(files, features, Purpose { labels, time: None, id: Some(id) }, None)
+        Dataset::open(files, features, Purpose { labels, time: None, ids }, None)
     }
 
     /// One side of the split of the files that `features` was fitted on. With no split, all rows.
     pub fn part(files: Files, features: &Features, part: Part) -> Result<Self, DataError> {
         let split = features.saved.split.as_ref();
         let time = split.and_then(Split::time_column);
-        let purpose = Purpose { labels: Labels::Required, time, id: None };
+        let purpose = Purpose { labels: Labels::Required, time, ids: &[] };
         Dataset::open(files, features, purpose, split.map(|split| (split.clone(), part)))
     }
 
     pub(crate) fn timed(files: Files, features: &Features, time: &str) -> Result<Self, DataError> {
-        let purpose = Purpose { labels: Labels::Required, time: Some(time), id: None };
+        let purpose = Purpose { labels: Labels::Required, time: Some(time), ids: &[] };
         Dataset::open(files, features, purpose, None)
     }
 

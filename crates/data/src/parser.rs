@@ -24,7 +24,7 @@ pub(crate) struct Parser {
     weight: Option<Option<Named>>,
     group: Option<Option<(Named, ColumnKeys)>>,
     time: Option<Named>,
-    id: Option<Named>,
+    ids: Vec<Named>,
 }
 
 pub(crate) enum FormatParser {
@@ -41,7 +41,7 @@ pub(crate) enum FormatParser {
 pub(crate) struct Purpose<'a> {
     pub labels: Labels,
     pub time: Option<&'a str>,
-    pub id: Option<&'a str>,
+    pub ids: &'a [String],
 }
 
 /// A column whose text is wanted, and its place in the list that the format's parser was given.
@@ -74,7 +74,8 @@ impl Parser {
         let weight = extras.weight.as_ref().map(|name| is_labelled.then(|| named(name)));
         let group = (extras.group.as_ref())
             .map(|name| is_labelled.then(|| (named(name), ColumnKeys::new(name))));
-        let (time, id) = (purpose.time.map(&mut named), purpose.id.map(&mut named));
+        let time = purpose.time.map(&mut named);
+        let ids = purpose.ids.iter().map(|id| named(id)).collect();
 
         if !matches!(schema, Schema::Csv(_))
             && let Some(table) = files.sources.iter().find(|source| source.form == Form::Parquet)
@@ -109,7 +110,7 @@ impl Parser {
             weight,
             group,
             time,
-            id,
+            ids,
         })
     }
 
@@ -148,8 +149,9 @@ impl Parser {
         if let Some(time) = &self.time {
             self.read(time, row, scratch, read_time)?;
         }
-        if let Some(id) = &self.id {
-            batch.ids.push(String::from_utf8_lossy(self.text(id, row, scratch)).into_owned());
+        if !self.ids.is_empty() {
+            let text = |id| String::from_utf8_lossy(self.text(id, row, scratch)).into_owned();
+            batch.ids.push(Vec::from_iter(self.ids.iter().map(text)).join("\t"));
         }
         Ok(())
     }

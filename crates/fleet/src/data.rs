@@ -58,6 +58,9 @@ pub struct DataOptions {
     /// Where commands run, if not in the working directory.
     #[doc(hidden)]
     pub command_folder: Option<PathBuf>,
+    /// The columns whose text names a row in its batch.
+    #[doc(hidden)]
+    pub id_columns: Vec<String>,
 }
 
 /// Files that are ready to be streamed, with the scaling and buckets fitted to them.
@@ -91,6 +94,7 @@ impl Default for DataOptions {
             hdfs_cat,
             timeout,
             command_folder,
+            id_columns: Vec::new(),
         }
     }
 }
@@ -162,7 +166,13 @@ impl Dataset {
             features.key_by_text();
         }
         let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
-        let rows = part(Part::Training)?;
+        let rows = match &options.id_columns[..] {
+            [] => part(Part::Training)?,
+            ids => {
+                oarlock_data::Dataset::with_ids(files.clone(), &features, Labels::Required, ids)?
+                    .into()
+            }
+        };
         let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
         features.fit_profiles(&rows, options.seed)?;
         let making = Origin::Fitted(format.clone().into(), files).under(rules);

@@ -65,7 +65,12 @@ impl Model {
     ) -> Result<()> {
         let files = self.open_files(files)?;
         self.predict_rows(
-            Arc::new(Dataset::with_ids(files, self.predictor.features(), Labels::Unused, id)?),
+            Arc::new(Dataset::with_ids(
+                files,
+                self.predictor.features(),
+                Labels::Unused,
+                &[id.into()],
+            )?),
             visit,
         )
     }

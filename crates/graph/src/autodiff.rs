@@ -1,9 +1,10 @@
 //! Reverse-mode differentiation. Gradients are ordinary ops appended to the program.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use crate::program::grad_name;
-use crate::{Activation, Binary, DType, GraphError, Loss, Op, OpKind, Place, Program};
+use crate::{Activation, Binary, DType, Dim, GraphError, Loss, Op, OpKind, Place, Program};
 
 /// Appends the ops that compute the gradient of `loss` for each of `trainable`, and gives their names.
 pub(crate) fn append_backward(
@@ -21,24 +22,27 @@ pub(crate) fn append_backward(
         }
     }
 
-    let mut tape = Tape { program, varying, gradients: BTreeMap::new(), place: Place::Bound };
+    let mut tape = Tape {
+        program,
+        varying,
+        gradients: BTreeMap::new(),
+        parts: BTreeMap::new(),
+        place: Place::Bound,
+    };
     for op in forward.iter().rev() {
         tape.place = op.place;
         if op.outputs[0] == loss {
             let one = tape.emit(OpKind::One, &[])?;
             tape.gradients.insert(loss.to_owned(), one);
         }
-        if let Some(gradient) = tape.gradients.get(&op.outputs[0]).cloned() {
+        if let Some(gradient) = tape.gradient(&op.outputs[0])? {
             tape.differentiate(op, &gradient)?;
         }
     }
     let untrained = |name| {
         GraphError::variable(name, "feeds an output but not the loss, so it would never be trained")
     };
-    trainable
-        .iter()
-        .map(|name| tape.gradients.remove(name).ok_or_else(|| untrained(name)))
-        .collect()
+    trainable.iter().map(|name| tape.gradient(name)?.ok_or_else(|| untrained(name))).collect()
 }
 
 /// The inputs of `op` that change with a parameter and take a gradient from it.
@@ -47,9 +51,11 @@ fn varying_inputs(op: &Op, varying: &BTreeSet<String>) -> impl Iterator<Item = u
         OpKind::StopGradient
         | OpKind::SequenceMask { .. }
         | OpKind::Binary { function: Binary::Greater | Binary::Equal }
+        | OpKind::TopK { .. }
+        | OpKind::Nonzero { .. }
         | OpKind::Moments
         | OpKind::DataSummary { .. } => 0..0,
-        OpKind::MaskedSoftmax => 0..1,
+        OpKind::MaskedSoftmax | OpKind::Take { .. } => 0..1,
         OpKind::Where => 1..3,
         _ => 0..op.inputs.len(),
     };
@@ -83,6 +89,9 @@ struct Tape<'a> {
     /// Variables that change with a parameter; no other gets a gradient.
     varying: BTreeSet<String>,
     gradients: BTreeMap<String, String>,
+    /// By variable, the ops that read a part of it, each with its result's gradient. One op joins
+    /// these, where each would otherwise fill a tensor of the variable's size.
+    parts: BTreeMap<String, Vec<(Op, String)>>,
     place: Place,
 }
 
@@ -100,11 +109,87 @@ impl Tape<'_> {
             _ => gradient.to_owned(),
         };
         for at in wanted {
-            let mut part = self.input_gradient(op, at, &gradient)?;
-            if let Some(earlier) = self.gradients.remove(&op.inputs[at]) {
-                part = self.binary(Binary::Add, &earlier, &part)?;
+            if matches!(op.kind, OpKind::Slice { .. } | OpKind::Take { .. }) {
+                let parts = self.parts.entry(op.inputs[at].clone()).or_default();
+                parts.push((op.clone(), gradient.clone()));
+            } else {
+                let part = self.input_gradient(op, at, &gradient)?;
+                self.accumulate(&op.inputs[at], part)?;
             }
-            self.gradients.insert(op.inputs[at].clone(), part);
+        }
+        Ok(())
+    }
+
+    fn accumulate(&mut self, name: &str, mut part: String) -> Result<(), GraphError> {
+        if let Some(earlier) = self.gradients.remove(name) {
+            part = self.binary(Binary::Add, &earlier, &part)?;
+        }
+        self.gradients.insert(name.to_owned(), part);
+        Ok(())
+    }
+
+    /// The whole gradient of a variable whose readers have all been differentiated.
+    fn gradient(&mut self, name: &str) -> Result<Option<String>, GraphError> {
+        let (parts, place) = (self.parts.remove(name).unwrap_or_default(), self.place);
+        let kind_of = |(op, _): &(Op, String)| match op.kind {
+            OpKind::Take { axis } => (axis, true, op.place),
+            OpKind::Slice { axis, .. } => (axis, false, op.place),
+            _ => unreachable!("`differentiate` keeps no other op"),
+        };
+        let mut waiting = Vec::from_iter(&parts);
+        while let Some((axis, is_take, place)) = waiting.first().map(|part| kind_of(part)) {
+            let is_alike = |part: &mut &(Op, String)| match (kind_of(part), place) {
+                ((own, takes, Place::Layer(_)), Place::Layer(_)) => (own, takes) == (axis, is_take),
+                (own, _) => own == (axis, is_take, place),
+            };
+            let alike = Vec::from_iter(waiting.extract_if(.., is_alike));
+            self.place = alike[alike.len() - 1].0.place;
+            if is_take {
+                let pairs = alike.iter().flat_map(|(op, dy)| [op.inputs[1].as_str(), dy]);
+                let inputs = Vec::from_iter([name].into_iter().chain(pairs));
+                let part = self.emit(OpKind::TakeGrad { axis }, &inputs)?;
+                self.accumulate(name, part)?;
+            } else {
+                self.join_slices(name, axis, alike)?;
+            }
+        }
+        self.place = place;
+        Ok(self.gradients.get(name).cloned())
+    }
+
+    /// Adds the gradients of slices along one axis, joining those that lie end to end.
+    fn join_slices(
+        &mut self,
+        name: &str,
+        axis: usize,
+        slices: Vec<&(Op, String)>,
+    ) -> Result<(), GraphError> {
+        let len = self.program.var(name)?.shape.axes()[axis];
+        let mut runs: Vec<(Range<Dim>, VecDeque<&str>)> = Vec::new();
+        for (op, dy) in slices {
+            let OpKind::Slice { range, .. } = &op.kind else { continue };
+            let is_fixed = range.start.fixed().and(range.end.fixed()).is_some();
+            match runs.last_mut().filter(|_| is_fixed) {
+                Some((run, parts)) if run.start == range.end && run.end.fixed().is_some() => {
+                    run.start = range.start;
+                    parts.push_front(dy);
+                }
+                Some((run, parts)) if run.end == range.start && run.start.fixed().is_some() => {
+                    run.end = range.end;
+                    parts.push_back(dy);
+                }
+                _ => runs.push((range.clone(), [dy.as_str()].into())),
+            }
+        }
+        for (Range { start, end }, mut parts) in runs {
+            let mut part = match parts.make_contiguous() {
+                [only] => (*only).to_owned(),
+                parts => self.emit(OpKind::Concat { axis }, parts)?,
+            };
+            if (start, end) != (0.into(), len) {
+                part = self.emit(OpKind::Pad { axis, start, len }, &[&part])?;
+            }
+            self.accumulate(name, part)?;
         }
         Ok(())
     }
@@ -155,14 +240,17 @@ impl Tape<'_> {
             }
             (OpKind::Scale { scale, .. }, _) => self.scale(dy, *scale),
             (&OpKind::Concat { axis }, _) => {
-                let len = |name: &&str| self.program.vars[*name].shape.span(axis..axis + 1, 1);
-                let start: usize = x[..at].iter().map(len).sum();
-                let range = start..start + len(&x[at]);
-                self.emit(OpKind::Slice { axis, range }, &[dy])
+                let len = |name: &&str| self.program.vars[*name].shape.axes()[axis];
+                let [start, end] = [at, at + 1].map(|parts| {
+                    let total = x[..parts].iter().map(len).try_fold(Dim::from(0), Dim::plus);
+                    total.expect("the op's own rule has added them")
+                });
+                self.emit(OpKind::Slice { axis, range: start..end }, &[dy])
             }
-            (OpKind::Slice { axis, range }, _) => {
-                let len = shape.span(*axis..axis + 1, 1);
-                self.emit(OpKind::Pad { axis: *axis, start: range.start, len }, &[dy])
+            (&OpKind::Pad { axis, start, .. }, _)
+                if let Some(end) = start.plus(shape.axes()[axis]) =>
+            {
+                self.emit(OpKind::Slice { axis, range: start..end }, &[dy])
             }
             (OpKind::Reshape { .. }, _) => self.emit(OpKind::Reshape { shape }, &[dy]),
             (OpKind::Reduce { axes, mean }, _) => {

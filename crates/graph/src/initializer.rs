@@ -62,7 +62,7 @@ impl Distribution {
     }
 }
 
-mod shared_values {
+pub(crate) mod shared_values {
     use super::{Arc, Deserialize, Serialize};
 
     pub fn serialize<S: serde::Serializer>(values: &[f32], to: S) -> Result<S::Ok, S::Error> {

@@ -25,6 +25,10 @@ pub struct Training {
     /// or table.
     pub rate_factors: BTreeMap<String, f32>,
     pub weight_decays: BTreeMap<String, f32>,
+    /// How much of each weight's sign is added to its gradient, by parameter or table.
+    pub l1_decays: BTreeMap<String, f32>,
+    /// The parameters for which Adam counts steps as it does for a table.
+    pub sparse_gradients: Vec<String>,
     /// Whether rows must remember their age, and what has been published of them.
     pub is_online: bool,
 }
@@ -41,6 +45,8 @@ impl Training {
             tables: BTreeMap::new(),
             rate_factors: BTreeMap::new(),
             weight_decays: BTreeMap::new(),
+            l1_decays: BTreeMap::new(),
+            sparse_gradients: Vec::new(),
             is_online: false,
         }
     }
@@ -63,6 +69,12 @@ impl Training {
         }
     }
 
+    fn dense_rule_of(&self, parameter: &String) -> Rule {
+        let rule = Rule::from(self.dense.clone());
+        let is_sparse = self.sparse_gradients.contains(parameter) && rule.name() == "adam";
+        self.adjusted(parameter, if is_sparse { rule.after(0) } else { rule.per_weight() })
+    }
+
     fn adjusted(&self, name: &str, rule: Rule) -> Rule {
         let weight_decay = self.weight_decays.get(name).copied().unwrap_or(rule.weight_decay);
         Rule { weight_decay, ..rule.scaled(self.rate_factors.get(name).copied().unwrap_or(1.0)) }
@@ -80,6 +92,7 @@ impl Training {
             ("no_grad_set", &self.no_grad_set),
             ("rate_factor", &Vec::from_iter(self.rate_factors.keys().cloned())),
             ("weight_decay", &Vec::from_iter(self.weight_decays.keys().cloned())),
+            ("l1_decay", &Vec::from_iter(self.l1_decays.keys().cloned())),
         ];
         for (setting, names) in lists {
             if let Some(name) = names.iter().find(|name| !known.contains(name)) {
@@ -192,6 +205,14 @@ impl Programs {
             .partition(|name| training.trains(name));
         let mut gradients = append_backward(main, &loss, &trained)?;
         training.clip.map_or(Ok(()), |clip| clip.append(main, &mut gradients))?;
+        for (name, gradient) in trained.iter().zip(&mut gradients) {
+            let Some(&factor) = training.l1_decays.get(name) else { continue };
+            if !(factor >= 0.0 && factor.is_finite()) {
+                let problem = format!("is {factor}; it must be finite and 0 or more");
+                return Err(GraphError::setting("l1_decay", problem));
+            }
+            *gradient = main.emit_backward(OpKind::L1Decay { factor }, &[name, gradient])?;
+        }
         trained.extend(running.keys().cloned());
         gradients.extend(running.values().map(|statistic| statistic.observation.clone()));
         name_gradients(main, &trained, &gradients)?;
@@ -211,7 +232,7 @@ impl Programs {
                 VarKind::Table => training.rule_of(&name),
                 _ => running
                     .get(&name)
-                    .map_or(training.adjusted(&name, dense), |statistic| statistic.rule),
+                    .map_or(training.dense_rule_of(&name), |statistic| statistic.rule),
             };
             rule.check()?;
             if matches!(rule.formula, Formula::Pslib(_)) && rule.weight_decay != 0.0 {

@@ -1,9 +1,10 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activation, Binary, DType, Distribution, Loss, Mode, Place, Places, Rule, Schedule, Shape,
+    Activation, Binary, DType, Dim, Distribution, Loss, Mode, Place, Places, Rule, Schedule, Shape,
     Slot, Unary,
 };
 
@@ -94,6 +95,36 @@ pub enum OpKind {
     Constant {
         value: f32,
     },
+    /// Gives these values along one axis.
+    Values {
+        #[serde(with = "crate::initializer::shared_values")]
+        values: Arc<[f32]>,
+    },
+    /// Gives 0, 1, 2 and so on.
+    Iota {
+        len: Dim,
+    },
+    /// A hash of the batch's lane, epoch and cursor, as four whole numbers below 2^16. It is a
+    /// tensor so that it can travel to heter workers.
+    BatchHash,
+    /// The batch's hash. Gives draws from between 0 and 1.
+    Uniform {
+        shape: Shape,
+        stream: u64,
+    },
+    /// x, indices, whose first `axis` axes are those of x. Replaces each index by that entry along
+    /// `axis` of its part of x.
+    Take {
+        axis: usize,
+    },
+    /// The places of the largest values along the last axis, largest first, and earliest of equals.
+    TopK {
+        count: usize,
+    },
+    /// The places along the last axis of the values that are not 0, of which there must be `count`.
+    Nonzero {
+        count: Dim,
+    },
     /// condition, a, b, of one shape. Gives a where the condition is not 0, else b.
     Where,
     /// Swaps two axes, of which `first` is the lower.
@@ -115,13 +146,13 @@ pub enum OpKind {
     },
     Slice {
         axis: usize,
-        range: Range<usize>,
+        range: Range<Dim>,
     },
     /// Undoes a slice: puts x at `start` along an axis of `len` zeros.
     Pad {
         axis: usize,
-        start: usize,
-        len: usize,
+        start: Dim,
+        len: Dim,
     },
     Reshape {
         shape: Shape,
@@ -168,10 +199,6 @@ pub enum OpKind {
     /// Gives x, and passes no gradient back.
     #[serde(skip)]
     StopGradient,
-    /// A hash of the batch's lane, epoch and cursor, as four whole numbers below 2^16. It is a
-    /// tensor so that it can travel to heter workers.
-    #[serde(skip)]
-    BatchHash,
     /// x, the batch's hash. Zeroes this share of the values, and scales the rest to keep the mean.
     #[serde(skip)]
     Dropout {
@@ -238,6 +265,11 @@ pub enum OpKind {
     SequenceGrad {
         places: Places,
     },
+    /// x, and then the indices and the gradient of each `Take` from it.
+    #[serde(skip)]
+    TakeGrad {
+        axis: usize,
+    },
     /// The inputs of the op `of`, its output and that output's gradient. Gives one input's gradient.
     #[serde(skip)]
     Grad {
@@ -260,6 +292,11 @@ pub enum OpKind {
     #[serde(skip)]
     ClipByValue {
         limit: f32,
+    },
+    /// A parameter or table, its gradient. Adds this much of each weight's sign.
+    #[serde(skip)]
+    L1Decay {
+        factor: f32,
     },
 
     /// Scales the rate of the tables' updates, or else of the dense parameters'. Runs on servers.

@@ -40,7 +40,18 @@ impl Optimizer {
 
     /// Settings: `beta1` (0.9), `beta2` (0.999), `epsilon` (1e-8).
     pub fn adam(learning_rate: f32) -> Self {
-        Self::new(learning_rate, Formula::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8 })
+        Self::adam_with(learning_rate, None)
+    }
+
+    /// Paddle's Adam with `lazy_mode`. Where [`adam`](Self::adam) corrects a row's bias by the
+    /// row's own updates, this does so by the job's steps.
+    #[doc(hidden)]
+    pub fn lazy_adam(learning_rate: f32) -> Self {
+        Self::adam_with(learning_rate, Some([0.0; 2]))
+    }
+
+    fn adam_with(rate: f32, of_step: Option<[f32; 2]>) -> Self {
+        Self::new(rate, Formula::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8, of_step })
     }
 
     /// Settings: `rho` (0.95), `epsilon` (1e-6), `momentum` (0) and the flag `centered`.

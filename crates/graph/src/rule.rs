@@ -26,6 +26,8 @@ pub enum Formula {
         beta1: f32,
         beta2: f32,
         epsilon: f32,
+        /// `1 - beta^t` for the job's step `t`, if rows count that and not their own updates.
+        of_step: Option<[f32; 2]>,
     },
     RmsProp {
         rho: f32,
@@ -62,6 +64,16 @@ impl Rule {
     /// With the learning rate multiplied by a schedule's factor.
     pub fn scaled(self, factor: f32) -> Self {
         Self { rate: self.rate * factor, ..self }
+    }
+
+    /// For a table's update, when so many have come before. Paddle's sparse Adam advances its
+    /// powers of beta before it uses them, and so is a step ahead of the dense one.
+    pub fn after(mut self, steps: u64) -> Self {
+        if let Formula::Adam { beta1, beta2, of_step: Some(seen), .. } = &mut self.formula {
+            let step = steps as f64 + 2.0;
+            *seen = [*beta1, *beta2].map(|beta| (1.0 - libm::pow(beta.into(), step)) as f32);
+        }
+        self
     }
 
     pub fn name(&self) -> &'static str {
@@ -121,8 +133,10 @@ impl Rule {
 
     /// The form for dense parameters, which have no rows.
     pub fn per_weight(mut self) -> Self {
-        if let Formula::Adagrad { per_row, .. } = &mut self.formula {
-            *per_row = false;
+        match &mut self.formula {
+            Formula::Adagrad { per_row, .. } => *per_row = false,
+            Formula::Adam { of_step, .. } => *of_step = None,
+            _ => {}
         }
         self
     }
@@ -163,7 +177,7 @@ impl Rule {
                 ("epsilon", Number(epsilon, Positive)),
                 ("initial_accumulator_value", Number(initial, NotNegative)),
             ],
-            Formula::Adam { beta1, beta2, epsilon } => vec![
+            Formula::Adam { beta1, beta2, epsilon, .. } => vec![
                 ("beta1", Number(beta1, Fraction)),
                 ("beta2", Number(beta2, Fraction)),
                 ("epsilon", Number(epsilon, Positive)),

@@ -2,8 +2,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Dim;
+
 /// The most elements in one dense tensor, or in one example's part of a batched one (1 GiB).
 pub(crate) const MAX_ELEMENTS: usize = 1 << 28;
+
+/// The longest axis whose places a float can number.
+pub(crate) const MAX_INDEXED: usize = 1 << 24;
 
 /// The element type of a variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +23,10 @@ pub enum DType {
     Ids,
 }
 
-/// A row-major shape. Only axis 0 can be unknown, and it is then the batch.
+/// A row-major shape.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
-    /// One entry an axis; `None` is the batch.
-    axes: Vec<Option<usize>>,
+    axes: Vec<Dim>,
 }
 
 impl Shape {
@@ -31,33 +35,47 @@ impl Shape {
     }
 
     pub fn fixed(dims: &[usize]) -> Self {
-        Self { axes: dims.iter().copied().map(Some).collect() }
+        Self { axes: dims.iter().map(|&len| len.into()).collect() }
     }
 
     /// The batch axis followed by `dims`.
     pub(crate) fn batched(dims: &[usize]) -> Self {
-        Self { axes: [None].into_iter().chain(dims.iter().copied().map(Some)).collect() }
+        Self::fixed(dims).splice(0..0, &[Dim::ROWS])
     }
 
-    pub(crate) fn from_axes(axes: Vec<Option<usize>>) -> Self {
-        Self { axes }
+    pub(crate) fn from_axes(axes: impl Into<Vec<Dim>>) -> Self {
+        Self { axes: axes.into() }
     }
 
-    pub fn axes(&self) -> &[Option<usize>] {
+    pub fn axes(&self) -> &[Dim] {
         &self.axes
+    }
+
+    /// The lengths of the axes that do not depend on the batch.
+    pub fn fixed_axes(&self) -> Vec<usize> {
+        self.axes.iter().filter_map(|axis| axis.fixed()).collect()
     }
 
     pub fn rank(&self) -> usize {
         self.axes.len()
     }
 
+    /// Whether it holds the same number of values for each example, one example after another.
     pub fn is_batched(&self) -> bool {
-        self.axes.first() == Some(&None)
+        self.axes.first() == Some(&Dim::ROWS) && self.is_fixed_from(1)
     }
 
-    /// Elements in one example, or in all of a tensor without a batch axis.
+    pub fn is_fixed(&self) -> bool {
+        self.is_fixed_from(0)
+    }
+
+    pub(crate) fn is_fixed_from(&self, axis: usize) -> bool {
+        self.axes.iter().skip(axis).all(|axis| axis.fixed().is_some())
+    }
+
+    /// Elements in one example of a batched tensor, or in all of a fixed one.
     pub fn width(&self) -> usize {
-        self.len(1)
+        self.axes.iter().fold(1, |len, axis| len.saturating_mul(axis.fixed().unwrap_or(1)))
     }
 
     /// Elements in a batch of `rows`.
@@ -67,26 +85,23 @@ impl Shape {
 
     /// The product of these axes in a batch of `rows`.
     pub fn span(&self, axes: Range<usize>, rows: usize) -> usize {
-        self.axes[axes].iter().fold(1, |len, axis| len.saturating_mul(axis.unwrap_or(rows)))
+        self.axes[axes].iter().fold(1, |len, axis| len.saturating_mul(axis.of(rows).unwrap_or(0)))
     }
 
-    /// The last axis, if there is one and it is not the batch.
+    /// The last axis, if there is one and it does not depend on the batch.
     pub fn last(&self) -> Option<usize> {
-        self.axes.last().copied().flatten()
+        self.axes.last()?.fixed()
     }
 
     /// This shape with `axes` replaced by `with`.
-    pub(crate) fn splice(&self, axes: Range<usize>, with: &[Option<usize>]) -> Self {
+    pub(crate) fn splice(&self, axes: Range<usize>, with: &[Dim]) -> Self {
         Self { axes: [&self.axes[..axes.start], with, &self.axes[axes.end..]].concat() }
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        if self.axes.iter().skip(1).any(Option::is_none) {
-            Err(format!("would have shape {self}, but only the first axis can be the batch"))
-        } else if !(1..=MAX_ELEMENTS).contains(&self.width()) {
-            Err(format!("would have shape {self}; a tensor holds 1 to {MAX_ELEMENTS} values"))
-        } else {
-            Ok(())
+        if (1..=MAX_ELEMENTS).contains(&self.width()) {
+            return Ok(());
         }
+        Err(format!("would have shape {self}; a tensor holds 1 to {MAX_ELEMENTS} values"))
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::infer::infer;
-use crate::{GraphError, Op, OpKind, Program, VarKind};
+use crate::{GraphError, Op, OpKind, Output, Program, VarKind};
 
 impl Program {
     /// Checks that every variable is declared, computed before it is read, and of the type that
@@ -22,6 +22,11 @@ impl Program {
                 }
             }
             self.check_result(op)?;
+        }
+        for Output { var, .. } in &self.outputs {
+            if !self.var(var)?.shape.is_batched() {
+                return Err(GraphError::variable(var, "is an output, but not one of each example"));
+            }
         }
         let results =
             self.output_vars().into_iter().chain(self.loss.clone()).chain(self.click.clone());
@@ -54,7 +59,7 @@ impl Program {
             }
             (OpKind::Recv { .. }, outputs) => outputs.iter().all(|name| {
                 self.var(name)
-                    .is_ok_and(|def| def.kind == VarKind::Parameter && !def.shape.is_batched())
+                    .is_ok_and(|def| def.kind == VarKind::Parameter && def.shape.is_fixed())
             }),
             (OpKind::HeterRecv { .. }, outputs) => outputs
                 .iter()

@@ -50,6 +50,8 @@ pub struct JobConfig {
     pub init_from: Option<PathBuf>,
     /// The name of the dense optimizer, whose saved state fits no other.
     pub dense_rule: String,
+    /// The parameters that follow no gradient.
+    pub untrained: Vec<String>,
     /// By [`data_rules`](oarlock_coordinator::data_rules).
     pub data_rules: oarlock_wire::proto::DataRules,
 }
@@ -71,7 +73,8 @@ impl JobConfig {
     }
 
     pub(crate) fn start_from(&self, folder: PathBuf, asked_by: &'static str) -> WarmStart {
-        WarmStart { folder, dense_rule: self.dense_rule.clone(), asked_by }
+        let (dense_rule, untrained) = (self.dense_rule.clone(), self.untrained.clone());
+        WarmStart { folder, dense_rule, untrained, asked_by }
     }
 
     /// That of a server which holds these dense shares.

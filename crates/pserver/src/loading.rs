@@ -1,6 +1,6 @@
 //! Changes a server's weights other than by training: at the start of a generation, or between passes.
 
-use oarlock_storage::saved::{Destination, Saved, SavedError};
+use oarlock_storage::saved::{Saved, SavedError};
 use oarlock_storage::{Folders, WarmStart, failure};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::{Edit, edit};
@@ -48,11 +48,6 @@ fn replace(
 ) -> Result<(), Failure> {
     let (saved, selection) =
         start.choose(&store.weights.plan().table_infos(true), &config.parameters, only)?;
-    let is_in =
-        |list: &[Option<Destination>], index| list.iter().flatten().any(|to| to.index == index);
-    store.reset(
-        |table| is_in(&selection.tables, table),
-        |parameter| is_in(&selection.parameters, parameter),
-    );
+    store.reset(|table| selection.fills_table(table), |at| selection.fills_parameter(at));
     store.fill(|held| saved.warm_start(held, &selection)).map_err(Failure::other)
 }

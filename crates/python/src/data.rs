@@ -53,6 +53,27 @@ impl Batch {
             Some(self.take()?.ids(name, offsets.as_array().to_vec(), keys.as_array().to_vec()));
         Ok(())
     }
+
+    /// A copy that keeps its columns when this one is run.
+    fn copy(&self) -> Self {
+        Self { batch: self.batch.clone(), rows: self.rows }
+    }
+
+    fn row_ids(&self) -> Vec<String> {
+        self.batch.as_ref().map_or_else(Vec::new, |batch| batch.row_ids().to_vec())
+    }
+
+    /// Each row's ids in this input.
+    fn bags(&self, name: &str) -> Option<Vec<Vec<u64>>> {
+        let (offsets, keys) = self.batch.as_ref()?.keys(name)?;
+        Some(offsets.windows(2).map(|it| keys[it[0] as usize..it[1] as usize].to_vec()).collect())
+    }
+}
+
+impl From<data::Batch> for Batch {
+    fn from(batch: data::Batch) -> Self {
+        Self { rows: batch.rows(), batch: Some(batch) }
+    }
 }
 
 impl Batch {
@@ -67,6 +88,7 @@ pub struct Dataset(pub data::Dataset);
 #[pymethods]
 impl Dataset {
     #[new]
+    #[expect(clippy::too_many_arguments)]
     fn new(
         py: Python,
         slots: Vec<Slot>,
@@ -75,11 +97,12 @@ impl Dataset {
         pipe_command: Option<String>,
         hadoop: &str,
         prefers_cache: bool,
+        id_slots: Vec<String>,
     ) -> PyResult<Self> {
         let (format, mut options) = (format(&slots)?, DataOptions::default());
         (options.seed, options.pipe_command) = (seed, pipe_command);
         (options.hdfs_list, options.hdfs_cat) = (format!("{hadoop} -ls"), format!("{hadoop} -cat"));
-        options.prefers_cache = prefers_cache;
+        (options.prefers_cache, options.id_columns) = (prefers_cache, id_slots);
         blocking(py, || data::Dataset::open(&format, files, options)).map(Self)
     }
 
@@ -99,6 +122,6 @@ impl Batches {
 
     fn __next__(&self, py: Python) -> PyResult<Option<Batch>> {
         let batch = blocking(py, || self.0.lock().next().transpose())?;
-        Ok(batch.map(|batch| Batch { rows: batch.rows(), batch: Some(batch) }))
+        Ok(batch.map(Batch::from))
     }
 }

@@ -1,9 +1,11 @@
 //! One process's part in a job, behind `oarlock.fleet` and `oarlock.static.Executor`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use numpy::PyArray1;
 use oarlock::fleet::{self, ReduceOp, TrainOptions, World};
+use oarlock::host::Publish;
 use oarlock::{Error, ErrorKind};
 use pyo3::prelude::*;
 
@@ -13,11 +15,17 @@ use crate::errors::{misuse, raise};
 use crate::fleet_setup::{Options, Role};
 use crate::fleet_training::Training;
 use crate::graph::{self, Builder, Var, vars};
+use crate::observer::Observer;
 use crate::unforked::Unforked;
 
+/// A build of the model, its loss and what to fetch, and then the arguments of [`Observer::new`].
+type Observed<'py> = (PyRefMut<'py, Builder>, Var, Vec<Var>, Py<PyAny>, bool);
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(crate::fleet_training::rate_factor, module)?)?;
     module.add_class::<Builder>()?;
     module.add_class::<Var>()?;
+    module.add_class::<crate::dim::Dim>()?;
     module.add_class::<graph::Table>()?;
     module.add_class::<Role>()?;
     module.add_class::<Fleet>()?;
@@ -145,6 +153,7 @@ impl Fleet {
         Ok(fetched.into_iter().map(|values| PyArray1::from_vec(py, values)).collect())
     }
 
+    #[expect(clippy::too_many_arguments)]
     fn train_epoch(
         &self,
         py: Python,
@@ -153,10 +162,26 @@ impl Fleet {
         lanes: Option<u32>,
         shuffle: bool,
         epoch: u32,
+        observed: Option<Observed>,
     ) -> PyResult<()> {
         let mut options = TrainOptions::default();
         (options.batch_size, options.lanes, options.shuffle) = (Some(batch_size), lanes, shuffle);
-        self.call(py, |fleet| fleet.train_epoch(&dataset.0, &options, epoch).map(drop))
+        let Some((mut net, loss, fetch, observe, wants_batches)) = observed else {
+            return self.call(py, |fleet| fleet.train_epoch(&dataset.0, &options, epoch).map(drop));
+        };
+        let (model, fetch) = (net.take()?, vars(&fetch));
+        let observer = Arc::new(Observer::new(observe, wants_batches));
+        let shared = observer.clone();
+        let trained = self.call(py, |fleet| {
+            let pass = (&dataset.0, &options, epoch);
+            let add = move |batch: &dyn Fn() -> _, rows, values| shared.add(batch, rows, values);
+            fleet.train_observed(pass, (model, loss.0, &fetch), add).map(drop)
+        });
+        observer.finish(py).and(trained)
+    }
+
+    fn set_rate_factor(&self, py: Python, factor: f32) -> PyResult<()> {
+        self.call(py, |fleet| fleet.set_rate_factor(factor))
     }
 
     fn export(
@@ -168,6 +193,21 @@ impl Fleet {
     ) -> PyResult<()> {
         let (net, format) = (net.take()?, data::format(&slots)?);
         self.call(py, |fleet| fleet.export(net, &format, folder))
+    }
+
+    fn publish(
+        &self,
+        py: Python,
+        model: Option<(PyRefMut<Builder>, Vec<Slot>)>,
+        folder: PathBuf,
+        is_delta: bool,
+    ) -> PyResult<()> {
+        let (net, format) = match model {
+            Some((mut net, slots)) => (Some(net.take()?), Some(data::format(&slots)?)),
+            None => (None, None),
+        };
+        let what = if is_delta { Publish::Delta } else { Publish::Base };
+        self.call(py, |fleet| fleet.publish(net.zip(format.as_ref()), &folder, what))
     }
 
     fn save_checkpoint(&self, py: Python, folder: PathBuf) -> PyResult<()> {

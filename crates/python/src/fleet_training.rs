@@ -17,6 +17,8 @@ pub struct Training {
     frozen: Vec<String>,
     rate_factors: BTreeMap<String, f32>,
     weight_decays: BTreeMap<String, f32>,
+    l1_decays: BTreeMap<String, f32>,
+    sparse_gradients: Vec<String>,
     mode: Mode,
 }
 
@@ -39,7 +41,7 @@ struct Rule {
 }
 
 #[derive(FromPyObject)]
-struct Curve {
+pub struct Curve {
     kind: String,
     steps: u64,
     numbers: Vec<f64>,
@@ -54,11 +56,19 @@ struct Table {
     embed_optimizer: Option<Rule>,
 }
 
+/// What a schedule multiplies the rate by, after so many of its steps.
+#[pyfunction]
+pub fn rate_factor(curve: Curve, steps: u64) -> PyResult<f64> {
+    let checked = Optimizer::sgd(1.0).with_schedule(curve.schedule()?).map_err(raise)?;
+    Ok(checked.schedule().map_or(1.0, |schedule| schedule.factor(steps)))
+}
+
 impl Training {
     pub fn optimizer<'a>(&self, fleet: &'a mut Fleet) -> PyResult<DistributedOptimizer<'a>> {
         let mut optimizer = fleet
             .distributed_optimizer(self.dense.optimizer()?, self.mode.strategy())
             .sparse_optimizer(self.sparse.optimizer()?)
+            .sparse_gradients(&self.sparse_gradients)
             .no_grad_set(&self.frozen);
         for (name, table) in &self.tables {
             optimizer = optimizer.table(name, table.options()?);
@@ -68,6 +78,9 @@ impl Training {
         }
         for (name, &decay) in &self.weight_decays {
             optimizer = optimizer.weight_decay(name, decay);
+        }
+        for (name, &factor) in &self.l1_decays {
+            optimizer = optimizer.l1_decay(name, factor);
         }
         let Some((kind, limit)) = &self.clip else { return Ok(optimizer) };
         Ok(optimizer.grad_clip(match kind.as_str() {
@@ -98,7 +111,7 @@ impl Rule {
             "momentum" => Optimizer::momentum,
             "adagrad" => Optimizer::adagrad,
             "std_adagrad" => Optimizer::std_adagrad,
-            "adam" => Optimizer::adam,
+            "adam" => Optimizer::lazy_adam,
             "rmsprop" => Optimizer::rmsprop,
             "pslib_naive" => Optimizer::pslib_naive,
             "pslib_adagrad" => Optimizer::pslib_adagrad,

@@ -1,9 +1,10 @@
 //! The program builder, which `oarlock._trace.lower` replays a trace into.
 
 use numpy::PyReadonlyArray1;
-use oarlock::graph::{self, DType, Device, GraphError, Initializer, Lookup, Pooling};
+use oarlock::graph::{self, DType, Device, GraphError, Initializer, Lookup, Pooling, Window};
 use pyo3::prelude::*;
 
+use crate::dim::{Len, dims};
 use crate::errors::{misuse, raise};
 
 #[pyclass(frozen, from_py_object, module = "oarlock._native")]
@@ -17,12 +18,15 @@ pub struct Table(graph::Table);
 pub struct Builder {
     net: Option<graph::Builder>,
     /// Where the next ops run in a heter job; 0 is the trainer.
-    #[pyo3(set)]
+    #[pyo3(get, set)]
     stage: Option<usize>,
 }
 
 /// An initializer's kind and its numbers.
 type Start<'py> = (String, PyReadonlyArray1<'py, f32>);
+
+/// A window's size, stride, dilation and padding. With no padding given, it is the same padding.
+type Sliding = (usize, usize, usize, Option<(usize, usize)>);
 
 #[pymethods]
 impl Builder {
@@ -80,6 +84,24 @@ impl Builder {
                 ("constant", [], &[value]) => net.constant(value),
                 ("exp", &[x], []) => net.exp(x),
                 ("log", &[x], []) => net.log(x),
+                ("log1p", &[x], []) => net.log1p(x),
+                ("tril", &[x], &[diagonal]) => net.tril(x, diagonal as i64),
+                ("triu", &[x], &[diagonal]) => net.triu(x, diagonal as i64),
+                ("layer_norm", &[x], &[epsilon]) => net.normalize_last(x, epsilon),
+                ("affine", &[x, gain, bias], []) => net.scale_last(x, gain, bias),
+                ("batch_norm", &[x, mean, variance], [epsilon, momentum @ ..]) => {
+                    net.normalize_batch([x, mean, variance], momentum.first().copied(), *epsilon)
+                }
+                ("gru_cell", &[of_input, of_hidden, hidden], []) => {
+                    net.gru_cell(of_input, of_hidden, hidden)
+                }
+                ("attention", &[queries, keys, values, ref bias @ ..], &[heads, dropout]) => net
+                    .attention(
+                        [queries, keys, values],
+                        heads as usize,
+                        bias.first().copied(),
+                        dropout,
+                    ),
                 ("sqrt", &[x], []) => net.sqrt(x),
                 ("relu", &[x], []) => net.relu(x),
                 ("sigmoid", &[x], []) => net.sigmoid(x),
@@ -111,33 +133,76 @@ impl Builder {
     }
 
     /// Likewise for those that take axes and sizes.
-    fn arrange(&mut self, op: &str, inputs: Vec<Var>, sizes: Vec<usize>) -> PyResult<Var> {
-        let inputs = vars(&inputs);
+    fn arrange(&mut self, op: &str, inputs: Vec<Var>, sizes: Vec<Len>) -> PyResult<Var> {
+        let (inputs, sizes) = (vars(&inputs), dims(&sizes));
+        let fixed = Vec::from_iter(sizes.iter().map_while(|size| size.fixed()));
         self.guarded(op, |net| {
-            Some(match (op, &inputs[..], &sizes[..]) {
-                ("concat", parts, &[axis]) => net.concat(parts, axis),
-                ("slice", &[x], &[axis, start, end]) => net.slice(x, axis, start..end),
-                ("gather", &[x], [axis, indices @ ..]) => net.gather(x, *axis, indices),
-                ("transpose", &[x], &[axis, other]) => net.transpose(x, axis, other),
-                ("reshape", &[x], dims) if net.dims(x).is_ok_and(|own| own == dims) => Ok(x),
-                ("reshape", &[x], dims) => net.reshape(x, dims),
-                ("reduce_sum", &[x], &[axis]) => net.reduce_sum(x, axis),
-                ("reduce_mean", &[x], &[axis]) => net.reduce_mean(x, axis),
+            Some(match (op, &inputs[..], &fixed[..], &sizes[..]) {
+                ("reshape", &[x], _, axes) => net.reshape_to(x, axes),
+                ("expand", &[x], _, axes) => net.broadcast_to(x, axes),
+                ("arange", [], _, &[len]) => net.arange(len),
+                ("length", [], _, &[len]) => net.length(len),
+                ("uniform", [], _, axes) => net.uniform(axes),
+                ("slice", &[x], &[axis, ..], &[_, start, end]) => net.narrow(x, axis, start..end),
+                ("sequence_mask", &[lengths], _, &[len]) => net.sequence_mask(lengths, len),
+                ("masked_select", &[x, mask], _, &[count]) => net.masked_select(x, mask, count),
+                ("concat", parts, &[axis], _) => net.concat(parts, axis),
+                ("pad", &[x], &[axis, before, after], _) => net.pad(x, axis, before, after),
+                ("gather", &[x], [axis, indices @ ..], _) => net.gather(x, *axis, indices),
+                ("take", &[x, indices], &[axis], _) => net.take(x, axis, indices),
+                ("take_along", &[x, indices], &[axis], _) => net.take_along(x, axis, indices),
+                ("top_k", &[x], &[axis, count], _) => net.top_k(x, axis, count).map(|it| it.1),
+                ("multinomial", &[x], &[count, repeats], _) => {
+                    net.multinomial(x, count, repeats > 0)
+                }
+                ("permute", &[x], order, _) => net.permute(x, order),
+                ("reduce_sum", &[x], &[axis], _) => net.reduce_sum(x, axis),
+                ("reduce_mean", &[x], &[axis], _) => net.reduce_mean(x, axis),
+                ("reduce_prod", &[x], &[axis], _) => net.reduce_prod(x, axis),
                 _ => return None,
             })
         })
     }
 
-    fn batch_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
-        self.guarded("batch_norm", |net| Some(net.batch_norm(name, x.0)))
+    /// Likewise for those that slide windows.
+    fn slide(&mut self, op: &str, inputs: Vec<Var>, windows: Vec<Sliding>) -> PyResult<Var> {
+        let (inputs, windows) = (vars(&inputs), Vec::from_iter(windows.into_iter().map(window)));
+        self.guarded(op, |net| match (op, &inputs[..]) {
+            ("conv", &[x, kernel]) => Some(net.conv(x, kernel, &windows)),
+            ("max_pool", &[x]) => Some(net.max_pool(x, &windows)),
+            ("mean_pool", &[x]) => Some(net.mean_pool(x, &windows)),
+            _ => None,
+        })
+    }
+
+    #[staticmethod]
+    fn results(sliding: Sliding, len: usize) -> Option<usize> {
+        window(sliding).results(len)
+    }
+
+    fn values(&mut self, dims: Vec<usize>, values: PyReadonlyArray1<f32>) -> PyResult<Var> {
+        let values = values.as_slice()?;
+        self.guarded("values", |net| Some(net.values(&dims, values)))
+    }
+
+    fn einsum(&mut self, equation: &str, operands: Vec<Var>) -> PyResult<Var> {
+        self.guarded("einsum", |net| Some(net.einsum(equation, &vars(&operands))))
+    }
+
+    fn lstm_cell(&mut self, gates: Var, cell: Var) -> PyResult<(Var, Var)> {
+        let mut next = cell.0;
+        let hidden = self.guarded("lstm_cell", |net| {
+            Some(net.lstm_cell(gates.0, cell.0).inspect(|both| next = both.1).map(|both| both.0))
+        })?;
+        Ok((hidden, Var(next)))
     }
 
     fn data_norm(&mut self, name: &str, x: Var) -> PyResult<Var> {
         self.guarded("data_norm", |net| Some(net.data_norm(name, x.0)))
     }
 
-    fn dims(&mut self, x: Var) -> PyResult<Vec<usize>> {
-        self.net()?.dims(x.0).map_err(raise)
+    fn shape(&mut self, x: Var) -> PyResult<Vec<Len>> {
+        Ok(self.net()?.shape(x.0).map_err(raise)?.into_iter().map(Len).collect())
     }
 
     fn output(&mut self, name: &str, value: Var, label: Option<Var>) -> PyResult<()> {
@@ -188,6 +253,11 @@ fn built(result: Result<graph::Var, GraphError>) -> PyResult<Var> {
 
 fn lookup(ids: Var, padding: Option<u64>) -> Lookup {
     padding.into_iter().fold(ids.0.into(), Lookup::padding_id)
+}
+
+fn window((size, stride, dilation, padding): Sliding) -> Window {
+    let window = Window::new(size).stride(stride).dilation(dilation);
+    padding.map_or(window.same_padding(), |(before, after)| window.padding(before, after))
 }
 
 fn initializer((kind, numbers): Start) -> PyResult<Initializer> {

@@ -15,6 +15,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Job>()?;
     module.add_class::<Port>()?;
     module.add_function(wrap_pyfunction!(dense_weights, module)?)?;
+    module.add_function(wrap_pyfunction!(table_names, module)?)?;
+    module.add_function(wrap_pyfunction!(import_paddle, module)?)?;
     module.add_function(wrap_pyfunction!(newest_checkpoint, module)?)?;
     module.add_function(wrap_pyfunction!(saved_summary, module)?)?;
     module.add_function(wrap_pyfunction!(resize, module)?)?;
@@ -73,6 +75,16 @@ impl Port {
 fn dense_weights(py: Python, folder: PathBuf) -> PyResult<Vec<(String, Bound<PyArray1<f32>>)>> {
     let weights = blocking(py, || host::dense_weights(&folder))?;
     Ok(weights.into_iter().map(|(name, values)| (name, values.into_pyarray(py))).collect())
+}
+
+#[pyfunction]
+fn table_names(py: Python, folder: PathBuf) -> PyResult<Vec<String>> {
+    blocking(py, || host::table_names(&folder))
+}
+
+#[pyfunction]
+fn import_paddle(py: Python, file: PathBuf, out: PathBuf) -> PyResult<()> {
+    blocking(py, || host::import_paddle(&file, &out))
 }
 
 #[pyfunction]

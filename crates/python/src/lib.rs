@@ -3,6 +3,7 @@
 
 mod blocking;
 mod data;
+mod dim;
 mod direct;
 mod errors;
 mod fleet;
@@ -11,6 +12,7 @@ mod fleet_training;
 mod graph;
 mod job;
 mod model;
+mod observer;
 mod table;
 mod unforked;
 

@@ -108,8 +108,9 @@ impl Follower {
     /// Newest first.
     fn folders(&self) -> Result<Vec<PathBuf>, SavedError> {
         let versions = Versions::read(&self.folder)?.versions;
-        if versions.is_empty() && Saved::is_begun_in(&self.folder) {
-            return Ok(vec![self.folder.clone()]);
+        let only = Saved::within(&self.folder);
+        if versions.is_empty() && Saved::is_begun_in(&only) {
+            return Ok(vec![only]);
         }
         Ok(versions.iter().rev().map(|version| self.folder.join(&version.name)).collect())
     }

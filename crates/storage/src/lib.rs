@@ -12,4 +12,4 @@ pub mod store;
 mod warm_start;
 
 pub use folders::{Folders, START_ANEW, cannot, discard, exists, failure, move_to, read, write};
-pub use warm_start::{Report, WarmStart};
+pub use warm_start::{PADDLE_DENSE_TABLES, Report, WarmStart};

@@ -4,15 +4,24 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::folders::failure;
-use crate::saved::{Destination, Manifest, ParameterInfo, Saved, Selection, TableInfo, Versions};
+use crate::saved::{
+    Conversion, Destination, Manifest, ParameterInfo, Saved, Selection, TableInfo, Versions,
+    Weights,
+};
 use oarlock_wire::Failure;
 use serde::Serialize;
+
+/// What an import calls the dense tables of Paddle's servers, which hold no names. The first has the
+/// trained parameters in name order, and the second the summaries of `data_norm`.
+pub const PADDLE_DENSE_TABLES: [&str; 2] = ["dense_table@paddle", "data_norm_table@paddle"];
 
 #[derive(Debug, Clone)]
 pub struct WarmStart {
     pub folder: PathBuf,
     /// The name of the new run's dense optimizer.
     pub dense_rule: String,
+    /// The new run's parameters that follow no gradient.
+    pub untrained: Vec<String>,
     /// The setting or call, for messages.
     pub asked_by: &'static str,
 }
@@ -48,16 +57,25 @@ impl WarmStart {
     ) -> Result<(Saved, Selection), Failure> {
         let saved = Self::open_for(&self.folder, self.asked_by)?;
         let (mut selection, _) = self.select(saved.manifest(), tables, parameters)?;
-        let Manifest { tables, parameters, .. } = saved.manifest();
-        let names =
-            tables.iter().map(|info| &info.name).chain(parameters.iter().map(|info| &info.name));
-        let mut unmet = Vec::from_iter(only);
-        for (name, destination) in
-            names.zip(selection.tables.iter_mut().chain(&mut selection.parameters))
-        {
-            destination.take_if(|_| !only.is_empty() && !only.contains(name));
-            unmet.retain(|&wanted| wanted != name || destination.is_none());
+        let is_wanted = |name: &String| only.is_empty() || only.contains(name);
+        let name_of = |weights| match weights {
+            Weights::Table(index) => &tables[index].name,
+            Weights::Parameter(index) => &parameters[index].name,
+        };
+        selection
+            .tables
+            .iter_mut()
+            .for_each(|it| _ = it.take_if(|to| !is_wanted(&tables[to.index].name)));
+        for destination in &mut selection.parameters {
+            destination.take_if(|to| !is_wanted(&parameters[to.index].name));
         }
+        selection.conversions.retain(|conversion| is_wanted(name_of(conversion.to)));
+        let is_met = |name: &String| {
+            (0..tables.len()).any(|at| tables[at].name == *name && selection.fills_table(at))
+                || (0..parameters.len())
+                    .any(|at| parameters[at].name == *name && selection.fills_parameter(at))
+        };
+        let unmet = Vec::from_iter(only.iter().filter(|name| !is_met(name)));
         if let Some(name) = unmet.first() {
             return Err(Failure::usage(format!(
                 "`{}`: {} and this model do not both have `{name}` in one size; `oarlock inspect` lists its names",
@@ -69,8 +87,9 @@ impl WarmStart {
     }
 
     fn open_for(folder: &Path, asked_by: &str) -> Result<Saved, Failure> {
-        if Saved::is_begun_in(folder) {
-            return Saved::open(folder).map_err(failure);
+        let within = Saved::within(folder);
+        if Saved::is_begun_in(&within) {
+            return Saved::open(&within).map_err(failure);
         }
         let newest = Versions::read(folder).ok().and_then(|mut index| index.versions.pop());
         let advice = match newest {
@@ -78,7 +97,7 @@ impl WarmStart {
                 format!("name one version, such as {}", folder.join(version.name).display())
             }
             None => {
-                "give <output>/model, or a folder in <output>/checkpoints or <output>/published"
+                "give <output>/model, a folder in <output>/checkpoints or <output>/published, or what `oarlock import-paddle` makes of Paddle's files"
                     .into()
             }
         };
@@ -127,8 +146,10 @@ impl WarmStart {
         let selection = Selection {
             tables: saved.tables.iter().map(table).collect::<Result<_, _>>()?,
             parameters: saved.parameters.iter().map(parameter).collect(),
+            conversions: self.conversions(saved, tables, parameters)?,
         };
-        if selection.tables.iter().chain(&selection.parameters).all(Option::is_none) {
+        let mut destinations = selection.tables.iter().chain(&selection.parameters);
+        if destinations.all(Option::is_none) && selection.conversions.is_empty() {
             return Err(Failure::usage(format!(
                 "`{asked_by}`: {} has no table or parameter that this model has; `oarlock inspect` lists its names",
                 self.folder.display()
@@ -139,7 +160,7 @@ impl WarmStart {
         let of_parameters = |parameters: &[ParameterInfo]| {
             parameters.iter().map(|info| info.name.clone()).collect()
         };
-        let report = Report {
+        let mut report = Report {
             from: self.folder.clone(),
             tables: Names::new(of_tables(&saved.tables), &selection.tables, of_tables(tables)),
             parameters: Names::new(
@@ -148,7 +169,63 @@ impl WarmStart {
                 of_parameters(parameters),
             ),
         };
+        for Conversion { from, to, .. } in &selection.conversions {
+            let (names, old) = match *from {
+                Weights::Table(at) => (&mut report.tables, &saved.tables[at].name),
+                Weights::Parameter(at) => (&mut report.parameters, &saved.parameters[at].name),
+            };
+            names.dropped.retain(|name| name != old);
+            let (names, new) = match *to {
+                Weights::Table(at) => (&mut report.tables, &tables[at].name),
+                Weights::Parameter(at) => (&mut report.parameters, &parameters[at].name),
+            };
+            names.initialised.retain(|name| name != new);
+            names.loaded.push(new.clone());
+        }
         Ok((selection, report))
+    }
+
+    fn conversions(
+        &self,
+        saved: &Manifest,
+        tables: &[TableInfo],
+        parameters: &[ParameterInfo],
+    ) -> Result<Vec<Conversion>, Failure> {
+        let is_same = |table: &TableInfo, parameter: &ParameterInfo| {
+            table.name == parameter.name && parameter.len.is_multiple_of(table.dim)
+        };
+        let mut found = Vec::new();
+        for (from, old) in saved.tables.iter().enumerate() {
+            let to = parameters.iter().position(|new| is_same(old, new)).map(Weights::Parameter);
+            found.extend(to.map(|to| Conversion { from: Weights::Table(from), start: 0, to }));
+        }
+        for (from, old) in saved.parameters.iter().enumerate() {
+            let (from, mut start) = (Weights::Parameter(from), 0);
+            let to = tables.iter().position(|new| is_same(new, old)).map(Weights::Table);
+            found.extend(to.map(|to| Conversion { from, start, to }));
+            let Some(kind) = PADDLE_DENSE_TABLES.iter().position(|name| *name == old.name) else {
+                continue;
+            };
+            let is_in = |name: &String| match kind {
+                0 => !self.untrained.contains(name),
+                _ => [".batch_size", ".batch_sum", ".batch_square_sum"]
+                    .iter()
+                    .any(|it| name.ends_with(it)),
+            };
+            for (to, new) in parameters.iter().enumerate().filter(|(_, new)| is_in(&new.name)) {
+                found.push(Conversion { from, start, to: Weights::Parameter(to) });
+                start += new.len;
+            }
+            if start != old.len {
+                return Err(Failure::usage(format!(
+                    "`{}`: Paddle's dense table in {} has {} weights with no names, and this model has {start} for it; build the model that saved it, or import the folder of `fleet.save_inference_model`, which has names",
+                    self.asked_by,
+                    self.folder.display(),
+                    old.len
+                )));
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -169,6 +246,11 @@ impl Names {
 }
 
 impl Report {
+    /// The weights that it has nothing for.
+    pub fn initialised(self) -> Vec<String> {
+        [self.tables.initialised, self.parameters.initialised].concat()
+    }
+
     pub fn line(&self) -> String {
         let list = |of: fn(&Names) -> &[String]| {
             let tables = of(&self.tables).iter().map(|name| format!("table {name}"));

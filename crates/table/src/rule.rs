@@ -72,12 +72,10 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
                 *w -= rate * g / (sum.sqrt() + epsilon);
             }
         }
-        Formula::Adam { beta1, beta2, epsilon } => {
+        Formula::Adam { beta1, beta2, epsilon, of_step } => {
             let (first, rest) = state.split_at_mut(len);
-            // The two scalars are 1 - beta^t, which start at 0 like the rest.
-            let (second, seen) = rest.split_at_mut(len);
-            seen[0] = beta1 * seen[0] + (1.0 - beta1);
-            seen[1] = beta2 * seen[1] + (1.0 - beta2);
+            let (second, scalars) = rest.split_at_mut(len);
+            let seen = count_update([beta1, beta2], of_step, scalars);
             let (rate, unbias) = (rate / seen[0], 1.0 / seen[1]);
             for (((g, w), m), v) in pairs.zip(first).zip(second) {
                 *m = flush(beta1 * *m + (1.0 - beta1) * g);
@@ -115,6 +113,20 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
             settle(rule, weights, state);
         }
     }
+}
+
+/// Adam's two `1 - beta^t`, which `scalars` keep, and which start at 0 like the rest of the state.
+///
+/// They are kept negative in a row that follows the job's step, so a saved row that has counted its
+/// own updates goes on doing so. A row that comes from a longer job does not start again.
+#[inline(always)]
+fn count_update(betas: [f32; 2], of_step: Option<[f32; 2]>, scalars: &mut [f32]) -> [f32; 2] {
+    let of_step = of_step.filter(|_| scalars[0] <= 0.0);
+    std::array::from_fn(|at| {
+        let own = betas[at] * scalars[at].abs() + (1.0 - betas[at]);
+        scalars[at] = of_step.map_or(own, |of_step| -own.max(of_step[at]));
+        scalars[at].abs()
+    })
 }
 
 /// Sets weights that are a function of the state, after a step or after geo deltas were added.
@@ -177,6 +189,19 @@ mod tests {
     fn weight_decay_joins_the_gradient_before_the_rule() {
         let decaying = Optimizer::adagrad(0.5).with("weight_decay", 0.5).unwrap();
         assert_close(&after(decaying, vec![0.0, 2.0], &[&[1.0, 6.0]]), &[-0.1, 1.3]);
+    }
+
+    #[test]
+    fn lazy_adam_counts_the_jobs_steps_unless_a_row_has_counted_its_own() {
+        let moved = |rules: &[Rule]| {
+            let (mut weights, mut state) = ([0.0], [0.0; 4]);
+            rules.iter().for_each(|&rule| update(rule, &mut weights, &mut state, &[1.0]));
+            weights[0]
+        };
+        let (own, lazy) = (Rule::from(Optimizer::adam(1.0)), Rule::from(Optimizer::lazy_adam(1.0)));
+        // At t = 10, (0.1 / (1 - 0.9^t)) / sqrt(0.001 / (1 - 0.999^t)).
+        assert_close(&[moved(&[own.after(9)]), moved(&[lazy.after(8)])], &[-1.0, -0.484_426]);
+        assert_eq!(moved(&[own, lazy.after(9)]), moved(&[own, own]));
     }
 
     #[test]

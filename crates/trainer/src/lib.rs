@@ -39,4 +39,4 @@ pub use predictor::{Attachment, PredictError, Predictor, Scores};
 pub use session::{Session, Timeouts, TrainerConfig};
 pub use task::{Finished, Task, Worker};
 pub use trainer::Trainer;
-pub use work::{Reading, Work, tasks};
+pub use work::{Observer, Reading, Work, tasks};

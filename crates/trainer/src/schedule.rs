@@ -371,7 +371,7 @@ impl Schedule {
     fn on_computed(
         &mut self,
         number: u32,
-        Computed { outcome, gradients, .. }: Computed,
+        Computed { outcome, gradients, rate_factor, .. }: Computed,
         next: Cursor,
     ) {
         let Cursor { epoch, window, row } = next;
@@ -393,6 +393,7 @@ impl Schedule {
                 examples,
                 tables: Vec::new(),
                 outcome: Some(outcome),
+                rate_factor,
             };
             (span, first < lane.replay_until)
         };

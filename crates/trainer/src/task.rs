@@ -98,6 +98,7 @@ pub(crate) struct Computed {
     /// `None` if there is nothing to send.
     pub gradients: Option<Gradients>,
     pub fetched: Vec<Vec<f32>>,
+    pub rate_factor: Option<f32>,
 }
 
 /// What one compute thread keeps between tasks.
@@ -180,6 +181,7 @@ impl Worker {
                 outcome,
                 gradients: None,
                 fetched: vec![Vec::new(); work.fetch.len()],
+                rate_factor: None,
             });
         }
 
@@ -224,8 +226,11 @@ impl Worker {
             .flat_map(|loss| fetch(loss))
             .map(|&loss| f64::from(loss) * batch.rows as f64)
             .sum();
-        let fetched = work.fetch.iter().map(|name| fetch(name).to_vec()).collect();
-        Ok(Computed { outcome, gradients, fetched })
+        let mut fetched = work.fetch.iter().map(|name| fetch(name).to_vec()).collect();
+        if let Some(observer) = &work.observer {
+            observer(batch, std::mem::take(&mut fetched))?;
+        }
+        Ok(Computed { outcome, gradients, fetched, rate_factor: *work.rate_factor.lock() })
     }
 }
 

@@ -11,6 +11,7 @@ use oarlock_metrics::TaskKind;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::tensor::Buffers;
+use parking_lot::Mutex;
 
 /// How far ahead a test pass fetches rows; they do not change meanwhile.
 const TEST_PREFETCH: u32 = 2;
@@ -20,6 +21,9 @@ pub struct Work {
     pub(crate) source: Option<(Arc<Dataset>, Reading)>,
     /// The variables whose values go back to the program that fed the batch.
     pub(crate) fetch: Vec<String>,
+    /// Is shown each batch of the data set with those values, on the thread that computed it.
+    pub(crate) observer: Option<Observer>,
+    pub(crate) rate_factor: Mutex<Option<f32>>,
     pub(crate) exchange: Exchange,
     /// For each of the program's inputs, its column in the batches.
     pub(crate) columns: Vec<usize>,
@@ -36,6 +40,8 @@ pub struct Work {
     /// Of pulled rows and of their gradients.
     pub(crate) encodings: (Encoding, Encoding),
 }
+
+pub type Observer = Arc<dyn Fn(&Batch, Vec<Vec<f32>>) -> Result<(), Failure> + Send + Sync>;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Reading {
@@ -128,6 +134,16 @@ impl Work {
         Ok(Self { fetch, ..Self::bound(plan, columns, servers, half_precision)? })
     }
 
+    /// Has it show `observer` each batch, and the values of `fetch`.
+    pub fn observed(self, fetch: Vec<String>, observer: Observer) -> Self {
+        Self { fetch, observer: Some(observer), ..self }
+    }
+
+    /// Multiplies the learning rates for the batches that it computes from now on.
+    pub fn set_rate_factor(&self, factor: Option<f32>) {
+        *self.rate_factor.lock() = factor;
+    }
+
     /// Moves it from the CPU to `device`, before it first runs.
     pub fn on(mut self, device: &Device) -> Result<Self, Failure> {
         let plan = Arc::get_mut(&mut self.plan).expect("no executor has it yet");
@@ -176,6 +192,8 @@ impl Work {
             plan: Arc::new(plan),
             source: None,
             fetch: Vec::new(),
+            observer: None,
+            rate_factor: Mutex::default(),
             exchange,
             columns,
             click,

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from oarlock._trace.layout import concat, gathered, reshape
+from oarlock._trace.layout import expand, resized
 from oarlock._trace.program import default_main_program
 from oarlock._trace.refuse import one_of, whole
+from oarlock._trace.sizes import Size, axes_of, known, sizes_of
 from oarlock._trace.variable import Variable, apply, dtype_of, tensor, trace
 from oarlock.errors import UsageError
-
-# Each distinct value of a constant array becomes an op.
-_MOST_DISTINCT = 1024
 
 
 def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Variable:
@@ -28,9 +26,7 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
     sizes = [-1 if size is None or size == -1 else whole("shape", size) for size in shape]
     if not sizes:
         raise UsageError(f"input `{name}` has no axis; its first is the batch, as in [None, 1]")
-    result = Variable(
-        "data", (), sizes, name=name, dtype=dtype_of(dtype or "float32"), batched=True
-    )
+    result = Variable("data", (), sizes, name=name, dtype=dtype_of(dtype or "float32"))
     result.lod_level, result.stop_gradient = lod_level, True
     earlier = default_main_program().vars.setdefault(name, result)
     if (earlier._op, earlier.shape, earlier.dtype) != ("data", result.shape, result.dtype):
@@ -51,54 +47,73 @@ def operand(function: str, value: Any) -> Variable:
 
 def to_tensor(data: Any, dtype: Any = None) -> Variable:
     """A constant of the program."""
+    if isinstance(data, Variable):
+        return data if dtype is None else data.astype(dtype)
     array = np.asarray(data)
-    if array.dtype.kind not in "biuf":
-        raise UsageError(f"`to_tensor` takes numbers, not a {type(data).__name__}")
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise UsageError(f"`to_tensor` takes one or more numbers, not this {type(data).__name__}")
     kind = dtype_of(dtype or {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int64"))
-    values, indices = np.unique(array.astype(kind).ravel(), return_inverse=True)
-    if not 1 <= len(values) <= _MOST_DISTINCT:
-        raise UsageError(
-            f"a constant holds 1 to {_MOST_DISTINCT} distinct values, not {len(values)}; use"
-            " `create_parameter` with the initializer `Assign` and `trainable=False`"
-        )
+    values = array.astype(kind).astype(np.float32).ravel()
+    _finite(values[np.argmin(np.isfinite(values))])
     if array.ndim == 0:
         return constant(float(values[0]), kind)
-    distinct = concat([reshape(constant(float(value), kind), [1]) for value in values])
-    return reshape(gathered(distinct, 0, indices.tolist()), array.shape)
+    return trace("assign", (), array.shape, lambda net: net.values(array.shape, values), dtype=kind)
 
 
 def assign(x: Any) -> Variable:
     """A copy of a variable, or an array as a constant."""
-    return reshape(x, [0] * x.ndim) if isinstance(x, Variable) else to_tensor(x)
+    return resized(x, x.shape, lambda old, _: old) if isinstance(x, Variable) else to_tensor(x)
 
 
 def full(
-    shape: Sequence[int], fill_value: float, dtype: Any = None, name: str | None = None
+    shape: Sequence[Any], fill_value: Any, dtype: Any = None, name: str | None = None
 ) -> Variable:
-    if not all(hasattr(size, "__index__") and size > 0 for size in shape):
-        raise UsageError(
-            f"`full` needs known sizes, not {list(shape)}; use `full_like` for a batch"
-        )
-    one = reshape(to_tensor(fill_value, dtype or "float32"), [1])
-    return reshape(gathered(one, 0, [0] * math.prod(shape)), shape)
+    """A size that the feed decides comes from `shape`."""
+    value = to_tensor(fill_value, dtype or "float32")
+    return expand(value, sizes_of("full", [shape] if isinstance(shape, int) else shape, least=1))
 
 
-def zeros(shape: Sequence[int], dtype: Any = None, name: str | None = None) -> Variable:
+def arange(
+    start: Any = 0, end: Any = None, step: float = 1, dtype: Any = None, name: str | None = None
+) -> Variable:
+    """`end` may come from `shape`, if the others are whole numbers."""
+    start, end = (0, start) if end is None else (start, end)
+    kind = "float32" if any(isinstance(it, float) for it in (start, end, step)) else "int64"
+    if isinstance(end, Size) and kind == "int64" and step > 0:
+        count = (end - start + (step - 1)) // step
+    elif any(isinstance(it, Variable) for it in (start, end, step)) or step * (end - start) <= 0:
+        raise UsageError(f"`arange` cannot count from {start!r} to {end!r} by {step!r}")
+    else:
+        count = math.ceil((end - start) / step)
+
+    def emit(net: Any, sizes: list[Any]) -> Any:
+        return net.apply("scale", [net.arrange("arange", [], sizes)], [step, start])
+
+    return trace("range", (), [known(count)], emit, dtype=dtype_of(dtype or kind), sizes=[count])
+
+
+def eye(
+    num_rows: Any, num_columns: Any = None, dtype: Any = None, name: str | None = None
+) -> Variable:
+    columns = arange(num_rows if num_columns is None else num_columns)
+    result: Variable = (arange(num_rows).unsqueeze(1) == columns).astype(dtype or "float32")
+    return result
+
+
+def zeros(shape: Sequence[Any], dtype: Any = None, name: str | None = None) -> Variable:
     return full(shape, 0, dtype)
 
 
-def ones(shape: Sequence[int], dtype: Any = None, name: str | None = None) -> Variable:
+def ones(shape: Sequence[Any], dtype: Any = None, name: str | None = None) -> Variable:
     return full(shape, 1, dtype)
 
 
 def full_like(
     x: Variable, fill_value: float, dtype: Any = None, name: str | None = None
 ) -> Variable:
-    # Nothing is greater than itself, and a comparison passes no gradient.
-    nothing = trace("greater_than", [tensor("full_like", x), x], x.shape, apply("greater"))
-    kind = dtype_of(dtype or x.dtype)
-    emit = apply("scale", 1.0, float(np.array(_finite(fill_value)).astype(kind)))
-    return trace("scale", [nothing], x.shape, emit, dtype=kind)
+    result = full(axes_of(tensor("full_like", x)), fill_value, dtype or x.dtype)
+    result._selection = x._selection
+    return result
 
 
 def zeros_like(x: Variable, dtype: Any = None, name: str | None = None) -> Variable:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from oarlock._trace.creation import operand
-from oarlock._trace.metrics import recast
 from oarlock._trace.refuse import number, only
+from oarlock._trace.sizes import aligned
 from oarlock._trace.variable import Variable, apply, dtype_of, tensor, trace
 from oarlock.errors import UsageError
 
@@ -22,20 +22,14 @@ def broadcast(op: str, method: str, operands: Sequence[Any], dtype: str = "") ->
     inputs = [operand(op, each) for each in operands]
     rank = max(each.ndim for each in inputs)
     problem = UsageError(f"`{op}` cannot broadcast {' with '.join(map(repr, inputs))}")
-    # The batch must meet only itself, or an axis of 1.
-    is_batched = any(each._batched for each in inputs)
-    for each in inputs:
-        if each._batched and each.ndim < rank:
-            raise problem
-        if is_batched and not each._batched and each.ndim == rank and each.shape[0] != 1:
-            raise problem
     shape = []
     for sizes in zip(*((1,) * (rank - each.ndim) + each.shape for each in inputs), strict=True):
         known = set(sizes) - {1, -1}
         if len(known) > 1:
             raise problem
         shape.append(known.pop() if known else min(sizes))
-    return trace(op, inputs, shape, apply(method), dtype=dtype or _common_dtype(inputs))
+    dtype = dtype or _common_dtype(inputs)
+    return trace(op, inputs, shape, aligned(method), elementwise=True, dtype=dtype)
 
 
 def _common_dtype(inputs: Sequence[Variable]) -> str:
@@ -49,7 +43,7 @@ def _is_number(value: Any) -> bool:
 def _scaled(x: Any, factor: Any, bias: Any) -> Variable:
     is_whole = isinstance(factor, int) and isinstance(bias, int)
     dtype = _common_dtype([tensor("scale", x)]) if is_whole else "float32"
-    return trace("scale", [x], x.shape, apply("scale", factor, bias), dtype=dtype)
+    return trace("scale", [x], x.shape, apply("scale", factor, bias), elementwise=True, dtype=dtype)
 
 
 def scale(
@@ -93,7 +87,7 @@ def add_n(inputs: Variable | Sequence[Variable], name: str | None = None) -> Var
 
 
 def unary(op: str, x: Variable, *numbers: float) -> Variable:
-    return trace(op, [tensor(op, x)], x.shape, apply(op, *numbers))
+    return trace(op, [tensor(op, x)], x.shape, apply(op, *numbers), elementwise=op != "softmax")
 
 
 def exp(x: Variable, name: str | None = None) -> Variable:
@@ -102,6 +96,39 @@ def exp(x: Variable, name: str | None = None) -> Variable:
 
 def log(x: Variable, name: str | None = None) -> Variable:
     return unary("log", x)
+
+
+def log1p(x: Variable, name: str | None = None) -> Variable:
+    return unary("log1p", x)
+
+
+def log2(x: Variable, name: str | None = None) -> Variable:
+    return log(x) * (1 / math.log(2))
+
+
+def log10(x: Variable, name: str | None = None) -> Variable:
+    return log(x) * (1 / math.log(10))
+
+
+def reciprocal(x: Variable, name: str | None = None) -> Variable:
+    return unary("pow", x, -1)
+
+
+def floor(x: Variable, name: str | None = None) -> Variable:
+    whole = cast(x, "int64")
+    return cast(whole - (x < whole), x.dtype)
+
+
+def ceil(x: Variable, name: str | None = None) -> Variable:
+    return -floor(-x)
+
+
+def floor_divide(x: Variable, y: Operand, name: str | None = None) -> Variable:
+    return cast(floor(divide(x, y)), x.dtype)
+
+
+def remainder(x: Variable, y: Operand, name: str | None = None) -> Variable:
+    return x - floor_divide(x, y) * y
 
 
 def sqrt(x: Variable, name: str | None = None) -> Variable:
@@ -120,11 +147,15 @@ def square(x: Variable, name: str | None = None) -> Variable:
     return multiply(tensor("square", x), x)
 
 
-def pow(x: Variable, y: Operand, name: str | None = None) -> Variable:
+def pow(x: Operand, y: Operand, name: str | None = None) -> Variable:
     """An exponent that is a variable needs `x` above 0."""
     if isinstance(y, Variable) and y._op == "constant":
         y = y._detail
-    return exp(y * log(x)) if isinstance(y, Variable) else unary("pow", x, y)
+    if not isinstance(y, Variable):
+        return unary("pow", operand("pow", x), y)
+    power = exp(y * (log(x) if isinstance(x, Variable) else math.log(x)))
+    is_whole = y.dtype != "float32" and operand("pow", x).dtype != "float32"
+    return cast(power + 0.5, y.dtype) if is_whole else power
 
 
 def sign(x: Variable, name: str | None = None) -> Variable:
@@ -144,7 +175,8 @@ def clip(
 
 def cast(x: Variable, dtype: Any) -> Variable:
     if tensor("cast", x)._op == "metric":
-        return recast(x, np.dtype(dtype).name)
+        recast: Variable = x._detail.recast(np.dtype(dtype).name)
+        return recast
     dtype = dtype_of(dtype)
     if dtype == "bool" and x.dtype != "bool":
         return not_equal(x, 0)
@@ -153,7 +185,7 @@ def cast(x: Variable, dtype: Any) -> Variable:
     def emit(net: Any, value: Any) -> Any:
         return net.apply("to_float", [net.apply("to_int", [value])]) if rounds else value
 
-    return trace("cast", [x], x.shape, emit, dtype=dtype)
+    return trace("cast", [x], x.shape, emit, elementwise=True, dtype=dtype)
 
 
 def detach(x: Variable) -> Variable:
@@ -198,6 +230,19 @@ def logical_or(x: Variable, y: Variable, name: str | None = None) -> Variable:
     return logical_not(logical_and(logical_not(x), logical_not(y)))
 
 
+def logical_xor(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    return not_equal(cast(x, "bool"), cast(y, "bool"))
+
+
+def bitwise_and(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """Of truths, or of integers from 0 to 2^24."""
+    if tensor("bitwise_and", x).dtype == "bool":
+        return logical_and(x, y)
+    bits = operand("bitwise_and", 2 ** np.arange(24))
+    both = [remainder(floor_divide(each.unsqueeze(-1), bits), 2) for each in (x, y)]
+    return cast((both[0] * both[1] * bits).sum(-1), x.dtype)
+
+
 def where(condition: Variable, x: Operand, y: Operand, name: str | None = None) -> Variable:
     choices = [operand("where", x), operand("where", y)]
     return broadcast("where", "select", [condition, *choices], _common_dtype(choices))
@@ -209,7 +254,3 @@ def maximum(x: Operand, y: Operand, name: str | None = None) -> Variable:
 
 def minimum(x: Operand, y: Operand, name: str | None = None) -> Variable:
     return where(less_than(x, y), x, y)
-
-
-def expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
-    return broadcast("expand_as", "add", [x, y.zeros_like()], x.dtype)

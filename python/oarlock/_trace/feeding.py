@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock._ids import id_array
 from oarlock._native import Batch
+from oarlock._trace.lookup import Part
 from oarlock._trace.lower import Lowering, Sizes
 from oarlock._trace.program import Program
 from oarlock._trace.variable import Variable
@@ -39,32 +40,35 @@ def sizes_of(program: Program, feed: Mapping[str, Any]) -> Sizes:
 
 
 def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
-    inputs = lowering.numbers | lowering.ids
-    if absent := [name for name in inputs if name not in feed]:
+    inputs = {data.name: data for data in (lowering.numbers | lowering.ids).values()}
+    sources = [data._detail.whole.name if data._detail else name for name, data in inputs.items()]
+    if absent := [name for name in dict.fromkeys(sources) if name not in feed]:
         raise UsageError(f"the feed lacks {', '.join(f'`{name}`' for name in absent)}")
+    parts = {name: _part(data._detail, feed) for name, data in inputs.items() if data._detail}
+    feed = {**feed, **parts}
     rows = {name: _rows(inputs[name], feed[name]) for name in inputs}
     if len(set(rows.values())) > 1:
         few, many = min(rows, key=rows.__getitem__), max(rows, key=rows.__getitem__)
         raise UsageError(f"the feed has {rows[few]} rows of `{few}` but {rows[many]} of `{many}`")
     batch = Batch(next(iter(rows.values()), 1))
     for name, data in lowering.numbers.items():
-        values = _flat(data, _array(data, feed[name]), math.prod(lowering.dims(data)))
+        values = _flat(data, _array(data, feed[data.name]), math.prod(lowering.dims(data)))
         if data.dtype != "float32" and values.dtype.kind == "f" and (values % 1 > 0).any():
             raise UsageError(f"input {data!r} was fed fractions; declare it as float32")
         values = values != 0 if data.dtype == "bool" else values
         batch.floats(name, np.ascontiguousarray(values, np.float32))
     for name, data in lowering.ids.items():
-        if data.lod_level and not isinstance(feed[name], np.ndarray):
-            bags = [_keys(data, _array(data, bag, are_ids=True).ravel()) for bag in feed[name]]
+        if data.lod_level and not isinstance(feed[data.name], np.ndarray):
+            bags = [_keys(data, _array(data, bag, are_ids=True).ravel()) for bag in feed[data.name]]
             keys = np.concatenate([np.zeros(0, np.uint64), *bags])
             offsets = np.cumsum([0, *map(len, bags)])
         else:
-            array = _array(data, feed[name], are_ids=True)
+            array = _array(data, feed[data.name], are_ids=True)
             is_open = data.lod_level or -1 in data.shape[1:]
             width = math.prod(array.shape[1:] if is_open else data.shape[1:])
             keys = _keys(data, _flat(data, array, width))
             offsets = np.arange(batch.rows + 1) * width
-        if data.lod_level and name in lowering.places:
+        if data.lod_level and data.name in lowering.places:
             _check_room(lowering, data, np.diff(offsets).max(initial=0))
         batch.ids(name, offsets.astype(np.uint32), keys)
     return batch
@@ -73,7 +77,12 @@ def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
 def slots_of(lowering: Lowering, program: Program, line: Sequence[Variable]) -> list[Slot]:
     """`line` holds the inputs in the order of a MultiSlot line."""
     names = [data.name for data in line]
-    for name in lowering.numbers | lowering.ids:
+    for name, data in (lowering.numbers | lowering.ids).items():
+        if name != data.name:
+            raise UsageError(
+                f"input {data!r} is both looked up and computed with, so files must have it twice,"
+                " under two names. If two embeddings share it, give both `sparse=True`"
+            )
         if name not in names:
             raise UsageError(f"the program reads `{name}`, which is not among {', '.join(names)}")
     if lowering.guessed:
@@ -91,6 +100,13 @@ def slots_of(lowering: Lowering, program: Program, line: Sequence[Variable]) -> 
         return data.name, "label" if is_label else "dense", math.prod(lowering.dims(data))
 
     return [slot(data) for data in line]
+
+
+def _part(part: Part, feed: Mapping[str, Any]) -> Any:
+    data = part.whole
+    array = _array(data, feed[data.name], are_ids=True)
+    _rows(data, array)
+    return part.cut(_flat(data, array, math.prod(data.shape[1:])))
 
 
 def _check_room(lowering: Lowering, data: Variable, longest: int) -> None:

@@ -18,6 +18,7 @@ from oarlock._trace.lookup import Slot
 from oarlock._trace.lower import Lowering, Sizes
 from oarlock._trace.options import Options, Path
 from oarlock._trace.parameters import Start
+from oarlock._trace.sizes import Len
 from oarlock._trace.variable import Parameter, Variable
 from oarlock.errors import UsageError
 
@@ -30,7 +31,7 @@ _MOST_FLOATS_READ = 2**30
 class Plan(NamedTuple):
     step: _native.Step
     lowering: Lowering
-    dims: list[list[int]]
+    shapes: list[list[Len]]
 
 
 class Job:
@@ -48,8 +49,9 @@ class Job:
         self._plans: dict[Any, Plan] = {}
         self._device = "cpu"
         self._process = os.getpid()
-        self.model, loss = goal.build({}, starts, native.heter_stages)
-        native.minimize(self.model.net, loss, goal.training)
+        self._rate_factor = 1.0
+        self.model = goal.lowering(starts, native.heter_stages)
+        native.minimize(self.model.net, goal.build(self.model), goal.training)
 
     @classmethod
     def alone(cls, goal: Goal, starts: Mapping[str, Start], options: Options) -> Job:
@@ -87,6 +89,14 @@ class Job:
             self.native.set_device(device)
             self._device = device
 
+    def follow_schedule(self) -> None:
+        """Takes up the rate that the script has stepped its schedule to."""
+        scheduler = self.goal.stepped
+        factor = 1.0 if scheduler is None else scheduler() / scheduler.base_lr
+        if factor != self._rate_factor:
+            self.native.set_rate_factor(factor)
+            self._rate_factor = factor
+
     def stop(self) -> None:
         if not self.is_stopped:
             self.worker().stop_worker()
@@ -103,23 +113,26 @@ class Job:
         self.worker().load(path, only)
         self.loads.append((absolute(path), only))
 
-    def lowering(self, sizes: Sizes) -> Lowering:
-        return Lowering(self.goal.seed, sizes, self._starts)
+    def lowering(self, sizes: Sizes, is_fed: bool = False) -> Lowering:
+        lowering = self.goal.lowering(self._starts)
+        lowering.sizes, lowering.is_fed = sizes, is_fed
+        return lowering
 
     def longest_fed(self, inputs: Sequence[Variable]) -> Sizes:
         """For those with open axes, the largest sizes that this worker has been fed."""
         return {x.name: self._longest[x.name] for x in inputs if x.name in self._longest}
 
-    def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
-        key = (self._device, trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
+    def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes | None) -> Plan:
+        """With no `sizes`, its batches come from files."""
+        is_fed, sizes = sizes is not None, sizes or {}
+        key = (self._device, trains, is_fed, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
         plan = self._plans.pop(key, None)
         if plan is None:
-            lowering, loss = (
-                self.goal.build(sizes, self._starts) if trains else (self.lowering(sizes), None)
-            )
+            lowering = self.lowering(sizes, is_fed)
+            loss = self.goal.build(lowering) if trains else None
             values = [lowering.value(each) for each in fetch]
-            dims = [lowering.net.dims(value) for value in values]
-            plan = Plan(self.worker().step(lowering.net, loss, values), lowering, dims)
+            shapes = [lowering.net.shape(value) for value in values]
+            plan = Plan(self.worker().step(lowering.net, loss, values), lowering, shapes)
             for name, axes in sizes.items():
                 self._longest[name] = tuple(map(max, axes, self._longest.get(name, axes)))
         # The plan keeps the fetched variables alive, so that their ids stay theirs.
@@ -130,7 +143,7 @@ class Job:
 
     def read(self, weights: Parameter) -> NDArray[np.float32]:
         """A parameter's values, or a table's rows for the ids below its declared size."""
-        if weights._op != "table":
+        if not self.goal.is_table(weights):
             step = self.plan(False, [weights], {}).step
             return self.worker().run(step, _native.Batch(1))[0].reshape(weights.shape)
         count, dim = weights.shape
@@ -139,7 +152,7 @@ class Job:
                 f"table {weights!r} is too large for an array; save it, and read it with"
                 " `oarlock inspect --rows`"
             )
-        ids = Variable("data", (), [-1, 1], name=f"{weights.name} ids", batched=True)
+        ids = Variable("data", (), [-1, 1], name=f"{weights.name} ids")
         rows = Variable("pooled", [weights, ids], [-1, dim], detail=[Slot(ids, None)])
         step, parts = self.plan(False, [rows], {}).step, []
         for first in range(0, count, _ROWS_AT_ONCE):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from oarlock._native import Builder, Table, Var
-from oarlock._trace.lookup import as_lookup
+from oarlock._native import Builder, Dim, Table, Var
+from oarlock._trace.lookup import form_of
 from oarlock._trace.parameters import Start
+from oarlock._trace.sizes import Len, measured
 from oarlock._trace.variable import Parameter, Variable, walk
 from oarlock.errors import UsageError
 
@@ -21,26 +23,32 @@ _LOOKUPS = ("pooled", "sequence", "mask")
 
 
 class Lowering:
-    """One builder, and what has been written to it."""
+    """One builder, and what has been written to it. `dense` names the embeddings that are
+    parameters."""
 
     def __init__(
-        self, seed: int, sizes: Sizes, starts: Mapping[str, Start], stages: int = 0
+        self, seed: int, dense: Collection[str], starts: Mapping[str, Start], stages: int = 0
     ) -> None:
         self.net = Builder(seed)
-        # The inputs that it reads, by name.
+        # Set before the first `value`: the open axes, and whether its batches come from arrays.
+        self.sizes: Sizes = {}
+        self.is_fed = False
+        # The inputs that it reads, by their names in the builder. One may be in both.
         self.ids: dict[str, Variable] = {}
         self.numbers: dict[str, Variable] = {}
         # The most ids that an example has room for, in those that are not pooled.
         self.places: dict[str, int] = {}
         # Those whose open axes it has had to guess.
         self.guessed: list[Variable] = []
-        self._sizes, self._starts, self._stages = sizes, starts, stages
-        self._named: dict[str, Var] = {}
+        self._dense, self._starts, self._stages = dense, starts, stages
+        self._inputs: dict[tuple[str, bool], Var] = {}
+        self._parameters: dict[str, Var] = {}
         self._tables: dict[str, Table] = {}
-        self._values: dict[Variable, Var] = {}
+        self._values: dict[Variable, Any] = {}
         self._forms: dict[Variable, Variable] = {}
 
     def value(self, root: Variable) -> Var:
+        outer = self.net.stage
         for node in walk([root], self._operands):
             if node not in self._values:
                 self.net.stage = self._stage(node)
@@ -49,21 +57,34 @@ class Lowering:
                 if node.stop_gradient and node._inputs:
                     value = self.net.apply("stop_gradient", [value])
                 self._values[node] = value
-        self.net.stage = None
-        return self._values[root]
+        self.net.stage = outer
+        found: Var = self._values[root]
+        return found
+
+    def rebind(self, stale: Collection[Variable], values: Mapping[Variable, Var]) -> None:
+        """For one more turn of a loop, whose `stale` ops are then written again."""
+        for node in stale:
+            self._values.pop(node, None)
+        self._values |= values
+
+    def shape(self, x: Variable) -> list[Len]:
+        """Reads nothing of an input or a table."""
+        if x._op == "data":
+            return [Dim.ROWS, *self.dims(x)]
+        return list(x.shape) if isinstance(x, Parameter) else self.net.shape(self.value(x))
 
     def column(self, data: Variable) -> Var:
         """An input of numbers as it is fed, with one axis behind the batch."""
-        if data.name not in self.numbers:
-            self._claim(data, self.numbers)
-            self._named[data.name] = self.net.dense(data.name, math.prod(self.dims(data)))
-        return self._named[data.name]
+        if (data.name, False) not in self._inputs:
+            name, width = self._claim(data, self.numbers), math.prod(self.dims(data))
+            self._inputs[data.name, False] = self.net.dense(name, width)
+        return self._inputs[data.name, False]
 
     def dims(self, data: Variable) -> tuple[int, ...]:
         if -1 not in data.shape[1:]:
             return data.shape[1:]
-        if data.name in self._sizes:
-            return self._sizes[data.name]
+        if data.name in self.sizes:
+            return self.sizes[data.name]
         self.guessed.append(data)
         return tuple(_ANY_LENGTH if size == -1 else size for size in data.shape[1:])
 
@@ -77,24 +98,27 @@ class Lowering:
     def _operands(self, node: Variable) -> list[Variable]:
         if node in self._values:
             return []
-        form = self._forms[node] = as_lookup(node)
+        form = self._forms[node] = form_of(node, self._dense, self.is_fed)
         if form._op in _LOOKUPS:
             return []
         return [each for each in form._inputs if each._op != "held"]
 
     def _emit(self, node: Variable) -> Var:
         if node._op == "data":
-            return self.net.arrange("reshape", [self.column(node)], list(self.dims(node)))
+            return self.net.arrange("reshape", [self.column(node)], self.shape(node))
         if node._op in _LOOKUPS:
             return self._look_up(node)
-        if isinstance(node, Parameter) and node._op != "table":
-            if node.name not in self._named:
+        if isinstance(node, Parameter) and (node._op != "table" or node.name in self._dense):
+            if node.name not in self._parameters:
                 start = self._starts.get(node.name, node._start)
-                self._named[node.name] = self.net.parameter(node.name, list(node.shape), start)
-            return self._named[node.name]
+                self._parameters[node.name] = self.net.parameter(node.name, list(node.shape), start)
+            return self._parameters[node.name]
         if node._emit is None:
             raise UsageError(f"{node!r} is a {node._op}, which has no value for a batch")
-        return node._emit(self.net, *(self._values[x] for x in node._inputs if x._op != "held"))
+        arguments = [self._values[x] for x in node._inputs if x._op != "held"]
+        if node._sizes is not None:
+            arguments.append([measured(size, self.shape) for size in node._sizes])
+        return node._emit(self if node._op == "loop" else self.net, *arguments)
 
     def _look_up(self, node: Variable) -> Var:
         weights = node._inputs[0]
@@ -111,19 +135,15 @@ class Lowering:
         self.places[ids.name] = math.prod(dims)
         rows, mask = self.net.sequence(table, self._keys(ids), padding, math.prod(dims))
         if node._op == "mask":
-            return self.net.arrange("reshape", [mask], dims)
-        return self.net.arrange("reshape", [rows], [*dims, weights.shape[1]])
+            return self.net.arrange("reshape", [mask], [Dim.ROWS, *dims])
+        return self.net.arrange("reshape", [rows], [Dim.ROWS, *dims, weights.shape[1]])
 
     def _keys(self, data: Variable) -> Var:
-        if data.name not in self.ids:
-            self._claim(data, self.ids)
-            self._named[data.name] = self.net.ids(data.name)
-        return self._named[data.name]
+        if (data.name, True) not in self._inputs:
+            self._inputs[data.name, True] = self.net.ids(self._claim(data, self.ids))
+        return self._inputs[data.name, True]
 
-    def _claim(self, data: Variable, inputs: dict[str, Variable]) -> None:
-        if data.name in self._named:
-            raise UsageError(
-                f"input {data!r} is both looked up and computed with; feed it twice, under two"
-                " names. Ids can only be compared with their table's `padding_idx`"
-            )
-        inputs[data.name] = data
+    def _claim(self, data: Variable, inputs: dict[str, Variable]) -> str:
+        is_taken = data.name in self.ids or data.name in self.numbers
+        inputs[name := f"{data.name} again" if is_taken else data.name] = data
+        return name

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oarlock._trace.layout import cut
-from oarlock._trace.program import default_main_program, default_startup_program, generate
+from oarlock._trace.layout import is_reshaping
+from oarlock._trace.program import (
+    default_main_program,
+    default_startup_program,
+    generate,
+    is_paddle,
+)
 from oarlock._trace.refuse import only, whole
+from oarlock._trace.slicing import END, cut
 from oarlock._trace.variable import Variable, tensor
 from oarlock.errors import UsageError
 
@@ -23,7 +31,8 @@ class Metric:
     prediction: Variable
     label: Variable
     totals: list[Variable]
-    # Takes a batch's predictions and labels, and then the totals, which it changes.
+    # Takes the predictions and labels of some batches, where each batch ends, and then the totals,
+    # which it changes.
     count: Callable[..., None]
 
 
@@ -33,6 +42,9 @@ class Reading:
 
     metric: Metric
     read: Callable[..., Any]
+
+    def recast(self, dtype: str) -> Variable:
+        return _reading(self.metric, self.read, dtype)
 
 
 def auc(
@@ -52,25 +64,32 @@ def auc(
     # Paddle's layout: one histogram a step, their sum, and the number of steps so far.
     recent = [(steps + 1) * buckets + 1]
 
-    def count(scores: Array, labels: Array, *totals: Array) -> None:
+    def count(scores: Array, labels: Array, ends: list[int], *totals: Array) -> None:
         if not ((scores >= 0) & (scores <= 1)).all():
             raise UsageError(f"`auc` needs probabilities, but {input!r} is not within 0 and 1")
         places = (scores * num_thresholds).astype(np.int64)
+        batches = list(pairwise([0, *ends]))
         for at, chosen in enumerate([labels > 0, labels == 0]):
             histogram = np.bincount(places[chosen], minlength=buckets)
             totals[2 + at][0] += histogram
             window = totals[at][:-1].reshape(steps + 1, buckets)
-            if steps:
+            if not steps:
+                window[-1] += histogram
+                continue
+            totals[at][-1] += len(batches[:-steps])
+            for start, end in batches[-steps:]:
+                if len(batches) > 1:
+                    histogram = np.bincount(places[start:end][chosen[start:end]], minlength=buckets)
                 oldest = totals[at][-1] % steps
-                window[-1] -= window[oldest]
+                window[-1] += histogram - window[oldest]
                 window[oldest] = histogram
                 totals[at][-1] += 1
-            window[-1] += histogram
 
     shapes = [recent, recent, [1, buckets], [1, buckets]]
     metric = _add("auc", _last_column(tensor("auc", input)), label, shapes, "int64", count)
-    whole_run = _reading(metric, lambda _, __, up, down: area(up, down))
-    last_steps = _reading(metric, lambda *all: area(*(each[-buckets - 1 : -1] for each in all[:2])))
+    under = partial(area, undefined=0.0) if is_paddle() else area
+    whole_run = _reading(metric, lambda _, __, up, down: under(up, down))
+    last_steps = _reading(metric, lambda *all: under(*(it[-buckets - 1 : -1] for it in all[:2])))
     return whole_run, last_steps, metric.totals
 
 
@@ -80,7 +99,7 @@ def ctr_metric_bundle(
     """The sums of squared error, absolute error, `input`, its sigmoid, labels and examples."""
     only("ctr_metric_bundle", ins_tag_weight=(ins_tag_weight, None))
 
-    def count(scores: Array, labels: Array, *totals: Array) -> None:
+    def count(scores: Array, labels: Array, _: list[int], *totals: Array) -> None:
         errors, squashed = scores - labels, 1 / (1 + np.exp(-scores))
         terms = [errors**2, np.abs(errors), scores, squashed, labels, np.ones_like(labels)]
         for total, term in zip(totals, terms, strict=True):
@@ -88,23 +107,22 @@ def ctr_metric_bundle(
 
     # Paddle's shapes. Its float32 would stop counting at 2^24.
     shapes = [[1], [1], [1], [1, 1], [1], [1, 1]]
+    # Paddle's scripts take each `total[0]` for a number, which NumPy 2.4 refuses of an array.
+    if is_paddle() and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        shapes = [[1]] * len(shapes)
     return tuple(_add("ctr_metric_bundle", input, label, shapes, "float64", count).totals)
 
 
-def area(positives: Array, negatives: Array) -> float:
-    """The AUC from histograms by rising score, or 0.5 if a class is empty."""
+def area(positives: Array, negatives: Array, undefined: float = 0.5) -> float:
+    """The AUC from histograms by rising score, which is `undefined` if a class is empty."""
     up, down = positives.ravel().astype(np.float64), negatives.ravel().astype(np.float64)
     pairs = up.sum() * down.sum()
-    return float((up * (np.cumsum(down) - down / 2)).sum() / pairs) if pairs else 0.5
-
-
-def recast(x: Variable, dtype: str) -> Variable:
-    return _reading(x._detail.metric, x._detail.read, dtype)
+    return float((up * (np.cumsum(down) - down / 2)).sum() / pairs) if pairs else undefined
 
 
 def note_label(prediction: Variable | None, label: Variable) -> None:
     """Records that `label`, if it is an input, holds 0s and 1s, and what predicts it."""
-    while label._op in ("cast", "reshape"):
+    while label._op == "cast" or is_reshaping(label):
         label = label._inputs[0]
     if label._op == "data" and set(label.shape[1:]) <= {1}:
         program = default_main_program()
@@ -116,7 +134,7 @@ def note_label(prediction: Variable | None, label: Variable) -> None:
 def _last_column(scores: Variable) -> Variable:
     if scores._op == "concat" and scores.ndim == 2:
         scores = scores._inputs[-1]
-    return cut(scores, 1, -1, 2**62) if scores.ndim == 2 and scores.shape[1] > 1 else scores
+    return cut(scores, 1, -1, END) if scores.ndim == 2 and scores.shape[1] > 1 else scores
 
 
 def _add(
@@ -128,7 +146,7 @@ def _add(
     count: Callable[..., None],
 ) -> Metric:
     for each in (prediction, label):
-        if not tensor(function, each)._batched or set(each.shape[1:]) - {1}:
+        if not tensor(function, each).ndim or set(each.shape[1:]) - {1}:
             raise UsageError(f"`{function}` needs one number for each example, not {each!r}")
     metric = Metric(prediction, label, [], count)
     for at, shape in enumerate(shapes):

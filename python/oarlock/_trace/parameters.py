@@ -64,9 +64,9 @@ def make(
     return shared
 
 
-def held(name: str, size: int, trainable: bool = True) -> Parameter:
-    """A vector that the builder makes for a norm."""
-    return make("held", name, [size], ParamAttr(name, trainable=trainable), is_bias=True)
+def held(name: str, size: int) -> Parameter:
+    """A running statistic that the builder makes."""
+    return make("held", name, [size], ParamAttr(name, trainable=False), is_bias=True)
 
 
 def create_parameter(

@@ -67,8 +67,10 @@ class Process:
         return wholes[0] if wholes else names
 
     def close(self, job: Job) -> None:
-        self.jobs.remove(job)
-        job.close()
+        # The collector may have closed it, with its scope.
+        if job in self.jobs:
+            self.jobs.remove(job)
+            job.close()
 
 
 process = Process()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from oarlock._trace.refuse import missing, whole
 from oarlock.errors import UsageError
@@ -33,7 +33,8 @@ class Program:
         self._line_order: list[Variable] = []
         # What `device_guard` has named for the trainer, and then for each heter stage.
         self._stage_devices = ["cpu"]
-        self._fleet_opt = None
+        # pslib's settings for a pass, of which those that dump fields are read.
+        self._fleet_opt: dict[str, Any] = {}
 
     def clone(self, for_test: bool = False) -> Program:
         """A copy that shares the weights. With `for_test`, running it does not train."""
@@ -84,10 +85,16 @@ class _State:
         self.startup._is_startup = True
         self.seed = 1
         self.prefix = ""
+        self.is_paddle = False
         self.counts: Counter[str] = Counter()
 
 
 _state = _State()
+
+
+def is_paddle() -> bool:
+    """Whether `oarlock.compat` has made Oarlock stand for Paddle."""
+    return _state.is_paddle
 
 
 def default_main_program() -> Program:
@@ -130,3 +137,10 @@ def guard(new_generator: str | None = None) -> Iterator[None]:
         yield
     finally:
         _state.prefix, _state.counts = outer
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """What is traced meanwhile joins no program, and uses up none of its names."""
+    with program_guard(Program()), guard():
+        yield

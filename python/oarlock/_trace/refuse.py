@@ -31,7 +31,8 @@ def one_of(function: str, name: str, value: Any, *supported: Any) -> None:
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = 2**31) -> int:
-    """`value`, if it is a whole number in range."""
+    """`value`, if it is a whole number in range. YAML may have made it a float."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     if not hasattr(value, "__index__") or not least <= value <= most:
         raise UsageError(f"`{name}` is {value!r}; give a whole number from {least} to {most}")
     return int(value)

@@ -26,7 +26,7 @@ class Scope:
     def __init__(self) -> None:
         self._variables: dict[str, Variable] = {}
         self._totals: dict[str, NDArray[Any]] = {}
-        # Totals that lack the rows of a `train_from_dataset`.
+        # Totals that lack the rows which heter workers have trained.
         self._uncounted: set[str] = set()
         self._starts: dict[str, Start] = {}
         self._jobs: list[Job] = []
@@ -117,7 +117,7 @@ class Scope:
             return job.read(variable)
         if variable.name in self._uncounted:
             raise UsageError(
-                f"`train_from_dataset` does not count the metric {variable!r}; score the data with"
+                f"with heter workers, training does not count {variable!r}; score the data with"
                 " `infer_from_dataset` first"
             )
         return self._total(variable).copy()

@@ -50,3 +50,5 @@ class Training:
     frozen: list[str] = field(default_factory=list)
     rate_factors: dict[str, float] = field(default_factory=dict)
     weight_decays: dict[str, float] = field(default_factory=dict)
+    l1_decays: dict[str, float] = field(default_factory=dict)
+    sparse_gradients: list[str] = field(default_factory=list)

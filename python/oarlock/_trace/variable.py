@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from oarlock._trace.places import present_stage
-from oarlock._trace.program import default_main_program, generate
+from oarlock._trace.program import default_main_program, generate, is_paddle
 from oarlock._trace.refuse import missing
 from oarlock.errors import UsageError
 
@@ -17,14 +17,29 @@ if TYPE_CHECKING:
     from oarlock._native import Var
     from oarlock._trace.parameters import ParamAttr, Start
 
-# Takes the builder and then the inputs' variables in it.
+# Takes the builder, the inputs' variables in it and then, if the op has any, its sizes.
 Emit = Callable[..., "Var"]
+
+# Where Paddle names an op's result otherwise. Scripts fetch by such names.
+_PADDLE_NAMES = {
+    "reshape": "reshape2",
+    "transpose": "transpose2",
+    "matmul": "matmul_v2",
+    "add": "elementwise_add",
+    "subtract": "elementwise_sub",
+    "multiply": "elementwise_mul",
+    "divide": "elementwise_div",
+    "lookup": "embedding",
+}
+_NEAREST = {"float": "float32", "float64": "float32", "int": "int64", "uint8": "int32"}
 
 
 def _function(name: str) -> Any:
     from oarlock import _tensor
 
-    return getattr(_tensor, name) if name in _tensor.__all__ else missing("Variable")(name)
+    # In a static program, Paddle's in-place forms such as `unsqueeze_` give a new variable too.
+    plain = name.removesuffix("_")
+    return getattr(_tensor, plain) if plain in _tensor.__all__ else missing("Variable")(name)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
@@ -53,7 +68,8 @@ class Variable:
         *,
         name: str = "",
         dtype: str = "float32",
-        batched: bool | None = None,
+        sizes: Sequence[Any] | None = None,
+        again: Callable[..., Variable] | None = None,
         detail: Any = None,
     ) -> None:
         self._op, self._inputs, self.shape = op, tuple(inputs), tuple(shape)
@@ -61,7 +77,12 @@ class Variable:
         self.stop_gradient = self.persistable = False
         self.lod_level = 0
         self._emit = emit
-        self._batched: bool = any(each._batched for each in inputs) if batched is None else batched
+        # Numbers, or what `shape` gave. Lowering works out their values.
+        self._sizes = sizes
+        # If the op only moves values, the same op for inputs that have further axes behind.
+        self._again = again
+        # After `masked_select`, the mask that says which of its values count.
+        self._selection: Variable | None = None
         # What lowering needs to know of this op.
         self._detail = detail
         self._readers: list[Variable] = []
@@ -71,6 +92,13 @@ class Variable:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def T(self) -> Variable:
+        return _operator("transpose")(self, range(self.ndim)[::-1])
+
+    def dim(self) -> int:
+        return self.ndim
+
     def astype(self, dtype: Any) -> Variable:
         return _operator("cast")(self, dtype)
 
@@ -78,7 +106,9 @@ class Variable:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __pow__, __matmul__ = _operator("pow"), _operator("matmul")
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __floordiv__, __mod__ = _operator("floor_divide"), _operator("remainder")
+    __matmul__, __xor__ = _operator("matmul"), _operator("logical_xor")
     __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
     __lt__, __le__ = _operator("less_than"), _operator("less_equal")
     __and__, __or__ = _operator("logical_and"), _operator("logical_or")
@@ -101,7 +131,7 @@ class Variable:
         return _operator("equal")(self, 0)
 
     def __getitem__(self, index: Any) -> Variable:
-        from oarlock._trace.layout import subscript
+        from oarlock._trace.slicing import subscript
 
         return subscript(self, index)
 
@@ -119,7 +149,7 @@ class Variable:
 
 
 class Parameter(Variable):
-    """Weights that the servers hold. Its op is `parameter`, `table`, or `held` by a norm."""
+    """Weights that the servers hold. Its op is `parameter`, `table`, or `held` by `data_norm`."""
 
     def __init__(
         self, op: str, name: str, shape: Sequence[int], attr: ParamAttr, start: Start
@@ -129,6 +159,8 @@ class Parameter(Variable):
         self._attr, self._start = attr, start
         self._program = default_main_program()
         self._table_settings: dict[str, float] = {}
+        # Of an embedding: Paddle's `sparse`, and whether its size is no bound on its ids.
+        self._is_sparse = self._is_unbounded = False
 
     @property
     def trainable(self) -> bool:
@@ -144,17 +176,23 @@ def trace(
     inputs: Sequence[Variable],
     shape: Iterable[int],
     emit: Emit | None = None,
+    *,
+    elementwise: bool = False,
     **more: Any,
 ) -> Variable:
     """Adds an op to the default program. Without `emit`, it is the builder's method `op`."""
     program = default_main_program()
     for each in inputs:
-        if each._op == "table" and op not in ("pooled", "sequence"):
-            raise UsageError(f"`{op}` cannot take the table {each!r}, which is only looked up")
         if each._op == "metric":
             raise UsageError(f"`{op}` cannot take the metric {each!r}, which is only fetched")
-    name = f"{generate(op)}.tmp_0"
+        if each._selection is not None and not elementwise:
+            raise UsageError(
+                f"`{op}` cannot take {each!r}, whose length only its mask tells; `reshape` it to"
+                " known sizes first, or use `where`"
+            )
+    name = f"{generate(_PADDLE_NAMES.get(op, op) if is_paddle() else op)}.tmp_0"
     result = Variable(op, inputs, shape, emit or apply(op), name=name, **more)
+    result._selection = next((x._selection for x in inputs if x._selection is not None), None)
     for each in inputs:
         each._readers.append(result)
         program.vars.setdefault(each.name, each)
@@ -194,6 +232,8 @@ def tensor(function: str, value: Any) -> Variable:
 
 def dtype_of(dtype: Any) -> str:
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    if is_paddle():
+        name = _NEAREST.get(name, name)
     if name not in ("float32", "int64", "int32", "bool"):
         raise UsageError(f"dtype {name} is not supported; use float32, int64, int32 or bool")
     return name
@@ -204,14 +244,6 @@ def axis_of(function: str, x: Variable, axis: int, rank: int | None = None) -> i
     if not -rank <= axis < rank:
         raise UsageError(f"`{function}` got axis {axis}, which {x!r} does not have")
     return axis % rank
-
-
-def inner_axis(function: str, x: Variable, axis: int, rank: int | None = None) -> int:
-    """Like `axis_of`, for ops that cannot work along the batch."""
-    axis = axis_of(function, x, axis, rank)
-    if axis == 0 and x._batched:
-        raise UsageError(f"`{function}` cannot work along axis 0 of {x!r}, which is the batch")
-    return axis
 
 
 def _is_operand(value: object) -> bool:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import os
 import shlex
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from oarlock import _native
 from oarlock._trace.feeding import Slot
 from oarlock._trace.options import Path
 from oarlock._trace.process import process
 from oarlock._trace.program import Program, default_main_program
-from oarlock._trace.refuse import missing, only, whole
+from oarlock._trace.refuse import missing, one_of, only, whole
 from oarlock._trace.variable import Variable
 from oarlock.errors import UsageError
 
@@ -71,6 +71,12 @@ class DatasetBase:
 
     _init_distributed_settings = update_settings
 
+    def set_hdfs_config(self, fs_name: str, fs_ugi: str) -> None:
+        self.update_settings(fs_name=fs_name, fs_ugi=fs_ugi)
+
+    def _set_use_ps_gpu(self, use_ps_gpu: Any) -> None:
+        """The executor's place says where batches are computed."""
+
     def set_filelist(self, filelist: Iterable[Path]) -> None:
         """To train, every worker names all the files, or its `fleet.util.get_file_shard` of them.
 
@@ -82,7 +88,9 @@ class DatasetBase:
         self._all_files, self._own_files = process.unsharded(files), list(map(str, files))
         self._opened.clear()
 
-    def _open(self, program: Program, slots: list[Slot], files: list[str]) -> _native.Dataset:
+    def _open(
+        self, program: Program, slots: list[Slot], files: list[str], with_ids: bool = False
+    ) -> _native.Dataset:
         settings = self._settings
         leading = [name for name in ("parse_ins_id", "parse_content") if settings[name]]
         slots = [*((name, "ignore", 0) for name in leading), *slots]
@@ -95,12 +103,17 @@ class DatasetBase:
         ]:
             hadoop += ["-D", f"{setting}={value}"] if value else []
         how = (program._seed(), pipe, shlex.join(hadoop), isinstance(self, InMemoryDataset))
-        if (key := (*slots, *how, *files)) not in self._opened:
-            self._opened[key] = _native.Dataset(slots, files, *how)
+        if (key := (*slots, *how, with_ids, *files)) not in self._opened:
+            self._opened[key] = _native.Dataset(slots, files, *how, leading if with_ids else [])
         program._line_order = self._use_var
         return self._opened[key]
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Callable[[Any], None]:
+        """`set_batch_size` and the like."""
+        setting = name.lstrip("_").removeprefix("set_")
+        setting = "thread_num" if setting == "thread" else setting
+        if name.lstrip("_").startswith("set_") and setting in _DEFAULTS:
+            return lambda value: self.update_settings(**{setting: value})
         hint = "a `QueueDataset` keeps its order; use an `InMemoryDataset`"
         missing(type(self).__name__, {"local_shuffle": hint, "global_shuffle": hint})(name)
 
@@ -155,10 +168,20 @@ class InMemoryDataset(DatasetBase):
 
     get_shuffle_data_size = get_memory_data_size
 
-    def _open(self, program: Program, slots: list[Slot], files: list[str]) -> _native.Dataset:
+    def _open(
+        self, program: Program, slots: list[Slot], files: list[str], with_ids: bool = False
+    ) -> _native.Dataset:
         self._check_loaded()
-        return super()._open(program, slots, files)
+        return super()._open(program, slots, files, with_ids)
 
     def _check_loaded(self) -> None:
         if not (self._is_loaded and self._use_var):
             raise UsageError("call the dataset's `init(use_var=...)` and `load_into_memory` first")
+
+
+class DatasetFactory:
+    def create_dataset(self, datafeed_class: str = "QueueDataset") -> DatasetBase:
+        one_of(
+            "create_dataset", "datafeed_class", datafeed_class, "QueueDataset", "InMemoryDataset"
+        )
+        return QueueDataset() if datafeed_class == "QueueDataset" else InMemoryDataset()

@@ -35,7 +35,7 @@ class ProbabilityEntry(Entry):
 
 @dataclass
 class ShowClickEntry(Entry):
-    """Names the input that all tables count as clicks. Each sighting is one show."""
+    """Names the input, or a cast of it, that all tables count as clicks. A sighting is a show."""
 
     show_name: str
     click_name: str

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from oarlock._trace.parameters import make
-from oarlock._trace.program import generate
+from oarlock._trace.program import generate, is_paddle
 from oarlock._trace.refuse import only
 from oarlock._trace.variable import Parameter, dtype_of
 from oarlock.errors import UsageError
@@ -19,7 +19,10 @@ class Layer:
 
     def __init__(self, name_scope: str | None = None, dtype: Any = "float32") -> None:
         only("Layer", dtype=(dtype_of(dtype), "float32"))
-        words = re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__)
+        # Saved models hold these names, and Paddle's differ from Oarlock's own after a digit.
+        ends = "a-z" if is_paddle() else "a-z0-9"
+        words = re.sub(f"(?<=[{ends}])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__)
+        self._dtype = "float32"
         self._full_name = generate(name_scope or words.lower())
         self._sub_layers: dict[str, Layer] = {}
         self._parameters: dict[str, Parameter] = {}
@@ -55,6 +58,16 @@ class Layer:
     def add_parameter(self, name: str, parameter: Parameter) -> Parameter:
         self._parameters[name] = parameter
         return parameter
+
+    def register_buffer(self, name: str, tensor: Any, persistable: bool = True) -> None:
+        """A constant is part of the program, so there is nothing to save."""
+        setattr(self, name, tensor)
+
+    def apply(self, fn: Callable[[Layer], None]) -> Layer:
+        for layer in self.children():
+            layer.apply(fn)
+        fn(self)
+        return self
 
     def named_sublayers(
         self, prefix: str = "", include_self: bool = False

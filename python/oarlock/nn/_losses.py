@@ -1,9 +1,10 @@
 """Losses."""
 
-from oarlock._tensor import abs, clip, log, mean, square, sum, unsqueeze
+from oarlock._tensor import abs, arange, clip, equal, log, mean, square, sum, unsqueeze
 from oarlock._trace.layout import squeeze
 from oarlock._trace.metrics import note_label
 from oarlock._trace.refuse import one_of, only
+from oarlock._trace.sizes import aligned
 from oarlock._trace.variable import Variable, axis_of, tensor, trace
 from oarlock.errors import UsageError
 from oarlock.nn._activations import log_softmax, softplus
@@ -17,7 +18,7 @@ def log_loss(
     """`-label ln(input + epsilon) - (1 - label) ln(1 - input + epsilon)`, for each value."""
     _check_binary("log_loss", input, label, input)
     if epsilon == 1e-4:
-        return trace("log_loss", [input, label], input.shape)
+        return _paired("log_loss", input, label)
     return -label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)
 
 
@@ -46,7 +47,7 @@ def binary_cross_entropy_with_logits(
 ) -> Variable:
     function = "binary_cross_entropy_with_logits"
     _check_binary(function, logit, label, None)
-    losses = trace("logit_loss", [logit, label], logit.shape)
+    losses = _paired("logit_loss", logit, label)
     if pos_weight is not None:
         losses = losses + (pos_weight - 1) * label * softplus(-logit)
     return _reduced(function, losses if weight is None else losses * weight, reduction)
@@ -64,30 +65,39 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     name: str | None = None,
 ) -> Variable:
-    """Of the logits `input`, whose last axis holds the classes."""
+    """Of logits or, without `use_softmax`, of chances. Their last axis holds the classes."""
     only(
         "cross_entropy",
         weight=(weight, None),
         ignore_index=(ignore_index, -100),
         axis=(axis_of("cross_entropy", tensor("cross_entropy", input), axis) - input.ndim, -1),
-        use_softmax=(use_softmax, True),
         label_smoothing=(label_smoothing, 0.0),
     )
+    if not use_softmax:
+        input = log(clip(input, min=_SMALLEST_CHANCE))
+        label = label if soft_label else equal(_column(label, input), arange(input.shape[-1]))
+        return _reduced("cross_entropy", -sum(label * input, -1, keepdim=True), reduction)
     if soft_label:
         _check_alike("cross_entropy", input, label)
         return _reduced(
             "cross_entropy", -sum(label * log_softmax(input), -1, keepdim=True), reduction
         )
-    is_bare = tensor("cross_entropy", label).ndim < input.ndim
-    classes = unsqueeze(label, -1) if is_bare else label
+    classes, is_bare = _column(label, input), label.ndim < input.ndim
+    if input.shape[-1] == 2:
+        note_label(None, label)
+    losses = trace(
+        "softmax_cross_entropy", [input, classes], classes.shape, aligned("softmax_cross_entropy")
+    )
+    return _reduced("cross_entropy", squeeze(losses, -1) if is_bare else losses, reduction)
+
+
+def _column(label: Variable, input: Variable) -> Variable:
+    classes = unsqueeze(label, -1) if tensor("cross_entropy", label).ndim < input.ndim else label
     if classes.ndim != input.ndim or classes.shape[-1] != 1:
         raise UsageError(
             f"`cross_entropy` needs one class for each row of {input!r}, not {label!r}"
         )
-    if input.shape[-1] == 2:
-        note_label(None, label)
-    losses = trace("softmax_cross_entropy", [input, classes], classes.shape)
-    return _reduced("cross_entropy", squeeze(losses, -1) if is_bare else losses, reduction)
+    return classes
 
 
 def softmax_with_cross_entropy(
@@ -110,6 +120,10 @@ def l1_loss(
     input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
     return _reduced("l1_loss", abs(input - label), reduction)
+
+
+def _paired(op: str, prediction: Variable, label: Variable) -> Variable:
+    return trace(op, [prediction, label], prediction.shape, aligned(op), elementwise=True)
 
 
 def _reduced(function: str, losses: Variable, reduction: str) -> Variable:

@@ -24,8 +24,8 @@ class _Function(Layer):
         inspect.signature(type(self)._function).bind(*[None] * self._inputs, *settings, **named)
         self._settings, self._named = settings, named
 
-    def forward(self, *inputs: Variable) -> Variable:
-        return type(self)._function(*inputs, *self._settings, **self._named)
+    def forward(self, *inputs: Variable, **named: Variable) -> Variable:
+        return type(self)._function(*inputs, *self._settings, **named, **self._named)
 
 
 class ReLU(_Function, of=functional.relu):
@@ -60,6 +60,38 @@ class Softmax(_Function, of=functional.softmax):
     """Over `axis`, by default the last."""
 
 
+class LogSoftmax(_Function, of=functional.log_softmax):
+    """Over `axis`, by default the last."""
+
+
+class ReLU6(_Function, of=functional.relu6):
+    """`min(max(x, 0), 6)`"""
+
+
+class GELU(_Function, of=functional.gelu):
+    """`x` times the chance that a normal value is below it."""
+
+
+class MaxPool1D(_Function, of=functional.max_pool1d):
+    """Over [batch, channels, length]."""
+
+
+class MaxPool2D(_Function, of=functional.max_pool2d):
+    """Over [batch, channels, height, width]."""
+
+
+class AvgPool1D(_Function, of=functional.avg_pool1d):
+    """Over [batch, channels, length]."""
+
+
+class AvgPool2D(_Function, of=functional.avg_pool2d):
+    """Over [batch, channels, height, width]."""
+
+
+class CosineSimilarity(_Function, of=functional.cosine_similarity, inputs=2):
+    """Along `axis`, by default 1."""
+
+
 class BCELoss(_Function, of=functional.binary_cross_entropy, inputs=2):
     """Of probabilities and labels."""
 
@@ -78,6 +110,11 @@ class MSELoss(_Function, of=functional.mse_loss, inputs=2):
 
 class L1Loss(_Function, of=functional.l1_loss, inputs=2):
     """Of estimates and targets."""
+
+
+class Identity(Layer):
+    def forward(self, input: Variable) -> Variable:
+        return input
 
 
 class Flatten(Layer):

@@ -24,6 +24,8 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
+    _rests = False, False
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -60,7 +62,7 @@ class Adagrad(Optimizer):
 
 
 class Adam(Optimizer):
-    """Tables are always updated as with `lazy_mode`."""
+    """A table is always updated as with `lazy_mode`."""
 
     def __init__(
         self,
@@ -76,10 +78,13 @@ class Adam(Optimizer):
         name: str | None = None,
     ) -> None:
         rule = Rule("adam", 0, {"beta1": beta1, "beta2": beta2, "epsilon": epsilon})
+        self._rests = bool(lazy_mode), False
         super().__init__(rule, learning_rate, parameters, weight_decay, grad_clip)
 
 
 class RMSProp(Optimizer):
+    _rests = False, False
+
     def __init__(
         self,
         learning_rate: Rate,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NoReturn
 
-from oarlock._tensor import abs, add_n, sum
+from oarlock._tensor import sum
 from oarlock._trace.goal import Goal, holders
-from oarlock._trace.program import Program, default_main_program
+from oarlock._trace.program import Program, default_main_program, is_paddle
 from oarlock._trace.refuse import missing, number
 from oarlock._trace.training import Rule, TableOptions, Training
-from oarlock._trace.variable import Parameter, Variable, tensor, walk
+from oarlock._trace.variable import Parameter, Variable, tensor
 from oarlock.errors import UsageError
 from oarlock.nn._clip import Clip
 from oarlock.optimizer.lr import LRScheduler
@@ -24,7 +24,10 @@ Weights = Iterable[Parameter | str] | None
 
 
 class Optimizer:
-    """The base of this module's classes. Only the rows that a batch reads are updated."""
+    """The base of this module's classes."""
+
+    # Whether, in Paddle, a row with no gradient stays as it is: if it is sparse, and if it is not.
+    _rests = True, True
 
     def __init__(
         self, rule: Rule, rate: Rate, parameters: Weights, decay: Decay, clip: Clip | None
@@ -51,29 +54,48 @@ class Optimizer:
 
         The lists of ops and gradients that Paddle returns are empty: those are on the servers.
         """
-        rule = self._native_rule(1)
-        goal = self._goal(loss, Training(rule, rule), parameters, no_grad_set)
-        if isinstance(self._learning_rate, LRScheduler):
-            self._learning_rate._updates = 0
-            goal.schedulers.append(self._learning_rate)
+        rate = self._learning_rate
+        scheduler = rate if isinstance(rate, LRScheduler) else None
+        rule = self._native_rule(None if is_paddle() else 1)
+        goal = self._goal(loss, Training(rule, rule), parameters, no_grad_set, self._differs)
+        if is_paddle():
+            goal.stepped = scheduler
+        elif scheduler:
+            scheduler._updates = 0
+            goal.schedulers.append(scheduler)
         _program_of(loss)._goal = goal
         return [], []
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
 
     def __getattr__(self, name: str) -> NoReturn:
         hint = "programs are static; call `minimize` once, and then `Executor.run`"
         missing(type(self).__name__, {"step": hint, "clear_grad": hint})(name)
 
-    def _native_rule(self, period: int) -> Rule:
+    def _differs(self, table: Parameter) -> bool:
+        """Whether Paddle would move rows that a batch does not read."""
+        decays = (table._attr.regularizer or self._decay).coeff != 0
+        return table.trainable and (decays or not self._rests[not table._is_sparse])
+
+    def _native_rule(self, period: int | None) -> Rule:
+        """With no `period`, the script steps the schedule."""
         rate, numbers = self._learning_rate, dict(self._rule.numbers)
         if isinstance(self._decay, L2Decay):
             numbers["weight_decay"] = self._decay.coeff
         if isinstance(rate, LRScheduler):
-            curve = rate._in_updates(period)
+            curve = None if period is None else rate._in_updates(period)
             return replace(self._rule, rate=rate.base_lr, numbers=numbers, schedule=curve)
         return replace(self._rule, rate=rate, numbers=numbers)
 
     def _goal(
-        self, loss: Any, training: Training, parameters: Weights, no_grad_set: Weights
+        self,
+        loss: Any,
+        training: Training,
+        parameters: Weights,
+        no_grad_set: Weights,
+        differs: Callable[[Parameter], bool],
     ) -> Goal:
         program = _program_of(loss)
         if program._goal is not None:
@@ -85,20 +107,14 @@ class Optimizer:
         if unknown := (excluded | (chosen or set())) - {p.name for p in program.all_parameters()}:
             raise UsageError(f"`{min(unknown)}` is not a parameter; those are {', '.join(weights)}")
         excluded |= set() if chosen is None else weights.keys() - chosen
-        if any(node._op == "batch_norm" and not node._detail for node in walk([loss])):
-            raise UsageError("a program that trains cannot hold a batch norm in `eval` mode")
         training.clip = self._clip._native if self._clip else None
-        penalties = [
-            penalty
-            for each in weights.values()
-            if each.trainable and each.name not in excluded
-            for penalty in self._adjust(each, training)
-        ]
-        total = add_n([loss if loss.ndim == 0 else sum(loss), *penalties])
-        return Goal(program, total, training, excluded)
+        for each in weights.values():
+            if each.trainable and each.name not in excluded:
+                self._adjust(each, training)
+        return Goal(program, loss if loss.ndim == 0 else sum(loss), training, excluded, differs)
 
-    def _adjust(self, weights: Parameter, training: Training) -> list[Variable]:
-        """Carries out the weights' own settings, and gives the terms that they add to the loss."""
+    def _adjust(self, weights: Parameter, training: Training) -> None:
+        """Carries out the weights' own settings."""
         attr, name = weights._attr, weights.name
         if weights._table_settings:
             training.tables.setdefault(name, TableOptions()).numbers.update(weights._table_settings)
@@ -110,14 +126,11 @@ class Optimizer:
             is_l2 = isinstance(attr.regularizer, L2Decay)
             training.weight_decays[name] = attr.regularizer.coeff if is_l2 else 0.0
         decay = attr.regularizer or self._decay
-        if isinstance(decay, L2Decay) or not decay.coeff:
-            return []
-        if weights._op != "parameter" or self._clip:
-            raise UsageError(
-                f"`{name}` cannot take `L1Decay`, which is for the weights of dense layers and not"
-                " for use with `grad_clip`"
-            )
-        return [sum(abs(weights)) * decay.coeff]
+        if isinstance(decay, L1Decay) and decay.coeff:
+            training.l1_decays[name] = decay.coeff
+        # In Paddle a decay makes the gradient dense.
+        if weights._op == "table" and weights._is_sparse and not decay.coeff:
+            training.sparse_gradients.append(name)
 
 
 def _only_loss(loss: Any) -> Variable:

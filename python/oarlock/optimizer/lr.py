@@ -1,8 +1,10 @@
-"""Learning-rate schedules. The servers step them, once in every `period` updates."""
+"""Learning-rate schedules. The servers step them, once in every `period` updates. Under
+`oarlock.compat` and without `fleet`, the script does."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from oarlock import _native
 from oarlock._trace.refuse import missing, only, whole
 from oarlock._trace.training import Curve
 from oarlock.errors import UsageError
@@ -34,17 +36,31 @@ class LRScheduler:
 
     def __init__(self, learning_rate: float, last_epoch: int = -1, verbose: bool = False) -> None:
         name = type(self).__name__
-        only(name, last_epoch=(last_epoch, -1), verbose=(verbose, False))
+        only(name, last_epoch=(last_epoch, -1))
         if not learning_rate > 0:
             raise UsageError(f"`{name}` starts at the rate {learning_rate}; it must be above 0")
         self.base_lr, self.last_epoch = learning_rate, 0
+        self.verbose = verbose
         self.period: int | None = None
         # Counted only while all updates are this process's own fed batches.
         self._updates: int | None = None
 
-    def step(self) -> None:
-        """Checks that the script steps the schedule as the servers do."""
-        self.last_epoch += 1
+    def get_lr(self) -> float:
+        """The rate after `last_epoch` steps."""
+        return self.base_lr * _native.rate_factor(self._in_updates(1, own=False), self.last_epoch)
+
+    def __call__(self) -> float:
+        return float(self.get_lr())
+
+    @property
+    def last_lr(self) -> float:
+        return self()
+
+    def step(self, epoch: int | None = None) -> None:
+        """If the servers step the schedule, checks that the script keeps their pace."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else whole("epoch", epoch, 0, 2**53)
+        if self.verbose:
+            print(f"step {self.last_epoch}: {type(self).__name__} has the learning rate {self()}")
         period = self.period or 1
         if self._updates is not None and abs(self._updates - self.last_epoch * period) > period:
             raise UsageError(
@@ -52,12 +68,12 @@ class LRScheduler:
                 f" servers step the schedule every {period}; set its `period` before `minimize`"
             )
 
-    def _in_updates(self, period: int) -> Curve:
+    def _in_updates(self, period: int, own: bool = True) -> Curve:
         if not hasattr(self, "_curve"):
             raise UsageError(
                 f"`{type(self).__name__}` cannot run on the servers; use `PiecewiseDecay`"
             )
-        curve, period = self._curve, whole("period", self.period or period)
+        curve, period = self._curve, whole("period", (own and self.period) or period)
         pieces = [(step * period, factor) for step, factor in curve.pieces]
         return replace(
             curve, steps=curve.steps * period, pieces=pieces, warmup=curve.warmup * period

@@ -1,6 +1,7 @@
 """Static programs under Paddle's names: build one from layers, and run it with an `Executor`."""
 
 from oarlock._trace.creation import data
+from oarlock._trace.extremes import accuracy
 from oarlock._trace.metrics import auc, ctr_metric_bundle
 from oarlock._trace.parameters import create_parameter
 from oarlock._trace.places import CPUPlace, device_guard
@@ -15,13 +16,20 @@ from oarlock._trace.scope import Scope, global_scope, scope_guard
 from oarlock._trace.variable import Variable
 from oarlock.static import nn
 from oarlock.static._executor import Executor
-from oarlock.static._saving import load, save, save_inference_model, set_program_state
+from oarlock.static._saving import (
+    load,
+    load_program_state,
+    save,
+    save_inference_model,
+    set_program_state,
+)
 
 __all__ = [
     "Executor",
     "Program",
     "Scope",
     "Variable",
+    "accuracy",
     "auc",
     "cpu_places",
     "create_parameter",
@@ -32,6 +40,7 @@ __all__ = [
     "device_guard",
     "global_scope",
     "load",
+    "load_program_state",
     "nn",
     "program_guard",
     "save",

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oarlock._native import Batch
 from oarlock._trace.feeding import batch_of, sizes_of, slots_of
-from oarlock._trace.job import Job, Plan
-from oarlock._trace.lower import Sizes
+from oarlock._trace.job import Job
 from oarlock._trace.metrics import Metric
 from oarlock._trace.places import CPUPlace, Place, place_of
 from oarlock._trace.program import Program, default_main_program
 from oarlock._trace.refuse import only, whole
 from oarlock._trace.scope import Scope, global_scope
-from oarlock._trace.variable import Parameter, Variable, tensor, walk
+from oarlock._trace.variable import Variable, tensor, walk
 from oarlock.distributed._datasets import DatasetBase
 from oarlock.errors import UsageError
+from oarlock.static._passes import Pass
+from oarlock.static._results import Results
 
 Fetch = Variable | str | Sequence[Variable | str] | None
 
@@ -54,6 +54,7 @@ class Executor:
     def _job(self, program: Program, scope: Scope) -> Job:
         job = scope._job(program)
         job.use(self.place._device)
+        job.follow_schedule()
         is_on_cpu = self.place == CPUPlace() and not job.native.heter_stages
         if is_on_cpu and len(program._stage_devices) > 1:
             warnings.warn(
@@ -74,17 +75,16 @@ class Executor:
         metrics = [each for each in program._metrics if trains or _is_due(each, fetch, feed)]
         # Ids are not values of the graph.
         fed = {each: np.asarray(feed[each.name]) for each in fetch if _is_fed(each, feed)}
-        run = _Run(
-            self._job(program, scope), scope, [each for each in fetch if each not in fed], metrics
-        )
-        plan = run.plan(trains, sizes_of(program, feed))
+        job = self._job(program, scope)
+        results = Results(job, scope, [each for each in fetch if each not in fed], metrics)
+        plan = job.plan(trains, results.computed, sizes_of(program, feed))
         batch = batch_of(plan.lowering, feed)
-        run.job.has_trained |= trains
-        run.step(plan, batch)
-        for scheduler in run.job.goal.schedulers if trains else []:
+        job.has_trained |= trains
+        results.take(plan.shapes, [(batch.rows, job.worker().run(plan.step, batch))])
+        for scheduler in job.goal.schedulers if trains else []:
             if scheduler._updates is not None:
                 scheduler._updates += 1
-        return [fed[each] if each in fed else run.value(each) for each in fetch]
+        return [fed[each] if each in fed else results.value(each) for each in fetch]
 
     def train_from_dataset(
         self,
@@ -98,24 +98,13 @@ class Executor:
         print_period: int = 100,
         fetch_handler: None = None,
     ) -> None:
-        """Trains for one epoch, on the job's own threads, and ends with a checkpoint.
-
-        Those threads fetch nothing: `fetch_list` is not printed, and metrics are not counted.
-        """
+        """Trains for one epoch, on the job's own threads, and ends with a checkpoint. The rows that
+        this worker trains are added to the program's metrics."""
         only("train_from_dataset", fetch_handler=(fetch_handler, None))
         program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
         if program._goal is None:
             raise UsageError("`train_from_dataset` needs a program that `minimize` was called on")
-        # Nearly all of Paddle's scripts give one, so it cannot be an error.
-        if variables_of(program, fetch_list):
-            warnings.warn(
-                "`train_from_dataset` does not print `fetch_list`; the job's progress lines have"
-                " the loss and AUC, and `infer_from_dataset` prints any variable",
-                stacklevel=2,
-            )
-        job = self._job(program, scope)
-        slots = slots_of(job.model, program, dataset._use_var)
-        data = dataset._open(program, slots, dataset._all_files)
+        job, fetch = self._job(program, scope), variables_of(program, fetch_list)
         mode = job.goal.training.mode
         lanes = mode.lanes
         if lanes is None and mode.a_sync:
@@ -123,8 +112,18 @@ class Executor:
         job.has_trained = True
         for scheduler in job.goal.schedulers:
             scheduler._updates = None
-        scope._uncounted |= {total.name for metric in program._metrics for total in metric.totals}
-        job.worker().train_epoch(data, dataset._batch_size, lanes, dataset._shuffles, job.epochs)
+        with Pass(job, scope, program, fetch, fetch_info, print_period) as run:
+            lowering, observed = job.model, None
+            if job.native.heter_stages:
+                run.give_up()
+            elif run.is_wanted:
+                lowering = job.lowering({})
+                loss, values = job.goal.build(lowering), run.lower(lowering)
+                observed = lowering.net, loss, values, run.take, run.dumps
+            slots = slots_of(lowering, program, dataset._use_var)
+            data = dataset._open(program, slots, dataset._all_files, run.dumps)
+            how = dataset._batch_size, lanes, dataset._shuffles, job.epochs
+            job.worker().train_epoch(data, *how, observed)
         job.epochs += 1
 
     def infer_from_dataset(
@@ -142,69 +141,22 @@ class Executor:
         """Adds the rows of this worker's files to the program's metrics. It trains nothing."""
         only("infer_from_dataset", fetch_handler=(fetch_handler, None))
         program, scope, dataset = _program(program), scope or global_scope(), _dataset(dataset)
-        fetch, period = variables_of(program, fetch_list), whole("print_period", print_period)
-        titles = fetch_info or [each.name for each in fetch]
-        if len(titles) != len(fetch):
-            raise UsageError("`fetch_info` needs one title for each of `fetch_list`")
-        run = _Run(self._job(program, scope), scope, fetch, program._metrics)
-        if not run.computed:
-            raise UsageError("`infer_from_dataset` needs a `fetch_list` or a metric such as `auc`")
-        plan = run.plan(False, {})
-        slots = slots_of(plan.lowering, program, dataset._use_var)
-        run.begin_counting()
-        # A shard is empty where workers outnumber files.
-        if not dataset._own_files and run.job.native.worker_num > 1:
-            return
-        data = dataset._open(program, slots, dataset._own_files)
-        for number, batch in enumerate(data.batches(dataset._batch_size, 0, 1), 1):
-            run.step(plan, batch)
-            if fetch and number % period == 0:
-                shown = (f"{title}: {run.value(x)}" for title, x in zip(titles, fetch, strict=True))
-                print(f"batch {number}, {', '.join(shown)}", flush=True)
-
-
-class _Run:
-    """What one call computes, and its values for the last batch."""
-
-    def __init__(
-        self, job: Job, scope: Scope, fetch: list[Variable], metrics: list[Metric]
-    ) -> None:
-        self.job = job
-        self._scope, self._metrics = scope, metrics
-        wanted = [
-            each for each in fetch if each._op != "metric" and not isinstance(each, Parameter)
-        ]
-        wanted += [each for metric in metrics for each in (metric.prediction, metric.label)]
-        self.computed = list(dict.fromkeys(wanted))
-        self._values: dict[Variable, NDArray[Any]] = {}
-
-    def plan(self, trains: bool, sizes: Sizes) -> Plan:
-        return self.job.plan(trains, self.computed, sizes)
-
-    def begin_counting(self) -> None:
-        self._scope._uncounted -= {total.name for each in self._metrics for total in each.totals}
-
-    def step(self, plan: Plan, batch: Batch) -> None:
-        rows, results = batch.rows, self.job.worker().run(plan.step, batch)
-        for each, dims, flat in zip(self.computed, plan.dims, results, strict=True):
-            shape = [rows] * each._batched + dims
-            # With no rows, nothing was computed.
-            array = flat.reshape(shape) if rows or each._batched else np.full(shape, np.nan)
-            self._values[each] = array.astype(each.dtype, copy=False)
-        self.begin_counting()
-        for metric in self._metrics:
-            pair = (
-                self._values[x].ravel().astype(float) for x in (metric.prediction, metric.label)
-            )
-            metric.count(*pair, *map(self._scope._total, metric.totals))
-
-    def value(self, variable: Variable) -> NDArray[Any]:
-        if variable._op == "metric":
-            totals = map(self._scope._total, variable._detail.metric.totals)
-            return np.array(variable._detail.read(*totals), variable.dtype)
-        return (
-            self.job.read(variable) if isinstance(variable, Parameter) else self._values[variable]
-        )
+        job, fetch = self._job(program, scope), variables_of(program, fetch_list)
+        with Pass(job, scope, program, fetch, fetch_info, print_period) as run:
+            if not run.is_wanted:
+                raise UsageError(
+                    "`infer_from_dataset` needs a `fetch_list` or a metric such as `auc`"
+                )
+            lowering = job.lowering({})
+            step = job.worker().step(lowering.net, None, run.lower(lowering))
+            slots = slots_of(lowering, program, dataset._use_var)
+            # A shard is empty where workers outnumber files.
+            if not dataset._own_files and job.native.worker_num > 1:
+                return
+            data = dataset._open(program, slots, dataset._own_files, run.dumps)
+            for batch in data.batches(dataset._batch_size, 0, 1):
+                kept = batch.copy() if run.dumps else None
+                run.take([(batch.rows, kept, job.worker().run(step, batch))])
 
 
 def _is_fed(variable: Variable, feed: Mapping[str, Any]) -> bool:

@@ -161,7 +161,7 @@ pub enum Command {
     },
     /// Write a model as ONNX, or its tables as Paddle's text
     Export(super::convert::ExportArgs),
-    /// Read Paddle's saved sparse tables into a folder for train.init_from
+    /// Read the tables and weights that Paddle saved into a folder for train.init_from
     ImportPaddle(super::convert::ImportArgs),
     /// Verify a model or checkpoint, and print its digest and tables as JSON
     Inspect {

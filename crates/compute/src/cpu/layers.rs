@@ -18,7 +18,7 @@ pub(super) enum Step {
 /// One product of a layer's forward or backward pass.
 pub(super) struct Layer {
     /// The number of its `fc` or `matmul`.
-    op: usize,
+    pub op: usize,
     /// The output of the ReLU that its result goes back through.
     gate: Option<Value>,
     /// The buffer of the bias's gradient, which is the sum of its rows.

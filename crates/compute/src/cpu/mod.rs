@@ -1,10 +1,12 @@
 //! One executor's buffers in the host's memory. Ops run at once, on the calling thread.
 
 mod layers;
+mod reuse;
 
 use oarlock_graph::{OpKind, VarKind};
 
 use self::layers::{Layer, Step};
+use self::reuse::Reuse;
 use crate::kernels::sequence::{self, Sequences};
 use crate::kernels::{self, Multiplier, Operand, Setting};
 use crate::plan::backend::Backend;
@@ -17,13 +19,21 @@ pub(crate) struct Memory {
     scratch: Vec<f32>,
     steps: Vec<Step>,
     multiplier: Multiplier,
+    /// For each instruction whose result no batch changes, the rows that it was last computed for.
+    constants: Vec<Option<usize>>,
+    reuse: Reuse,
 }
 
 impl Memory {
     pub fn new(plan: &Plan) -> Self {
         let (weights, buffers) = (vec![0.0; plan.weights_len()], vec![Vec::new(); plan.buffers]);
         let multiplier = Multiplier::new(plan.processor, plan.precision);
-        Self { weights, buffers, scratch: Vec::new(), steps: layers::steps(plan), multiplier }
+        let (steps, constants) = (layers::steps(plan), plan.constants());
+        let is_kept = constants.into_iter().zip(&steps);
+        let constants = is_kept.map(|(is, step)| (is && matches!(step, Step::Plain)).then_some(0));
+        let constants = Vec::from_iter(constants);
+        let reuse = Reuse::new(plan, &steps, &constants);
+        Self { weights, buffers, scratch: Vec::new(), steps, multiplier, constants, reuse }
     }
 
     fn run(
@@ -34,7 +44,7 @@ impl Memory {
         out: &mut Vec<f32>,
         column_sums: &mut Vec<f32>,
     ) -> Result<(), ComputeError> {
-        let Self { weights, buffers, scratch, steps, multiplier } = self;
+        let Self { weights, buffers, scratch, steps, multiplier, .. } = self;
         let read = |value: &Value| match &value.place {
             Place::Input(input) => feed.floats(*input),
             Place::Weights(range) => &weights[range.clone()],
@@ -101,7 +111,7 @@ impl Memory {
                     inputs.iter().map(|value| Operand { values: read(value), shape: &value.shape });
                 let setting = Setting { rows, shape, scratch };
                 kernels::run(kind, operands, setting, out)
-                    .map_err(|class| plan.bad_class(index, class))?;
+                    .map_err(|misfit| plan.misfit(index, misfit))?;
             }
             _ => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
         }
@@ -129,12 +139,18 @@ impl Backend for Memory {
         let second = match &self.steps[index] {
             Step::Absorbed => return Ok(()),
             Step::Product(layer) => layer.column_sums,
+            Step::Plain if self.constants[index] == Some(feed.rows()) => return Ok(()),
             Step::Plain => None,
         };
         let mut take = |buffer: usize| std::mem::take(&mut self.buffers[buffer]);
         let (mut out, mut column_sums) = (take(index), second.map(take).unwrap_or_default());
+        self.reuse.lend(index, &mut out);
         let done = self.run(plan, index, feed, &mut out, &mut column_sums);
         self.buffers[index] = out;
+        self.reuse.take_back(index, &mut self.buffers);
+        if let Some(rows) = &mut self.constants[index] {
+            *rows = if done.is_ok() { feed.rows() } else { 0 };
+        }
         if let Some(second) = second {
             self.buffers[second] = column_sums;
         }

@@ -2,7 +2,7 @@
 
 use std::ops::{Div, Mul, Range};
 
-use oarlock_graph::Shape;
+use oarlock_graph::{Dim, Shape};
 
 /// Stands for whatever depends on the batch, when a kernel's form is chosen.
 const TYPICAL: usize = 4096;
@@ -27,7 +27,8 @@ pub(super) enum Unit {
 impl Count {
     /// The product of these axes.
     pub fn span(shape: &Shape, axes: Range<usize>) -> Self {
-        let unit = if shape.axes()[axes.clone()].contains(&None) { Unit::Rows } else { Unit::One };
+        let has_batch = shape.axes()[axes.clone()].contains(&Dim::ROWS);
+        let unit = if has_batch { Unit::Rows } else { Unit::One };
         Self { factor: shape.span(axes, 1), unit }
     }
 

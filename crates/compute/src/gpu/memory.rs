@@ -13,7 +13,7 @@ use super::sparse::Csr;
 use super::steps::{Launch, Product, Step};
 use super::trace::{Arguments, Scalar};
 use super::{Compiled, check_not_forked, failure};
-use crate::kernels::{Draws, check_classes};
+use crate::kernels::{self, Draws, Misfit, Operand, Setting, check_classes, check_indices};
 use crate::plan::backend::{Backend, read};
 use crate::plan::{Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};
@@ -33,7 +33,7 @@ pub(super) struct Memory<D: Driver> {
     version: u64,
     matrices: Vec<Csr>,
     transpose: (Csr, Vec<u32>),
-    /// The instructions since the last `finish` whose labels must be classes.
+    /// The instructions since the last `finish` whose second input must be classes or places.
     unchecked: Vec<usize>,
     waited: Duration,
 }
@@ -61,6 +61,42 @@ impl<D: Driver> Memory<D> {
             waited: Duration::ZERO,
             program,
         }
+    }
+
+    pub fn host_weights(&mut self, len: usize) -> Result<&mut [f32], ComputeError> {
+        let weights = self.weights();
+        if let Err(fault) = self.stage(weights, len) {
+            return Err(self.failure(fault, "the dense weights"));
+        }
+        Ok(self.buffers[weights].host.as_mut().map_or(&mut [], |host| &mut host[..len]))
+    }
+
+    fn run_on_host(
+        &mut self,
+        plan: &Plan,
+        index: usize,
+        feed: &dyn Feed,
+    ) -> Result<(), ComputeError> {
+        let (op, inputs) = (&plan.program.ops()[index], &plan.instructions[index].inputs);
+        // A gradient needs only the shape of what was taken from.
+        let unread = usize::from(matches!(op.kind, OpKind::TakeGrad { .. }));
+        self.finish(plan, feed, &Vec::from_iter(&inputs[unread..]))?;
+        let operands = inputs.iter().map(|value| Operand {
+            values: read(self, feed, value).unwrap_or_default(),
+            shape: &value.shape,
+        });
+        let (rows, shape) = (feed.rows(), &plan.values[&op.outputs[0]].shape);
+        let mut out = vec![0.0; shape.len(rows)];
+        kernels::run(
+            &op.kind,
+            operands,
+            Setting { rows, shape, scratch: &mut Vec::new() },
+            &mut out,
+        )
+        .map_err(|misfit| plan.misfit(index, misfit))?;
+        let buffer =
+            self.fill(index, out.len()).ok_or_else(|| plan.out_of_memory(index, out.len()));
+        buffer.map(|buffer| buffer.copy_from_slice(&out))
     }
 
     fn step(&mut self, step: &Step, feed: &dyn Feed) -> Result<(), Fault> {
@@ -229,10 +265,8 @@ impl<D: Driver> Backend for Memory<D> {
         communicator: &mut dyn Communicator,
     ) -> Result<(), ComputeError> {
         check_not_forked().map_err(ComputeError::Gpu)?;
-        match self.stage(self.weights(), plan.weights_len()) {
-            Ok(weights) => self.version += u64::from(communicator.recv(weights)),
-            Err(fault) => return Err(self.failure(fault, "the dense weights")),
-        }
+        let has_changed = communicator.recv(self.host_weights(plan.weights_len())?);
+        self.version += u64::from(has_changed);
         Ok(())
     }
 
@@ -242,11 +276,16 @@ impl<D: Driver> Backend for Memory<D> {
 
     fn compute(&mut self, plan: &Plan, index: usize, feed: &dyn Feed) -> Result<(), ComputeError> {
         let (program, op) = (self.program.clone(), &plan.program.ops()[index]);
-        if op.kind == (OpKind::Loss { loss: Loss::SoftmaxCrossEntropy }) {
+        if let OpKind::Loss { loss: Loss::SoftmaxCrossEntropy } | OpKind::Take { .. } = op.kind {
             self.unchecked.push(index);
         }
         let done = program.steps.steps[index].iter().try_for_each(|step| self.step(step, feed));
-        done.map_err(|fault| self.failure(fault, &format!("`{}`", plan.program.describe(op))))
+        done.map_err(|fault| self.failure(fault, &format!("`{}`", plan.program.describe(op))))?;
+        if program.steps.on_host.contains(&index) {
+            self.run_on_host(plan, index, feed)
+        } else {
+            Ok(())
+        }
     }
 
     fn finish(
@@ -262,8 +301,15 @@ impl<D: Driver> Backend for Memory<D> {
         unchecked.into_iter().try_for_each(|index| {
             let inputs = &plan.instructions[index].inputs;
             let labels = read(self, feed, &inputs[1]).unwrap_or_default();
-            check_classes(labels, inputs[0].shape.last().unwrap_or(1))
-                .map_err(|class| plan.bad_class(index, class))
+            let checked = match plan.program.ops()[index].kind {
+                OpKind::Take { axis } => {
+                    check_indices(labels, inputs[0].shape.span(axis..axis + 1, 1))
+                        .map_err(Misfit::Index)
+                }
+                _ => check_classes(labels, inputs[0].shape.last().unwrap_or(1))
+                    .map_err(Misfit::Class),
+            };
+            checked.map_err(|misfit| plan.misfit(index, misfit))
         })
     }
 

@@ -167,6 +167,12 @@ impl<D: Driver> Placed for Compiled<D> {
     fn backend(self: Arc<Self>) -> Box<dyn Backend> {
         Box::new(Memory::new(self))
     }
+
+    fn backend_with(self: Arc<Self>, weights: &[f32]) -> Result<Box<dyn Backend>, ComputeError> {
+        let mut memory = Memory::new(self);
+        memory.host_weights(weights.len())?.copy_from_slice(weights);
+        Ok(Box::new(memory))
+    }
 }
 
 /// `held` is the bytes that the failing thread has on the GPU.

@@ -15,10 +15,13 @@ use super::steps::Selection;
 use super::steps::{Lowering, Step};
 use super::trace::Tensor;
 use super::trace::value::{Float, Uint};
-use crate::kernels::{MIXERS, dropout_threshold};
+use crate::kernels::{MIXERS, UNIFORM_STEP, dropout_threshold};
 use crate::plan::{Action, Instruction};
 
-/// The result of an op with inputs `x`, which is `len` long. `None` if it cannot run on a GPU.
+/// So many that each entry of a gradient can look through them all.
+const FEW_INDICES: usize = 64;
+
+/// The result of an op with inputs `x`, which is `len` long. `None` if it has no kernel here.
 pub(super) fn lower(
     gpu: &mut Lowering,
     instruction: &Instruction,
@@ -75,6 +78,10 @@ fn forward(
         OpKind::One => gpu.map(len, |_| Float::from(1.0)),
         OpKind::NoGrad => gpu.map(len, |_| Float::from(0.0)),
         OpKind::Constant { value } => gpu.map(len, |_| Float::from(value)),
+        OpKind::Values { ref values } => {
+            gpu.constant(values.iter().map(|it| it.to_bits()).collect())
+        }
+        OpKind::Iota { .. } => gpu.map(len, |at| at.float()),
         OpKind::Scale { scale, bias } => gpu.map(len, |at| x[0].at(at) * scale + bias),
         OpKind::Cast { .. } => gpu.map(len, |at| x[0].at(at).trunc()),
         OpKind::Unary { function } => gpu.map(len, |at| unary(function, x[0].at(at))),
@@ -123,10 +130,10 @@ fn forward(
         }
         OpKind::Slice { axis, ref range } => {
             let (whole, width) = (from(shapes[0], axis), from(shape, axis));
-            let start = range.start * from(shape, axis + 1);
+            let start = range.start.fixed()? * from(shape, axis + 1);
             gpu.map(len, |at| x[0].at(at / width * whole + at % width + start))
         }
-        OpKind::Pad { axis, start, .. } => gpu.map(len, |at| {
+        OpKind::Pad { axis, start, .. } if let Some(start) = start.fixed() => gpu.map(len, |at| {
             let (whole, width) = (from(shape, axis), from(shapes[0], axis));
             // Wraps to a large number before the start.
             let column = at % whole - start * from(shape, axis + 1);
@@ -147,6 +154,35 @@ fn forward(
                 let (outer, entry) = (at / (count * inner), indices.uint(at / inner % count));
                 x[0].at(outer * from(shapes[0], axis) + entry * inner + at % inner)
             })
+        }
+        OpKind::Take { axis } => {
+            let (inner, last) = (from(shapes[0], axis + 1), shapes[0].span(axis..axis + 1, 1) - 1);
+            let count = Count::span(shapes[1], axis..shapes[1].rank());
+            gpu.map(len, |at| {
+                // The host refuses an index that is no place, once the batch is done.
+                let (outer, entry) = (at / inner / count, x[1].at(at / inner).uint().min(last));
+                x[0].at(outer * from(shapes[0], axis) + entry * inner + at % inner)
+            })
+        }
+        OpKind::TakeGrad { axis } => {
+            let count = Count::span(shapes[1], axis..shapes[1].rank()).fixed();
+            let count = count.filter(|&count| count <= FEW_INDICES && x.len() == 3)?;
+            let (inner, entries) = (from(shape, axis + 1), shape.span(axis..axis + 1, 1));
+            gpu.map(len, |at| {
+                let (first, entry) = (at / (entries * inner) * count, at / inner % entries);
+                SUM.over(first, first + count, 1, |taker| {
+                    x[1].at(taker).uint().eq(entry).then(x[2].at(taker * inner + at % inner))
+                })
+            })
+        }
+        OpKind::TopK { count: 1 } => {
+            let rows = Axis::of_rows(x[0].len, width(0));
+            let largest = gpu.max(rows, |at| x[0].at(at));
+            let earliest = gpu.max(rows, |at| {
+                let is_less = x[0].at(at).lt(largest.at(at / width(0)));
+                is_less.select::<Float>(1.0 - width(0) as f32, -(at % width(0)).float())
+            });
+            gpu.map(len, |at| earliest.at(at).abs())
         }
         OpKind::Reduce { ref axes, mean } => {
             let axis = along(shapes[0], axes);
@@ -227,23 +263,27 @@ fn forward(
         }
 
         OpKind::Dropout { rate, stream } => {
-            let draws = gpu.tensor(2);
-            gpu.push(Step::Draws { stream, hash: hash(gpu, x[1])?, to: draws.buffer });
+            let bits = draws(gpu, stream, x[1])?;
             gpu.map(len, |at| {
-                let mix = |bits: Uint, factor: u32| (bits ^ (bits >> 16)) * factor as usize;
-                let bits = MIXERS.into_iter().fold(draws.uint(0) + draws.uint(1) * at, mix);
-                x[0].at(at) * bits.ge(dropout_threshold(rate) as usize).then(1.0 / (1.0 - rate))
+                x[0].at(at) * bits(at).ge(dropout_threshold(rate) as usize).then(1.0 / (1.0 - rate))
             })
+        }
+        OpKind::Uniform { stream, .. } => {
+            let bits = draws(gpu, stream, x[0])?;
+            gpu.map(len, |at| ((bits(at) >> 9).float() + 0.5) * UNIFORM_STEP)
         }
         OpKind::SampleNegatives { count, stream } => {
             let negatives = Selection::Negatives { count, stream, hash: hash(gpu, x[1])? };
-            gpu.select(negatives, x[0], shapes[0].width(), len)
+            gpu.select(negatives, x[0], from(shapes[0], 1), len)
         }
 
         OpKind::Norm => gpu.norm(&Vec::from_iter((0..x.len()).map(|at| (x[at], width(at))))),
         OpKind::ClipByNorm { limit } => gpu.map(len, |at| {
             let norm = x[1].at(0);
             x[0].at(at) * norm.gt(limit).select::<Float>(Float::from(limit) / norm, 1.0)
+        }),
+        OpKind::L1Decay { factor } => gpu.map(len, |at| {
+            x[1].at(at) + (x[0].at(at).gt(0.0).then(factor) - x[0].at(at).lt(0.0).then(factor))
         }),
         OpKind::ClipByValue { limit } => gpu.map(len, |at| {
             let value = x[0].at(at);
@@ -308,7 +348,7 @@ fn backward(
         }
         (&OpKind::SampleNegatives { count, stream }, _) => {
             let negatives = Selection::Negatives { count, stream, hash: hash(gpu, x[1])? };
-            let width = shapes[0].width();
+            let width = from(shapes[0], 1);
             gpu.select_grad(negatives, dy, width, Count::from(Unit::Rows) * width)
         }
         _ => return None,
@@ -329,6 +369,14 @@ fn along(shape: &Shape, axes: &std::ops::Range<usize>) -> Axis {
 /// The host's buffer that holds the batch's hash.
 fn hash(gpu: &Lowering, tensor: Tensor) -> Option<usize> {
     (tensor.buffer < gpu.plan.buffers).then_some(tensor.buffer)
+}
+
+/// The random bits of each position.
+fn draws(gpu: &mut Lowering, stream: u64, batch: Tensor) -> Option<impl Fn(Uint) -> Uint + use<>> {
+    let seeds = gpu.tensor(2);
+    gpu.push(Step::Draws { stream, hash: hash(gpu, batch)?, to: seeds.buffer });
+    let mix = |bits: Uint, factor: u32| (bits ^ (bits >> 16)) * factor as usize;
+    Some(move |at| MIXERS.into_iter().fold(seeds.uint(0) + seeds.uint(1) * at, mix))
 }
 
 fn share(value: Float, is_mean: bool, count: Count) -> Float {

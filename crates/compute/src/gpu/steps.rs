@@ -1,6 +1,6 @@
 //! Turns a plan into the copies and launches that run it, once, before any batch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use cubecl::prelude::KernelDefinition;
@@ -98,6 +98,8 @@ pub(super) struct Steps {
     pub steps: Vec<Vec<Step>>,
     /// For each of the plan's buffers that the device computes.
     pub computed: HashMap<usize, Tensor>,
+    /// The instructions that sort or scatter, which the host does between two runs of kernels.
+    pub on_host: HashSet<usize>,
     pub selections: Vec<Selection>,
     /// Buffers are numbered after the plan's own, which keep their numbers if the host fills them.
     pub buffers: usize,
@@ -143,9 +145,13 @@ pub(super) fn lower(
         }
         let inputs = Vec::from_iter(instruction.inputs.iter().map(|input| lowering.operand(input)));
         let len = lowering.len_of(&plan.values[&op.outputs[0]]);
-        let result = lower_op(&mut lowering, instruction, &op.kind, &inputs, len);
-        let unsupported = || ComputeError::Unsupported { op: plan.program.describe(op) };
-        lowering.done.computed.insert(index, result.ok_or_else(unsupported)?);
+        match (lower_op(&mut lowering, instruction, &op.kind, &inputs, len), &op.kind) {
+            (Some(result), _) => drop(lowering.done.computed.insert(index, result)),
+            (None, OpKind::TakeGrad { .. } | OpKind::TopK { .. } | OpKind::Nonzero { .. }) => {
+                lowering.done.on_host.insert(index);
+            }
+            (None, _) => return Err(ComputeError::Unsupported { op: plan.program.describe(op) }),
+        }
     }
     Ok((lowering.done, lowering.kernels))
 }

@@ -30,8 +30,10 @@ pub(super) fn scale(x: &[f32], scale: f32, bias: f32, out: &mut [f32]) {
 #[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn activate_all(activation: Activation, values: &mut [f32]) {
     match activation {
-        // Not `max`, which would turn a NaN into 0 and hide it.
-        Activation::Relu => values.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
+        // `max` would hide a NaN, and a branch becomes a masked store, which is slow on AMD.
+        Activation::Relu => values.iter_mut().for_each(|x| {
+            *x = f32::from_bits(x.to_bits() & u32::from(*x < 0.0).wrapping_sub(1));
+        }),
         Activation::Sigmoid => values.iter_mut().for_each(|x| *x = sigmoid(*x)),
         Activation::Tanh => values.iter_mut().for_each(|x| *x = tanh(*x)),
         _ => {}

@@ -2,6 +2,8 @@
 
 use multiversion::multiversion;
 
+use super::product::transpose_matrix;
+
 /// Copies each row of `x` into the wider rows of `out`, at `start`.
 pub(super) fn place(x: &[f32], width: usize, out: &mut [f32], out_width: usize, start: usize) {
     for (row, out) in x.chunks_exact(width).zip(out.chunks_exact_mut(out_width)) {
@@ -52,16 +54,30 @@ pub(super) fn expand(x: &[f32], count: usize, inner: usize, mean: bool, out: &mu
 pub(super) fn transpose(x: &[f32], [first, between, second, inner]: [usize; 4], out: &mut [f32]) {
     let block = first * between * second * inner;
     for (x, out) in x.chunks_exact(block).zip(out.chunks_exact_mut(block)) {
-        for (run, out) in out.chunks_exact_mut(first * inner).enumerate() {
-            let start = (run % between * second + run / between) * inner;
-            let from = x[start..].chunks(between * second * inner);
+        for middle in 0..between {
+            let (x, out) = (&x[middle * second * inner..], &mut out[middle * first * inner..]);
             if inner == 1 {
-                out.iter_mut().zip(from).for_each(|(out, from)| *out = from[0]);
-            } else {
-                out.chunks_exact_mut(inner)
-                    .zip(from)
-                    .for_each(|(out, from)| out.copy_from_slice(&from[..inner]));
+                transpose_matrix((x, between * second), (out, between * first), first, second);
+                continue;
             }
+            for (column, out) in out.chunks_mut(between * first * inner).enumerate() {
+                let starts = (0..first).map(|row| (row * between * second + column) * inner);
+                copy_runs(x, starts, inner, &mut out[..first * inner]);
+            }
+        }
+    }
+}
+
+/// Fills `out` with the runs of `len` values of `x` that begin at `starts`.
+#[inline(always)]
+fn copy_runs(x: &[f32], starts: impl Iterator<Item = usize>, len: usize, out: &mut [f32]) {
+    // A copy of a fixed size needs no call, and the next run overwrites its excess.
+    const SHORT: usize = 16;
+    for (run, start) in starts.enumerate() {
+        let (x, out) = (&x[start..], &mut out[run * len..]);
+        match (x.first_chunk::<SHORT>(), out.first_chunk_mut()) {
+            (Some(x), Some(out)) if len <= SHORT => *out = *x,
+            _ => out[..len].copy_from_slice(&x[..len]),
         }
     }
 }
@@ -71,10 +87,8 @@ pub(super) fn gather(x: &[f32], width: usize, indices: &[usize], inner: usize, o
     for (row, out) in x.chunks_exact(width).zip(out.chunks_exact_mut(indices.len() * inner)) {
         if inner == 1 {
             out.iter_mut().zip(indices).for_each(|(out, &index)| *out = row[index]);
-            continue;
-        }
-        for (out, index) in out.chunks_exact_mut(inner).zip(indices) {
-            out.copy_from_slice(&row[index * inner..][..inner]);
+        } else {
+            copy_runs(row, indices.iter().map(|index| index * inner), inner, out);
         }
     }
 }

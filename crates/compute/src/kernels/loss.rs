@@ -5,10 +5,17 @@ use oarlock_graph::Loss;
 use super::elementwise::{sigmoid, zip_with};
 use super::exp_log::{exp, ln};
 
+#[multiversion::multiversion(targets("x86_64+avx2"))]
 pub(super) fn softmax(x: &[f32], classes: usize, out: &mut [f32]) {
     for (x, out) in x.chunks_exact(classes).zip(out.chunks_exact_mut(classes)) {
-        let (largest, sum) = shifted_exp_sum(x);
-        out.iter_mut().zip(x).for_each(|(out, x)| *out = exp(x - largest) / sum);
+        let largest = x.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        out.iter_mut().zip(x).for_each(|(out, x)| *out = x - largest);
+    }
+    // All rows at once, since one may be too short to fill a vector.
+    out.iter_mut().for_each(|out| *out = exp(*out));
+    for out in out.chunks_exact_mut(classes) {
+        let sum: f32 = out.iter().sum();
+        out.iter_mut().for_each(|out| *out /= sum);
     }
 }
 

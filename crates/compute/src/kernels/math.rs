@@ -110,6 +110,12 @@ pub(super) fn slope_grad(x: &[f32], dy: &[f32], out: &mut [f32]) {
     sum_columns(x, dy, out, |x, dy| dy * if x > 0.0 { 0.0 } else { x });
 }
 
+/// `gradient`, with `factor` times the sign of each of `weights`.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn add_signs(weights: &[f32], factor: f32, gradient: &[f32], out: &mut [f32]) {
+    zip_with(weights, gradient, out, |w, g| g + factor * (f32::from(w > 0.0) - f32::from(w < 0.0)));
+}
+
 /// Sums `term` over rows as wide as `out`.
 #[inline(always)]
 pub(super) fn sum_columns(a: &[f32], b: &[f32], out: &mut [f32], term: impl Fn(f32, f32) -> f32) {

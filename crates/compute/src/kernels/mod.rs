@@ -6,6 +6,7 @@ mod clip;
 mod elementwise;
 mod embedding;
 mod exp_log;
+mod indexing;
 mod layout;
 mod loss;
 mod math;
@@ -14,7 +15,7 @@ mod product;
 mod random;
 pub(crate) mod sequence;
 
-use oarlock_graph::{OpKind, Shape};
+use oarlock_graph::{Dim, OpKind, Shape};
 
 pub(crate) use elementwise::{activate_all, all_finite};
 pub(crate) use embedding::{Slots, pool, scatter};
@@ -22,8 +23,9 @@ pub(crate) use random::{Draws, write_batch_hash};
 #[cfg(feature = "gpu")]
 pub(crate) use {
     embedding::weighted,
+    indexing::check_indices,
     loss::check_classes,
-    random::{MIXERS, dropout_threshold},
+    random::{MIXERS, UNIFORM_STEP, dropout_threshold},
 };
 
 pub use embedding::{PADDING, RowIndex};
@@ -44,13 +46,21 @@ pub(crate) struct Setting<'a> {
     pub scratch: &'a mut Vec<f32>,
 }
 
-/// Runs a dense op whose shapes `Program::verify` has accepted. Fails only with a bad class label.
+/// A value that an op cannot take.
+pub(crate) enum Misfit {
+    Class(f32),
+    Index(f32),
+    /// Of values that a mask selects.
+    Count(usize),
+}
+
+/// Runs a dense op whose shapes `Program::verify` has accepted.
 pub(crate) fn run<'a>(
     kind: &OpKind,
     mut operands: impl Iterator<Item = Operand<'a>> + Clone,
     setting: Setting,
     out: &mut [f32],
-) -> Result<(), f32> {
+) -> Result<(), Misfit> {
     if let OpKind::Grad { of, input } = kind {
         backward::run(of, *input, operands, setting, out);
         return Ok(());
@@ -71,11 +81,35 @@ pub(crate) fn run<'a>(
         out.fill(clip::norm(operands.flat_map(|x| x.values.chunks(x.shape.last().unwrap_or(1)))));
         return Ok(());
     }
+    if let OpKind::TakeGrad { axis } = *kind {
+        let (len, inner) = (shape.span(axis..axis + 1, rows), from(shape, axis + 1));
+        out.fill(0.0);
+        operands.next();
+        while let Some((indices, dy)) = operands.next().zip(operands.next()) {
+            indexing::take_grad(dy.values, indices.values, len, inner, out);
+        }
+        return Ok(());
+    }
+    let place = |dim: Dim| dim.of(rows).unwrap_or(0);
     let mut next = || operands.next().expect("verify counted the inputs");
     let columns = shape.last().unwrap_or(1);
     match kind {
         OpKind::One => out.fill(1.0),
         &OpKind::Constant { value } => out.fill(value),
+        OpKind::Values { values } => out.copy_from_slice(values),
+        OpKind::Iota { .. } => (0..).zip(out).for_each(|(at, out)| *out = at as f32),
+        &OpKind::Uniform { stream, .. } => random::uniform(Draws::new(stream, next().values), out),
+        &OpKind::Take { axis } => {
+            let (x, indices) = (next(), next().values);
+            let (len, inner) = (x.shape.span(axis..axis + 1, rows), from(x.shape, axis + 1));
+            indexing::check_indices(indices, len).map_err(Misfit::Index)?;
+            indexing::take(x.values, indices, len, inner, out);
+        }
+        OpKind::TopK { .. } => indexing::top_k(next().values, columns, out),
+        OpKind::Nonzero { .. } => {
+            indexing::nonzero(next().values, columns, out).map_err(Misfit::Count)?
+        }
+        &OpKind::L1Decay { factor } => math::add_signs(next().values, factor, next().values, out),
         OpKind::NoGrad => out.fill(0.0),
         &OpKind::ClipByNorm { limit } => clip::by_norm(next().values, next().values[0], limit, out),
         &OpKind::ClipByValue { limit } => clip::by_value(next().values, limit, out),
@@ -140,7 +174,7 @@ pub(crate) fn run<'a>(
         }
         OpKind::Slice { axis, range } => {
             let x = next();
-            let start = range.start * from(shape, axis + 1);
+            let start = place(range.start) * from(shape, axis + 1);
             layout::take(x.values, from(x.shape, *axis), start, out, from(shape, *axis));
         }
         &OpKind::Pad { axis, start, .. } => {
@@ -151,7 +185,7 @@ pub(crate) fn run<'a>(
                 from(x.shape, axis),
                 out,
                 from(shape, axis),
-                start * from(shape, axis + 1),
+                place(start) * from(shape, axis + 1),
             );
         }
         OpKind::Reduce { axes, mean } => {
@@ -176,7 +210,9 @@ pub(crate) fn run<'a>(
         OpKind::Softmax => loss::softmax(next().values, columns, out),
         OpKind::MaskedSoftmax => math::masked_softmax(next().values, next().values, columns, out),
         OpKind::SoftmaxGrad => loss::softmax_grad(next().values, next().values, columns, out),
-        &OpKind::Loss { loss } => return loss::forward(loss, next().values, next().values, out),
+        &OpKind::Loss { loss } => {
+            loss::forward(loss, next().values, next().values, out).map_err(Misfit::Class)?
+        }
         &OpKind::LossGrad { loss } => {
             loss::backward(loss, next().values, next().values, next().values, out)
         }

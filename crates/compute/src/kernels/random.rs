@@ -1,4 +1,4 @@
-//! Dropout and sampled negatives. Each draw is a hash of the op's stream, the batch and the draw's
+//! Dropout and other draws. Each draw is a hash of the op's stream, the batch and the draw's
 //! number, so the backward op draws again rather than remember. Resumed jobs rely on these hashes.
 
 use multiversion::multiversion;
@@ -7,6 +7,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::embedding::add_scaled;
 
 pub(crate) const MIXERS: [u32; 2] = [0x7feb_352d, 0x846c_a68b];
+/// A uniform draw is the middle of one of these, and so never 0 or 1.
+pub(crate) const UNIFORM_STEP: f32 = 1.0 / (1 << 23) as f32;
 
 /// Sixteen bits to a float, which holds them exactly.
 pub(crate) fn write_batch_hash(hash: u64, out: &mut [f32]) {
@@ -57,6 +59,13 @@ pub(super) fn dropout(x: &[f32], rate: f32, draws: Draws, out: &mut [f32]) {
     for (out, x) in out.iter_mut().zip(x) {
         *out = x * if draws.bits(number) >= least { scale } else { 0.0 };
         number = number.wrapping_add(1);
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn uniform(draws: Draws, out: &mut [f32]) {
+    for (number, out) in out.iter_mut().enumerate() {
+        *out = ((draws.bits(number as u32) >> 9) as f32 + 0.5) * UNIFORM_STEP;
     }
 }
 

@@ -60,6 +60,8 @@ pub(crate) trait Gpu: Send + Sync {
 pub(crate) trait Placed: Send + Sync {
     fn gpu(&self) -> &str;
     fn backend(self: Arc<Self>) -> Box<dyn Backend>;
+    /// One that starts with these flat weights.
+    fn backend_with(self: Arc<Self>, weights: &[f32]) -> Result<Box<dyn Backend>, ComputeError>;
 }
 
 #[cfg(feature = "gpu")]

@@ -1,6 +1,7 @@
 //! Resolves a program's names to buffers once, so that running it looks nothing up.
 
 pub(crate) mod backend;
+mod sizing;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 use oarlock_graph::{DType, GraphError, Op, OpKind, Program, Programs, Shape, VarKind};
 
 use self::backend::Placed;
+pub(crate) use self::sizing::Sizing;
+use crate::kernels::Misfit;
 use crate::{ComputeError, Instructions, Precision, Scope, Target};
 
 /// A program ready to run, and what it needs from its surroundings.
@@ -33,6 +36,8 @@ pub struct Plan {
     pub(crate) precision: Precision,
     /// `None` on the CPU.
     pub(crate) placed: Option<Arc<dyn Placed>>,
+    /// If its ops work along the batch, so that another plan runs for each number of rows.
+    pub(crate) sizing: Option<Sizing>,
 }
 
 #[derive(Debug)]
@@ -106,6 +111,11 @@ impl Plan {
 
     pub fn new(program: Program, scope: Scope) -> Result<Self, ComputeError> {
         program.verify()?;
+        let sizing = program.works_along_batch().then(Sizing::default);
+        Ok(Self { sizing, ..Self::verified(program, scope)? })
+    }
+
+    fn verified(program: Program, scope: Scope) -> Result<Self, ComputeError> {
         let table = |(name, dim)| TablePlan { name, dim, lookups: Vec::new() };
         let mut end = 0;
         let parameter = |(name, len): (String, usize)| {
@@ -127,6 +137,7 @@ impl Plan {
             processor: Instructions::chosen().map_err(ComputeError::Processor)?,
             precision: Precision::F32,
             placed: None,
+            sizing: None,
         };
         for index in 0..program.ops().len() {
             let instruction = plan.resolve(&program, index)?;
@@ -161,13 +172,30 @@ impl Plan {
         ComputeError::OutOfMemory { op: self.program.describe(&self.program.ops()[index]), floats }
     }
 
-    pub(crate) fn bad_class(&self, index: usize, class: f32) -> ComputeError {
-        let classes = self.instructions[index].inputs[0].shape.last().unwrap_or(1);
-        ComputeError::BadClass {
-            op: self.program.describe(&self.program.ops()[index]),
-            class,
-            classes,
+    pub(crate) fn misfit(&self, index: usize, misfit: Misfit) -> ComputeError {
+        let (op, x) = (&self.program.ops()[index], &self.instructions[index].inputs[0].shape);
+        let len = match op.kind {
+            OpKind::Take { axis } => x.axes()[axis].fixed(),
+            OpKind::Nonzero { count } => count.fixed(),
+            _ => x.last(),
+        };
+        let (op, len) = (self.program.describe(op), len.unwrap_or(1));
+        match misfit {
+            Misfit::Class(class) => ComputeError::BadClass { op, class, classes: len },
+            Misfit::Index(index) => ComputeError::BadIndex { op, index, len },
+            Misfit::Count(found) => ComputeError::BadCount { op, found, wanted: len },
         }
+    }
+
+    /// For each instruction, whether its result is the same in all batches of one size.
+    pub(crate) fn constants(&self) -> Vec<bool> {
+        let mut constants = Vec::new();
+        for Instruction { inputs, action } in &self.instructions {
+            let is_constant =
+                |it: &Value| it.place.buffer().and_then(|at| constants.get(at)) == Some(&true);
+            constants.push(matches!(action, Action::Compute(_)) && inputs.iter().all(is_constant));
+        }
+        constants
     }
 
     fn resolve(&mut self, program: &Program, index: usize) -> Result<Instruction, ComputeError> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oarlock_graph::{Activation, Builder, DType, Initializer, Lookup, Pooling, Var};
+use oarlock_graph::{Activation, Builder, DType, Dim, Initializer, Lookup, Pooling, Var, Window};
 
 use crate::support::{Built, DIM, PADDING_ID, Store, for_training, minimize, parameter};
 
@@ -195,6 +195,73 @@ fn the_gradients_of_layouts_and_products_match_finite_differences() {
         });
         assert!(ran.contains(&"batch_matmul") && !ran.contains(&"transpose"), "{ran:?}");
     }
+}
+
+#[test]
+fn the_gradients_of_ops_along_the_batch_match_finite_differences() {
+    let times = |count: usize| Dim::ROWS.times(count.into()).unwrap();
+    check("rows by rows", |net, x| net.transpose(x, 0, 1).and_then(|xt| net.matmul(x, xt)));
+    check("regrouped", |net, x| {
+        net.reshape_to(x, &[times(3), 2.into()]).and_then(|x| net.softmax(x))
+    });
+    check("joined and cut", |net, x| {
+        let both = net.exp(x).and_then(|exp| net.concat(&[x, exp], 0))?;
+        let part = net.narrow(both, 0, 1.into()..Dim::ROWS.plus(1.into()).unwrap())?;
+        net.mul(part, x)
+    });
+    check("earlier rows", |net, x| {
+        let scores = net.einsum("ak,bk->ab", &[x, x])?;
+        net.tril(scores, -1)
+    });
+}
+
+#[test]
+fn the_gradients_of_computed_places_match_finite_differences() {
+    check_weighted("take", |net, x| {
+        let (rows, label) = (parameter(net, "rows", &[4, 3])?, net.label("y")?);
+        net.take(rows, 0, label).and_then(|taken| net.mul(taken, x))
+    });
+    for axis in 1..3 {
+        check_weighted("top k", |net, x| Ok(net.top_k(x, axis, 2)?.0));
+        check_weighted("max", |net, x| net.reduce_max(x, axis));
+        check_weighted("prod", |net, x| net.reduce_prod(x, axis));
+    }
+    check_weighted("masked select", |net, x| {
+        let mask = net.values(&[2, 3], &[1.0, 0.0, 1.0, 0.0, 1.0, 1.0])?;
+        net.masked_select(x, mask, 2)
+    });
+    check_weighted("masks", |net, x| {
+        let lengths = net.label("y")?;
+        let (mask, upper) = (net.sequence_mask(lengths, 3)?, net.triu(x, 1)?);
+        net.mul(x, mask).and_then(|x| net.add(x, upper))
+    });
+    check_weighted("log1p", |net, x| net.mul(x, x).and_then(|x| net.log1p(x)));
+    check_weighted("draws", |net, x| {
+        let drawn =
+            net.values(&[3], &[1.0, 2.0, 3.0]).and_then(|it| net.multinomial(it, 2, false))?;
+        net.take(x, 2, drawn)
+    });
+}
+
+#[test]
+fn the_gradients_of_composed_layers_match_finite_differences() {
+    let windows = [Window::new(2).same_padding(), Window::new(2).stride(2).padding(1, 0)];
+    check_weighted("conv", |net, x| {
+        let (x, kernel) = (net.reshape(x, &[2, 3, 1])?, parameter(net, "kernel", &[2, 2, 1, 3])?);
+        net.conv(x, kernel, &windows)
+    });
+    for pool in [Builder::max_pool, Builder::mean_pool] {
+        check_weighted("pool", |net, x| {
+            net.reshape(x, &[2, 3, 1]).and_then(|x| pool(net, x, &windows))
+        });
+    }
+    for layer in [Builder::gru, Builder::lstm] {
+        check_weighted("recurrent", |net, x| layer(net, "layer", x, 2));
+    }
+    check_weighted("heads", |net, x| {
+        let (x, keys) = (net.reshape(x, &[3, 2])?, net.transpose(x, 1, 2)?);
+        net.attention([x, keys, x], 2, None, 0.0)
+    });
 }
 
 #[test]

@@ -45,6 +45,28 @@ fn assert_close(found: &[f32], wanted: impl IntoIterator<Item = f32>) {
 }
 
 #[test]
+fn every_order_of_axes_moves_each_value_to_its_place() {
+    // Sides of 8 and more take the vector kernel, and axes of 1 are left out.
+    for dims in [[2, 3, 2], [3, 1, 4], [9, 12, 11], [12, 17, 1]] {
+        let (len, steps) = (dims.iter().product::<usize>(), [dims[1] * dims[2], dims[2], 1]);
+        let places = Vec::from_iter((0..len).map(|at| at * 5 % WIDTH));
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            let origin = program(|net, x| {
+                let x = net.gather(x, 1, &places).and_then(|x| net.reshape(x, &dims))?;
+                net.permute(x, &[0, order[0] + 1, order[1] + 1, order[2] + 1])
+            });
+            let ([_, middle, last], input) = (order.map(|axis| dims[axis]), input());
+            let wanted = (0..ROWS * len).map(|at| {
+                let index = [at % len / (middle * last), at / last % middle, at % last];
+                let from: usize = (0..3).map(|axis| index[axis] * steps[order[axis]]).sum();
+                input[at / len * WIDTH + places[from]]
+            });
+            assert_close(&run(&origin, false).0, wanted);
+        }
+    }
+}
+
+#[test]
 fn functions_give_their_values() {
     let check = |model: &dyn Fn(&mut Builder, Var) -> Built, function: &dyn Fn(f32) -> f32| {
         assert_close(&run(&program(model), false).0, input().into_iter().map(function));

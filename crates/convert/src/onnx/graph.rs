@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use oarlock_graph::Shape;
+use oarlock_graph::{Dim, Shape};
 
 use super::proto::{self, Attribute, Node, OperatorSet, Tensor, ValueInfo};
 
@@ -38,7 +38,8 @@ impl Graph {
     }
 
     pub fn weights(&mut self, name: &str, shape: &Shape, values: &[f32]) -> String {
-        self.tensor(name, dims(shape), proto::FLOAT, bytemuck::cast_slice(values))
+        let dims = shape.fixed_axes().into_iter().map(|len| len as i64).collect();
+        self.tensor(name, dims, proto::FLOAT, bytemuck::cast_slice(values))
     }
 
     pub fn scalar(&mut self, value: f32) -> String {
@@ -85,10 +86,31 @@ impl Graph {
         self.node_with("Transpose", &[x], vec![Attribute::ints("perm", order)])
     }
 
-    /// The number of rows, as a list of one. Every input has that axis first.
-    pub fn batch_size(&mut self) -> String {
+    /// These lengths as a list. Every input has the batch as its first axis.
+    pub fn lengths(&mut self, dims: &[Dim]) -> String {
+        if let Some(fixed) = dims.iter().map(|dim| dim.fixed()).collect::<Option<Vec<_>>>() {
+            return self.integers(fixed.into_iter().map(|len| len as i64));
+        }
         let input = self.proto.input.first().map(|input| input.name.clone()).unwrap_or_default();
-        self.node_with("Shape", &[&input], vec![Attribute::int("end", 1)])
+        let rows = self.node_with("Shape", &[&input], vec![Attribute::int("end", 1)]);
+        let terms = || dims.iter().map(|dim| dim.terms());
+        let product = self.with_integers("Mul", &rows, terms().map(|terms| terms.per_row));
+        let sum = self.with_integers("Add", &product, terms().map(|terms| terms.plus));
+        let quotient = self.with_integers("Div", &sum, terms().map(|terms| terms.over));
+        self.with_integers("Min", &quotient, terms().map(|it| it.most.unwrap_or(i32::MAX.into())))
+    }
+
+    pub fn with_lengths(&mut self, op: &str, x: &str, dims: &[Dim]) -> String {
+        let lengths = self.lengths(dims);
+        self.node(op, &[x, &lengths])
+    }
+
+    /// The value of the first of an op's two outputs is not used.
+    pub fn second_output(&mut self, op: &str, inputs: &[&str]) -> String {
+        let second = self.name(&format!("{op}/{}", self.taken.len()));
+        self.node(op, inputs);
+        self.proto.node.last_mut().into_iter().for_each(|node| node.output.push(second.clone()));
+        second
     }
 
     pub fn finish(self) -> proto::Model {
@@ -115,9 +137,4 @@ impl Graph {
             attribute,
         });
     }
-}
-
-/// With -1 for the batch.
-pub(super) fn dims(shape: &Shape) -> Vec<i64> {
-    shape.axes().iter().map(|axis| axis.map_or(-1, |len| len as i64)).collect()
 }

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use oarlock_graph::{Activation, Binary, DType, Loss, Op, OpKind, Program, Shape, Unary, VarKind};
+use oarlock_graph::{
+    Activation, Binary, DType, Dim, Loss, Op, OpKind, Program, Shape, Unary, VarKind,
+};
 use oarlock_wire::Failure;
 use serde_json::{Value, json};
 
 use super::feeds::{Feed, Source};
-use super::graph::{Graph, dims};
+use super::graph::Graph;
 use super::proto::{Attribute, BOOL, FLOAT, INT64, Model};
 
 pub(super) struct Network<'a> {
@@ -120,16 +122,45 @@ impl Graph {
             (&OpKind::Concat { axis }, parts) => self.node_with("Concat", parts, axis_of(axis)),
             (OpKind::Slice { axis, range }, &[x]) => {
                 let [start, end, axis] =
-                    [range.start, range.end, *axis].map(|n| self.integers([n as i64]));
+                    [range.start, range.end, (*axis).into()].map(|place| self.lengths(&[place]));
                 self.node("Slice", &[x, &start, &end, &axis])
             }
             (&OpKind::Pad { axis, start, len }, &[x]) => {
-                let (rank, own) = (shapes[0].rank(), shapes[0].axes()[axis]?);
-                let mut pads = vec![0; 2 * rank];
-                (pads[axis], pads[rank + axis]) = (start as i64, (len - start - own) as i64);
-                self.with_integers("Pad", x, pads)
+                let (rank, own) = (shapes[0].rank(), shapes[0].axes()[axis]);
+                let mut pads = vec![Dim::from(0); 2 * rank];
+                (pads[axis], pads[rank + axis]) = (start, len.minus(own)?.minus(start)?);
+                self.with_lengths("Pad", x, &pads)
             }
-            (OpKind::Reshape { shape }, &[x]) => self.with_integers("Reshape", x, dims(shape)),
+            (OpKind::Reshape { shape }, &[x]) => self.with_lengths("Reshape", x, shape.axes()),
+            (OpKind::Values { values }, []) => {
+                self.weights("values", &Shape::fixed(&[values.len()]), values)
+            }
+            (&OpKind::Iota { len }, []) => {
+                let len = self.lengths(&[len]);
+                let len = self.node("Squeeze", &[&len]);
+                let (start, end, step) =
+                    (self.scalar(0.0), self.cast(&len, FLOAT), self.scalar(1.0));
+                self.node("Range", &[&start, &end, &step])
+            }
+            // The runtime draws by itself.
+            (OpKind::BatchHash, []) => self.scalar(0.0),
+            (OpKind::Uniform { shape, .. }, &[zero]) => {
+                let zeros = self.with_lengths("Expand", zero, shape.axes());
+                let draws = self.node("RandomUniformLike", &[&zeros]);
+                self.unary(Unary::Clip { min: f32::EPSILON, max: 1.0 - f32::EPSILON }, &draws)
+            }
+            (&OpKind::Take { axis }, &[x, indices]) => {
+                let indices = self.cast(indices, INT64);
+                let indices = self.with_integers("Unsqueeze", &indices, [-1]);
+                let leading = vec![Attribute::int("batch_dims", axis as i64)];
+                self.node_with("GatherND", &[x, &indices], leading)
+            }
+            (&OpKind::TopK { count }, &[x]) => self.top_places(x, count.into()),
+            (&OpKind::Nonzero { count }, &[x]) => {
+                let truths = self.cast(x, BOOL);
+                let ones = self.cast(&truths, FLOAT);
+                self.top_places(&ones, count)
+            }
             (OpKind::Cast { dtype: DType::F32 }, &[x]) => x.into(),
             (OpKind::Cast { .. }, &[x]) => {
                 let (sign, size) = (self.node("Sign", &[x]), self.node("Abs", &[x]));
@@ -225,22 +256,20 @@ impl Graph {
             return x.into();
         }
         let x = self.with_integers("Unsqueeze", x, axes.clone().map(|axis| axis as i64));
-        let rows = (shape.is_batched() && axes.start == 0).then(|| self.batch_size());
-        // A length of 1 keeps the batch that `x` has.
-        let lengths = dims(shape).into_iter().skip(rows.iter().len()).map(i64::abs);
-        let mut target = self.integers(lengths);
-        if let Some(rows) = &rows {
-            target = self.node_with("Concat", &[rows, &target], vec![Attribute::int("axis", 0)]);
+        let repeated = self.with_lengths("Expand", &x, shape.axes());
+        if !mean {
+            return repeated;
         }
-        let mut repeated = self.node("Expand", &[&x, &target]);
-        if mean {
-            repeated = self.with_scalar("Div", &repeated, shape.span(axes.clone(), 1) as f32);
-        }
-        if let Some(rows) = rows.filter(|_| mean) {
-            let rows = self.cast(&rows, FLOAT);
-            repeated = self.node("Div", &[&repeated, &rows]);
-        }
-        repeated
+        let lengths = self.lengths(&shape.axes()[axes.clone()]);
+        let count = self.node("ReduceProd", &[&lengths]);
+        let count = self.cast(&count, FLOAT);
+        self.node("Div", &[&repeated, &count])
+    }
+
+    fn top_places(&mut self, x: &str, count: Dim) -> String {
+        let count = self.lengths(&[count]);
+        let places = self.second_output("TopK", &[x, &count]);
+        self.cast(&places, FLOAT)
     }
 
     fn loss(&mut self, loss: Loss, x: &str, label: &str) -> String {

@@ -1,5 +1,6 @@
 //! The fields of `onnx.proto` that are written.
 
+use oarlock_graph::Dim;
 use prost::Message;
 
 pub(super) const FLOAT: i32 = 1;
@@ -121,9 +122,9 @@ impl Attribute {
 }
 
 impl ValueInfo {
-    /// An axis without a length is the batch.
-    pub fn floats(name: &str, axes: &[Option<usize>]) -> Self {
-        let dim = axes.iter().map(|axis| Dimension {
+    /// An axis without a fixed length is the batch.
+    pub fn floats(name: &str, axes: &[Dim]) -> Self {
+        let dim = axes.iter().map(|axis| axis.fixed()).map(|axis| Dimension {
             dim_value: axis.map(|len| len as i64),
             dim_param: axis.is_none().then(|| "batch".into()),
         });

@@ -1,28 +1,22 @@
-//! Streams Paddle's saved sparse tables into a saved folder that `init_from` takes.
+//! Streams what Paddle has saved into a folder that `init_from` takes.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use flate2::bufread::MultiGzDecoder;
-use oarlock_storage::saved::{Manifest, PartWriter, Row, RowWriter};
+use oarlock_storage::saved::{Manifest, ParameterInfo, PartWriter, Row, RowWriter};
 use oarlock_wire::Failure;
 
-use super::Layout;
+use super::lines::for_each_line;
 use super::shards::{files_in, shard_of, tables_in};
-use crate::draft::{Draft, cannot};
+use super::{Layout, dense};
+use crate::draft::Draft;
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// Several times the widest row.
-const MAX_LINE_BYTES: u64 = 4 << 20;
 /// A repeated key is noticed if it is among this many, which bounds the memory.
 const REMEMBERED_KEYS: usize = 3 << 20;
 const ALLOW_PARTIAL: &str =
     "copy all of the table's files, or pass --partial to take these as they are";
 
 pub struct ImportOptions {
-    /// At least one.
     pub tables: Vec<TableChoice>,
     /// Whether shards may be missing, or keys lie in other shards than Paddle would put them.
     pub is_partial: bool,
@@ -35,11 +29,39 @@ pub struct TableChoice {
     pub layout: Layout,
 }
 
-/// `save` is a folder of numbered tables, or one of those. Returns each table's number of rows.
-pub fn import(save: &Path, out: &Path, options: &ImportOptions) -> Result<Vec<u64>, Failure> {
-    let folders = choose(save, &options.tables)?;
+pub struct Imported {
+    /// Of each table.
+    pub rows: Vec<u64>,
+    pub parameters: Vec<ParameterInfo>,
+}
+
+/// `save` is a folder of Fleet's, one table's folder in it, or the path that `static.save` was given.
+pub fn import(save: &Path, out: &Path, options: &ImportOptions) -> Result<Imported, Failure> {
+    let (folders, parameters) = match dense::static_file(save) {
+        Some(file) if options.tables.is_empty() => (Vec::new(), dense::of_static(&file)?),
+        Some(file) => {
+            return Err(Failure::usage(format!(
+                "{} has its embeddings by name, as dense weights; leave out --dim and --rule",
+                file.display()
+            )));
+        }
+        None => (choose(save, &options.tables)?, dense::of_fleet(save)?),
+    };
+    let is_table = |name: &String| options.tables.iter().any(|table| table.name == *name);
+    let parameters = Vec::from_iter(parameters.into_iter().filter(|(name, _)| !is_table(name)));
+    if folders.is_empty() && parameters.is_empty() {
+        return Err(Failure::usage(format!(
+            "{} holds no weights; give a folder that Fleet saved to, or a .pdparams file",
+            save.display()
+        )));
+    }
     let draft = Draft::of(&[out])?;
     let mut part = PartWriter::create(&draft.path(out), 0).map_err(Failure::other)?;
+    for (index, (_, values)) in parameters.iter().enumerate() {
+        part.write_parameter(index, values).map_err(Failure::other)?;
+    }
+    let info = |(name, values): (String, Vec<f32>)| ParameterInfo { name, len: values.len() };
+    let parameters = Vec::from_iter(parameters.into_iter().map(info));
     let mut counts = Vec::new();
     for (index, (table, folder)) in options.tables.iter().zip(&folders).enumerate() {
         let (mut writer, mut rows) = (RowWriter::new(&mut part, index), 0);
@@ -53,14 +75,14 @@ pub fn import(save: &Path, out: &Path, options: &ImportOptions) -> Result<Vec<u6
     let manifest = Manifest {
         parent: None,
         tables: options.tables.iter().map(|table| table.layout.info(&table.name)).collect(),
-        parameters: Vec::new(),
+        parameters: parameters.clone(),
         parts: vec![part.finish().map_err(Failure::other)?],
         shards: Vec::new(),
         is_sorted: false,
         attachment: serde_json::Value::Null,
     };
     manifest.write(&draft.path(out)).map_err(Failure::other)?;
-    draft.place(out).map(|()| counts)
+    draft.place(out).map(|()| Imported { rows: counts, parameters })
 }
 
 /// Each choice's folder.
@@ -77,6 +99,11 @@ fn choose(save: &Path, choices: &[TableChoice]) -> Result<Vec<PathBuf>, Failure>
         tables = vec![(id.unwrap_or(0), save.to_owned())];
     }
     let ids = Vec::from_iter(tables.iter().map(|(id, _)| *id));
+    if choices.is_empty() && !ids.is_empty() {
+        return Err(Failure::usage(format!(
+            "{place} has the sparse tables {ids:?}; give their --dim and --rule"
+        )));
+    }
     let mut names = HashSet::new();
     let folder = |choice: &TableChoice| {
         let found =
@@ -137,48 +164,6 @@ fn read_table(
                 Err(fault(format!("key {key} has two rows; remove one")))
             }
         })?;
-    }
-    Ok(())
-}
-
-/// Visits the lines that are not blank, with their numbers.
-fn for_each_line(
-    path: &Path,
-    mut visit: impl FnMut(u64, &str) -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    let mut file = BufReader::new(File::open(path).map_err(cannot("read", path))?);
-    let is_packed = file.fill_buf().map_err(cannot("read", path))?.starts_with(&GZIP_MAGIC);
-    let mut text: Box<dyn BufRead> = if is_packed {
-        Box::new(BufReader::new(MultiGzDecoder::new(file)))
-    } else {
-        Box::new(file)
-    };
-    let mut line = Vec::new();
-    for number in 1.. {
-        line.clear();
-        let read = text.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
-        let len = read.map_err(cannot(if is_packed { "unpack" } else { "read" }, path))?;
-        if len == 0 {
-            break;
-        }
-        let is_ended = line.ends_with(b"\n");
-        let row = str::from_utf8(&line).ok().filter(|_| is_ended || (len as u64) < MAX_LINE_BYTES);
-        let row = row.ok_or_else(|| {
-            Failure::other(format!(
-                "{}:{number}: this is not a line of ASCII text as Paddle saves it",
-                path.display()
-            ))
-        })?;
-        let row = row.trim_start_matches('\u{feff}').trim_ascii();
-        if !row.is_empty() {
-            visit(number, row)?;
-            if !is_ended {
-                tracing::warn!(
-                    "{} does not end with a line break, so it may have been cut short",
-                    path.display()
-                );
-            }
-        }
     }
     Ok(())
 }

@@ -41,6 +41,15 @@ pub(super) fn tables_in(save: &Path) -> Result<Vec<(usize, PathBuf)>, Failure> {
     Ok(tables)
 }
 
+/// For each dense table in order of id, its files with their servers' numbers.
+pub(super) fn dense_tables_in(save: &Path) -> Result<Vec<Vec<(usize, PathBuf)>>, Failure> {
+    let server_in =
+        |name: &str| name.strip_suffix(".gz").unwrap_or(name).strip_prefix("part-")?.parse().ok();
+    let folders = numbered(save, |name| name.parse().ok())?.into_iter().filter(|it| it.1.is_dir());
+    let tables = folders.map(|(_, folder)| numbered(&folder, server_in));
+    tables.filter(|files| !files.as_ref().is_ok_and(Vec::is_empty)).collect()
+}
+
 fn numbered(
     folder: &Path,
     number_in: impl Fn(&str) -> Option<usize>,

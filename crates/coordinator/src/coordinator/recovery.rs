@@ -212,6 +212,7 @@ impl Coordinator {
         let Some(state) = generation.state.clone().filter(|_| keeps_weights) else {
             watch.resume(saved.as_ref());
             history.restore(saved);
+            opened.warm_start.iter().for_each(|&(_, steps)| history.replace_weights(steps));
             history
                 .journal
                 .iter_mut()

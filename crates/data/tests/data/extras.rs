@@ -89,7 +89,8 @@ fn a_cross_hashes_every_combination() {
 fn an_id_is_carried_as_text() {
     let ids = |text: &str, format: &Format, id| {
         let (data, features) = (Data::new(&[text]), Data::new(&["y,a\n"]).fit(format)?);
-        let dataset = Dataset::with_ids(data.files()?, &features, Labels::Unused, id)?;
+        let dataset =
+            Dataset::with_ids(data.files()?, &features, Labels::Unused, &[String::from(id)])?;
         first_batch(dataset.into(), SKIPPING).map(|batch| batch.ids)
     };
     let csv = csv_with(|_| {}).format;

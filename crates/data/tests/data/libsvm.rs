@@ -52,7 +52,8 @@ fn the_query_the_comment_and_a_field_can_be_named() {
         let data = Data::new(&[text]);
         for (column, id) in [("qid", "q"), ("comment", "row 1"), ("field1", "5")] {
             let (files, features) = (data.files().unwrap(), data.fit(&format).unwrap());
-            let dataset = Dataset::with_ids(files, &features, Labels::Required, column).unwrap();
+            let dataset =
+                Dataset::with_ids(files, &features, Labels::Required, &[column.into()]).unwrap();
             assert_eq!(first_batch(dataset.into(), IN_ORDER).unwrap().ids, [id]);
         }
     }

@@ -26,7 +26,8 @@ fn each_namespace_is_a_bag_of_valued_features() {
     assert_eq!(batch.columns[2].weights(), [2.0, 0.5, 1.0]);
     assert_eq!((keys(&batch, 1)[0], keys(&batch, 2)[0]), (keys(&batch, 1)[1], keys(&batch, 2)[2]));
     let features = data.fit(&VW).unwrap();
-    let tagged = Dataset::with_ids(data.files().unwrap(), &features, Labels::Unused, "tag");
+    let tagged =
+        Dataset::with_ids(data.files().unwrap(), &features, Labels::Unused, &["tag".into()]);
     assert_eq!(first_batch(tagged.unwrap().into(), IN_ORDER).unwrap().ids, ["first", "", "last"]);
 
     let reader = JsonReader::new(&features).unwrap();

@@ -12,13 +12,32 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Batch {
     pub(super) rows: usize,
-    pub(super) columns: BTreeMap<String, Column>,
+    columns: BTreeMap<String, Column>,
+    row_ids: Vec<String>,
 }
 
 impl Batch {
     /// A batch of this many rows, as yet without columns.
     pub fn new(rows: usize) -> Self {
-        Self { rows, columns: BTreeMap::new() }
+        Self { rows, columns: BTreeMap::new(), row_ids: Vec::new() }
+    }
+
+    pub(crate) fn of(data: &oarlock_data::Dataset, read: oarlock_data::Batch) -> Self {
+        let names = data.inputs().iter().map(|input| input.name.clone());
+        Self { rows: read.rows, columns: names.zip(read.columns).collect(), row_ids: read.ids }
+    }
+
+    /// Each row's text in the data's `id_columns`.
+    #[doc(hidden)]
+    pub fn row_ids(&self) -> &[String] {
+        &self.row_ids
+    }
+
+    /// The offsets and keys of an input of ids.
+    #[doc(hidden)]
+    pub fn keys(&self, name: &str) -> Option<(&[u32], &[u64])> {
+        let Column::Ids { offsets, keys, .. } = self.columns.get(name)? else { return None };
+        Some((offsets, keys))
     }
 
     /// A label or a dense input, row after row.

@@ -40,8 +40,7 @@ impl Iterator for Batches {
         }
         (read.rows > 0).then(|| {
             self.reader = Some(reader);
-            let names = self.rows.inputs().iter().map(|input| input.name.clone());
-            Ok(Batch { rows: read.rows, columns: names.zip(read.columns).collect() })
+            Ok(Batch::of(&self.rows, read))
         })
     }
 }

@@ -47,7 +47,7 @@ pub use resume::Settings;
 pub use role::RoleMaker;
 pub use step::Step;
 pub use validation::Validation;
-pub use weights::text_of;
+pub use weights::{Publish, text_of};
 
 use self::exposure::Exposure;
 use self::monitor::Monitor;
@@ -65,6 +65,9 @@ pub struct Fleet {
     first_servers: usize,
     program: Option<Distributed>,
     trainer: Option<Trainer>,
+    rate_factor: Option<f32>,
+    /// How many calls this worker has made of the servers.
+    calls: u64,
     server: Option<Server>,
     monitor: Monitor,
     exposure: Exposure,
@@ -100,6 +103,8 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
         first_servers,
         program: None,
         trainer: None,
+        rate_factor: None,
+        calls: 0,
         server: None,
         monitor,
         exposure,

@@ -79,6 +79,20 @@ impl DistributedOptimizer<'_> {
         self
     }
 
+    /// Adds `factor` times each weight's sign to the gradient of this parameter, or of the rows of
+    /// this table that a batch reads.
+    pub fn l1_decay(mut self, name: &str, factor: f32) -> Self {
+        self.training.l1_decays.insert(name.into(), factor);
+        self
+    }
+
+    /// Names the parameters that stand for Paddle's sparse embeddings.
+    #[doc(hidden)]
+    pub fn sparse_gradients(mut self, names: &[String]) -> Self {
+        self.training.sparse_gradients = names.into();
+        self
+    }
+
     /// Trains only these parameters and tables. The rest keep their values.
     pub fn parameter_list(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.training.parameter_list = Some(names.into_iter().map(Into::into).collect());

@@ -1,6 +1,9 @@
+use std::path::PathBuf;
+
 use oarlock_graph::{
     Builder, DistributedStrategy, Layout, Programs, Training, Var, VarKind, place_dense,
 };
+use oarlock_storage::WarmStart;
 use oarlock_storage::saved::ParameterInfo;
 use oarlock_wire::MAX_MESSAGE_BYTES;
 use serde::Serialize;
@@ -72,6 +75,18 @@ impl Distributed {
         parameters
             .map(|(name, def)| ParameterInfo { name: name.clone(), len: def.shape.width() })
             .collect()
+    }
+
+    pub fn warm_start(&self, folder: PathBuf, asked_by: &'static str) -> WarmStart {
+        let dense_rule = self.training.rules().0.name().into();
+        WarmStart { folder, dense_rule, untrained: self.untrained(), asked_by }
+    }
+
+    /// The parameters that follow no gradient.
+    pub fn untrained(&self) -> Vec<String> {
+        let is_statistic = |name| self.origin.main.rule_of(name).is_some_and(|it| it.is_running());
+        let names = self.origin.main.vars_of(VarKind::Parameter).map(|(name, _)| name);
+        names.filter(|&name| !self.training.trains(name) || is_statistic(name)).cloned().collect()
     }
 
     /// What all of a job's processes must have in common. It leaves out the number of trainers, so

@@ -1,13 +1,14 @@
 //! Builds what a worker asks of the coordinator, and the work that goes with it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use oarlock_compute::Scope;
 use oarlock_data::Features;
 use oarlock_graph::{Program, Programs, inference_program, split_trainer_programs};
 use oarlock_metrics::TaskKind;
 use oarlock_pserver::Overflow;
-use oarlock_trainer::{Reading, Work, tasks};
+use oarlock_trainer::{Observer, Reading, Work, tasks};
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{Pass, Task, task};
 
@@ -29,6 +30,15 @@ pub struct Course {
     pub job_file: String,
     /// Counted from 0, if the pass is just that one of the epochs.
     pub only_epoch: Option<u32>,
+    /// Programs that also compute these variables, in place of the job's.
+    pub observed: Option<(Arc<Programs>, Vec<String>, Observer)>,
+}
+
+impl Course {
+    pub(super) fn of_epoch(epoch: u32) -> Result<Self> {
+        super::options::check("epoch", Some(epoch), 0..=TrainOptions::EPOCHS.end() - 1)?;
+        Ok(Self { only_epoch: Some(epoch), ..Self::default() })
+    }
 }
 
 impl Fleet {
@@ -47,6 +57,7 @@ impl Fleet {
             reading,
             Settings::default(),
             Pass { epochs: 1, validates, ..Pass::default() },
+            None,
         )
     }
 
@@ -80,7 +91,7 @@ impl Fleet {
         &self,
         dataset: &Dataset,
         options: &TrainOptions,
-        Course { mut settings, job_file, only_epoch }: Course,
+        Course { mut settings, job_file, only_epoch, observed }: Course,
     ) -> Result<Call> {
         let program = self.program()?;
         let reading = reading(
@@ -100,14 +111,16 @@ impl Fleet {
             features: serde_json::to_string(&dataset.features).map_err(Error::other)?,
             ..Pass::default()
         };
+        let origin = observed.as_ref().map_or(&program.origin, |(programs, ..)| programs);
         let Programs { main, startup } =
-            split_trainer_programs(&program.origin, program.layout, self.heter_stages())?.programs;
+            split_trainer_programs(origin, program.layout, self.heter_stages())?.programs;
         self.pass(
             (main, Scope::start(&startup).map_err(Error::other)?),
             dataset,
             reading,
             settings,
             pass,
+            observed.map(|(_, fetch, observer)| (fetch, observer)),
         )
     }
 
@@ -118,6 +131,7 @@ impl Fleet {
         reading: Reading,
         mut settings: Settings,
         pass: Pass,
+        observed: Option<(Vec<String>, Observer)>,
     ) -> Result<Call> {
         let task = |(name, kind)| {
             let kind = match kind {
@@ -136,8 +150,10 @@ impl Fleet {
             dataset.rows.clone(),
             reading,
             program.half_precision,
-        )?
-        .on(&if pass.trains { self.training_device() } else { self.device() }?)?;
+        )?;
+        work.set_rate_factor(self.rate_factor);
+        let work = observed.into_iter().fold(work, |work, (fetch, it)| work.observed(fetch, it));
+        let work = work.on(&if pass.trains { self.training_device() } else { self.device() }?)?;
         settings.add_data(dataset);
         let pass = Pass {
             batch_size: reading.batch_size as u32,

@@ -67,8 +67,7 @@ impl Settings {
         }
         for op in origin.startup.ops() {
             if let (OpKind::Init { distribution, seed }, [name]) = (&op.kind, &op.outputs[..]) {
-                let axes: Vec<usize> =
-                    origin.startup.vars[name].shape.axes().iter().flatten().copied().collect();
+                let axes = origin.startup.vars[name].shape.fixed_axes();
                 // Frozen weights have no optimizer state to go on from.
                 if !training.trains(name) {
                     self.fix(format!("the training of `{name}`"), "off");

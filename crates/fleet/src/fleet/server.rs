@@ -110,6 +110,7 @@ impl Fleet {
             room: memory_limit(Path::new("/")).map(|bytes| bytes / 4 * 3),
             init_from: options.init_from.clone(),
             dense_rule: program.training.rules().0.name().into(),
+            untrained: program.untrained(),
         };
         let server =
             Server::start(Node::for_job(&config)?, self.network.as_deref().map(Network::dialer))?;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use oarlock_compute::Scope;
 use oarlock_graph::{Builder, Layout, Mode, Program, Programs, Var, trainer_programs};
-use oarlock_trainer::{FedOutcome, Work};
+use oarlock_metrics::TrainReport;
+use oarlock_trainer::{FedOutcome, Observer, Work};
 use oarlock_wire::proto::Pass;
 
-use super::{Fleet, Settings};
-use crate::data::Batch;
+use super::{Course, Fleet, Settings, TrainOptions};
+use crate::data::{Batch, Dataset};
 use crate::{Error, Result};
 
 /// A program over a job's weights, and the variables that [`Fleet::run`] gives back.
@@ -67,6 +68,7 @@ impl Fleet {
         let arranged = || batch.arrange(step.reading.inputs());
         if let Some(work) = &step.training {
             let batch = arranged()?;
+            work.set_rate_factor(self.rate_factor);
             match self.feed(work, batch).map_err(|error| self.fail(error))? {
                 FedOutcome::Trained(fetched) => return Ok(fetched),
                 FedOutcome::TrainedBefore if step.fetches == 0 => return Ok(Vec::new()),
@@ -75,6 +77,39 @@ impl Fleet {
         }
         let found = self.trainer()?.look_up(&step.reading, arranged()?);
         Ok(found.map_err(|failure| self.fail(failure.into()))??)
+    }
+
+    /// Multiplies the learning rates from now on, for a stand-alone program with a schedule of its own.
+    #[doc(hidden)]
+    pub fn set_rate_factor(&mut self, factor: f32) -> Result<()> {
+        if self.network.is_some() || !(factor >= 0.0 && factor.is_finite()) {
+            return Err(Error::usage(format!(
+                "the learning rate cannot be set to {factor} times its first; it must be finite and 0 or more, and in a cluster the servers step it"
+            )));
+        }
+        self.rate_factor = Some(factor);
+        Ok(())
+    }
+
+    /// [`train_epoch`](Self::train_epoch) with another build of the model. The threads that train
+    /// show `observe` each of this worker's batches, with the values of `fetch`.
+    #[doc(hidden)]
+    pub fn train_observed(
+        &mut self,
+        (dataset, options, epoch): (&Dataset, &TrainOptions, u32),
+        (model, loss, fetch): (Builder, Var, &[Var]),
+        observe: impl Fn(&dyn Fn() -> Batch, usize, Vec<Vec<f32>>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<TrainReport> {
+        let program = self.program()?;
+        let (programs, fetch) =
+            program.origin.training_step(model, loss, fetch, &program.training)?;
+        let rows = dataset.rows.clone();
+        let observer: Observer = Arc::new(move |batch, fetched| {
+            let named = || Batch::of(&rows, batch.clone());
+            observe(&named, batch.rows, fetched).map_err(|error| error.to_failure())
+        });
+        let observed = Some((Arc::new(programs), fetch, observer));
+        self.train(dataset, options, Course { observed, ..Course::of_epoch(epoch)? })
     }
 
     fn feed(&mut self, work: &Arc<Work>, batch: oarlock_data::Batch) -> Result<FedOutcome> {

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
+use oarlock_coordinator::saved_steps;
 use oarlock_graph::Builder;
-use oarlock_storage::saved::Manifest;
+use oarlock_storage::WarmStart;
+use oarlock_storage::saved::{Manifest, Saved};
 use oarlock_trainer::Attachment;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::edit::Kind;
+use oarlock_wire::proto::write_part::Kind as Part;
 use oarlock_wire::proto::{Edit, Export, Pass};
 use serde::de::IgnoredAny;
 
@@ -14,6 +17,13 @@ use super::requests::fitted;
 use super::{Fleet, Settings};
 use crate::data::Format;
 use crate::{Error, Result};
+
+#[doc(hidden)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Publish {
+    Base,
+    Delta,
+}
 
 /// Folders are on the servers' file system or in S3, and a save replaces an earlier one there and leaves other
 /// files alone. Every worker makes these calls, though with
@@ -28,6 +38,25 @@ impl Fleet {
         format: &Format,
         folder: impl AsRef<Path>,
     ) -> Result<()> {
+        let attachment = self.exported(model, format)?;
+        self.save_to(folder.as_ref(), attachment, Part::Model)
+    }
+
+    /// Writes a base or a delta, as an online job does, to the folder in `folder` that pslib's
+    /// donefiles name. Without a `model`, it holds only weights.
+    #[doc(hidden)]
+    pub fn publish(
+        &mut self,
+        model: Option<(Builder, &Format)>,
+        folder: &Path,
+        what: Publish,
+    ) -> Result<()> {
+        let attachment = model.map(|(model, format)| self.exported(model, format)).transpose()?;
+        let kind = if what == Publish::Base { Part::Base } else { Part::Delta };
+        self.save_to(&folder.join(Saved::PSLIB_FOLDER), attachment.unwrap_or("null".into()), kind)
+    }
+
+    fn exported(&self, model: Builder, format: &Format) -> Result<String> {
         let features = format.0.without_files()?.ok_or_else(|| {
             Error::usage("`export` takes no format that is fitted to data, such as csv; use `save`")
         })?;
@@ -35,8 +64,7 @@ impl Fleet {
         let attachment =
             Attachment { program: fitted(origin.exported(model)?, &features)?, features };
         attachment.check(&origin.main.tables())?;
-        let attachment = serde_json::to_string(&attachment).map_err(Error::other)?;
-        self.save_to(folder.as_ref(), attachment, false)
+        serde_json::to_string(&attachment).map_err(Error::other)
     }
 
     /// Saves all weights with their optimizer state and counters, for [`load`](Self::load) and
@@ -44,7 +72,7 @@ impl Fleet {
     pub fn save_checkpoint(&mut self, folder: impl AsRef<Path>) -> Result<()> {
         let fixed = self.pass_without_files(Settings::default())?.fixed;
         let attachment = serde_json::json!({ "fixed": fixed }).to_string();
-        self.save_to(folder.as_ref(), attachment, true)
+        self.save_to(folder.as_ref(), attachment, Part::Full)
     }
 
     /// Replaces the tables and parameters that a model or checkpoint has too, or `only` those of
@@ -55,24 +83,27 @@ impl Fleet {
         }
         let (folder, names) =
             (folder.as_ref(), only.unwrap_or_default().iter().map(|&name| name.into()));
+        // The servers say what is wrong with a folder.
+        let saved = WarmStart::open(folder).ok();
+        let has_all = |saved: &&Saved| {
+            let is_taken = |name: &str| only.is_none_or(|only| only.contains(&name));
+            saved.manifest().tables.iter().all(|table| is_taken(&table.name))
+        };
         self.edit(Edit {
+            steps: saved.as_ref().filter(has_all).map(|it| saved_steps(&it.manifest().attachment)),
             kind: Kind::Load.into(),
             folder: text_of(folder)?,
             only: names.collect(),
         })?;
-        if let (None, Ok(saved)) = (only, Manifest::read(folder)) {
+        if let (None, Some(saved)) = (only, saved) {
             let program = self.program()?;
-            let tables = program
-                .origin
-                .main
-                .tables()
-                .into_iter()
-                .filter(|(name, _)| saved.tables.iter().all(|table| table.name != *name));
-            let parameters =
-                program.parameters().into_iter().filter(|info| !saved.parameters.contains(info));
-            let unmet = Vec::from_iter(
-                tables.map(|(name, _)| name).chain(parameters.map(|info| info.name)),
-            );
+            let tables = program.table_specs().map(|(name, spec)| spec.info(&name, true));
+            let (_, report) = program.warm_start(folder.into(), "load").select(
+                saved.manifest(),
+                &Vec::from_iter(tables),
+                &program.parameters(),
+            )?;
+            let unmet = report.initialised();
             if !unmet.is_empty() {
                 tracing::warn!(
                     "{} has nothing of the name and size of {}, which stay as they were",
@@ -92,13 +123,13 @@ impl Fleet {
 
     /// Empties the tables, and takes the parameters back to their starting values.
     pub fn clear(&mut self) -> Result<()> {
-        self.edit(Edit { kind: Kind::Clear.into(), ..Edit::default() })
+        self.edit(Edit { kind: Kind::Clear.into(), steps: Some(0), ..Edit::default() })
     }
 
-    fn save_to(&mut self, folder: &Path, attachment: String, with_state: bool) -> Result<()> {
+    fn save_to(&mut self, folder: &Path, attachment: String, kind: Part) -> Result<()> {
         self.check_not_online()?;
         let export =
-            Export { attachment, folder: text_of(folder)?, with_state, ..Export::default() };
+            Export { attachment, folder: text_of(folder)?, kind: kind.into(), ..Export::default() };
         let (is_geo, trainer) = (self.program()?.layout.mode.is_geo(), self.trainer()?);
         // Geo's fed batches reach the servers only at a trade.
         let traded = if is_geo { trainer.rest() } else { Ok(()) };

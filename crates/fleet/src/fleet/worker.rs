@@ -91,8 +91,7 @@ impl Fleet {
         options: &TrainOptions,
         epoch: u32,
     ) -> Result<TrainReport> {
-        super::options::check("epoch", Some(epoch), 0..=TrainOptions::EPOCHS.end() - 1)?;
-        self.train(dataset, options, Course { only_epoch: Some(epoch), ..Course::default() })
+        self.train(dataset, options, Course::of_epoch(epoch)?)
     }
 
     /// Scores the outputs that have a label. Changes nothing in the model.
@@ -182,6 +181,10 @@ impl Fleet {
     ) -> Result<T> {
         self.trainer()?;
         let call = self.check_not_online().and_then(|()| prepare(self));
+        self.calls += 1;
+        if let Some(network) = self.network.as_ref().filter(|_| self.options.keep_in_step) {
+            network.announce_calls(self.calls);
+        }
         let result = call.and_then(|(request, work)| {
             serde_json::from_str(&self.while_watching(|trainer| trainer.call(request, work))?)
                 .map_err(Error::other)

@@ -1,7 +1,8 @@
 //! Lookups, matrix products, activations and losses. Axis 0 of a batched variable is the batch.
 
+use super::math::broadcast;
 use super::{Builder, Built, Lookup, Table, Var};
-use crate::{Activation, GraphError, Initializer, Loss, OpKind, Places, Pooling};
+use crate::{Activation, GraphError, Initializer, Loss, OpKind, Places, Pooling, Shape};
 
 impl Builder {
     /// Looks each slot up in `table` and pools it, giving `[batch, slots * dim]`.
@@ -43,10 +44,7 @@ impl Builder {
     /// ±√(6 / (inputs + size))) and `NAME.b` (zero).
     pub fn fc(&mut self, name: &str, x: Var, size: usize, activation: Activation) -> Built {
         let inputs = self.def(x)?.shape.last().unwrap_or(1);
-        let limit = (6.0 / (inputs as f32 + size as f32)).sqrt();
-        let weight =
-            self.parameter(&format!("{name}.w"), &[inputs, size], Initializer::uniform(limit))?;
-        let bias = self.parameter(&format!("{name}.b"), &[size], Initializer::constant(0.0))?;
+        let (weight, bias) = self.fc_weights(name, inputs, size)?;
         self.linear(x, weight, bias, activation)
     }
 
@@ -56,13 +54,23 @@ impl Builder {
     }
 
     /// The product of `a`, over its last axis, with the matrix `b`. If `b` has more axes, both hold
-    /// a matrix for each example: `[batch, m, k]` and `[batch, k, n]` give `[batch, m, n]`.
+    /// matrices, whose leading axes broadcast: `[batch, m, k]` and `[batch, k, n]` give `[batch, m, n]`.
     pub fn matmul(&mut self, a: Var, b: Var) -> Built {
         if self.def(b)?.shape.rank() <= 2 {
             return self.emit(OpKind::Matmul { transpose_a: false, transpose_b: false }, &[a, b]);
         }
         let ((a, transpose_a), (b, transpose_b)) = (self.untransposed(a)?, self.untransposed(b)?);
-        self.emit(OpKind::BatchMatmul { transpose_a, transpose_b }, &[a, b])
+        let (mut sides, shapes) =
+            ([a, b], [self.def(a)?.shape.clone(), self.def(b)?.shape.clone()]);
+        let matrix = |shape: &Shape| shape.rank().saturating_sub(2);
+        let [of_a, of_b] = shapes.each_ref().map(|it| Shape::from_axes(&it.axes()[..matrix(it)]));
+        if let Some(leading) = broadcast(&of_a, &of_b) {
+            for (side, shape) in sides.iter_mut().zip(shapes) {
+                let whole = shape.splice(0..matrix(&shape), leading.axes());
+                *side = self.broadcast_to(*side, whole.axes())?;
+            }
+        }
+        self.emit(OpKind::BatchMatmul { transpose_a, transpose_b }, &sides)
     }
 
     /// `max(x, 0)`
@@ -116,6 +124,18 @@ impl Builder {
     /// `(prediction - target)²` for each value.
     pub fn squared_error(&mut self, prediction: Var, target: Var) -> Built {
         self.emit(OpKind::Loss { loss: Loss::SquaredError }, &[prediction, target])
+    }
+
+    pub(super) fn fc_weights(
+        &mut self,
+        name: &str,
+        inputs: usize,
+        size: usize,
+    ) -> Result<(Var, Var), GraphError> {
+        let limit = (6.0 / (inputs as f32 + size as f32)).sqrt();
+        let weight =
+            self.parameter(&format!("{name}.w"), &[inputs, size], Initializer::uniform(limit))?;
+        Ok((weight, self.parameter(&format!("{name}.b"), &[size], Initializer::constant(0.0))?))
     }
 
     /// A new parameter with one `value` for each entry of the last axis of `x`.

@@ -1,7 +1,7 @@
 //! Element-wise arithmetic, with NumPy's broadcasting.
 
 use super::{Builder, Built, Var};
-use crate::{Binary, DType, GraphError, OpKind, Shape, Unary};
+use crate::{Binary, DType, Dim, GraphError, OpKind, Shape, Unary};
 
 impl Builder {
     /// `a + b`. Like `sub`, `mul` and `div`, it broadcasts as NumPy does.
@@ -50,6 +50,15 @@ impl Builder {
         self.unary(Unary::Log, x)
     }
 
+    /// `ln(1 + x)`, which keeps its precision near 0.
+    pub fn log1p(&mut self, x: Var) -> Built {
+        // What rounding took from `1 + x` is put back through the logarithm's slope.
+        let sum = self.scale(x, 1.0, 1.0)?;
+        let lost = self.scale(sum, 1.0, -1.0).and_then(|kept| self.sub(x, kept))?;
+        let (rough, correction) = (self.log(sum)?, self.div(lost, sum)?);
+        self.stop_gradient(correction).and_then(|correction| self.add(rough, correction))
+    }
+
     /// The square root, whose gradient at 0 is infinite.
     pub fn sqrt(&mut self, x: Var) -> Built {
         self.unary(Unary::Sqrt, x)
@@ -94,12 +103,13 @@ impl Builder {
         self.emit_broadcast(OpKind::Where, [condition, a, b])
     }
 
-    /// One number that is not trained, to broadcast against other variables.
-    pub fn constant(&mut self, value: f32) -> Built {
-        if !value.is_finite() {
-            return Err(GraphError::setting("constant", format!("is {value}; it must be finite")));
+    /// Repeats `x` to these axes, as broadcasting would.
+    pub fn broadcast_to(&mut self, x: Var, axes: &[Dim]) -> Built {
+        let target = Shape::from_axes(axes);
+        if broadcast(&self.def(x)?.shape, &target).as_ref() != Some(&target) {
+            return Err(self.misfit(x, format_args!("which does not repeat to {target}")));
         }
-        self.emit(OpKind::Constant { value }, &[])
+        self.expand(x, &target)
     }
 
     /// The values of `x`, through which no gradient flows back.
@@ -144,7 +154,7 @@ impl Builder {
         let is_new =
             |axis: usize| axis < missing || own.axes()[axis - missing] != target.axes()[axis];
         let kept = (0..target.rank()).filter(|&axis| !is_new(axis)).map(|axis| target.axes()[axis]);
-        let mut shape = Shape::from_axes(kept.collect());
+        let mut shape = Shape::from_axes(Vec::from_iter(kept));
         if shape != own {
             x = self.emit(OpKind::Reshape { shape: shape.clone() }, &[x])?;
         }
@@ -159,13 +169,14 @@ impl Builder {
     }
 }
 
-fn broadcast(a: &Shape, b: &Shape) -> Option<Shape> {
+pub(super) fn broadcast(a: &Shape, b: &Shape) -> Option<Shape> {
     let rank = a.rank().max(b.rank());
     let padded =
-        |shape: &Shape| [vec![Some(1); rank - shape.rank()], shape.axes().to_vec()].concat();
-    let axes = padded(a).into_iter().zip(padded(b)).map(|pair| match pair {
-        (Some(1), other) | (other, Some(1)) => Some(other),
-        (a, b) => (a == b).then_some(a),
+        |shape: &Shape| [vec![Dim::from(1); rank - shape.rank()], shape.axes().to_vec()].concat();
+    let axes = padded(a).into_iter().zip(padded(b)).map(|(a, b)| match (a.fixed(), b.fixed()) {
+        (Some(1), _) => Some(b),
+        (_, Some(1)) => Some(a),
+        _ => (a == b).then_some(a),
     });
-    Some(Shape::from_axes(axes.collect::<Option<_>>()?)).filter(|shape| shape.check().is_ok())
+    Some(Shape::from_axes(axes.collect::<Option<Vec<_>>>()?)).filter(|shape| shape.check().is_ok())
 }

@@ -1,17 +1,24 @@
 //! Declares a model's inputs and parameters. `outputs` adds the results, and the other modules the ops.
 
+mod attention;
 mod axes;
+mod constants;
+mod einsum;
+mod indexing;
 mod layers;
 mod math;
 mod norms;
 mod outputs;
 mod random;
+mod recurrent;
+mod windows;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use self::windows::Window;
 use crate::op::NONE;
 use crate::{
-    DType, Device, Distribution, GraphError, Initializer, Op, OpKind, Place, Pooling, Program,
+    DType, Device, Dim, Distribution, GraphError, Initializer, Op, OpKind, Place, Pooling, Program,
     Programs, Shape, Slot, VarDef, VarKind,
 };
 
@@ -188,7 +195,39 @@ impl Builder {
 
     /// The variable's axes, without the batch.
     pub fn dims(&self, var: Var) -> Result<Vec<usize>, GraphError> {
-        Ok(self.def(var)?.shape.axes().iter().flatten().copied().collect())
+        Ok(self.def(var)?.shape.fixed_axes())
+    }
+
+    /// All of the variable's axes.
+    pub fn shape(&self, var: Var) -> Result<Vec<Dim>, GraphError> {
+        Ok(self.def(var)?.shape.axes().to_vec())
+    }
+
+    /// An error about `var`, which `problem` completes.
+    fn misfit(&self, var: Var, problem: impl std::fmt::Display) -> GraphError {
+        match self.name(var).and_then(|name| Ok((name, self.def(var)?))) {
+            Ok((name, def)) => {
+                GraphError::variable(name, format!("has shape {}, {problem}", def.shape))
+            }
+            Err(error) => error,
+        }
+    }
+
+    fn axis_len(&self, var: Var, axis: usize) -> Result<Dim, GraphError> {
+        let len = self.def(var)?.shape.axes().get(axis).copied();
+        len.ok_or_else(|| self.misfit(var, format_args!("so it has no axis {axis}")))
+    }
+
+    fn fixed_len(&self, var: Var, axis: usize) -> Result<usize, GraphError> {
+        let open =
+            || self.misfit(var, format_args!("but axis {axis} must not depend on the batch"));
+        self.axis_len(var, axis)?.fixed().ok_or_else(open)
+    }
+
+    /// The number of the axis that has `behind` others after it.
+    fn axis_before(&self, var: Var, behind: usize) -> Result<usize, GraphError> {
+        let axis = self.def(var)?.shape.rank().checked_sub(behind + 1);
+        axis.ok_or_else(|| self.misfit(var, format_args!("but needs {} axes", behind + 1)))
     }
 
     pub(crate) fn programs(&self) -> &Programs {

@@ -16,8 +16,38 @@ impl Builder {
     /// Gives each run of the last axis a mean of 0 and a variance of 1, and then multiplies by the
     /// new parameter `NAME.gain` (1) and adds `NAME.bias` (0).
     pub fn layer_norm(&mut self, name: &str, x: Var) -> Built {
-        let normal = self.emit(OpKind::LayerNorm { epsilon: EPSILON }, &[x])?;
+        let normal = self.normalize_last(x, EPSILON)?;
         self.affine(name, normal)
+    }
+
+    /// [`layer_norm`](Self::layer_norm) without its parameters.
+    #[doc(hidden)]
+    pub fn normalize_last(&mut self, x: Var, epsilon: f32) -> Built {
+        self.emit(OpKind::LayerNorm { epsilon }, &[x])
+    }
+
+    /// [`batch_norm`](Self::batch_norm) as Paddle has it, before its gain and bias. Each step keeps
+    /// `momentum` of the running mean and variance. With none, they are used and stay as they are.
+    #[doc(hidden)]
+    pub fn normalize_batch(
+        &mut self,
+        [x, mean, variance]: [Var; 3],
+        momentum: Option<f32>,
+        epsilon: f32,
+    ) -> Built {
+        let Some(keep) = momentum else {
+            return self.emit(OpKind::Normalize { epsilon }, &[x, mean, variance]);
+        };
+        let (moments, rule) = (self.emit(OpKind::Moments, &[x])?, Rule::running(keep, 1.0 - keep));
+        let mean = self.follow(mean, moments, 0, rule)?;
+        let variance = self.follow(variance, moments, 1, rule)?;
+        self.emit(OpKind::BatchNorm { epsilon }, &[x, moments, mean, variance])
+    }
+
+    /// `x * gain + bias`, with one of each for each entry of the last axis.
+    #[doc(hidden)]
+    pub fn scale_last(&mut self, x: Var, gain: Var, bias: Var) -> Built {
+        self.emit(OpKind::Affine, &[x, gain, bias])
     }
 
     /// Gives each entry of the last axis a mean of 0 and a variance of 1 over a lane's batch, and
@@ -54,7 +84,7 @@ impl Builder {
     fn affine(&mut self, name: &str, x: Var) -> Built {
         let gain = self.vector_for(x, &format!("{name}.gain"), 1.0)?;
         let bias = self.vector_for(x, &format!("{name}.bias"), 0.0)?;
-        self.emit(OpKind::Affine, &[x, gain, bias])
+        self.scale_last(x, gain, bias)
     }
 
     /// Makes the parameter `statistic` follow one row of `observed`.

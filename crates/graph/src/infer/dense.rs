@@ -1,6 +1,8 @@
-//! The shape that each op on dense tensors gives.
+//! The shape that each op on dense tensors gives. What depends on the batch's rows is checked once
+//! they are known: see `sizing`.
 
-use crate::{Loss, OpKind, Shape};
+use crate::shape::MAX_INDEXED;
+use crate::{Dim, Loss, OpKind, Shape};
 
 pub(super) type Outcome<T> = Result<T, &'static str>;
 
@@ -8,26 +10,24 @@ pub(super) fn require(holds: bool, otherwise: &'static str) -> Outcome<()> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
-pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
+pub(crate) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
     match (kind, inputs) {
         (OpKind::One | OpKind::Constant { .. }, []) => Ok(Shape::scalar()),
         (OpKind::Fc { .. }, [x, weight, bias]) => {
             let shape = product_shape(x, weight, false)?;
-            require(bias.axes() == [shape.last()], "the bias has one value an output")?;
+            require(bias.axes() == [last(&shape)?], "the bias has one value an output")?;
             Ok(shape)
         }
         (OpKind::Matmul { transpose_a: false, transpose_b }, [a, b]) => {
             product_shape(a, b, *transpose_b)
         }
         (OpKind::Matmul { transpose_a: true, transpose_b: false }, [a, b]) => {
-            let (Some(rows), Some(columns)) = (a.last(), b.last()) else {
-                return Err("both need a last axis");
-            };
+            let (rows, columns) = (last(a)?, last(b)?);
             require(
                 a.axes()[..a.rank() - 1] == b.axes()[..b.rank() - 1],
                 "their leading axes differ",
             )?;
-            Ok(Shape::fixed(&[rows, columns]))
+            Ok(Shape::from_axes([rows, columns]))
         }
         (OpKind::Binary { .. } | OpKind::ActivateGrad { .. } | OpKind::SoftmaxGrad, [a, b]) => {
             one_shape(a, &[b])
@@ -39,7 +39,7 @@ pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
                 (matrices(a, transpose_a)?, matrices(b, transpose_b)?);
             require(leading == b_leading, "their leading axes differ")?;
             require(inner == b_rows, "the columns of the first must match the rows of the second")?;
-            Ok(a.splice(leading.len()..a.rank(), &[Some(rows), Some(columns)]))
+            Ok(a.splice(leading.len()..a.rank(), &[rows, columns]))
         }
         (&OpKind::Transpose { first, second }, [x]) => {
             let (first_len, second_len) = (axis_len(x, first)?, axis_len(x, second)?);
@@ -47,23 +47,35 @@ pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
             Ok(resized(&resized(x, first, second_len), second, first_len))
         }
         (OpKind::Gather { axis, indices }, [x]) => {
-            let len = axis_len(x, *axis)?;
+            let len = axis_len(x, *axis)?.fixed().unwrap_or(usize::MAX);
             require(indices.iter().all(|&index| index < len), "an index runs past the axis")?;
-            Ok(resized(x, *axis, indices.len()))
+            Ok(resized(x, *axis, indices.len().into()))
         }
+        (OpKind::Values { values }, []) => Ok(Shape::fixed(&[values.len()])),
+        (&OpKind::Iota { len }, []) => indexed(len).map(|len| Shape::from_axes([len])),
+        (OpKind::Uniform { shape, .. }, [hash]) => {
+            one_shape(hash, &[&Shape::fixed(&[4])]).map(|_| shape.clone())
+        }
+        (&OpKind::Take { axis }, [x, indices]) => {
+            indexed(axis_len(x, axis)?)?;
+            require(indices.axes().starts_with(&x.axes()[..axis]), "their leading axes differ")?;
+            Ok(x.splice(0..axis + 1, indices.axes()))
+        }
+        (OpKind::TakeGrad { .. }, [x, ..]) => Ok((*x).clone()),
+        (&OpKind::TopK { count }, [x]) => places(x, count.into()),
+        (&OpKind::Nonzero { count }, [x]) => places(x, count),
         (OpKind::Softmax | OpKind::LayerNorm { .. }, [x]) => along_last(x, &[]),
         (OpKind::Prelu, [x, slope]) => along_last(x, &[slope]),
         (OpKind::Normalize { .. } | OpKind::Affine, [x, a, b])
         | (OpKind::BatchNorm { .. }, [x, _, a, b]) => along_last(x, &[a, b]),
         (OpKind::Moments, [x]) | (OpKind::DataSummary { .. }, [x, _]) => {
-            require(x.is_batched(), "statistics are taken over a batch")?;
+            require(x.rank() > 1, "statistics are taken over a batch")?;
             Ok(Shape::fixed(&[3, x.last().ok_or(NO_AXIS)?]))
         }
         (OpKind::BatchHash, []) => Ok(Shape::fixed(&[4])),
         (OpKind::Dropout { .. } | OpKind::Running { .. }, [x, _]) => Ok((*x).clone()),
         (OpKind::SampleNegatives { count, .. }, [x, _]) => {
-            require(x.is_batched(), "negatives are drawn from a batch")?;
-            Ok(x.splice(1..1, &[Some(*count)]))
+            axis_len(x, 0).map(|_| x.splice(1..1, &[(*count).into()]))
         }
         (
             OpKind::Scale { .. }
@@ -75,30 +87,33 @@ pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
             [x],
         ) => Ok((*x).clone()),
         (OpKind::Concat { axis }, [first, ..]) => {
-            let mut total = 0_usize;
+            let mut total = Dim::from(0);
             for part in inputs {
-                total = total.saturating_add(axis_len(part, *axis)?);
+                total = total.plus(axis_len(part, *axis)?).ok_or(UNKNOWN)?;
                 require(
-                    resized(part, *axis, 1) == resized(first, *axis, 1),
+                    resized(part, *axis, total) == resized(first, *axis, total),
                     "their other axes differ",
                 )?;
             }
             Ok(resized(first, *axis, total))
         }
         (OpKind::Slice { axis, range }, [x]) => {
-            require(
-                range.start < range.end && range.end <= axis_len(x, *axis)?,
-                "the range is empty or runs past the axis",
-            )?;
-            Ok(resized(x, *axis, range.len()))
+            let (room, len) = (axis_len(x, *axis)?, range.end.minus(range.start));
+            let len = len.filter(|len| len.fixed() != Some(0) && may_fit(range.end, room));
+            Ok(resized(x, *axis, len.ok_or("the range is empty or runs past the axis")?))
         }
-        (OpKind::Pad { axis, start, len }, [x]) => {
-            require(start.saturating_add(axis_len(x, *axis)?) <= *len, "it runs past the axis")?;
-            Ok(resized(x, *axis, *len))
+        (&OpKind::Pad { axis, start, len }, [x]) => {
+            let end = start.plus(axis_len(x, axis)?);
+            require(end.is_none_or(|end| may_fit(end, len)), "it runs past the axis")?;
+            Ok(resized(x, axis, len))
         }
         (OpKind::Reshape { shape }, [x]) => {
-            let fits = shape.is_batched() == x.is_batched() && shape.width() == x.width();
-            require(fits, "the new shape must hold as many values for each example")?;
+            let both = |is: fn(&Shape) -> bool| is(shape) && is(x);
+            let is_known = both(Shape::is_batched) || both(Shape::is_fixed);
+            require(
+                !is_known || shape.width() == x.width(),
+                "the new shape must hold as many values",
+            )?;
             Ok(shape.clone())
         }
         (OpKind::Reduce { axes, .. }, [x]) => {
@@ -111,11 +126,9 @@ pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
             Ok(shape.clone())
         }
         (OpKind::Loss { loss }, [prediction, label]) => {
-            let shape = match (loss, prediction.last()) {
-                (Loss::SoftmaxCrossEntropy, Some(_)) => {
-                    resized(prediction, prediction.rank() - 1, 1)
-                }
-                (Loss::SoftmaxCrossEntropy, None) => return Err("the logits need a class axis"),
+            let shape = match (loss, prediction.rank()) {
+                (Loss::SoftmaxCrossEntropy, 0) => return Err("the logits need a class axis"),
+                (Loss::SoftmaxCrossEntropy, rank) => resized(prediction, rank - 1, 1.into()),
                 _ => (*prediction).clone(),
             };
             require(shape == **label, "there must be one label for each prediction")?;
@@ -127,6 +140,7 @@ pub(super) fn dense_shape(kind: &OpKind, inputs: &[&Shape]) -> Outcome<Shape> {
 }
 
 const NO_AXIS: &str = "it needs an axis besides the batch";
+const UNKNOWN: &str = "the length of the result cannot be told from the rows of the batch";
 
 fn one_shape(first: &Shape, others: &[&Shape]) -> Outcome<Shape> {
     let agree = others.iter().all(|other| *other == first);
@@ -136,37 +150,52 @@ fn one_shape(first: &Shape, others: &[&Shape]) -> Outcome<Shape> {
 
 /// For an op that keeps the shape of `x`, and takes `vectors` as long as its last axis.
 fn along_last(x: &Shape, vectors: &[&Shape]) -> Outcome<Shape> {
-    let len = x.last().ok_or(NO_AXIS)?;
-    let fit = vectors.iter().all(|vector| vector.axes() == [Some(len)]);
+    let len = last(x)?;
+    let fit = vectors.iter().all(|vector| vector.axes() == [len]);
     require(fit, "its weights have one value for each entry of the last axis")?;
     Ok(x.clone())
 }
 
 /// The leading axes, and the rows and columns of the matrices behind them.
-fn matrices(shape: &Shape, transpose: bool) -> Outcome<(&[Option<usize>], usize, usize)> {
+fn matrices(shape: &Shape, transpose: bool) -> Outcome<(&[Dim], Dim, Dim)> {
     match *shape.axes() {
-        [ref leading @ .., Some(columns), Some(rows)] if transpose => Ok((leading, rows, columns)),
-        [ref leading @ .., Some(rows), Some(columns)] => Ok((leading, rows, columns)),
-        _ => Err("both need two axes besides the batch"),
+        [ref leading @ .., columns, rows] if transpose => Ok((leading, rows, columns)),
+        [ref leading @ .., rows, columns] => Ok((leading, rows, columns)),
+        _ => Err("both need two axes"),
     }
 }
 
 fn product_shape(a: &Shape, b: &Shape, transpose_b: bool) -> Outcome<Shape> {
-    let &[Some(rows), Some(columns)] = b.axes() else {
-        return Err("the second must be a matrix without a batch axis");
+    let ([], inner, outer) = matrices(b, transpose_b)? else {
+        return Err("the second must be a matrix");
     };
-    let (inner, outer) = if transpose_b { (columns, rows) } else { (rows, columns) };
-    require(
-        a.last() == Some(inner),
-        "the last axis of the first must match the rows of the second",
-    )?;
+    require(last(a)? == inner, "the last axis of the first must match the rows of the second")?;
     Ok(resized(a, a.rank() - 1, outer))
 }
 
-fn axis_len(shape: &Shape, axis: usize) -> Outcome<usize> {
-    shape.axes().get(axis).ok_or("there is no such axis")?.ok_or("that axis is the batch")
+/// `count` places along the last axis.
+fn places(x: &Shape, count: Dim) -> Outcome<Shape> {
+    require(may_fit(count, indexed(last(x)?)?), "the last axis has fewer values than that")?;
+    Ok(resized(x, x.rank() - 1, count))
 }
 
-fn resized(shape: &Shape, axis: usize, len: usize) -> Shape {
-    shape.splice(axis..axis + 1, &[Some(len)])
+fn indexed(len: Dim) -> Outcome<Dim> {
+    let too_long = "the axis is longer than the 2^24 places that a float can number";
+    require(may_fit(len, MAX_INDEXED.into()), too_long).map(|()| len)
+}
+
+fn may_fit(len: Dim, room: Dim) -> bool {
+    len.fixed().zip(room.fixed()).is_none_or(|(len, room)| len <= room)
+}
+
+fn last(shape: &Shape) -> Outcome<Dim> {
+    shape.axes().last().copied().ok_or("it needs an axis")
+}
+
+fn axis_len(shape: &Shape, axis: usize) -> Outcome<Dim> {
+    shape.axes().get(axis).copied().ok_or("there is no such axis")
+}
+
+fn resized(shape: &Shape, axis: usize, len: Dim) -> Shape {
+    shape.splice(axis..axis + 1, &[len])
 }

@@ -2,7 +2,8 @@
 
 mod dense;
 
-use self::dense::{Outcome, dense_shape, require};
+pub(crate) use self::dense::dense_shape;
+use self::dense::{Outcome, require};
 use crate::{Binary, DType, GraphError, Op, OpKind, Program, Shape, VarDef, VarKind};
 
 impl Program {
@@ -74,7 +75,7 @@ fn result_of(op: &Op, inputs: &[&VarDef]) -> Outcome<VarDef> {
         }
         (OpKind::Norm, _) => Ok(tensor(Shape::scalar())),
         (OpKind::NoGrad | OpKind::ClipByValue { .. }, [x])
-        | (OpKind::ClipByNorm { .. }, [x, _]) => Ok(match x.kind {
+        | (OpKind::ClipByNorm { .. } | OpKind::L1Decay { .. }, [x, _]) => Ok(match x.kind {
             VarKind::Table | VarKind::Rows { .. } => rows_of(&op.inputs[0], x),
             _ => tensor(x.shape.clone()),
         }),
@@ -110,10 +111,13 @@ fn takes_integers(kind: &OpKind, input: usize) -> bool {
         OpKind::Cast { .. }
         | OpKind::Reshape { .. }
         | OpKind::Slice { .. }
-        | OpKind::Expand { .. } => true,
+        | OpKind::Expand { .. }
+        | OpKind::TakeGrad { .. }
+        | OpKind::TopK { .. }
+        | OpKind::Nonzero { .. } => true,
         OpKind::Loss { .. } | OpKind::LossGrad { .. } => input == 1,
         OpKind::Where => input == 0,
-        OpKind::MaskedSoftmax => input == 1,
+        OpKind::MaskedSoftmax | OpKind::Take { .. } => input == 1,
         OpKind::Binary { function: Binary::Greater | Binary::Equal } => true,
         _ => false,
     }

@@ -100,7 +100,7 @@ impl<'a> Fusion<'a> {
         let OpKind::Expand { axes, mean: false, shape } = &expand.kind else { return None };
         let source = expand.inputs.first().filter(|_| axes.end < shape.rank())?;
         match program.vars.get(source)?.shape.axes() {
-            [Some(_)] => Some(source),
+            [len] => len.fixed().and(Some(source)),
             _ => self.repeated_vector(program, source),
         }
     }
@@ -122,10 +122,15 @@ impl<'a> Fusion<'a> {
     ) -> Result<Option<Op>, GraphError> {
         let whole = program.var(&concat.outputs[0])?.shape.clone();
         // Only then do the parts lie one after another within each example.
-        if !whole.is_batched() || whole.span(1..axis, 1) != 1 {
+        if !whole.is_batched() || axis == 0 || whole.span(1..axis, 1) != 1 {
             return Ok(None);
         }
-        let found = concat.inputs.iter().map(|part| (part, self.lookup_in(part, index).cloned()));
+        let lookup_in = |part| {
+            let width_of = |name: &String| program.vars.get(name).map(|def| def.shape.width());
+            let keeps_examples = |op: &&Op| width_of(&op.outputs[0]) == width_of(part);
+            self.lookup_in(part, index).filter(keeps_examples).cloned()
+        };
+        let found = concat.inputs.iter().map(|part| (part, lookup_in(part)));
         let found = Vec::from_iter(found);
         let mut parts = Vec::new();
         for run in found.chunk_by(|(_, a), (_, b)| {
@@ -144,7 +149,7 @@ impl<'a> Fusion<'a> {
             }
             let rows = self.add(program, OpKind::Embedding { slots }, &inputs, Place::Bound)?;
             let len = program.var(&rows)?.shape.width() / whole.span(axis + 1..whole.rank(), 1);
-            let shape = whole.splice(axis..axis + 1, &[Some(len)]);
+            let shape = whole.splice(axis..axis + 1, &[len.into()]);
             if run.len() == found.len() {
                 let kind = OpKind::Reshape { shape };
                 return Ok(Some(Op { kind, inputs: vec![rows], ..concat.clone() }));

@@ -104,7 +104,7 @@ pub(super) fn pull_tables(program: &mut Program) -> Done {
         for op in &mut body {
             let paddings = match op.kind.paddings() {
                 Some(paddings) => paddings,
-                None if op.kind == OpKind::NoGrad => Vec::new(),
+                None if matches!(op.kind, OpKind::NoGrad | OpKind::L1Decay { .. }) => Vec::new(),
                 None => continue,
             };
             if op.inputs[0] != table {

@@ -81,9 +81,7 @@ impl Display for Mode {
 
 impl Display for Shape {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let axes =
-            self.axes().iter().map(|axis| axis.map_or("batch".into(), |len| len.to_string()));
-        write!(f, "[{}]", join(axes))
+        write!(f, "[{}]", join(self.axes()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each op's name and settings.
 
 use super::join;
-use crate::{Activation, Binary, Loss, OpKind, Rule, Slot, Unary};
+use crate::{Activation, Binary, Distribution, Loss, OpKind, Rule, Slot, Unary};
 
 impl OpKind {
     pub fn name(&self) -> &'static str {
@@ -25,6 +25,14 @@ impl OpKind {
             Self::Unary { function: Unary::Pow { .. } } => "pow",
             Self::Unary { function: Unary::Clip { .. } } => "clip",
             Self::Constant { .. } => "constant",
+            Self::Values { .. } => "values",
+            Self::Iota { .. } => "iota",
+            Self::Uniform { .. } => "uniform",
+            Self::Take { .. } => "take",
+            Self::TakeGrad { .. } => "take_grad",
+            Self::TopK { .. } => "top_k",
+            Self::Nonzero { .. } => "nonzero",
+            Self::L1Decay { .. } => "l1_decay",
             Self::Where => "where",
             Self::Transpose { .. } => "transpose",
             Self::Gather { .. } => "gather",
@@ -105,7 +113,8 @@ impl OpKind {
             }
             Self::Unary { function: Unary::Pow { exponent } } => format!("exponent {exponent}"),
             Self::Unary { function: Unary::Clip { min, max } } => format!("from {min} to {max}"),
-            Self::Constant { value } => value.to_string(),
+            Self::Constant { value } | Self::L1Decay { factor: value } => value.to_string(),
+            Self::Values { values } => Distribution::Values(values.clone()).to_string(),
             Self::Transpose { first, second } => format!("axes {first} and {second}"),
             Self::Gather { axis, indices } => format!("axis {axis}, {indices:?}"),
             Self::LayerNorm { epsilon }
@@ -113,12 +122,16 @@ impl OpKind {
             | Self::BatchNorm { epsilon }
             | Self::DataSummary { epsilon } => format!("epsilon {epsilon}"),
             Self::Dropout { rate, stream } => format!("rate {rate}, stream {stream:016x}"),
-            Self::SampleNegatives { stream, .. } => format!("stream {stream:016x}"),
+            Self::SampleNegatives { stream, .. } | Self::Uniform { stream, .. } => {
+                format!("stream {stream:016x}")
+            }
             Self::Grad { of, input } => format!("of {} for input {input}", of.name()),
             Self::Scale { scale, bias } => format!("scale {scale}, bias {bias}"),
             Self::Standardize { target, .. } => format!("as {target}"),
-            Self::Concat { axis } => format!("axis {axis}"),
-            Self::Slice { axis, range } => format!("axis {axis}, {range:?}"),
+            Self::Concat { axis } | Self::Take { axis } | Self::TakeGrad { axis } => {
+                format!("axis {axis}")
+            }
+            Self::Slice { axis, range } => format!("axis {axis}, {}..{}", range.start, range.end),
             Self::Pad { axis, start, .. } => format!("axis {axis}, at {start}"),
             Self::Reduce { axes, .. } | Self::Expand { axes, mean: false, .. } => {
                 format!("axes {axes:?}")

@@ -159,6 +159,7 @@ impl Job {
             settings,
             job_file: self.resolved_text(Some(&train), fleet.threads())?,
             only_epoch: None,
+            observed: None,
         };
         if let Some(data) = validation {
             let mut validation = Validation::new(data);
@@ -184,6 +185,7 @@ impl Job {
             settings,
             job_file: self.resolved_text(None, fleet.threads())?,
             only_epoch: None,
+            observed: None,
         };
         let DataSpec { format, train, options, test, .. } = &self.data;
         fleet.online_course(Stream { format, root: &train[0], options, test }, &self.train, course)

@@ -171,7 +171,11 @@ impl Source {
                 .map(|(index, &(_, with_state))| Some(Destination { index, with_state }))
                 .collect()
         };
-        let selection = Selection { tables: of_kind(true), parameters: of_kind(false) };
+        let selection = Selection {
+            tables: of_kind(true),
+            parameters: of_kind(false),
+            conversions: Vec::new(),
+        };
         tables
             .store
             .fill(|held| self.saved.warm_start(held, &selection))

@@ -230,6 +230,8 @@ impl Tables {
             }
         }
         let gradient = Gradient {
+            rate_factor: 1.0,
+            step_offset: 0,
             dense: &[],
             tables: &[],
             scale: 1.0 / pushes as f32,

@@ -26,6 +26,7 @@ pub(super) struct Span {
     /// One for each table, until they are summed.
     pub tables: Vec<Rows>,
     pub outcome: Option<Outcome>,
+    pub rate_factor: Option<f32>,
 }
 
 /// Its tables' gradients are in the pass's sums.
@@ -48,23 +49,26 @@ impl Push {
         workers: &Workers,
     ) -> Result<Self, String> {
         let misfit = || "its tables or dense weights are not this model's".to_owned();
-        let span = |proto::Span { lane, first, end, examples, tables, outcome, .. }| {
-            if !tables.is_empty() && tables.len() != plan.tables.len() {
-                return Err(misfit());
-            }
-            let tables = tables.into_iter().zip(&plan.tables);
-            let tables = tables
-                .map(|(rows, table)| Rows::admit(workers, rows, &table.name, table.push_width()));
-            let (end, tables) = (end.unwrap_or_default(), tables.collect::<Result<_, _>>()?);
-            Ok(Span {
-                lane: lane as usize,
-                first,
-                end,
-                examples,
-                tables,
-                outcome: outcome.map(Outcome::detached),
-            })
-        };
+        let span =
+            |proto::Span { lane, first, end, examples, tables, outcome, rate_factor, .. }| {
+                if !tables.is_empty() && tables.len() != plan.tables.len() {
+                    return Err(misfit());
+                }
+                let tables = tables.into_iter().zip(&plan.tables);
+                let tables = tables.map(|(rows, table)| {
+                    Rows::admit(workers, rows, &table.name, table.push_width())
+                });
+                let (end, tables) = (end.unwrap_or_default(), tables.collect::<Result<_, _>>()?);
+                Ok(Span {
+                    lane: lane as usize,
+                    first,
+                    end,
+                    examples,
+                    tables,
+                    outcome: outcome.map(Outcome::detached),
+                    rate_factor,
+                })
+            };
         let sum = |DenseSum { first_lane, end_lane, values }| {
             if values.len() != 4 * dense_len {
                 return Err(misfit());

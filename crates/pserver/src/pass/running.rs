@@ -67,6 +67,7 @@ enum Gate {
 struct Clock {
     /// Of the whole job.
     steps: u64,
+    step_offset: i64,
     /// The pass's updates, and the batches in them.
     updates: u64,
     version: u64,
@@ -99,7 +100,13 @@ impl Pass {
             answers: Answers::new(begin.pass, place.group, lanes.len(), keeps),
             lanes,
             gate: Gate::Open,
-            clock: Clock { steps: begin.steps, updates: 0, version: 0, concurrency: 1 },
+            clock: Clock {
+                steps: begin.steps,
+                step_offset: begin.step_offset,
+                updates: 0,
+                version: 0,
+                concurrency: 1,
+            },
             reporter: is_first.then(|| Reporter::new(begin.trains)),
             checkpoint_every_steps: begin.checkpoint_every_steps.filter(|&it| it > 0 && is_first),
             max_bytes_in_flight: work.store.budget.as_ref().map(|it| it.limit.in_flight as usize),
@@ -331,7 +338,10 @@ impl Pass {
                 .iter_mut()
                 .map(|sum| sum.total(work.workers))
                 .collect::<Result<Vec<_>, _>>()?;
+            let rate_factor = update.spans.iter().find_map(|span| span.rate_factor).unwrap_or(1.0);
             let gradient = Gradient::mean_of(dense.get(), &tables, examples);
+            let gradient =
+                Gradient { rate_factor, step_offset: self.clock.step_offset, ..gradient };
             work.store.optimize(work.workers, &self.place.shares, gradient, self.clock.steps)?;
             work.pauses.note_update(work.now);
             if let Some(forward) = &mut forward {
@@ -443,7 +453,7 @@ impl Clock {
         store: &'a mut Store,
         workers: &'a Workers,
     ) -> Current<'a> {
-        let Self { steps, updates, version, concurrency } = self;
+        let Self { steps, updates, version, concurrency, .. } = self;
         let rate_factors = (rule == Rule::Trade).then(|| store.weights.plan().rate_factors(steps));
         Current {
             store,

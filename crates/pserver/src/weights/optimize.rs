@@ -28,12 +28,17 @@ pub struct Gradient<'a> {
     pub scale: f32,
     /// How many the mean is over.
     pub examples: f32,
+    /// Multiplies the learning rates, beside their schedules.
+    pub rate_factor: f32,
+    /// How many more steps have trained the weights than the job has made.
+    pub step_offset: i64,
 }
 
 impl<'a> Gradient<'a> {
     /// From sums over so many examples.
     pub(crate) fn mean_of(dense: &'a [f32], tables: &'a [RowGradients<'a>], examples: f64) -> Self {
-        Self { dense, tables, scale: (1.0 / examples) as f32, examples: examples as f32 }
+        let (scale, examples) = ((1.0 / examples) as f32, examples as f32);
+        Self { dense, tables, scale, examples, rate_factor: 1.0, step_offset: 0 }
     }
 }
 
@@ -48,8 +53,8 @@ impl Weights {
         steps: u64,
     ) -> Result<(), Failure> {
         self.check(shares, gradient)?;
-        let ([dense_factor, sparse_factor], mut rest) =
-            (self.plan.rate_factors(steps), gradient.dense);
+        let factors = self.plan.rate_factors(steps).map(|factor| factor * gradient.rate_factor);
+        let ([dense_factor, sparse_factor], mut rest) = (factors, gradient.dense);
         for &share in shares {
             let dense;
             (dense, rest) = rest.split_at(self.plan.len_of(&[share]));
@@ -78,6 +83,7 @@ impl Weights {
         let (plan, table, (keys, counts, sums)) =
             (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
         table.set_rate_factor(factor);
+        table.set_steps(step.saturating_add_signed(gradient.step_offset));
         table.fetch(workers, keys).map_err(Failure::other)?;
         let values = merge_lanes(plan.block, sums, gradient.scale, &mut self.mean);
         let change = Change {

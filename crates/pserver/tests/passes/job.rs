@@ -199,7 +199,8 @@ impl Link {
         }
         let ([dense, rows], examples) = (&self.kept, ROWS as f32);
         let tables = &[(&KEYS[..], &[Counts { show: 1, click: 0 }; KEYS.len()][..], &rows[..])];
-        let gradient = Gradient { dense, tables, scale: 1.0 / examples, examples };
+        let (scale, rate_factor) = (1.0 / examples, 1.0);
+        let gradient = Gradient { dense, tables, scale, examples, rate_factor, step_offset: 0 };
         Ok(server.optimize(workers, &[0], gradient, step)?)
     }
 }

@@ -48,6 +48,12 @@ pub enum RendezvousError {
          in the same order, with the same server list and PADDLE_TRAINERS_NUM"
     )]
     OutOfStep { member: String, theirs: String, ours: String },
+    /// A worker left the call out, and now waits for this one in a call to the servers.
+    #[error(
+        "{member} has skipped {call}, and gone on to train, load or stop; all workers must make \
+         the same calls in the same order, so look for a branch or an early `return` before this one"
+    )]
+    Skipped { member: String, call: String },
     /// The caller does not belong to the group.
     #[error("{member} is not in group `{group}`, so it cannot join that group's collectives")]
     NotAMember { member: String, group: Group },

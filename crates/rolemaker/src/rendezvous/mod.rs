@@ -36,6 +36,8 @@ pub struct Rendezvous {
     /// `None` when stand-alone.
     store: Option<Medium>,
     rounds_done: HashMap<Group, u64>,
+    /// See [`announce_calls`](Self::announce_calls).
+    calls: u64,
     canceller: Canceller,
     is_interrupted: fn() -> bool,
 }
@@ -64,6 +66,7 @@ impl Rendezvous {
             timeout,
             store,
             rounds_done: HashMap::new(),
+            calls: 0,
             canceller: Canceller::new(),
             is_interrupted: || false,
         })
@@ -120,6 +123,7 @@ impl Rendezvous {
             scope: scope.clone(),
             title: "the start-up barrier".into(),
             number: 1,
+            calls: 0,
             needs_values: false,
             own: Member::of(&self.role),
             members: Group::All.members(&self.role),
@@ -136,6 +140,16 @@ impl Rendezvous {
     /// Returns once every member of `group` has called it.
     pub fn barrier(&mut self, group: Group) -> Result<(), RendezvousError> {
         self.exchange(group, BARRIER, &[]).map(drop)
+    }
+
+    /// Tells the other workers that this one begins its call number `calls` of those that wait for
+    /// them elsewhere. One that is in a collective before that call then fails, where it would hang.
+    pub fn announce_calls(&mut self, calls: u64) {
+        let runtime = self.runtime.clone();
+        self.calls = calls;
+        if let Ok(Some(round)) = self.next_round(Group::Worker, BARRIER) {
+            runtime.block_on(round.announce());
+        }
     }
 
     /// Gives every member's value, by rank.
@@ -175,8 +189,25 @@ impl Rendezvous {
         if self.canceller.is_cancelled() {
             return Err(RendezvousError::Cancelled);
         }
-        let Some(store) = self.store.as_mut().filter(|_| !self.role.has_mock_barrier()) else {
+        let (runtime, canceller) = (self.runtime.clone(), self.canceller.clone());
+        let is_interrupted = self.is_interrupted;
+        let Some(round) = self.next_round(group, call)? else {
             return Ok(vec![Bytes::copy_from_slice(value)]);
+        };
+        let collective = cancel::unless_interrupted(is_interrupted, round.run(value));
+        let values = runtime.block_on(canceller.unless_cancelled(collective))?;
+        *self.rounds_done.entry(group).or_default() += 1;
+        Ok(values)
+    }
+
+    /// `None` if nobody is waited for.
+    fn next_round(
+        &mut self,
+        group: Group,
+        call: &str,
+    ) -> Result<Option<Round<'_>>, RendezvousError> {
+        let Some(store) = self.store.as_mut().filter(|_| !self.role.has_mock_barrier()) else {
+            return Ok(None);
         };
         let own = Member::of(&self.role);
         let members = group.members(&self.role);
@@ -184,21 +215,18 @@ impl Rendezvous {
             return Err(RendezvousError::NotAMember { member: own.to_string(), group });
         }
         let job = escape(self.role.job_id());
-        let rounds_done = self.rounds_done.entry(group).or_default();
-        let round = Round {
+        let number = self.rounds_done.get(&group).unwrap_or(&0) + 1;
+        Ok(Some(Round {
             scope: store.scope(group, &format!("{job}_{group}")),
             store,
-            title: format!("{call}, call {} of group `{group}`", *rounds_done + 1),
-            number: *rounds_done + 1,
+            title: format!("{call}, call {number} of group `{group}`"),
+            number,
+            calls: if group == Group::Worker { self.calls } else { 0 },
             needs_values: call != BARRIER,
             own,
             members,
             timeout: self.timeout,
-        };
-        let collective = cancel::unless_interrupted(self.is_interrupted, round.run(value));
-        let values = self.runtime.block_on(self.canceller.unless_cancelled(collective))?;
-        *rounds_done += 1;
-        Ok(values)
+        }))
     }
 }
 

@@ -3,7 +3,8 @@
 //! A member owns three keys in its group's scope, however long the job runs:
 //!
 //! - Its *mark*, a number that only rises: `2n` once its value for round `n` is stored, `2n + 1`
-//!   once it has read the others'. Polling marks costs the same for values of any size.
+//!   once it has read the others'. Polling marks costs the same for values of any size. A worker
+//!   that has gone on to wait for the others elsewhere adds how often it has done so.
 //! - Two *values*, used in turn. Two are enough: nobody starts round `n + 2` until all have
 //!   arrived at `n + 1`, and so have finished reading round `n`.
 
@@ -23,6 +24,7 @@ const POLL_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::fr
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 /// How long a store that has answered before may be silent.
 const STORE_LOST_AFTER: Duration = Duration::from_secs(3);
+const ANNOUNCING: Duration = Duration::from_secs(1);
 /// How long the store's host stays for members that have yet to read the round's values.
 const HOST_LINGER: Duration = Duration::from_secs(10);
 
@@ -32,6 +34,8 @@ pub(super) struct Round<'a> {
     /// Describes the call, in the same words on every member.
     pub title: String,
     pub number: u64,
+    /// How often this member has waited for the others elsewhere.
+    pub calls: u64,
     /// Whether the members' values matter, or only that they have arrived.
     pub needs_values: bool,
     pub own: Member,
@@ -46,6 +50,8 @@ struct Progress {
     values: Vec<Option<Bytes>>,
     /// A member whose value for this round has made way for a later one.
     overtaken_by: Option<Member>,
+    /// One that has left this round out, and waits elsewhere.
+    skipped_by: Option<Member>,
 }
 
 impl Round<'_> {
@@ -67,10 +73,18 @@ impl Round<'_> {
         by_member.map(|(&member, value)| without_header(member, value, &header)).collect()
     }
 
+    /// Says, in place of joining, that this member waits elsewhere. It only spares the others a wait,
+    /// so a store that is away is not waited for.
+    pub async fn announce(self) {
+        let mark = format!("{} {}", 2 * self.number - 1, self.calls);
+        timeout(ANNOUNCING, self.store.keep(&self.mark_path(self.own), mark.into())).await.ok();
+    }
+
     async fn gather(&mut self, value: Bytes) -> Result<Vec<Bytes>, RendezvousError> {
         let own_value = |&member| (member == self.own).then(|| value.clone());
         let values = self.members.iter().map(own_value).collect();
-        let mut progress = Progress { is_published: false, values, overtaken_by: None };
+        let mut progress =
+            Progress { is_published: false, values, overtaken_by: None, skipped_by: None };
         let started = Instant::now();
         let mut last_answer = started;
         let mut last_report = started;
@@ -81,6 +95,10 @@ impl Round<'_> {
                 Ok(()) if progress.overtaken_by.is_some() => {
                     let member = progress.overtaken_by.unwrap_or(self.own).to_string();
                     return Err(RendezvousError::Overtaken { member, call: self.title.clone() });
+                }
+                Ok(()) if let Some(member) = progress.skipped_by => {
+                    let (member, call) = (member.to_string(), self.title.clone());
+                    return Err(RendezvousError::Skipped { member, call });
                 }
                 Ok(()) if progress.values.iter().all(Option::is_some) => {
                     return Ok(progress.values.into_iter().flatten().collect());
@@ -129,13 +147,16 @@ impl Round<'_> {
         }
         for (rank, slot) in progress.values.iter_mut().enumerate().filter(|(_, v)| v.is_none()) {
             let member = self.members[rank];
-            let rounds_ahead = (self.mark_of(member).await? / 2).checked_sub(self.number);
+            let [mark, calls] = self.mark_of(member).await?;
+            let rounds_ahead = (mark / 2).checked_sub(self.number);
             if rounds_ahead > Some(0) && !self.needs_values {
                 *slot = Some(value.clone());
             } else if rounds_ahead > Some(1) {
                 progress.overtaken_by = Some(member);
             } else if rounds_ahead.is_some() {
                 *slot = self.store.get(&self.value_path(member)).await?;
+            } else if calls > self.calls {
+                progress.skipped_by = Some(member);
             } else if !ask_everyone {
                 break;
             }
@@ -159,7 +180,7 @@ impl Round<'_> {
     async fn await_others(&mut self, mark: u64) -> Result<(), KvError> {
         let started = Instant::now();
         for member in self.members.clone() {
-            while member != self.own && self.mark_of(member).await? < mark {
+            while member != self.own && self.mark_of(member).await?[0] < mark {
                 sleep(pause_after(started.elapsed())).await;
             }
         }
@@ -216,10 +237,12 @@ impl Round<'_> {
         self.store.keep(&self.mark_path(self.own), mark.to_string().into()).await
     }
 
-    /// Zero for a member that has not been heard from.
-    async fn mark_of(&mut self, member: Member) -> Result<u64, KvError> {
+    /// With its calls elsewhere. Zero for a member that has not been heard from.
+    async fn mark_of(&mut self, member: Member) -> Result<[u64; 2], KvError> {
         let text = self.store.get(&self.mark_path(member)).await?.unwrap_or_default();
-        Ok(String::from_utf8_lossy(&text).parse().unwrap_or(0))
+        let text = String::from_utf8_lossy(&text);
+        let (mark, calls) = text.split_once(' ').unwrap_or((&text, ""));
+        Ok([mark, calls].map(|number| number.parse().unwrap_or(0)))
     }
 
     fn mark_path(&self, member: Member) -> String {

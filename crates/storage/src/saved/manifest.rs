@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{PartInfo, SavedError, TableInfo, is_plain, part_path};
+use super::{PartInfo, SavedError, TableInfo, part_path};
 use crate::store::{self, MANIFEST};
 
 const FORMAT_VERSION: u32 = 3;
@@ -16,7 +16,8 @@ const MAX_ROW_FLOATS: usize = 1 << 16;
 /// What a saved folder holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// For an incremental checkpoint or a delta, the folder beside this one that holds the unchanged rows.
+    /// For an incremental checkpoint or a delta, the folder that holds the unchanged rows. Its
+    /// names take the place of as many at the end of this folder's path.
     pub parent: Option<String>,
     pub tables: Vec<TableInfo>,
     pub parameters: Vec<ParameterInfo>,
@@ -106,6 +107,27 @@ impl Manifest {
         })
     }
 
+    /// What `parent` would be in `folder`'s manifest. `None` if the two lie too far apart.
+    pub fn parent_name(folder: &Path, parent: &Path) -> Option<String> {
+        let mut both = folder.ancestors().zip(parent.ancestors());
+        let (common, _) = both.find(|(own, other)| own == other)?;
+        let names = parent.strip_prefix(common).ok()?.iter().map(|name| name.to_str());
+        Some(names.collect::<Option<Vec<_>>>()?.join("/")).filter(|name| is_near(name))
+    }
+
+    /// The folder that the one with this manifest builds on.
+    pub(super) fn parent_of(&self, folder: &Path) -> Option<PathBuf> {
+        let (parent, mut common) = (self.parent.as_ref()?, folder.to_owned());
+        for _ in parent.split('/') {
+            if common.file_name().is_some() {
+                common.pop();
+            } else {
+                common.push("..");
+            }
+        }
+        Some(common.join(parent))
+    }
+
     pub fn part_of(&self, shard: usize) -> usize {
         self.shards.get(shard).map_or(shard % self.parts.len(), |&part| part as usize)
     }
@@ -119,7 +141,7 @@ impl Manifest {
             .parameters
             .iter()
             .fold(0_u64, |sum, info| sum.saturating_add((info.len as u64).saturating_mul(4)));
-        if !self.parent.iter().all(|parent| is_plain(parent)) {
+        if !self.parent.iter().all(|parent| is_near(parent)) {
             Err("its parent is not the name of a checkpoint")
         } else if self.tables.iter().any(|table| {
             table.dim == 0
@@ -137,6 +159,11 @@ impl Manifest {
             Ok(())
         }
     }
+}
+
+/// Whether it stays within the folders of one job: pslib's go by day, pass and table.
+fn is_near(parent: &str) -> bool {
+    parent.split('/').count() <= 3 && parent.split('/').all(|it| !["", ".", ".."].contains(&it))
 }
 
 fn checksum(version: u32, content: &RawValue) -> String {

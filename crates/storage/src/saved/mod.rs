@@ -4,6 +4,7 @@
 
 mod block;
 mod contents;
+mod conversion;
 mod install;
 mod manifest;
 mod mapped;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use block::{Block, PartInfo};
 pub use contents::{Contents, TableTotals};
+pub use conversion::{Conversion, Weights};
 pub use manifest::{Manifest, ParameterInfo};
 pub use mapped::Mapped;
 pub use oarlock_table::{Head, Managed, Row, SavedError, SnapshotKind, Stage, TableInfo};

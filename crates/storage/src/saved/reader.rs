@@ -24,16 +24,27 @@ pub(super) struct Origin {
 }
 
 impl Saved {
+    /// What pslib's donefiles add to the folder that a script saves a base or a delta to.
+    pub const PSLIB_FOLDER: &str = "000";
+
     /// Whether `folder` holds any file of a model or checkpoint, whole or not.
     pub fn is_begun_in(folder: &Path) -> bool {
         Manifest::exists_in(folder)
             || matches!(store::of(folder).stat(&part_path(folder, 0)), Ok(Some(_)))
     }
 
-    /// The newest version's folder if `folder` is a `published` one, and otherwise itself.
+    /// `folder`, or the one in it that holds a base or a delta in pslib's layout.
+    pub fn within(folder: &Path) -> PathBuf {
+        let inner = folder.join(Self::PSLIB_FOLDER);
+        let has_inner =
+            || matches!(store::of(folder).stat(&Manifest::path_in(&inner)), Ok(Some(_)));
+        if !Manifest::exists_in(folder) && has_inner() { inner } else { folder.into() }
+    }
+
+    /// The newest version's folder if `folder` is a `published` one, and otherwise its one save.
     pub fn newest_in(folder: &Path) -> Result<PathBuf, SavedError> {
         let newest = Versions::read(folder)?.versions.pop();
-        Ok(newest.map_or_else(|| folder.to_owned(), |version| folder.join(version.name)))
+        Ok(newest.map_or_else(|| Self::within(folder), |version| folder.join(version.name)))
     }
 
     /// Reads the manifests and checks that the parts are there. Blocks are checked as they are read.
@@ -49,22 +60,17 @@ impl Saved {
                     .iter()
                     .map(TableInfo::layout)
                     .eq(manifest.tables.iter().map(TableInfo::layout))
-                    && (manifest.parent.is_none() || manifest.parent < child.parent)
             };
-            if !chain.last().is_none_or(fits) {
+            let is_repeat = |(_, child): &(_, Manifest)| {
+                child.parent == manifest.parent && child.parts == manifest.parts
+            };
+            if !chain.last().is_none_or(fits) || chain.iter().any(is_repeat) {
                 return Err(SavedError::damaged(
                     &folder,
                     "it is not what a later checkpoint or delta builds on",
                 ));
             }
-            let beside = |parent: &String| {
-                if folder.file_name().is_some() {
-                    folder.with_file_name(parent)
-                } else {
-                    folder.join("..").join(parent)
-                }
-            };
-            next = manifest.parent.as_ref().map(beside);
+            next = manifest.parent_of(&folder);
             chain.push((folder, manifest));
         }
         Ok(Self { chain })

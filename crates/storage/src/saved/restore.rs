@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::block::{Header, SCALARS};
 use super::reader::Origin;
-use super::{Manifest, Row, Saved, SavedError};
+use super::{Conversion, Manifest, Row, Saved, SavedError, Weights};
 use oarlock_table::{DenseSlice, ShardSet, SparseTable};
 
 /// One server's weights.
@@ -30,6 +30,20 @@ impl<'a> Held<'a> {
 pub struct Selection {
     pub tables: Vec<Option<Destination>>,
     pub parameters: Vec<Option<Destination>>,
+    /// The weights that go to something of another form.
+    pub conversions: Vec<Conversion>,
+}
+
+impl Selection {
+    pub fn fills_table(&self, index: usize) -> bool {
+        self.tables.iter().flatten().any(|to| to.index == index)
+            || self.conversions.iter().any(|it| it.to == Weights::Table(index))
+    }
+
+    pub fn fills_parameter(&self, index: usize) -> bool {
+        self.parameters.iter().flatten().any(|to| to.index == index)
+            || self.conversions.iter().any(|it| it.to == Weights::Parameter(index))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,7 +55,7 @@ pub struct Destination {
 
 impl Saved {
     /// Fills what a server holds of this same model, however many servers wrote the files.
-    pub fn restore(&self, held: Held) -> Result<(), SavedError> {
+    pub fn restore(&self, mut held: Held) -> Result<(), SavedError> {
         let manifest = self.manifest();
         let other_model = |difference: &str| SavedError::OtherModel {
             path: self.folder().into(),
@@ -59,10 +73,11 @@ impl Saved {
         let selection = Selection {
             tables: all(manifest.tables.len()),
             parameters: all(manifest.parameters.len()),
+            conversions: Vec::new(),
         };
         let floats: usize =
             held.dense.iter().map(|slice| slice.weights.len() + slice.state.len()).sum();
-        if self.load(held, &selection, |_| {})? == floats {
+        if self.load(&mut held, &selection, |_| {})? == floats {
             Ok(())
         } else {
             Err(other_model("its dense parameters or their optimizer differ"))
@@ -70,14 +85,15 @@ impl Saved {
     }
 
     /// Starts another run from the selected weights. None of its rows has been published.
-    pub fn warm_start(&self, held: Held, selection: &Selection) -> Result<(), SavedError> {
-        self.load(held, selection, |row| row.head.marks = 0).map(drop)
+    pub fn warm_start(&self, mut held: Held, selection: &Selection) -> Result<(), SavedError> {
+        self.load(&mut held, selection, |row| row.head.marks = 0)?;
+        self.convert(&mut held, &selection.conversions)
     }
 
     /// Returns how many dense floats it set.
     fn load(
         &self,
-        held: Held,
+        held: &mut Held,
         selection: &Selection,
         edit: impl Fn(&mut Row),
     ) -> Result<usize, SavedError> {
@@ -132,7 +148,7 @@ impl Saved {
 }
 
 /// Copies the part of a dense block that falls in `slice`, and returns how many floats that was.
-fn restore_dense(slice: &mut DenseSlice, header: &Header, floats: &[f32]) -> usize {
+pub(super) fn restore_dense(slice: &mut DenseSlice, header: &Header, floats: &[f32]) -> usize {
     let (len, planes) = (slice.weights.len(), slice.state.len() - slice.scalars());
     let (target, first) = match header.plane {
         0 => (Some(&mut slice.weights[..]), slice.offset),

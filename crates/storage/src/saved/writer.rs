@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::block::Header;
+use super::block::{Header, MAX_BLOCK};
 use super::{Block, PartInfo, SavedError, part_path};
 use crate::store::{self, Writer};
 
@@ -35,6 +35,15 @@ impl PartWriter {
             self.bytes += bytes.len() as u64;
         }
         Ok(())
+    }
+
+    /// Adds the weights of a parameter. Those come before any rows.
+    pub fn write_parameter(&mut self, index: usize, values: &[f32]) -> Result<(), SavedError> {
+        let floats = MAX_BLOCK / 4;
+        (0..).step_by(floats).zip(values.chunks(floats)).try_for_each(|(offset, values)| {
+            let bytes = bytemuck::cast_slice(values).to_vec();
+            self.write(&Block { index: index as u32, plane: 0, offset, bytes })
+        })
     }
 
     /// Returns once the part would survive a crash.

@@ -64,7 +64,7 @@ pub(super) fn apply(
     first: usize,
     change: Change,
 ) -> Result<(), NotFinite> {
-    let scaled = |rule: Rule| rule.scaled(spec.rate_factor);
+    let scaled = |rule: Rule| rule.scaled(spec.rate_factor).after(spec.steps);
     let (rule, embed_rule) = (scaled(spec.rule), spec.embed_rule.map(scaled));
     let embed_state = spec.shape(Stage::Narrow).state;
     let update = Update { spec, policy, change, rule, embed_rule, embed_state };

@@ -136,6 +136,11 @@ impl SparseTable {
         self.spec.rate_factor = factor;
     }
 
+    /// How many steps have trained it before the next update, for lazy Adam.
+    pub fn set_steps(&mut self, steps: u64) {
+        self.spec.steps = steps;
+    }
+
     /// Updates each key's row, creating it if need be. In a limited table, `fetch` comes first.
     /// Only keys in order of partition are shared out among threads.
     pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<(), NotFinite> {

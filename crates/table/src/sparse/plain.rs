@@ -71,6 +71,7 @@ fn apply_rows(
 ) -> Result<(), NotFinite> {
     let mut probes = Probes::new(change.keys, first);
     let mut targets = [Target::default(); PROBE_BATCH];
+    let rule = spec.rule.scaled(spec.rate_factor).after(spec.steps);
     while let probes @ [_, ..] = probes.next(partitions) {
         for (&Probe { at, hash, guess }, target) in probes.iter().zip(&mut targets) {
             let (key, number) = (change.keys[at], partition_of(hash) - first);
@@ -86,7 +87,7 @@ fn apply_rows(
         }
         // A short loop of its own lets several rows' roots and divisions overlap, and the default
         // rule gets one with no choice left in it.
-        let (targets, rule) = (&targets[..probes.len()], spec.rule.scaled(spec.rate_factor));
+        let targets = &targets[..probes.len()];
         match rule.formula {
             Formula::Adagrad { per_row: true, epsilon, initial } => {
                 let formula = Formula::Adagrad { per_row: true, epsilon, initial };

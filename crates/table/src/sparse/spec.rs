@@ -15,6 +15,7 @@ pub struct Spec {
     /// If the first weight is updated apart from the rest, by this rule.
     pub(super) embed_rule: Option<Rule>,
     pub(super) rate_factor: f32,
+    pub(super) steps: u64,
 }
 
 impl Spec {
@@ -23,7 +24,7 @@ impl Spec {
             .as_ref()
             .filter(|policy| policy.embedx_threshold.is_some())
             .map(|policy| policy.embed_optimizer.clone().map_or(rule, Rule::from));
-        Self { dim, rule, init, policy, embed_rule, rate_factor: 1.0 }
+        Self { dim, rule, init, policy, embed_rule, rate_factor: 1.0, steps: 0 }
     }
 
     /// The weights and the state that geo trainers add up.

@@ -6,7 +6,7 @@ and then its role's calls. All workers make the same calls in the same order.
 
 from oarlock._trace.refuse import missing
 from oarlock.distributed._datasets import DatasetBase, InMemoryDataset, QueueDataset
-from oarlock.distributed.fleet import base, data_generator, metrics, util
+from oarlock.distributed.fleet import base, data_generator, metrics, util, utils
 from oarlock.distributed.fleet._optimizer import distributed_optimizer
 from oarlock.distributed.fleet._roles import (
     barrier_worker,
@@ -97,6 +97,7 @@ __all__ = [
     "shrink_sparse_table",
     "stop_worker",
     "util",
+    "utils",
     "worker_endpoints",
     "worker_index",
     "worker_num",

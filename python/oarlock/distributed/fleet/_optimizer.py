@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oarlock._trace.embeddings import apart_from_sparse
 from oarlock._trace.job import Job
 from oarlock._trace.process import process
 from oarlock._trace.program import default_main_program
@@ -42,7 +43,14 @@ class DistributedOptimizer:
             tables=table_options(strategy.sparse_table_configs, tables),
         )
         heter_device = strategy._heter_device()
-        goal = self._dense._goal(loss, training, parameter_list, no_grad_set)
+        dumps = strategy.trainer_desc_configs
+        program._fleet_opt |= {key: dumps[key] for key in dumps if key.startswith(("dump", "stat"))}
+
+        # Paddle's servers keep a sparse embedding in a table, whatever the optimizer.
+        dense = apart_from_sparse(program) - training.tables.keys()
+        goal = self._dense._goal(
+            loss, training, parameter_list, no_grad_set, lambda table: table.name in dense
+        )
         if process.is_distributed:
             assert process.options.output is not None
             process.shared = Job(
@@ -79,7 +87,7 @@ def distributed_optimizer(
             "give `grad_clip` and `parameters` to the first optimizer, for all weights"
         )
     if isinstance(sparse._decay, L1Decay) and sparse._decay.coeff and sparse is not optimizer:
-        raise UsageError("`sparse_optimizer` has `L1Decay`, which is not for tables; use `L2Decay`")
+        raise UsageError("give `L1Decay` to the first optimizer, or to a table's `ParamAttr`")
     return DistributedOptimizer(
         optimizer, sparse, strategy or process.strategy or DistributedStrategy()
     )

@@ -8,17 +8,24 @@ from oarlock._trace.job import Job
 from oarlock._trace.options import Path
 from oarlock._trace.process import process
 from oarlock._trace.program import Program, default_main_program
-from oarlock._trace.refuse import only
+from oarlock._trace.refuse import one_of, only
 from oarlock._trace.scope import global_scope
 from oarlock.errors import UsageError
+
+# pslib's modes. 0 is a checkpoint, and so is the daily save, since `shrink` ages the rows.
+_DELTA, _BASE, _DAILY = 1, 2, 3
 
 
 def save_persistables(
     executor: Any, dirname: Path, main_program: Program | None = None, mode: int = 0
 ) -> None:
-    """Writes a checkpoint: all weights, with their optimizer state and counters."""
-    _check_mode(mode)
-    _job(main_program).worker().save_checkpoint(dirname)
+    """Writes a checkpoint: all weights, with their optimizer state and counters. Modes 1 and 2
+    write the weights of a delta and of a base."""
+    worker = _job(main_program).worker()
+    if _check_mode(mode) in (_DELTA, _BASE):
+        worker.publish(None, dirname, mode == _DELTA)
+    else:
+        worker.save_checkpoint(dirname)
 
 
 def save_inference_model(
@@ -30,12 +37,18 @@ def save_inference_model(
     export_for_deployment: bool = True,
     mode: int = 0,
 ) -> None:
-    """Writes a model, as `static.save_inference_model` does."""
-    from oarlock import static
+    """Writes a model, as `static.save_inference_model` does. In mode 1 it is a delta, and in mode
+    2 a base."""
+    from oarlock.static._saving import inference_model
 
-    _check_mode(mode)
-    program = main_program or process.program
-    static.save_inference_model(dirname, feeded_var_names, target_vars, program=program)
+    is_published = _check_mode(mode) in (_DELTA, _BASE)
+    job, net, slots = inference_model(
+        main_program or process.program, feeded_var_names, target_vars
+    )
+    if is_published:
+        job.worker().publish((net, slots), dirname, mode == _DELTA)
+    else:
+        job.worker().export(net, slots, dirname)
 
 
 def save(dirname: Path, feed: Sequence[Any] = (), fetch: Sequence[Any] = (), mode: int = 0) -> None:
@@ -121,18 +134,16 @@ def _confirmed(job: Job) -> str:
 
 
 def _table(table_id: int) -> list[str]:
-    weights = _job().goal.weights
+    goal = _job().goal
+    weights = goal.weights
     made = (process.program or default_main_program()).all_parameters()
-    tables = [[each.name] for each in made if each._op == "table" and each.name in weights]
-    tables.append([name for name, each in weights.items() if each._op != "table"])
+    tables = [[each.name] for each in made if goal.is_table(each) and each.name in weights]
+    tables.append([name for name, each in weights.items() if not goal.is_table(each)])
     if table_id not in range(len(tables)):
         raise UsageError(f"`table_id` is {table_id}; this job has 0 to {len(tables) - 1}")
     return tables[table_id]
 
 
-def _check_mode(mode: int) -> None:
-    if mode != 0:
-        raise UsageError(
-            f"`mode` is {mode}, and only 0 is supported; base, delta and daily saves are made by a"
-            " job file's [online] section"
-        )
+def _check_mode(mode: int) -> int:
+    one_of("save", "mode", mode, 0, _DELTA, _BASE, _DAILY)
+    return mode

@@ -33,6 +33,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "local_sparse": [],
         "remote_sparse": [],
     },
+    # For saves to HDFS, which are refused by their paths.
     "fs_client_param": {"uri": "", "user": "", "passwd": "", "hadoop_bin": ""},
 }
 
@@ -101,10 +102,6 @@ class DistributedStrategy:
             warnings.warn(
                 "`adam_d2sum` is not in Oarlock; the given optimizer is used", stacklevel=3
             )
-        if dumps["dump_fields"] or dumps["dump_param"]:
-            raise UsageError("`trainer_desc_configs` cannot dump; fetch with `infer_from_dataset`")
-        if any(self.fs_client_param.values()):
-            raise UsageError("`fs_client_param` is not supported; save to a shared folder")
         return Mode(
             self.a_sync or self.auto,
             -1 if self.auto else whole("k_steps", configs["k_steps"], -1),

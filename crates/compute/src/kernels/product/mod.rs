@@ -1,5 +1,6 @@
 //! Matrix products. Each result is one chain of fused multiply-adds along the inner axis, so its
-//! bits depend on neither the width of the vectors, nor the tiles, nor the other rows.
+//! bits depend on neither the width of the vectors, nor the tiles, nor the other rows. A sum of
+//! just two terms is not fused.
 
 mod instructions;
 mod pack;
@@ -7,6 +8,7 @@ mod simd;
 #[cfg(test)]
 mod tests;
 mod tiles;
+mod two_terms;
 
 use ndarray::ArrayView2;
 
@@ -149,6 +151,9 @@ impl Multiplier {
     #[inline(always)]
     fn with(&mut self, simd: impl Simd, product: Product, out: &mut [f32]) {
         match self.precision {
+            Precision::F32 if product.a.columns == 2 => {
+                two_terms::multiply(product, &mut self.turned, out);
+            }
             Precision::F32 => self.scratch.multiply(simd, product, &mut self.turned, out),
             Precision::Bf16 => self.in_pairs(Emulated(simd), product, out),
         }
@@ -214,6 +219,26 @@ impl Scratch {
             transpose(simd, (turned, b.columns), (out, a.rows), a.rows, b.columns);
         }
     }
+}
+
+/// Each side comes with the distance between its rows.
+#[allow(unsafe_code)]
+pub(super) fn transpose_matrix(
+    from: (&[f32], usize),
+    to: (&mut [f32], usize),
+    rows: usize,
+    columns: usize,
+) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2(from: (&[f32], usize), to: (&mut [f32], usize), rows: usize, columns: usize) {
+            transpose(simd::Avx2::new(), from, to, rows, columns);
+        }
+        // SAFETY: the processor has these. The compiler does not find their shuffles by itself.
+        return unsafe { with_avx2(from, to, rows, columns) };
+    }
+    transpose(Portable, from, to, rows, columns);
 }
 
 /// The start of a buffer that only grows, so that it is seldom cleared.

@@ -28,6 +28,7 @@ fn plain(a: Matrix, b: Matrix, precision: Precision, fuses: bool) -> Vec<f32> {
             (value, _) => half::bf16::from_f32(value).to_f32(),
         }
     };
+    let fuses = fuses && (a.columns, precision) != (2, Precision::F32);
     let swap = usize::from(precision == Precision::Bf16);
     let order = (0..=a.columns).map(|inner| inner ^ swap).filter(|&inner| inner < a.columns);
     let result = |at: usize| {
@@ -52,6 +53,7 @@ fn every_instruction_set_layout_and_density_gives_the_same_bits() {
         (1, 1, 1),
         (3, 700, 1),
         (7, 1, 33),
+        (7, 2, 33),
         (9, 65, 48),
         (1, 221, 64),
         (70, 40, 77),
@@ -81,7 +83,7 @@ fn every_instruction_set_layout_and_density_gives_the_same_bits() {
 fn the_epilogue_gives_what_separate_passes_would() {
     for mut multiplier in multipliers() {
         let fuses = multiplier.instructions.has_fused_multiply_add();
-        for (m, k, n, one_in) in [(1, 3, 1, 1), (11, 40, 19, 1), (490, 70, 100, 8)] {
+        for (m, k, n, one_in) in [(1, 3, 1, 1), (5, 2, 19, 1), (11, 40, 19, 1), (490, 70, 100, 8)] {
             let (a, b) = (values(m * k, 1, one_in), values(k * n, 2, 1));
             let (bias, gate) = (values(n, 3, 1), values(m * n, 4, 2));
             let (a, b) = (Matrix::new(&a, k), Matrix::new(&b, n));

@@ -66,12 +66,8 @@ impl Network {
         call: impl Fn(&mut Rendezvous) -> Result<T, RendezvousError>,
     ) -> Result<T> {
         self.host_store()?;
-        let limit = self.role.run_timeout().unwrap_or(self.recovery_timeout);
-        let mut kept = self.collectives.lock();
-        let rendezvous = match &mut *kept {
-            Some(rendezvous) => rendezvous,
-            none => none.insert(self.rendezvous(limit)?),
-        };
+        let (mut kept, limit) = (self.collectives.lock(), self.collective_limit());
+        let rendezvous = self.kept_rendezvous(&mut kept)?;
         let started = Instant::now();
         loop {
             match call(rendezvous) {
@@ -80,6 +76,26 @@ impl Network {
                 outcome => return Ok(outcome.map_err(to_failure)?),
             }
         }
+    }
+
+    /// See [`Rendezvous::announce_calls`].
+    pub fn announce_calls(&self, calls: u64) {
+        if self.role.trainer_count() > 1
+            && let Ok(rendezvous) = self.kept_rendezvous(&mut self.collectives.lock())
+        {
+            rendezvous.announce_calls(calls);
+        }
+    }
+
+    fn kept_rendezvous<'a>(&self, kept: &'a mut Option<Rendezvous>) -> Result<&'a mut Rendezvous> {
+        match kept {
+            Some(rendezvous) => Ok(rendezvous),
+            none => Ok(none.insert(self.rendezvous(self.collective_limit())?)),
+        }
+    }
+
+    fn collective_limit(&self) -> std::time::Duration {
+        self.role.run_timeout().unwrap_or(self.recovery_timeout)
     }
 
     /// Starts serving the store, if it is this process's to host and is not served yet.
