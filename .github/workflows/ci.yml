@@ -22,6 +22,7 @@ jobs:
       options: --privileged --init --shm-size=2g
     env:
       OARLOCK_DATA: /tmp/uci
+      OARLOCK_PADDLEREC: /tmp/paddlerec.tar
     steps:
       - uses: actions/checkout@v5
       - name: Install what .ci/run starts from
@@ -36,4 +37,6 @@ jobs:
           init-shell: none
       - name: Fetch the UCI data
         run: scripts/fetch-data "$OARLOCK_DATA"
+      - name: Fetch PaddleRec
+        run: scripts/fetch-paddlerec "$OARLOCK_PADDLEREC"
       - run: .ci/run

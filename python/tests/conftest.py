@@ -58,16 +58,24 @@ def command():
     return path
 
 
+@pytest.fixture(scope="session")
+def real_paddle():
+    """An interpreter that has Paddle 2.6.2."""
+    assert "PADDLE_PYTHON" in os.environ, "set PADDLE_PYTHON to a python3 that has Paddle 2.6.2"
+    assert IS_ISOLATED, "Paddle runs only under scripts/isolated"
+    return os.path.abspath(os.environ["PADDLE_PYTHON"])
+
+
 @pytest.fixture
 def run(tmp_path):
     """Runs a program in `tmp_path`, checks its exit code and returns what it printed."""
 
-    def run(*args, code=0, env=None):
+    def run(*args, code=0, env=None, cwd=tmp_path):
         # The environment's `python3` comes first, as if it were activated.
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         with subprocess.Popen(
             list(map(str, args)),
-            cwd=tmp_path,
+            cwd=cwd,
             env={**os.environ, "PATH": path, **(env or {})},
             text=True,
             stdout=subprocess.PIPE,

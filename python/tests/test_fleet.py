@@ -15,6 +15,7 @@ from programs import dataset, model, new_programs, rows, weights, write
 
 import oarlock as paddle
 from oarlock import UsageError, fleet, static
+from oarlock._trace import program
 from oarlock._trace.process import Process, process
 from oarlock.regularizer import L1Decay
 
@@ -209,6 +210,43 @@ def test_resume_goes_on_from_the_last_run(executor, parts, tmp_path):
     assert (train("run", 2, True) == unbroken).all()
 
 
+def test_under_compat_a_dense_and_a_sparse_embedding_share_a_slot(executor, monkeypatch, tmp_path):
+    monkeypatch.setattr(program._state, "is_paddle", True)
+    fleet.init()
+    line = [static.data(name, [None, 1], "int64") for name in ("shared", "own")]
+    tables = [paddle.nn.Embedding(9, 2, sparse=at == 0) for at in range(3)]
+    loss = (tables[0](line[0]) + tables[1](line[0]) + tables[2](line[1])).mean()
+    fleet.distributed_optimizer(paddle.optimizer.SGD(1.0)).minimize(loss)
+    executor.run(static.default_startup_program())
+    before = [weights(table.weight.name) for table in tables]
+    data = paddle.base.DatasetFactory().create_dataset()
+    data.set_use_var(line)
+    data.set_filelist([write(tmp_path / "part", {"shared": [[3]], "own": [[5]]})])
+    executor.train_from_dataset(dataset=data)
+    for table, start, row in zip(tables, before, (3, 3, 5), strict=True):
+        start[row] -= 0.5
+        assert weights(table.weight.name) == pytest.approx(start)
+
+
+def test_bases_and_deltas_hold_what_their_modes_say(executor, inspect, tmp_path):
+    fleet.init()
+    net, strategy = model(), fleet.DistributedStrategy()
+    thresholds = ("embedx_", "ctr_accessor_param.base_", "ctr_accessor_param.delta_")
+    strategy.sparse_table_configs = {f"{TABLE}{name}threshold": 0 for name in thresholds}
+    fleet.distributed_optimizer(paddle.optimizer.Adam(0.1), strategy).minimize(net.loss)
+    saved = {}
+    for name, mode, count in [("1/base", 2, 200), ("1/delta-1", 1, 1), ("2/delta-1", 1, 1)]:
+        executor.run(feed=rows(count, len(saved)))
+        fleet.save_inference_model(executor, tmp_path / name, net.line, net.chance, mode=mode)
+        saved[name] = weights("rows")
+    sizes = [(tmp_path / name / "000/part-0000.bin").stat().st_size for name in saved]
+    assert sizes[0] > max(sizes[1:]) + 40 * 16
+    for name, wanted in saved.items():
+        assert inspect(name)["tables"][0]["rows"] == len(wanted)
+        fleet.load_model(tmp_path / name, 0)
+        assert (weights("rows") == wanted).all()
+
+
 def test_an_unreduced_loss_is_summed(executor):
     def trained(loss_of):
         with new_programs():
@@ -295,9 +333,12 @@ def sparse(optimizer):
         (lambda: configured(sparse_table_configs={"rows": {TABLE + "a": 1}}), "no `accessor.a`"),
         (lambda: configured(sparse_table_configs=rule("adagrad.learning_rate", 1)), "`adam.*`"),
         (lambda: configured(sparse_table_configs=rule("weight_bounds", [1])), "[lowest, highest]"),
-        (lambda: sparse(paddle.optimizer.SGD(weight_decay=L1Decay(0.1))), "not for tables"),
+        (
+            lambda: sparse(paddle.optimizer.SGD(weight_decay=L1Decay(0.1))),
+            "to a table's `ParamAttr`",
+        ),
         (lambda: configured(is_fl_ps_mode=True), "supports only is_fl_ps_mode=False"),
-        (lambda: fleet.save_persistables(None, "saved", mode=2), "[online]"),
+        (lambda: fleet.save_persistables(None, "saved", mode=4), "got mode=4"),
         (lambda: fleet.init(is_collective=True), "supports only is_collective=False"),
         (lambda: fleet.init(folder="x"), "has no option `folder`"),
         (lambda: fleet.init(resume=True), "needs the `output`"),

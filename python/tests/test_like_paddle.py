@@ -1,6 +1,5 @@
-"""Compares with the real Paddle 2.6.2, whose interpreter `PADDLE_PYTHON` names."""
+"""Compares with the real Paddle 2.6.2."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -9,17 +8,18 @@ import numpy as np
 SCRIPT = Path(__file__).parent / "scripts" / "either.py"
 
 
-def test_the_same_programs_give_the_same_outputs_and_weights(run, tmp_path):
-    assert "PADDLE_PYTHON" in os.environ, "set PADDLE_PYTHON to a python3 that has Paddle 2.6.2"
-    run(os.environ["PADDLE_PYTHON"], SCRIPT, "paddle", "theirs.npz")
-    run(sys.executable, SCRIPT, "oarlock", "ours.npz")
-    theirs, ours = np.load(tmp_path / "theirs.npz"), np.load(tmp_path / "ours.npz")
-    assert sorted(ours) == sorted(theirs)
-    assert {"dnn", "mmoe", "din"} <= {name.split(":")[0] for name in ours}
-    unlike = [
-        name
-        for name in theirs
-        if ours[name].shape != theirs[name].shape
-        or not np.allclose(ours[name], theirs[name], rtol=1e-4, atol=1e-5)
-    ]
-    assert not unlike
+def test_the_same_programs_give_the_same_outputs_and_weights(run, real_paddle, tmp_path):
+    run(real_paddle, SCRIPT, "paddle", "theirs.npz")
+    run(sys.executable, "-m", "oarlock.compat", SCRIPT, "paddle", "compat.npz")
+    run(sys.executable, SCRIPT, "oarlock", "own.npz")
+    theirs, compat, own = (np.load(tmp_path / f"{it}.npz") for it in ("theirs", "compat", "own"))
+    assert sorted(compat) == sorted(theirs)
+    assert set(own) == {name for name in theirs if not name.startswith(("all rows", "batch norm"))}
+    assert {"dnn", "mmoe", "din", "lstm"} <= {name.split(":")[0] for name in own}
+    assert [name for name in own if own[name].shape != theirs[name].shape] == []
+    for ours in (compat, own):
+        assert [
+            name
+            for name in ours
+            if not np.allclose(ours[name].ravel(), theirs[name].ravel(), rtol=1e-4, atol=1e-5)
+        ] == []

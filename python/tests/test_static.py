@@ -122,10 +122,10 @@ def test_a_saved_model_predicts_what_the_program_does(executor, tmp_path, comman
     test = static.default_main_program().clone(for_test=True)
     paddle.optimizer.Adam(0.03).minimize(net.loss)
     data = dataset(net, [write(tmp_path / "part", columns)])
-    with pytest.warns(UserWarning, match="does not print `fetch_list`"):
-        executor.train_from_dataset(dataset=data, fetch_list=[net.auc])
-    with pytest.raises(UsageError, match="does not count"):
-        weights(net.histograms[0].name)
+    executor.train_from_dataset(dataset=data, fetch_list=[net.auc])
+    assert weights(net.histograms[0].name).sum() == columns["click"].sum()
+    for total in net.histograms:
+        static.global_scope().var(total.name).get_tensor().set(np.zeros(total.shape))
     static.save_inference_model(tmp_path / "labelled", net.line, [net.auc], executor)
     static.save_inference_model(tmp_path / "bare", net.line[1:], [net.chance], executor)
     columns["C1"] += IDS // 2
@@ -170,6 +170,14 @@ def test_a_checkpoint_carries_training_on_and_loads_into_a_program_that_only_inf
     unbroken = weights("rows")
     start(executor)
     static.load(static.default_main_program(), tmp_path / "saved")
+    executor.run(feed=rows(64, 2))
+    assert (weights("rows") == unbroken).all()
+    # Adam's count of steps goes back with a load, and on through a second save.
+    static.load(static.default_main_program(), tmp_path / "saved")
+    static.save(static.default_main_program(), tmp_path / "again")
+    start(executor)
+    state = static.load_program_state(tmp_path / "again")
+    static.set_program_state(static.default_main_program(), state)
     executor.run(feed=rows(64, 2))
     assert (weights("rows") == unbroken).all()
     with new_programs():
@@ -264,9 +272,9 @@ def test_a_schedule_that_the_script_steps_at_another_pace_is_refused(executor):
 @pytest.mark.parametrize(
     "name",
     [
-        "oarlock.einsum",
-        "oarlock.nn.Conv2D",
-        "oarlock.nn.functional.gelu",
+        "oarlock.fft",
+        "oarlock.nn.Conv3D",
+        "oarlock.nn.functional.ctc_loss",
         "oarlock.nn.initializer.Dirac",
         "oarlock.static.nn.continuous_value_model",
         "oarlock.optimizer.lr.ReduceOnPlateau",
@@ -281,16 +289,19 @@ def test_what_is_missing_says_so_by_name(name):
 @pytest.mark.parametrize(
     "mistake, message",
     [
-        (lambda x, ids: x.cumsum(), "`Variable.cumsum` is not in Oarlock"),
-        (lambda x, ids: paddle.reshape(x, [-1, 3]), "first axis must stay the batch"),
-        (lambda x, ids: paddle.concat([x, x]), "axis 0 of `x` float32[-1, 6], which is the batch"),
+        (lambda x, ids: x.median(), "`Variable.median` is not in Oarlock"),
+        (lambda x, ids: paddle.reshape(x, [-1, 5]), "cannot take a batch of 2 rows"),
+        (lambda x, ids: paddle.concat([x, x[:5]]), "cannot be told from the rows of the batch"),
+        (lambda x, ids: paddle.gather(x, ids[:, 0] + 1), "was given the index 2"),
+        (lambda x, ids: paddle.einsum("ij,k", x), "one term of 'ij,k' for each operand"),
+        (
+            lambda x, ids: paddle.masked_select(x, x > 1).reshape([-1, 3]),
+            "selects 0 values where the model needs 3",
+        ),
         (lambda x, ids: x + x[:, :4], "`add` cannot broadcast"),
-        (lambda x, ids: x[:, :1] * x[:, 0], "`multiply` cannot broadcast"),
         (lambda x, ids: nn.Linear(5, 2)(x), "`matmul` cannot multiply"),
-        (lambda x, ids: nn.Embedding(9, 2)(ids + 1), "is computed, and cannot be looked up"),
-        (lambda x, ids: x @ nn.Embedding(6, 2).weight, "which is only looked up"),
-        (lambda x, ids: nn.Embedding(9, 1)(ids)[:, 0] * ids, "both looked up and computed with"),
-        (lambda x, ids: F.dropout(x, mode="downscale_in_infer"), "supports only mode="),
+        (lambda x, ids: nn.Embedding(2**30, 2)(ids + 1), "looks up ids that are computed"),
+        (lambda x, ids: F.dropout(x, mode="other"), "mode"),
         (lambda x, ids: bool(x > 0), "has no value while a program is traced"),
         (lambda x, ids: copy.deepcopy(nn.Linear(6, 2)), "make a new layer"),
         (lambda x, ids: paddle.full_like(x, -np.inf), "mask with -1e9"),
@@ -303,7 +314,7 @@ def test_what_is_missing_says_so_by_name(name):
 )
 def test_mistakes_in_a_model_are_named(executor, mistake, message):
     x, ids = static.data("x", [None, 6]), static.data("ids", [None, 1], "int64")
-    with pytest.raises((UsageError, AttributeError), match=re.escape(message)):
+    with pytest.raises((paddle.Error, AttributeError), match=re.escape(message)):
         executor.run(feed={"x": np.ones((2, 6)), "ids": [[1], [2]]}, fetch_list=[mistake(x, ids)])
 
 

@@ -16,10 +16,12 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PEER = ROOT / "scripts" / "peer"
-PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools"]
+# What PaddleRec's models import.
+FOR_PADDLEREC = ["pandas", "pyyaml", "scipy", "six", "tqdm", "xxhash"]
+PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools", *FOR_PADDLEREC]
 # Each release of FBGEMM is built for one of PyTorch.
 LIBRARIES = [
-    "pandas",
+    *FOR_PADDLEREC,
     "pyarrow",
     "torch==2.10.*",
     "fbgemm-gpu-cpu==1.5.*",

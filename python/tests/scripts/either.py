@@ -2,6 +2,7 @@
 outputs, and their weights after some training, to FILE."""
 
 import importlib
+import re
 import sys
 import zlib
 
@@ -10,6 +11,7 @@ import numpy as np
 paddle = importlib.import_module(sys.argv[1])
 nn, F, static, optimizer = paddle.nn, paddle.nn.functional, paddle.static, paddle.optimizer
 IDS, DIM, ROWS = 12, 4, 16
+BLOCK = re.compile(r"(gru|lstm|simple_rnn)_\d")
 
 
 def stack_of(sizes, activation):
@@ -90,6 +92,20 @@ def vector(*values):
     return paddle.assign(np.array(values, "float32"))
 
 
+def images(x):
+    return paddle.stack([x, x.tanh() * x], 1)
+
+
+def causal():
+    return paddle.assign(np.triu(np.full([3, 3], -1e4, "float32"), 1))
+
+
+def joined(parts):
+    if isinstance(parts, tuple | list):
+        return paddle.concat([joined(part) for part in parts])
+    return parts.flatten()
+
+
 # Each takes a [batch, 3, 4] tensor that depends on a parameter.
 FUNCTIONS = {
     "operators": lambda x: (2 - x) / (x * x + 1) + 3 / (x**2 + 2) - (-x) / 4,
@@ -149,6 +165,80 @@ FUNCTIONS = {
     "sliced ids": lambda x: (
         x[:, :2] * nn.Embedding(IDS, 4)(paddle.concat([ids("slot0", 1), ids("bag", 3)], 1)[:, 1:3])
     ),
+    "rows joined": lambda x: paddle.concat([x, x[5:] * 2], 0)[3:-1],
+    "rows regrouped": lambda x: F.softmax(x.reshape([-1, 8])).reshape([3, -1, 4]),
+    "rows last": lambda x: paddle.transpose(x, [2, 1, 0]).sum(1),
+    "rows by rows": lambda x: F.softmax(paddle.matmul(x[:, 0], x[:, 1], transpose_y=True)),
+    "rows split": lambda x: paddle.stack(paddle.split(x, 2), 1).mean(1),
+    "heads in rows": lambda x: paddle.concat(
+        paddle.split(paddle.concat(paddle.split(x, 2, 2), 0).tanh(), 2, 0), 2
+    ),
+    "rows tiled": lambda x: paddle.tile(x, [2, 1, 1]) * paddle.tile(x.mean(0), [2 * ROWS, 1, 1]),
+    "shape": lambda x: (
+        x.reshape([paddle.shape(x)[0], 12]) / paddle.shape(x)[0].astype("float32")
+        + paddle.full([paddle.shape(x)[0], 1], 0.5)
+    ),
+    "arange": lambda x: (
+        x[:, 0] * paddle.arange(0, paddle.shape(x)[0]).astype("float32").unsqueeze(1)
+        + paddle.arange(1, 9, 2, "float32")
+    ),
+    # Paddle's gradient of a gather is right only along the first axis.
+    "gather": lambda x: (
+        paddle.gather(x, paddle.assign(np.array([2, 0, 2])), 1).detach()
+        + paddle.gather(x, ids("slot0", 1).reshape([-1]))
+    ),
+    "index": lambda x: (
+        paddle.index_sample(x.flatten(1), ids("bag", 3))
+        + paddle.index_select(x[:, 0], paddle.assign(np.array([3, 3, 1])), 1)
+    ),
+    "triangles": lambda x: paddle.tril(x, -1) * 2 + paddle.triu(x, 2),
+    "triangle of rows": lambda x: paddle.tril(paddle.matmul(x[:, 0], x[:, 1].t())),
+    "masked select": lambda x: paddle.masked_select(
+        x, paddle.triu(paddle.ones_like(x), 1).astype("bool")
+    ).reshape([-1, 6]),
+    "einsum": lambda x: (
+        paddle.einsum("bij,bkj->bik", x, x.tanh())
+        + paddle.einsum("bij,jk->bki", x, paddle.create_parameter([4, 3], "float32"))
+        + paddle.einsum("...ij->...i", x).unsqueeze(1)
+    ),
+    "prod": lambda x: paddle.prod(x + 2, 1) + paddle.log1p(paddle.prod(x * x, -1, True)).sum(1),
+    "topk": lambda x: (
+        paddle.topk(x, 2)[0] * paddle.topk(x, 2, largest=False)[1].astype("float32")
+        + paddle.topk(x, 1, 1)[0][..., :2]
+    ),
+    "sort": lambda x: paddle.sort(x, 1, True) + paddle.argsort(x).astype("float32"),
+    "bool": lambda x: (
+        x * (paddle.any(x > 1, 1, True) | ~paddle.all(x < 0.5, 2, True)).astype("float32")
+    ),
+    "sequence mask": lambda x: x * F.sequence_mask(ids("bag", 3) % 5, 4, "float32"),
+    "accuracy": lambda x: x * static.accuracy(F.softmax(x.flatten(1)), ids("slot0", 1), k=3),
+    "moments": lambda x: paddle.std(x, 1) + paddle.var(x, 1) + paddle.logsumexp(x, 1),
+    "running sums": lambda x: paddle.cumsum(paddle.flip(x, [2]), 1) * paddle.norm(x, 2, 1, True),
+    "one hot": lambda x: x.flatten(1) * F.one_hot(ids("item"), IDS),
+    "gelu": lambda x: F.gelu(x) + F.relu6(x * 9),
+    "conv 2d": lambda x: nn.Conv2D(2, 4, (2, 3), (1, 2), 1, groups=2)(images(x)),
+    "same padding": lambda x: nn.Conv2D(2, 3, 2, padding="same")(images(x)),
+    "dilation": lambda x: nn.Conv2D(4, 3, 2, dilation=(1, 2), data_format="NHWC")(images(x)),
+    "max pool": lambda x: F.max_pool2d(images(x), 2, 2, "same") + nn.MaxPool2D(3, 1)(images(x)),
+    "pool 1d": lambda x: nn.MaxPool1D(2)(x) + nn.AvgPool1D(3, 2, 1)(x),
+    "pad": lambda x: F.pad(images(x), [1, 0, 0, 2], value=0.5),
+    "batch norm": lambda x: nn.BatchNorm(3, act="relu")(x),
+    "batch norm 2d": lambda x: nn.BatchNorm2D(2, momentum=0.5)(images(x)),
+    "gru": lambda x: joined(nn.GRU(4, 5, 2)(x)),
+    "gru both ways": lambda x: joined(nn.GRU(4, 2, direction="bidirectional")(x)),
+    "lstm": lambda x: joined(nn.LSTM(4, 3, 2, "bidirect")(x)),
+    "lstm by time": lambda x: joined(nn.LSTM(4, 3, time_major=True)(x.transpose([1, 0, 2]))),
+    "lstm with lengths": lambda x: joined(nn.LSTM(4, 3)(x, None, ids("item") % 3 + 1)),
+    "simple rnn": lambda x: joined(nn.SimpleRNN(4, 3)(x)),
+    "cell": lambda x: joined(nn.GRUCell(4, 4)(x[:, 0], x[:, 1])),
+    "rnn": lambda x: joined(nn.RNN(nn.LSTMCell(4, 2), is_reverse=True)(x)),
+    "attention": lambda x: nn.MultiHeadAttention(4, 2)(x[:, :2], x, x.tanh(), causal()[:2]),
+    "encoder": lambda x: nn.TransformerEncoderLayer(4, 2, 6, 0.0)(x, causal()),
+    "encoders": lambda x: nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(4, 2, 6, 0.0, "gelu", normalize_before=True), 2
+    )(x),
+    "embedding as weights": lambda x: paddle.matmul(x, nn.Embedding(IDS, 4).weight, False, True),
+    "computed ids": lambda x: x * nn.Embedding(IDS, 4, padding_idx=1)(x.argmax(2)),
 }
 
 lr, decay = optimizer.lr, paddle.regularizer
@@ -185,6 +275,12 @@ def with_own_settings():
     return paddle.square(layers(static.data("x", [None, 6], "float32")) - 1).mean(), []
 
 
+def with_embedding(is_sparse, regularizer=None):
+    attr = paddle.ParamAttr(regularizer=regularizer)
+    rows = nn.Embedding(5 * IDS, 2, sparse=is_sparse, weight_attr=attr)(ids("slot0", 1))
+    return paddle.square(rows - static.data("numbers", [None, 2], "float32")[:, None]).mean(), []
+
+
 def feed_for(program, step):
     def values(data):
         random = np.random.default_rng([step, zlib.crc32(data.name.encode())])
@@ -210,7 +306,8 @@ def run(build, make_optimizer, steps):
     main, startup = static.Program(), static.Program()
     with static.program_guard(main, startup), paddle.utils.unique_name.guard():
         loss, outputs = build()
-        weights = sorted(main.all_parameters(), key=lambda each: each.name)
+        # Paddle has a recurrent layer's weights a second time, joined in one block.
+        weights = [each for each in main.all_parameters() if not BLOCK.match(each.name)]
         test, chosen = main.clone(for_test=True), make_optimizer()
         chosen.minimize(loss)
     with static.scope_guard(static.Scope()):
@@ -219,6 +316,7 @@ def run(build, make_optimizer, steps):
         for each in weights:
             random = np.random.default_rng(zlib.crc32(each.name.encode()))
             start = random.normal(0, 0.5, each.shape).astype("float32")
+            start = np.abs(start) if each.name.startswith("batch_norm") else start
             scope.find_var(each.name).get_tensor().set(start, paddle.CPUPlace())
         for step in range(steps):
             fetched = executor.run(main, feed_for(main, step), [loss, *outputs])
@@ -235,9 +333,19 @@ def cases():
     for model in (dnn, mmoe, din):
         yield model.__name__, run(model, lambda: optimizer.SGD(0.3), 4)
     for name, function in FUNCTIONS.items():
-        yield name, run(lambda f=function: of_function(f), lambda: optimizer.SGD(1.0), 1)
+        # Under its own name, Oarlock names a batch norm's weights as its saved models do.
+        if sys.argv[1] == "paddle" or not name.startswith("batch norm"):
+            yield name, run(lambda f=function: of_function(f), lambda: optimizer.SGD(1.0), 1)
     for name, make in OPTIMIZERS.items():
         yield name, run(with_own_settings, make, 5)
+    lazy, eager = (lambda: optimizer.Adam(0.1, lazy_mode=True)), (lambda: optimizer.Adam(0.1))
+    yield "lazy adam", run(lambda: with_embedding(True), lazy, 5)
+    if sys.argv[1] == "paddle":
+        # Under its own name, Oarlock moves only the rows that a batch reads.
+        yield "all rows, sparse", run(lambda: with_embedding(True), eager, 5)
+        yield "all rows, dense", run(lambda: with_embedding(False), lazy, 5)
+        yield "all rows, l1", run(lambda: with_embedding(False, decay.L1Decay(0.1)), lazy, 5)
+        yield "all rows, l2", run(lambda: with_embedding(True, decay.L2Decay(0.1)), eager, 5)
 
 
 paddle.enable_static()

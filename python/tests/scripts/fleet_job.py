@@ -10,6 +10,8 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
+
 import oarlock as paddle
 import oarlock.distributed.fleet as fleet
 import oarlock.distributed.fleet.base.role_maker as role_maker
@@ -56,6 +58,8 @@ for epoch in range(3):
     while "KILL" in os.environ and not killed.exists():
         time.sleep(0.005)
 fleet.save_inference_model(executor, output / "model", [x.name for x in net.line], net.auc)
+for total in net.histograms:
+    paddle.static.global_scope().var(total.name).get_tensor().set(np.zeros(total.shape))
 executor.infer_from_dataset(dataset=data)
 print(fleet.metrics.auc(*net.histograms), fleet.metrics.sum(net.histograms[0]).sum())
 fleet.stop_worker()
