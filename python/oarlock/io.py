@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from oarlock._trace.program import default_main_program
-from oarlock._trace.refuse import missing, whole
+from oarlock._trace.refuse import missing, only, whole
 from oarlock.distributed import get_rank, get_world_size
 from oarlock.errors import UsageError
 
@@ -133,7 +133,10 @@ class DataLoader:
         use_buffer_reader: bool = True,
         prefetch_factor: int = 2,
         use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: None = None,
     ) -> None:
+        only("DataLoader", timeout=(timeout, 0), worker_init_fn=(worker_init_fn, None))
         is_stream = isinstance(dataset, IterableDataset)
         if is_stream and (shuffle or batch_sampler is not None):
             raise UsageError("an `IterableDataset` cannot be shuffled; shuffle in its `__iter__`")

@@ -39,6 +39,16 @@ def test_a_program_needs_no_optimizer_and_no_weights(executor):
     assert executor.run(feed={"x": [[1, 2]]}, fetch_list=[layer(x).name])[0].tolist() == [[21.5]]
 
 
+def test_integers_too_large_to_compute_with_are_refused(executor):
+    ids = static.data("ids", [None, 1], "int64")
+    assert executor.run(feed={"ids": [[2**24]]}, fetch_list=[ids % 1000])[0] == 216
+    large = {"ids": [[2**24 + 2]]}
+    assert executor.run(feed=large, fetch_list=[ids.flatten().astype("float32")])[0] == 2**24 + 2
+    for computed in (ids % 1000, ids.flatten() == 3):
+        with pytest.raises(UsageError, match="exactly only up to 2"):
+            executor.run(feed=large, fetch_list=[computed])
+
+
 def test_fed_training_learns_and_the_start_up_program_starts_it_anew(executor):
     net = model()
     test = static.default_main_program().clone(for_test=True)
@@ -301,6 +311,7 @@ def test_what_is_missing_says_so_by_name(name):
         (lambda x, ids: x + x[:, :4], "`add` cannot broadcast"),
         (lambda x, ids: nn.Linear(5, 2)(x), "`matmul` cannot multiply"),
         (lambda x, ids: nn.Embedding(2**30, 2)(ids + 1), "looks up ids that are computed"),
+        (lambda x, ids: paddle.shape(x[x > 0]), "only its mask tells the length"),
         (lambda x, ids: F.dropout(x, mode="other"), "mode"),
         (lambda x, ids: bool(x > 0), "has no value while a program is traced"),
         (lambda x, ids: copy.deepcopy(nn.Linear(6, 2)), "make a new layer"),

@@ -71,10 +71,11 @@ fn every_recorded_save_imports_and_exports_with_equal_rows() {
         for save in list(&table["saves"]) {
             let (sandbox, rule) = (Sandbox::empty(), table["rule"].as_str().unwrap());
             lay_out(&sandbox, "save/000", save);
-            sandbox.write("save/001/part-000.gz", "a dense table");
+            sandbox.write("save/001/part-000", "0.5 0 0\n-1 0 0\n");
             let report =
                 sandbox.run(&format!("import-paddle save --out ours --dim 3 --rule {rule}")).json();
             assert_eq!(report["tables"][0]["rows"], recorded(save).len());
+            assert_eq!(report["parameters"][0]["len"], 2);
             assert_eq!(read(&sandbox.path("ours")), recorded(save));
 
             let gzip = if save.get("part-000-00000").is_some() { "" } else { "--gzip" };
@@ -95,6 +96,8 @@ fn a_job_starts_from_imported_tables_and_its_own_go_back() {
         "5000 7 2 0.5 12 4 0.1 0.3 -0.2 0.4 0.5 0.25\n5001 7 0 0 1 0 0.75 0.5\n",
     );
     sandbox.write("save/002/part-000-00000", "5000 7 0 0 3 1 0.5\n");
+    // Another model's dense weights do not keep the tables from being used.
+    sandbox.write("save/001/part-000", "0.5 0 0\n");
     let tables = "--table 0=embedding --table 2=wide,dim=1,rule=naive";
     sandbox
         .run(&format!("import-paddle save --out ours --dim 4 --rule adagrad {tables}"))

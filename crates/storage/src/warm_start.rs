@@ -146,7 +146,7 @@ impl WarmStart {
         let selection = Selection {
             tables: saved.tables.iter().map(table).collect::<Result<_, _>>()?,
             parameters: saved.parameters.iter().map(parameter).collect(),
-            conversions: self.conversions(saved, tables, parameters)?,
+            conversions: self.conversions(saved, tables, parameters),
         };
         let mut destinations = selection.tables.iter().chain(&selection.parameters);
         if destinations.all(Option::is_none) && selection.conversions.is_empty() {
@@ -190,7 +190,7 @@ impl WarmStart {
         saved: &Manifest,
         tables: &[TableInfo],
         parameters: &[ParameterInfo],
-    ) -> Result<Vec<Conversion>, Failure> {
+    ) -> Vec<Conversion> {
         let is_same = |table: &TableInfo, parameter: &ParameterInfo| {
             table.name == parameter.name && parameter.len.is_multiple_of(table.dim)
         };
@@ -212,20 +212,16 @@ impl WarmStart {
                     .iter()
                     .any(|it| name.ends_with(it)),
             };
-            for (to, new) in parameters.iter().enumerate().filter(|(_, new)| is_in(&new.name)) {
-                found.push(Conversion { from, start, to: Weights::Parameter(to) });
-                start += new.len;
-            }
-            if start != old.len {
-                return Err(Failure::usage(format!(
-                    "`{}`: Paddle's dense table in {} has {} weights with no names, and this model has {start} for it; build the model that saved it, or import the folder of `fleet.save_inference_model`, which has names",
-                    self.asked_by,
-                    self.folder.display(),
-                    old.len
-                )));
+            let shares = parameters.iter().enumerate().filter(|(_, new)| is_in(&new.name));
+            // Those of another model are dropped, as a job may want only its tables.
+            if shares.clone().map(|(_, new)| new.len).sum::<usize>() == old.len {
+                for (to, new) in shares {
+                    found.push(Conversion { from, start, to: Weights::Parameter(to) });
+                    start += new.len;
+                }
             }
         }
-        Ok(found)
+        found
     }
 }
 

@@ -102,7 +102,9 @@ impl Predictor {
         let has = |name| oarlock_storage::exists(&folder.join(name)) == Ok(true);
         let what = match Manifest::read(folder) {
             Ok(manifest) if manifest.attachment.get("program").is_some() => return Ok(()),
-            Ok(manifest) if manifest.attachment.is_null() => "holds only tables, for `init_from`",
+            Ok(manifest) if manifest.attachment.is_null() => {
+                "holds only tables and weights, for `init_from`"
+            }
             Ok(_) => "is a checkpoint",
             Err(_) if Saved::is_begun_in(folder) => return Ok(()),
             Err(_) if ["model", "published"].into_iter().any(has) => "is a job's output",

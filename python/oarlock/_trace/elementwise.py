@@ -131,6 +131,13 @@ def remainder(x: Variable, y: Operand, name: str | None = None) -> Variable:
     return x - floor_divide(x, y) * y
 
 
+mod = remainder
+
+
+def masked_fill(x: Variable, mask: Variable, value: Operand, name: str | None = None) -> Variable:
+    return where(mask, value, x)
+
+
 def sqrt(x: Variable, name: str | None = None) -> Variable:
     return unary("sqrt", x)
 

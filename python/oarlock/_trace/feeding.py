@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from oarlock.errors import UsageError
 
 # A name, a kind and the width of a dense slot.
 Slot = tuple[str, str, int]
+
+_LAST_EXACT = 2**24
+_INEXACT = "integers are computed exactly only up to 2^24; hash or subtract them in the reader"
 
 
 def sizes_of(program: Program, feed: Mapping[str, Any]) -> Sizes:
@@ -55,6 +59,8 @@ def batch_of(lowering: Lowering, feed: Mapping[str, Any]) -> Batch:
         values = _flat(data, _array(data, feed[data.name]), math.prod(lowering.dims(data)))
         if data.dtype != "float32" and values.dtype.kind == "f" and (values % 1 > 0).any():
             raise UsageError(f"input {data!r} was fed fractions; declare it as float32")
+        if data.name in lowering.integers and np.abs(values).max(initial=0) > _LAST_EXACT:
+            raise UsageError(f"input {data!r} was fed {np.abs(values).max()}, but {_INEXACT}")
         values = values != 0 if data.dtype == "bool" else values
         batch.floats(name, np.ascontiguousarray(values, np.float32))
     for name, data in lowering.ids.items():
@@ -85,6 +91,9 @@ def slots_of(lowering: Lowering, program: Program, line: Sequence[Variable]) -> 
             )
         if name not in names:
             raise UsageError(f"the program reads `{name}`, which is not among {', '.join(names)}")
+    # Files' values are not seen here, and hashing is the usual work on large ones.
+    for name in (name for name, op in lowering.integers.items() if op in ("multiply", "subtract")):
+        warnings.warn(f"the program computes with `{name}`, and {_INEXACT}", stacklevel=2)
     if lowering.guessed:
         raise UsageError(
             f"input {lowering.guessed[0]!r} has an axis that only a feed can size; to read it from"

@@ -38,6 +38,8 @@ class Lowering:
         self.numbers: dict[str, Variable] = {}
         # The most ids that an example has room for, in those that are not pooled.
         self.places: dict[str, int] = {}
+        # The inputs that it computes with as integers, each with one such op.
+        self.integers: dict[str, str] = {}
         # Those whose open axes it has had to guess.
         self.guessed: list[Variable] = []
         self._dense, self._starts, self._stages = dense, starts, stages
@@ -53,6 +55,7 @@ class Lowering:
             if node not in self._values:
                 self.net.stage = self._stage(node)
                 value = self._emit(self._forms[node])
+                self._note_integers(self._forms[node])
                 # Frozen parameters are the optimizer's business, and inputs have no gradient.
                 if node.stop_gradient and node._inputs:
                     value = self.net.apply("stop_gradient", [value])
@@ -87,6 +90,13 @@ class Lowering:
             return self.sizes[data.name]
         self.guessed.append(data)
         return tuple(_ANY_LENGTH if size == -1 else size for size in data.shape[1:])
+
+    def _note_integers(self, node: Variable) -> None:
+        if node.dtype == "float32" and node._op != "divide" or node._op in (*_LOOKUPS, "cast"):
+            return
+        if node._again is None and node._inputs:
+            sources = walk(_integer_inputs(node), _integer_inputs)
+            self.integers |= {x.name: node._op for x in sources if x._op == "data"}
 
     def _stage(self, node: Variable) -> int | None:
         if node._stage is None or not self._stages:
@@ -147,3 +157,7 @@ class Lowering:
         is_taken = data.name in self.ids or data.name in self.numbers
         inputs[name := f"{data.name} again" if is_taken else data.name] = data
         return name
+
+
+def _integer_inputs(node: Variable) -> list[Variable]:
+    return [x for x in node._inputs if x.dtype.startswith("int")]

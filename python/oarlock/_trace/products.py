@@ -74,7 +74,8 @@ def all(x: Variable, axis: Axes = None, keepdim: bool = False, name: str | None 
 
 
 def numel(x: Variable, name: str | None = None) -> Any:
-    return math.prod(axes_of(tensor("numel", x)))
+    mask = tensor("numel", x)._selection
+    return math.prod(axes_of(x)) if mask is None else sum(cast(mask, "int64"))
 
 
 def var(

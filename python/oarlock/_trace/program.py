@@ -128,6 +128,12 @@ def generate(key: str) -> str:
     return f"{_state.prefix}{key}_{_state.counts[key] - 1}"
 
 
+def skip_name(key: str) -> None:
+    """Paddle's call of a layer uses up a name of its kind, which later layers then lack."""
+    if is_paddle():
+        generate(key)
+
+
 @contextmanager
 def guard(new_generator: str | None = None) -> Iterator[None]:
     """Counts names from 0 again, behind this prefix, so that two programs can share weights."""

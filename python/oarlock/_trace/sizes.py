@@ -64,7 +64,9 @@ class Shape(Variable):
 
 def shape(input: Variable) -> Variable:
     """Its entries can be computed with, and given as sizes."""
-    return Shape(tensor("shape", input))
+    if tensor("shape", input)._selection is not None:
+        raise UsageError(f"only its mask tells the length of {input!r}; use `numel`")
+    return Shape(input)
 
 
 def axes_of(x: Variable) -> list[Size]:

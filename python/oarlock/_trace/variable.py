@@ -29,7 +29,8 @@ _PADDLE_NAMES = {
     "subtract": "elementwise_sub",
     "multiply": "elementwise_mul",
     "divide": "elementwise_div",
-    "lookup": "embedding",
+    # These must not use up the names of the layers, which their weights have.
+    **{op: f"{op}_op" for op in ("batch_norm", "data_norm", "layer_norm", "gru_cell", "lstm_cell")},
 }
 _NEAREST = {"float": "float32", "float64": "float32", "int": "int64", "uint8": "int32"}
 

@@ -7,7 +7,7 @@ from oarlock._trace.refuse import one_of, only
 from oarlock._trace.sizes import aligned
 from oarlock._trace.variable import Variable, axis_of, tensor, trace
 from oarlock.errors import UsageError
-from oarlock.nn._activations import log_softmax, softplus
+from oarlock.nn._activations import log_softmax, relu, softplus
 
 _SMALLEST_CHANCE = 1e-12
 
@@ -120,6 +120,30 @@ def l1_loss(
     input: Variable, label: Variable, reduction: str = "mean", name: str | None = None
 ) -> Variable:
     return _reduced("l1_loss", abs(input - label), reduction)
+
+
+def smooth_l1_loss(
+    input: Variable,
+    label: Variable,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    name: str | None = None,
+) -> Variable:
+    """Huber's loss."""
+    error = abs(input - label)
+    near = clip(error, max=delta)
+    return _reduced("smooth_l1_loss", near * (error - near / 2), reduction)
+
+
+def margin_ranking_loss(
+    input: Variable,
+    other: Variable,
+    label: Variable,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Variable:
+    return _reduced("margin_ranking_loss", relu(label * (other - input) + margin), reduction)
 
 
 def _paired(op: str, prediction: Variable, label: Variable) -> Variable:

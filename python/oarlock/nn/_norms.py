@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock._trace.layout import flatten, moved, resized
 from oarlock._trace.parameters import ParamAttr
-from oarlock._trace.program import is_paddle
+from oarlock._trace.program import is_paddle, skip_name
 from oarlock._trace.refuse import number, one_of
 from oarlock._trace.sizes import axes_of
 from oarlock._trace.variable import Variable, apply, tensor, trace
@@ -24,6 +24,8 @@ def layer_norm(
     epsilon: float = 1e-5,
     name: str | None = None,
 ) -> Variable:
+    if name is None:
+        skip_name("layer_norm")
     shape = list(normalized_shape) if isinstance(normalized_shape, Sequence) else [normalized_shape]
     last = tensor("layer_norm", x).shape[-len(shape) :]
     if list(last) != shape and -1 not in last:
@@ -96,6 +98,10 @@ class BatchNorm1D(Layer):
         self._variance = vector("variance", None, 1, trainable=False)
 
     def forward(self, input: Variable) -> Variable:
+        skip_name("batch_norm")
+        return self._normalized(input)
+
+    def _normalized(self, input: Variable) -> Variable:
         x = moved(tensor("BatchNorm", input), self._channels, -1)
         if x.shape[-1:] != self._mean.shape:
             raise UsageError(
@@ -135,4 +141,4 @@ class BatchNorm(BatchNorm1D):
         self._act = act
 
     def forward(self, input: Variable) -> Variable:
-        return activated("BatchNorm", super().forward(input), self._act)
+        return activated("BatchNorm", self._normalized(input), self._act)

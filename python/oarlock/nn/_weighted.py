@@ -5,6 +5,7 @@ from typing import Any
 from oarlock._tensor import reshape, where
 from oarlock._trace.lookup import look_up, padding_of
 from oarlock._trace.parameters import make
+from oarlock._trace.program import skip_name
 from oarlock._trace.refuse import one_of
 from oarlock._trace.variable import Variable
 from oarlock.nn._layer import Layer
@@ -22,11 +23,12 @@ class Linear(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
+        self._name = name
         self.weight = self.create_parameter([in_features, out_features], weight_attr)
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
 
     def forward(self, input: Variable) -> Variable:
-        return linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias, self._name)
 
 
 class Embedding(Layer):
@@ -43,12 +45,15 @@ class Embedding(Layer):
         name: Any = None,
     ) -> None:
         super().__init__()
+        self._name = name
         self.weight = make("table", self._full_name, [num_embeddings, embedding_dim], weight_attr)
         self.weight._is_sparse = bool(sparse)
         self._num_embeddings, self._embedding_dim = self.weight.shape
         self._padding_idx = padding_of(self.weight, padding_idx)
 
     def forward(self, x: Variable) -> Variable:
+        if self._name is None:
+            skip_name("embedding")
         return look_up(self.weight, x, self._padding_idx)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from oarlock._native import Builder
 from oarlock._tensor import concat, split, transpose
 from oarlock._trace.layout import moved
+from oarlock._trace.program import skip_name
 from oarlock._trace.refuse import one_of, only, whole
 from oarlock._trace.variable import Variable, arrange, tensor, trace
 from oarlock.errors import UsageError
@@ -78,6 +79,8 @@ def conv(
 ) -> Variable:
     """`weight` is [outputs, channels / groups, sizes...]."""
     rank = tensor("conv", weight).ndim - 2
+    if name is None:
+        skip_name("conv2d")
     data_format = data_format or _FORMATS[rank][0]
     x = _channels_last(x, rank, data_format)
     if x.shape[-1] != weight.shape[1] * whole("groups", groups):

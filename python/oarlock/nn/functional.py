@@ -4,6 +4,7 @@ from typing import Any
 
 from oarlock._tensor import arange, matmul, tanh
 from oarlock._trace.lookup import padding_of
+from oarlock._trace.program import skip_name
 from oarlock._trace.refuse import missing
 from oarlock._trace.sizes import known, sizes_of
 from oarlock._trace.slicing import taken
@@ -31,7 +32,9 @@ from oarlock.nn._losses import (
     cross_entropy,
     l1_loss,
     log_loss,
+    margin_ranking_loss,
     mse_loss,
+    smooth_l1_loss,
     softmax_with_cross_entropy,
     square_error_cost,
 )
@@ -58,6 +61,7 @@ __all__ = [
     "log_loss",
     "log_sigmoid",
     "log_softmax",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "mse_loss",
@@ -69,6 +73,7 @@ __all__ = [
     "sequence_mask",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softmax_with_cross_entropy",
     "softplus",
@@ -85,6 +90,8 @@ swish = silu
 def linear(
     x: Variable, weight: Variable, bias: Variable | None = None, name: str | None = None
 ) -> Variable:
+    if name is None:
+        skip_name("linear")
     product = matmul(x, weight)
     return product if bias is None else product + bias
 
@@ -97,6 +104,8 @@ def embedding(
     name: str | None = None,
 ) -> Variable:
     """The rows of a dense `weight`."""
+    if name is None:
+        skip_name("embedding")
     rows, padding = taken(tensor("embedding", weight), 0, x), padding_of(weight, padding_idx)
     return rows if padding is None else rows * (x != padding).unsqueeze(-1)
 

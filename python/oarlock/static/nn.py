@@ -7,12 +7,12 @@ from typing import Any
 from oarlock._tensor import add_n, flatten, matmul, reshape, squeeze
 from oarlock._trace.lookup import look_up, padding_of, pooled, table_op
 from oarlock._trace.parameters import held, make
-from oarlock._trace.program import default_main_program, generate
+from oarlock._trace.program import default_main_program, generate, is_paddle
 from oarlock._trace.refuse import missing, one_of, only
 from oarlock._trace.variable import Parameter, Variable, axis_of, dtype_of, tensor, trace
 from oarlock.distributed._entries import Entry
 from oarlock.errors import UsageError
-from oarlock.nn import BatchNorm, LayerNorm
+from oarlock.nn import BatchNorm, LayerNorm, _norms
 from oarlock.nn._activations import activated
 
 __all__ = [
@@ -134,12 +134,14 @@ def layer_norm(
 ) -> Variable:
     shape = tensor("layer_norm", input).shape[begin_norm_axis:]
     layer = LayerNorm(shape, epsilon, param_attr if scale else False, bias_attr if shift else False)
-    return activated("layer_norm", layer(input), act)
+    result = _norms.layer_norm(input, shape, layer.weight, layer.bias, epsilon, layer.full_name())
+    return activated("layer_norm", result, act)
 
 
 def data_norm(input: Variable, act: str | None = None, *, name: str | None = None) -> Variable:
     """pslib's: standardises the last axis by a running summary of the earlier batches."""
     stem, width = name or generate("data_norm"), tensor("data_norm", input).shape[-1]
+    stem = "dn" if is_paddle() and not name and stem.endswith("_0") else stem
     parts = ["batch_size", "batch_sum", "batch_square_sum"]
     summary = [held(f"{stem}.{part}", width) for part in parts]
     result = trace(

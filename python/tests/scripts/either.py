@@ -106,6 +106,33 @@ def joined(parts):
     return parts.flatten()
 
 
+def every_layer_twice(x):
+    """Weights are loaded by name, and a name depends on all the calls before it."""
+    row, item, parts = x[:, 0], ids("item"), []
+    for _ in range(2):
+        parts += [
+            nn.Linear(4, 2, name="own")(row),
+            nn.Linear(4, 2)(row),
+            static.nn.fc(row, 2),
+            nn.Embedding(IDS, 2)(item),
+            static.nn.embedding(item, [IDS, 2]),
+            nn.Conv1D(3, 1, 2)(x),
+            nn.Conv2D(2, 1, 2)(images(x)),
+            nn.BatchNorm1D(4)(row),
+            nn.BatchNorm(4)(row),
+            static.nn.batch_norm(row),
+            nn.LayerNorm(4)(row),
+            static.nn.layer_norm(row),
+            nn.PReLU()(row),
+            nn.GRU(4, 2)(x),
+            nn.GRUCell(4, 2)(row),
+            nn.LSTMCell(4, 2)(row),
+            nn.RNN(nn.GRUCell(4, 2))(x),
+            nn.TransformerEncoderLayer(4, 1, 2, 0.0)(x),
+        ]
+    return joined(parts)
+
+
 # Each takes a [batch, 3, 4] tensor that depends on a parameter.
 FUNCTIONS = {
     "operators": lambda x: (2 - x) / (x * x + 1) + 3 / (x**2 + 2) - (-x) / 4,
@@ -238,6 +265,13 @@ FUNCTIONS = {
         nn.TransformerEncoderLayer(4, 2, 6, 0.0, "gelu", normalize_before=True), 2
     )(x),
     "embedding as weights": lambda x: paddle.matmul(x, nn.Embedding(IDS, 4).weight, False, True),
+    "count of a selection": lambda x: x * x[x > 0].sum() / x[x > 0].numel().astype("float32"),
+    "masked fill": lambda x: paddle.masked_fill(x, x > 0.2, 0.5),
+    "more losses": lambda x: (
+        F.smooth_l1_loss(x, (x * 3).detach(), "none", 0.5)
+        + F.margin_ranking_loss(x, x * x, x.sign().detach(), 0.1, "none")
+    ),
+    "batch norm and other names": every_layer_twice,
     "computed ids": lambda x: x * nn.Embedding(IDS, 4, padding_idx=1)(x.argmax(2)),
 }
 

@@ -47,6 +47,10 @@ pub(super) fn of_static(file: &Path) -> Result<Parameters, Failure> {
         if name == "UnpackBigParamInfor@@" {
             return Err(fault("it was saved in parts; save it with protocol=4".into()));
         }
+        // `paddle.save` adds a dict of other names for the same arrays.
+        if matches!(array, Value::Dict(_)) {
+            return Err(fault(format!("`{name}` is no array, as in a file of `paddle.save`")));
+        }
         let values = floats_of(&array).ok_or_else(|| fault(format!("`{name}` is not float32")))?;
         parameters.insert(name.clone(), finite(values, &name, file)?);
     }
@@ -72,11 +76,12 @@ pub(super) fn of_fleet(save: &Path) -> Result<Parameters, Failure> {
     }
     let tables = dense_tables_in(save)?;
     if tables.len() > PADDLE_DENSE_TABLES.len() {
-        return Err(Failure::usage(format!(
-            "{} has {} dense tables, whose weights have no names; import the folder of `fleet.save_inference_model`",
+        tracing::warn!(
+            "{} has {} dense tables, whose weights have no names and are left out; import the folder of `fleet.save_inference_model`",
             save.display(),
             tables.len()
-        )));
+        );
+        return Ok(Parameters::new());
     }
     let table = |(name, files): (&str, Vec<_>)| Ok((name.to_owned(), of_table(&files)?));
     PADDLE_DENSE_TABLES.into_iter().zip(tables).map(table).collect()

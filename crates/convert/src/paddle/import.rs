@@ -90,7 +90,7 @@ fn choose(save: &Path, choices: &[TableChoice]) -> Result<Vec<PathBuf>, Failure>
     let place = save.display();
     if !save.is_dir() {
         return Err(Failure::usage(format!(
-            "{place} is not a folder; give the one that Paddle saved to"
+            "{place} is not a folder or a .pdparams file; give what Fleet or `static.save` saved"
         )));
     }
     let mut tables = tables_in(save)?;
