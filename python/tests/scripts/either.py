@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 import zlib
+from functools import partial
 
 import numpy as np
 
@@ -311,7 +312,7 @@ def with_own_settings():
 
 def with_embedding(is_sparse, regularizer=None):
     attr = paddle.ParamAttr(regularizer=regularizer)
-    rows = nn.Embedding(5 * IDS, 2, sparse=is_sparse, weight_attr=attr)(ids("slot0", 1))
+    rows = nn.Embedding(5 * IDS, 2, sparse=is_sparse, weight_attr=attr)(ids("rare", 1))
     return paddle.square(rows - static.data("numbers", [None, 2], "float32")[:, None]).mean(), []
 
 
@@ -320,6 +321,9 @@ def feed_for(program, step):
         random = np.random.default_rng([step, zlib.crc32(data.name.encode())])
         shape = [ROWS, *(3 + step if size < 0 else size for size in data.shape[1:])]
         dtype = "int64" if "int64" in str(data.dtype).lower() else "float32"
+        if data.name == "rare":
+            # Unless a batch has the last row, Paddle's sparse Adam reads past its list of rows.
+            return np.append(random.integers(5 * IDS, size=ROWS - 1), 5 * IDS - 1).reshape(shape)
         if data.name.startswith("label"):
             return random.integers(2, size=shape).astype(dtype)
         return (
@@ -333,7 +337,7 @@ def feed_for(program, step):
     }
 
 
-INPUTS = "slot0 slot1 slot2 bag numbers label label2 x item history cube".split()
+INPUTS = "slot0 slot1 slot2 bag numbers label label2 x item history cube rare".split()
 
 
 def run(build, make_optimizer, steps):
@@ -372,7 +376,10 @@ def cases():
             yield name, run(lambda f=function: of_function(f), lambda: optimizer.SGD(1.0), 1)
     for name, make in OPTIMIZERS.items():
         yield name, run(with_own_settings, make, 5)
-    lazy, eager = (lambda: optimizer.Adam(0.1, lazy_mode=True)), (lambda: optimizer.Adam(0.1))
+    # For the rows that a batch does not read, Paddle scales epsilon otherwise.
+    lazy, eager = (
+        partial(optimizer.Adam, 0.1, epsilon=1e-12, lazy_mode=it) for it in (True, False)
+    )
     yield "lazy adam", run(lambda: with_embedding(True), lazy, 5)
     if sys.argv[1] == "paddle":
         # Under its own name, Oarlock moves only the rows that a batch reads.

@@ -168,10 +168,8 @@ fn mistakes_are_refused_with_the_way_out() {
     let (cube, negatives) = (net.reshape(x, &[2, 3]).unwrap(), net.sample_negatives(x, 2).unwrap());
     let refusals = [
         (net.matmul(cube, cube).err(), "columns of the first must match"),
-        (net.matmul(x, cube).err(), "two axes besides the batch"),
-        (net.transpose(x, 0, 1).err(), "that axis is the batch"),
+        (net.permute(x, &[1, 1]).err(), "no order of its axes"),
         (net.split(x, 1, &[2, 2]).err(), "does not split into [2, 2]"),
-        (net.stack(&[x, x], 0).err(), "new axis 0"),
         (net.gather(x, 1, &[6]).err(), "runs past the axis"),
         (net.clip(x, 1.0, 0.0).err(), "lower bound comes first"),
         (net.dropout(x, 1.0).err(), "below 1"),

@@ -5,24 +5,9 @@ use oarlock_table::Head;
 
 use super::block::Header;
 use super::restore::restore_dense;
-use super::{Held, Row, Saved, SavedError, Stage};
+use super::{Conversion, Held, Row, Saved, SavedError, Stage, Weights};
 
 const ROWS_AT_ONCE: usize = 4096;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Conversion {
-    pub from: Weights,
-    /// The first float that it takes of a parameter.
-    pub start: usize,
-    pub to: Weights,
-}
-
-/// By number. As a parameter, a table is its rows from key 0 on.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Weights {
-    Table(usize),
-    Parameter(usize),
-}
 
 impl Saved {
     /// The weights of one parameter.

@@ -12,6 +12,7 @@ mod published;
 mod reader;
 mod restore;
 mod row_writer;
+mod selection;
 mod snapshot;
 mod writer;
 
@@ -19,14 +20,14 @@ use std::path::{Path, PathBuf};
 
 pub use block::{Block, PartInfo};
 pub use contents::{Contents, TableTotals};
-pub use conversion::{Conversion, Weights};
 pub use manifest::{Manifest, ParameterInfo};
 pub use mapped::Mapped;
 pub use oarlock_table::{Head, Managed, Row, SavedError, SnapshotKind, Stage, TableInfo};
 pub use published::{Version, Versions};
 pub use reader::Saved;
-pub use restore::{Destination, Held, Selection};
+pub use restore::Held;
 pub use row_writer::RowWriter;
+pub use selection::{Conversion, Destination, Selection, Weights};
 pub use snapshot::Snapshot;
 pub use writer::PartWriter;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::block::{Header, SCALARS};
 use super::reader::Origin;
-use super::{Conversion, Manifest, Row, Saved, SavedError, Weights};
+use super::{Destination, Manifest, Row, Saved, SavedError, Selection};
 use oarlock_table::{DenseSlice, ShardSet, SparseTable};
 
 /// One server's weights.
@@ -23,34 +23,6 @@ impl<'a> Held<'a> {
     pub fn whole(dense: &'a mut [DenseSlice], tables: &'a mut [SparseTable]) -> Self {
         Self { shards: ShardSet::even(0, 1), dense, tables, make_room: &|_| Ok(()) }
     }
-}
-
-/// For each saved table and parameter, where it goes, if anywhere.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Selection {
-    pub tables: Vec<Option<Destination>>,
-    pub parameters: Vec<Option<Destination>>,
-    /// The weights that go to something of another form.
-    pub conversions: Vec<Conversion>,
-}
-
-impl Selection {
-    pub fn fills_table(&self, index: usize) -> bool {
-        self.tables.iter().flatten().any(|to| to.index == index)
-            || self.conversions.iter().any(|it| it.to == Weights::Table(index))
-    }
-
-    pub fn fills_parameter(&self, index: usize) -> bool {
-        self.parameters.iter().flatten().any(|to| to.index == index)
-            || self.conversions.iter().any(|it| it.to == Weights::Parameter(index))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Destination {
-    /// The number of a table or parameter of the same size.
-    pub index: usize,
-    pub with_state: bool,
 }
 
 impl Saved {

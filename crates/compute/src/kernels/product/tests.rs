@@ -107,17 +107,18 @@ fn weights_stay_packed_until_they_are_forgotten() {
     for mut multiplier in multipliers() {
         let mut kept = Packed::default();
         let mut times = |weights: &[f32], kept: &mut Packed| {
-            let (a, b, mut out) = (Matrix::new(&[1.0, 2.0], 2), Matrix::new(weights, 1), [0.0]);
+            let (a, b, mut out) =
+                (Matrix::new(&[1.0, 2.0, 0.0], 3), Matrix::new(weights, 1), [0.0]);
             let product = Product { a, b, kept: Some(kept), epilogue: Epilogue::default() };
             multiplier.multiply(product, &mut out);
             out[0]
         };
-        assert_eq!(times(&[3.0, 4.0], &mut kept), 11.0);
-        assert_eq!(times(&[5.0, 6.0], &mut kept), 11.0);
+        assert_eq!(times(&[3.0, 4.0, 1.0], &mut kept), 11.0);
+        assert_eq!(times(&[5.0, 6.0, 1.0], &mut kept), 11.0);
         kept.forget();
-        assert_eq!(times(&[5.0, 6.0], &mut kept), 17.0);
+        assert_eq!(times(&[5.0, 6.0, 1.0], &mut kept), 17.0);
         kept.forget();
-        assert!(times(&[5.0, f32::from_bits(u32::MAX)], &mut kept).is_nan());
+        assert!(times(&[5.0, f32::from_bits(u32::MAX), 1.0], &mut kept).is_nan());
     }
 }
 
