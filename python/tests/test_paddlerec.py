@@ -141,9 +141,10 @@ def test_the_online_drivers_skipped_barrier_is_named(online):
 
 
 def test_a_model_that_paddles_trainer_saved_scores_alike(paddlerec, real_paddle, run, tmp_path):
-    folder, flags = paddlerec / "models/multitask/mmoe", ["-m", "config.yaml", *ONE_EPOCH]
+    folder, flags = paddlerec / "models/multitask/mmoe", ["-m", "both.yaml", *ONE_EPOCH]
     # Paddle loads the totals of an AUC too, and the driver clears only so many.
-    flags.append("runner.auc_num=2")
+    config = (folder / "config.yaml").read_text()
+    (folder / "both.yaml").write_text(config.replace("use_auc:", "auc_num: 2\n  use_auc:"))
     run(real_paddle, paddlerec / "tools/static_trainer.py", *flags, cwd=folder)
     # Paddle's own logging would hide the driver's.
     logged = "import logging, runpy, sys, paddle; del sys.argv[0]; "

@@ -47,9 +47,9 @@ def train(folder: Path, saved: Path, args: argparse.Namespace) -> dict[str, Any]
 
     os.chdir(folder)
     config = load_yaml("config.yaml") | {"config_abs_dir": str(folder)}
-    config |= {key: args.most_ids for key in VOCABULARIES if config.get(key, 0) > args.most_ids}
+    smaller = {key: args.most_ids for key in VOCABULARIES if config.get(key, 0) > args.most_ids}
     paddle.seed(1)
-    model = load_static_model_class(config)
+    model = load_static_model_class(config | smaller)
     names = [data.name for data in model.create_feeds()]
     program, scope = paddle.static.default_main_program(), paddle.static.global_scope()
     fetch = list(model.net([program.global_block().var(name) for name in names]).values())
@@ -64,8 +64,10 @@ def train(folder: Path, saved: Path, args: argparse.Namespace) -> dict[str, Any]
         }
         for step, batch in enumerate(batches):
             for name, array in zip(names, batch, strict=False):
-                is_ids = array.dtype.kind == "i"
-                arrays[f"{step}/{name}"] = np.fmod(array, args.most_ids) if is_ids else array
+                if array.dtype.kind == "i":
+                    # No other id becomes 0, which is padding.
+                    array = np.where(array < args.most_ids, array, 1 + array % (args.most_ids - 1))
+                arrays[f"{step}/{name}"] = array
         np.savez(saved, **arrays)
     arrays = dict(np.load(saved))
     if args.action == "replay":
