@@ -13,7 +13,7 @@ use super::sparse::Csr;
 use super::steps::{Launch, Product, Step};
 use super::trace::{Arguments, Scalar};
 use super::{Compiled, check_not_forked, failure};
-use crate::kernels::{self, Draws, Misfit, Operand, Setting, check_classes, check_indices};
+use crate::kernels::{self, Draws, Misfit, Operand, Setting, check_indices};
 use crate::plan::backend::{Backend, read};
 use crate::plan::{Place, Value};
 use crate::{Communicator, ComputeError, Feed, Plan};
@@ -306,7 +306,7 @@ impl<D: Driver> Backend for Memory<D> {
                     check_indices(labels, inputs[0].shape.span(axis..axis + 1, 1))
                         .map_err(Misfit::Index)
                 }
-                _ => check_classes(labels, inputs[0].shape.last().unwrap_or(1))
+                _ => check_indices(labels, inputs[0].shape.last().unwrap_or(1))
                     .map_err(Misfit::Class),
             };
             checked.map_err(|misfit| plan.misfit(index, misfit))

@@ -4,6 +4,7 @@ use oarlock_graph::Loss;
 
 use super::elementwise::{sigmoid, zip_with};
 use super::exp_log::{exp, ln};
+use super::indexing::check_indices;
 
 #[multiversion::multiversion(targets("x86_64+avx2"))]
 pub(super) fn softmax(x: &[f32], classes: usize, out: &mut [f32]) {
@@ -38,7 +39,7 @@ pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) ->
         }
         Loss::SquaredError => zip_with(x, labels, out, |x, y| (x - y) * (x - y)),
         Loss::SoftmaxCrossEntropy => {
-            check_classes(labels, x.len() / labels.len())?;
+            check_indices(labels, x.len() / labels.len())?;
             let rows = x.chunks_exact(x.len() / labels.len());
             for ((logits, &class), out) in rows.zip(labels).zip(out) {
                 let (largest, sum) = shifted_exp_sum(logits);
@@ -47,12 +48,6 @@ pub(super) fn forward(loss: Loss, x: &[f32], labels: &[f32], out: &mut [f32]) ->
         }
     }
     Ok(())
-}
-
-/// Fails with the first label that is not one of so many classes.
-pub(crate) fn check_classes(labels: &[f32], classes: usize) -> Result<(), f32> {
-    let is_class = |label: f32| label >= 0.0 && label.fract() == 0.0 && (label as usize) < classes;
-    labels.iter().find(|&&label| !is_class(label)).map_or(Ok(()), |&label| Err(label))
 }
 
 pub(super) fn backward(loss: Loss, x: &[f32], labels: &[f32], dy: &[f32], out: &mut [f32]) {

@@ -24,7 +24,6 @@ pub(crate) use random::{Draws, write_batch_hash};
 pub(crate) use {
     embedding::weighted,
     indexing::check_indices,
-    loss::check_classes,
     random::{MIXERS, UNIFORM_STEP, dropout_threshold},
 };
 
