@@ -142,7 +142,6 @@ impl Builder {
                 ("expand", &[x], _, axes) => net.broadcast_to(x, axes),
                 ("arange", [], _, &[len]) => net.arange(len),
                 ("length", [], _, &[len]) => net.length(len),
-                ("uniform", [], _, axes) => net.uniform(axes),
                 ("slice", &[x], &[axis, ..], &[_, start, end]) => net.narrow(x, axis, start..end),
                 ("sequence_mask", &[lengths], _, &[len]) => net.sequence_mask(lengths, len),
                 ("masked_select", &[x, mask], _, &[count]) => net.masked_select(x, mask, count),

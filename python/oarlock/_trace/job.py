@@ -122,13 +122,12 @@ class Job:
         """For those with open axes, the largest sizes that this worker has been fed."""
         return {x.name: self._longest[x.name] for x in inputs if x.name in self._longest}
 
-    def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes | None) -> Plan:
-        """With no `sizes`, its batches come from files."""
-        is_fed, sizes = sizes is not None, sizes or {}
-        key = (self._device, trains, is_fed, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
+    def plan(self, trains: bool, fetch: Sequence[Variable], sizes: Sizes) -> Plan:
+        """The step for batches that are fed, not read from files."""
+        key = (self._device, trains, tuple(map(id, fetch)), tuple(sorted(sizes.items())))
         plan = self._plans.pop(key, None)
         if plan is None:
-            lowering = self.lowering(sizes, is_fed)
+            lowering = self.lowering(sizes, is_fed=True)
             loss = self.goal.build(lowering) if trains else None
             values = [lowering.value(each) for each in fetch]
             shapes = [lowering.net.shape(value) for value in values]
