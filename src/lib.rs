@@ -46,8 +46,8 @@ pub mod graph {
 
 #[doc(hidden)]
 pub use oarlock_cli::host;
-pub use oarlock_fleet::{Error, ErrorKind, Model, Place, Result, run_main};
+pub use oarlock_fleet::{Error, ErrorKind, EvalOptions, Model, Place, Result, run_main};
 #[doc(hidden)]
 pub use oarlock_job::direct;
-pub use oarlock_job::{ExplainOptions, InitOptions, Job};
+pub use oarlock_job::{ExplainOptions, InitOptions, Job, TuneOptions};
 pub use oarlock_metrics::{Metric, Score, Summary, TestReport, TrainReport};

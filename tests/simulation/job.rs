@@ -232,7 +232,7 @@ impl Job {
                 let scope = Scope::for_inference(&program, &self.origin.main.tables());
                 pass((program, scope), false)
             }
-            3 => Some((Request::Stop(Stop {}), None)),
+            3 => Some((Request::Stop(Stop::default()), None)),
             _ => None,
         }
     }

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::fleet::{GeneralOptions, RoleMaker};
 use crate::process::run;
-use crate::{Error, Job, Model, Result};
+use crate::{Error, Job, Result};
 use clap::FromArgMatches;
 use oarlock_rolemaker::{KvServer, Role, environment, token};
 use oarlock_status::log;
 
 use super::args::{self, Cli, Command, Dialect, JobArgs, LogFormat, Maker, WatchArgs};
-use super::{compare, convert, demo, examples, init, inspect, launch, stdout, table_server};
+use super::{
+    compare, convert, demo, examples, init, inspect, launch, scoring, stdout, table_server, tune,
+};
 
 /// `args` begin with the program's name. `python` is the interpreter that runs the command, if one
 /// does. Gives the exit code.
@@ -52,12 +53,10 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Role { maker } => run(|| role(maker)),
         Command::KvServer { listen, dialect } => run(|| kv_server(&listen, dialect)),
         Command::TableServer(args) => run(|| table_server::run(args)),
-        Command::Predict { model, files, encoding, id, device } => run(|| {
-            with_model(&model, device, encoding, |model| predict(model, &files, id.as_deref()))
-        }),
-        Command::Eval { model, files, encoding, device } => run(|| {
-            with_model(&model, device, encoding, |model| stdout::json(&model.evaluate(files)?))
-        }),
+        Command::Predict(args) => run(|| scoring::predict(args)),
+        Command::Recommend(args) => run(|| scoring::recommend(args)),
+        Command::Eval(args) => run(|| scoring::eval(args)),
+        Command::Tune { job, search } => run(|| tune::run(&job.job, &job.set, search)),
         Command::Serve { model, listen, threads } => {
             run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
         }
@@ -137,38 +136,4 @@ fn kv_server(listen: &str, dialect: Dialect) -> Result<()> {
         store.with_token(token.as_deref()).serve(listener).await;
         Ok(())
     })
-}
-
-fn with_model(
-    folder: &std::path::Path,
-    device: crate::Place,
-    encoding: Option<String>,
-    read: impl FnOnce(&Model) -> Result<()>,
-) -> Result<()> {
-    let model =
-        encoding.iter().fold(Model::open_on(folder, device)?, |model, it| model.with_encoding(it));
-    read(&model).map(|()| model.log_coverage())
-}
-
-fn predict(model: &Model, files: &[PathBuf], id: Option<&str>) -> Result<()> {
-    stdout::stream(|out| {
-        let mut line = |id: Option<&str>, values: &[f32]| {
-            id.map_or(Ok(()), |id| write!(out, "{}\t", tab_separable(id)))?;
-            for (at, value) in values.iter().enumerate() {
-                write!(out, "{}{value}", if at == 0 { "" } else { "\t" })?;
-            }
-            Ok(writeln!(out)?)
-        };
-        match id {
-            Some(column) => {
-                model.predict_with_ids(files, column, |id, values| line(Some(id), values))
-            }
-            None => model.predict(files, |values| line(None, values)),
-        }
-    })
-}
-
-/// An id must not add a column or a line.
-fn tab_separable(id: &str) -> String {
-    id.replace('\\', r"\\").replace('\t', r"\t").replace('\n', r"\n").replace('\r', r"\r")
 }

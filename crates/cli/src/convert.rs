@@ -1,6 +1,9 @@
 //! `export` and `import-paddle`.
 
-use std::path::PathBuf;
+use std::fs::Permissions;
+use std::io::BufWriter;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
@@ -9,9 +12,13 @@ use oarlock_convert::paddle::{
 };
 use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};
+use tempfile::Builder;
 
+use super::scoring::write_named;
 use super::{inspect, stdout};
-use crate::{Error, Result};
+use crate::{Error, Model, Result};
+
+const NOT_PADDLE: [&str; 2] = ["onnx", "vectors"];
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("format").required(true)))]
@@ -24,17 +31,20 @@ pub struct ExportArgs {
     /// Write the tables to this new folder, as Paddle's servers save them
     #[arg(long, value_name = "DIR", group = "format")]
     paddle: Option<PathBuf>,
+    /// Write a retrieval model's items to this file, each on a line with its vector, parted by tabs
+    #[arg(long, value_name = "FILE", group = "format")]
+    vectors: Option<PathBuf>,
     /// How many of Paddle's servers to name the files for
-    #[arg(long, value_name = "S", default_value_t = 1, value_parser = up_to(1000), conflicts_with = "onnx")]
+    #[arg(long, value_name = "S", default_value_t = 1, value_parser = up_to(1000), conflicts_with_all = NOT_PADDLE)]
     server_num: usize,
     /// The shard_num of the job that will load them
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = up_to(100_000), conflicts_with = "onnx")]
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = up_to(100_000), conflicts_with_all = NOT_PADDLE)]
     shard_num: usize,
     /// Whose optimizer state lines hold; by default a table's own pslib rule, or else adagrad
-    #[arg(long, conflicts_with = "onnx")]
+    #[arg(long, conflicts_with_all = NOT_PADDLE)]
     rule: Option<Rule>,
     /// Pack the files, as Paddle does for checkpoints
-    #[arg(long, conflicts_with = "onnx")]
+    #[arg(long, conflicts_with_all = NOT_PADDLE)]
     gzip: bool,
 }
 
@@ -67,8 +77,19 @@ fn up_to(most: usize) -> RangedU64ValueParser<usize> {
 }
 
 pub fn export(args: ExportArgs) -> Result<()> {
-    let ExportArgs { model, onnx, paddle, server_num: servers, shard_num: shards, rule, gzip } =
-        args;
+    let ExportArgs {
+        model,
+        onnx,
+        paddle,
+        vectors,
+        server_num: servers,
+        shard_num: shards,
+        rule,
+        gzip,
+    } = args;
+    if let Some(file) = vectors {
+        return export_vectors(&Model::open(model)?, &file);
+    }
     if let Some(file) = onnx {
         let files = oarlock_convert::export_onnx(&model, &file)?;
         let [network, tables, description] = files.map(|file| file.display().to_string());
@@ -86,6 +107,23 @@ pub fn export(args: ExportArgs) -> Result<()> {
         },
     );
     stdout::json(&json!({ "tables": Vec::from_iter(tables) }))
+}
+
+fn export_vectors(model: &Model, path: &Path) -> Result<()> {
+    let failed = |error| Error::other(format!("cannot write {}: {error}", path.display()));
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let create = |()| Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let file = std::fs::create_dir_all(folder).and_then(create);
+    let (mut out, mut items) = (BufWriter::new(file.map_err(failed)?), 0);
+    model.item_vectors(|item, vector| {
+        items += 1;
+        write_named(&mut out, item, vector).map_err(failed)
+    })?;
+    let file = out.into_inner().map_err(|error| failed(error.into_error()))?;
+    file.persist(path).map_err(|error| failed(error.error))?;
+    stdout::json(
+        &json!({ "vectors": path.display().to_string(), "items": items, "dim": model.width() }),
+    )
 }
 
 pub fn import(args: ImportArgs) -> Result<()> {

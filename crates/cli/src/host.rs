@@ -10,7 +10,7 @@ pub use oarlock_job::Arguments;
 use oarlock_status::log;
 use oarlock_storage::{Folders, WarmStart};
 
-use crate::{Error, Result, commands, signals};
+use crate::{Error, InitOptions, Job, Result, commands, signals};
 
 /// Leaves the signals to an interpreter, and starts the log. Every long call then asks
 /// `is_interrupted` on the calling thread, at least ten times a second while it waits.
@@ -25,6 +25,12 @@ pub fn embed(is_interrupted: fn() -> bool) {
 pub fn run_command(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
     *signals::HOST.write() = None;
     commands::main(args, python)
+}
+
+/// The job that `init` would write, as JSON.
+pub fn suggested_job(files: Vec<PathBuf>, options: &InitOptions) -> Result<String> {
+    let job: toml::Table = Job::suggest(files, options)?.parse().map_err(Error::other)?;
+    serde_json::to_string(&job).map_err(Error::other)
 }
 
 /// The dense parameters of a model or checkpoint, by name.

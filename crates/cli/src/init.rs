@@ -1,8 +1,8 @@
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use crate::{Error, InitOptions, Job, Result};
 
@@ -17,7 +17,10 @@ pub struct InitArgs {
     /// The job file to write, which must not exist yet
     #[arg(long, value_name = "JOB", default_value = "job.toml")]
     out: PathBuf,
-    /// Validate on the latest rows by this column, instead of on random ones
+    /// What the label is; by default its values tell whether it is yes or no, a quantity or a class
+    #[arg(long, value_enum)]
+    task: Option<Task>,
+    /// Validate on the latest rows by this column; by default by one of times, if there is one
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
     /// A label value that means 1; by default the higher of two numbers, or the rarer of two words
@@ -28,22 +31,33 @@ pub struct InitArgs {
     encoding: Option<String>,
 }
 
-pub fn run(InitArgs { files, label, out, time, positive, encoding }: InitArgs) -> Result<()> {
+#[derive(Clone, ValueEnum)]
+enum Task {
+    /// The item to find among all that the data names
+    Retrieval,
+}
+
+pub fn run(InitArgs { files, label, out, task, time, positive, encoding }: InitArgs) -> Result<()> {
+    let mut options = InitOptions::new(label);
+    (options.path, options.time, options.positive) = (out.clone(), time, positive);
+    (options.encoding, options.retrieval) = (encoding, matches!(task, Some(Task::Retrieval)));
+    write_job(&out, || Job::suggest(files, &options))?;
+    tracing::info!("wrote {0}; check its columns, and then run: oarlock train {0}", out.display());
+    Ok(())
+}
+
+/// To a new file, and to standard output.
+pub fn write_job(out: &Path, text: impl FnOnce() -> Result<String>) -> Result<()> {
     let unwritable = |why: &dyn std::fmt::Display| {
         Error::usage(format!("cannot write {}: {why}; give --out another path", out.display()))
     };
     if out.exists() {
         return Err(unwritable(&"it exists, and may hold your edits"));
     }
-    let mut options = InitOptions::new(label);
-    (options.path, options.time, options.positive) = (out.clone(), time, positive);
-    options.encoding = encoding;
-    let text = Job::suggest(files, &options)?;
+    let text = text()?;
+    // First, so that a long search is not lost with the file.
+    let shown = super::stdout::text(&text);
     let folder = out.parent().map_or(Ok(()), std::fs::create_dir_all);
-    folder
-        .and_then(|()| File::create_new(&out)?.write_all(text.as_bytes()))
-        .map_err(|error| unwritable(&error))?;
-    super::stdout::text(&text)?;
-    tracing::info!("wrote {0}; check its columns, and then run: oarlock train {0}", out.display());
-    Ok(())
+    let written = folder.and_then(|()| File::create_new(out)?.write_all(text.as_bytes()));
+    written.map_err(|error| unwritable(&error)).and(shown)
 }

@@ -10,8 +10,10 @@ pub mod host;
 mod init;
 mod inspect;
 mod launch;
+mod scoring;
 mod stdout;
 mod table_server;
+mod tune;
 
-use oarlock_fleet::{Error, Model, Place, Result, fleet, process, signals};
-use oarlock_job::{ExplainOptions, InitOptions, Job, direct};
+use oarlock_fleet::{Error, EvalOptions, Model, Place, Result, fleet, process, signals};
+use oarlock_job::{ExplainOptions, InitOptions, Job, TuneOptions, direct};

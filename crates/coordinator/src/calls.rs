@@ -137,7 +137,8 @@ fn compare(agreed: &Request, other: &Request) -> Option<String> {
         return Some("only some feed batches here, and each must feed one, if of no rows".into());
     }
     let (Request::Pass(agreed), Request::Pass(other)) = (agreed, other) else {
-        return (agreed != other).then(|| "it makes another call".into());
+        let are_stops = matches!((agreed, other), (Request::Stop(_), Request::Stop(_)));
+        return (agreed != other && !are_stops).then(|| "it makes another call".into());
     };
     let settings = |pass: &Pass| {
         let own = [

@@ -382,7 +382,10 @@ impl Coordinator {
                 members.to_servers(&saver.begin_model(attachment), out);
                 self.enter(Stage::SavingModel, now);
             }
-            Request::Stop(_) => self.finish(now, out)?,
+            Request::Stop(stop) => {
+                history.add_details(&stop.details);
+                self.finish(now, out)?
+            }
             _ if members.is_stopping && !history.is_in_memory => {}
             Request::Pass(pass) => {
                 if let Some(pass) = RunningPass::begin(pass, &mut self.job, now, out)? {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use oarlock_metrics::Summary;
+use oarlock_metrics::{Summary, TestReport};
 use oarlock_storage::saved::Version;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{Done, Pass, PassId};
@@ -36,6 +36,8 @@ pub(crate) struct History {
     pub unapplied: Option<String>,
     /// How many more steps have trained the weights than the job has made, as they were loaded.
     pub step_offset: i64,
+    /// Whether the run began with a default batch size that takes no account of the lanes.
+    pub keeps_batch_size: bool,
 }
 
 impl History {
@@ -47,6 +49,7 @@ impl History {
     pub fn restore(&mut self, state: Option<CheckpointState>) {
         self.results = state.as_ref().map_or_else(Vec::new, |state| state.results.clone());
         self.features = state.as_ref().and_then(|state| state.features.clone());
+        self.keeps_batch_size = state.as_ref().is_some_and(|state| !state.fits_batches);
         self.step_offset = state.as_ref().map_or(0, |state| state.step_offset);
         if let Some(journal) = &mut self.journal {
             *journal = state.as_ref().and_then(|state| state.journal.clone()).unwrap_or_default();
@@ -85,6 +88,21 @@ impl History {
 
     pub fn is_resuming(&self) -> bool {
         self.resume.is_some()
+    }
+
+    /// Of the pass that is to be taken up, or 0.
+    pub fn lanes(&self) -> u32 {
+        self.resume.as_ref().map_or(0, |state| state.position.cursors.len() as u32)
+    }
+
+    /// Adds the segments and the importance in this report, as JSON, to that of the last test.
+    pub fn add_details(&mut self, details: &str) {
+        let test = self.results.iter_mut().rev().find_map(|result| {
+            if let CallResult::Tested(report) = result { Some(report) } else { None }
+        });
+        if let Some((test, details)) = test.zip(serde_json::from_str::<TestReport>(details).ok()) {
+            (test.segments, test.importance) = (details.segments, details.importance);
+        }
     }
 
     /// How far `pass` had come at the checkpoint, if that was taken in it.
@@ -127,6 +145,7 @@ impl History {
             step_offset: self.step_offset,
             reads_in_place: true,
             streams: true,
+            fits_batches: !self.keeps_batch_size,
             gpus: watch.gpus.clone(),
             longest_pause_seconds: watch.longest_pause_seconds,
             ..CheckpointState::default()

@@ -5,6 +5,7 @@
 //! an [`Output`].
 
 mod barrier;
+mod batch_size;
 mod calls;
 mod config;
 mod context;

@@ -11,6 +11,7 @@ use oarlock_wire::proto::{
 use oarlock_wire::{Failure, MAX_LANES, Message, PeerId, batches_per_update};
 
 use crate::barrier::Barrier;
+use crate::batch_size::batch_size_for;
 use crate::context::Context;
 use crate::effects::{Effects, Job};
 use crate::leases::Leases;
@@ -44,7 +45,7 @@ pub(crate) struct RunningPass {
 impl RunningPass {
     /// `None` while it waits for more trainers.
     pub fn begin(
-        pass: Pass,
+        mut pass: Pass,
         job: &mut Context,
         now: Duration,
         out: &mut Effects,
@@ -65,16 +66,20 @@ impl RunningPass {
             && !is_in_memory
             && (pass.first_epoch == 0 || history.is_resuming());
         let edit = pass.edit.clone().filter(|_| !history.is_resuming());
+        let lanes = match (pass.lanes, history.lanes()) {
+            (0, 0) if pass.trains && config.mode == Mode::Sync => SYNC_LANES,
+            (0, 0) => threads.min(MAX_LANES),
+            (0, lanes) | (lanes, _) => lanes,
+        };
+        if pass.is_batch_size_free && !history.keeps_batch_size {
+            pass.batch_size = batch_size_for(lanes, pass.batch_size, pass.estimated_rows);
+            pass.fixed.insert("train.batch_size".into(), pass.batch_size.to_string());
+        }
         let mut position = history.take_up(&pass)?;
         // A pass that had ended keeps its result.
         if !is_in_memory && position.between_epochs().is_none_or(|epoch| epoch < pass.epochs) {
             position.totals.train_seconds += pass.opening_seconds;
         }
-        let lanes = match (pass.lanes, position.cursors.len() as u32) {
-            (0, 0) if pass.trains && config.mode == Mode::Sync => SYNC_LANES,
-            (0, 0) => threads.min(MAX_LANES),
-            (0, lanes) | (lanes, _) => lanes,
-        };
         if lanes as usize != position.cursors.len() {
             let epoch = position.between_epochs().unwrap_or(pass.first_epoch);
             position.cursors = vec![Cursor { epoch, ..Cursor::default() }; lanes as usize];
@@ -99,6 +104,7 @@ impl RunningPass {
             call: history.call() as u32,
             run: generation.run,
             lanes,
+            batch_size: pass.batch_size,
             grants: Vec::new(),
             rule: rule.into(),
             max_bytes_in_flight: config.max_bytes_in_flight,
@@ -118,7 +124,10 @@ impl RunningPass {
         let pass = &running.tally.pass;
         if pass.trains && (edit.is_some() || running.has_open_lanes() || is_in_memory) {
             let has_file = !pass.job_file.is_empty();
-            let job_file = has_file.then(|| format!("{}lanes = {lanes}\n", pass.job_file));
+            // An online job's default differs from pass to pass.
+            let rows = pass.label.is_empty().then(|| format!("batch_size = {}\n", pass.batch_size));
+            let (text, rows) = (&pass.job_file, rows.unwrap_or_default());
+            let job_file = has_file.then(|| format!("{text}{rows}lanes = {lanes}\n"));
             out.disk(Job::BeginTraining { job_file: job_file.unwrap_or_default() });
             if std::mem::take(&mut history.was_finished) {
                 members.note(

@@ -35,6 +35,9 @@ pub(crate) struct CheckpointState {
     /// False if it began in one that read any number of archives through the cache.
     #[serde(default)]
     pub streams: bool,
+    /// False if it began in one whose default batch size took no account of the lanes.
+    #[serde(default)]
+    pub fits_batches: bool,
     /// The GPUs that computed it, for the summary of a run that has nothing left to do.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gpus: BTreeSet<String>,
@@ -101,12 +104,16 @@ pub(crate) fn summarize(results: &[CallResult]) -> Summary {
     let mut validated = None;
     for result in results {
         match result {
-            CallResult::Trained(report) => trained.push(*report),
+            CallResult::Trained(report) => {
+                trained.push(*report);
+                validated = None;
+            }
             CallResult::Validated(report) => (validated, epochs) = (Some(report), epochs + 1),
             CallResult::Tested(report) => summary.test = Some(report.clone()),
+            // Weights that are fitted again on all rows keep the scores that chose their epoch.
+            CallResult::Saved if validated.is_none() => {}
             CallResult::Saved => {
-                (summary.validation, summary.saved_epoch) =
-                    validated.map(|report| (report.clone(), epochs)).unzip()
+                (summary.validation, summary.saved_epoch) = (validated.cloned(), Some(epochs))
             }
         }
     }
@@ -238,6 +245,14 @@ pub fn data_rules(output: Option<&Path>, init_from: Option<&Path>) -> DataRules 
         caches_parquet: state.as_ref().is_some_and(|state| !state.reads_in_place),
         caches_streams: state.as_ref().is_some_and(|state| !state.streams),
         keys_by_text,
+        parts_groups: state.as_ref().is_some_and(|state| match &state.features {
+            Some(features) => {
+                features["group"].is_string()
+                    && features["split"]["by"] == "chance"
+                    && features["split"].get("group").is_none()
+            }
+            None => !state.streams,
+        }),
     }
 }
 

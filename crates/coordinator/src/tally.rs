@@ -47,6 +47,7 @@ impl Tally {
                 Kind::Regression => TaskKind::Regression,
                 Kind::Multiclass => TaskKind::Multiclass,
                 Kind::Loss => TaskKind::Loss,
+                Kind::Retrieval => TaskKind::Retrieval,
             });
             kinds.map(Scorer::exact).collect()
         };

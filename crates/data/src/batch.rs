@@ -51,17 +51,25 @@ pub enum InputKind {
     Weight,
     /// One key a row, shared by the rows that are scored together. Not a feature.
     Group,
+    /// One float a row: the place of a retrieval's label in the catalogue, or -1.
+    Item,
+    /// The keys of an item that training compares queries with. Filled only for training, as is the next.
+    Candidate,
+    /// Three floats a row: the logarithms of its two candidates' expected counts in the batch, and
+    /// the second one's place.
+    Sampling,
 }
 
 impl InputKind {
     pub fn is_label(self) -> bool {
-        matches!(self, InputKind::Label | InputKind::Target | InputKind::Class { .. })
+        matches!(self, Self::Label | Self::Target | Self::Class { .. } | Self::Item)
     }
 
     /// Floats a row, or `None` for an input of keys.
     pub fn width(self) -> Option<usize> {
         match self {
-            InputKind::Sparse | InputKind::Group => None,
+            InputKind::Sparse | InputKind::Group | InputKind::Candidate => None,
+            InputKind::Sampling => Some(3),
             InputKind::Dense { width } => Some(width),
             _ => Some(1),
         }
@@ -110,6 +118,7 @@ impl Batch {
     pub(crate) fn discard_partial_row(&mut self, inputs: &[Input]) {
         for (column, input) in self.columns.iter_mut().zip(inputs) {
             match (column, input.kind) {
+                (_, InputKind::Candidate) => {}
                 (Column::Ids { offsets, keys, weights }, _) => {
                     offsets.truncate(self.rows + 1);
                     keys.truncate(offsets[self.rows] as usize);

@@ -100,6 +100,15 @@ pub(crate) fn read_time(cell: &[u8], decimal: Decimal) -> Result<f64, &'static s
     })
 }
 
+/// A time since 1970 in seconds, from one in seconds or in their thousandths, millionths or billionths.
+pub(crate) fn seconds_of(mut time: f64) -> f64 {
+    // As seconds, this is in the year 5138.
+    while time.abs() >= 1e11 {
+        time /= 1e3;
+    }
+    time
+}
+
 fn iso_time(text: &str) -> Option<NaiveDateTime> {
     // Other orders are ambiguous, and chrono would read the 01 of 01/02/24 as a year.
     if !text.as_bytes().get(..4)?.iter().all(u8::is_ascii_digit) {

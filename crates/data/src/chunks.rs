@@ -124,9 +124,18 @@ impl Hand<'_> {
         Some(spans)
     }
 
+    pub fn windows(&self) -> u64 {
+        let is_by_stretch = self.seed.is_some() && self.chunks.has_tables;
+        let held = if is_by_stretch { self.chunks.count.div_ceil(self.lanes) } else { self.held() };
+        held.div_ceil(self.chunks.chunks_per_window)
+    }
+
+    fn held(&self) -> u64 {
+        self.chunks.count.saturating_sub(self.lane).div_ceil(self.lanes)
+    }
+
     fn in_turn(&self, window: u64) -> Option<Vec<u64>> {
-        let held = self.chunks.count.saturating_sub(self.lane).div_ceil(self.lanes);
-        let windows = held.div_ceil(self.chunks.chunks_per_window);
+        let (held, windows) = (self.held(), self.windows());
         if window >= windows {
             return None;
         }
@@ -142,8 +151,7 @@ impl Hand<'_> {
     /// the data is divided into stretches that each have a chunk for every window, and the lanes
     /// share out neighbouring stretches.
     fn one_of_each_stretch(&self, window: u64, seed: u64) -> Option<Vec<u64>> {
-        let (count, lanes) = (self.chunks.count, self.lanes);
-        let windows = count.div_ceil(lanes).div_ceil(self.chunks.chunks_per_window);
+        let (count, lanes, windows) = (self.chunks.count, self.lanes, self.windows());
         if window >= windows {
             return None;
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::chunks::{Chunks, Span, WINDOW_BYTES};
 use crate::parser::{Parser, Purpose, Scratch};
+use crate::retrieval::Candidates;
 use crate::split::Split;
 use crate::window::{Row, Window};
 use crate::{DataError, Features, Files, Input, Labels, Part};
@@ -19,6 +20,8 @@ pub struct Dataset {
     pub(crate) parser: Parser,
     /// Which rows of the files belong here, if not all.
     part: Option<(Split, Part)>,
+    /// In the training rows of a retrieval.
+    pub(crate) candidates: Option<Candidates>,
     inputs: Vec<Input>,
     estimated_rows: u64,
     /// Of streamed files, the part that samples are drawn from.
@@ -64,13 +67,25 @@ impl Dataset {
         let sampled = files.is_streamed().then(open_sample).transpose()?.map(Arc::new);
         let parser = Parser::new(features, &mut files, purpose)?;
         let (chunks, inputs) = (Chunks::new(&files), features.inputs());
-        let dataset = Dataset { files, chunks, parser, part, inputs, estimated_rows: 0, sampled };
+        let (candidates, estimated_rows) = (None, 0);
+        let dataset =
+            Dataset { files, chunks, parser, part, candidates, inputs, estimated_rows, sampled };
         Ok(Dataset { estimated_rows: dataset.estimate_rows()?, ..dataset })
+    }
+
+    /// Has its batches hold all that training needs.
+    pub fn for_training(self, features: &Features) -> Self {
+        let task = features.task().retrieval();
+        Dataset { candidates: task.and_then(|task| Candidates::new(task, &self.inputs)), ..self }
     }
 
     /// For tests, which must show that the cutting changes no row. Neither number may be 0.
     pub fn with_chunk_size(self, chunk_bytes: u64, chunks_per_window: u64) -> Self {
         Dataset { chunks: Chunks::sized(&self.files, chunk_bytes, chunks_per_window), ..self }
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -117,9 +132,7 @@ impl Dataset {
         self.parser.drop_non_rows(window);
         if let Some((split, part)) = &self.part {
             let mut scratch = Scratch::default();
-            window.retain(|row| {
-                split.part_of(row, || self.parser.time(row, &mut scratch).ok()) == *part
-            });
+            window.retain(|row| split.part_of(row, &self.parser, &mut scratch) == *part);
         }
         Ok(())
     }

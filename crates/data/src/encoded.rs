@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::Column;
 
 /// Few enough that the rows being laid out stay cached.
-const TILE_ROWS: usize = 64;
+pub(crate) const TILE_ROWS: usize = 32;
 
 /// One label's or feature's part of some rows.
 #[derive(Default)]
@@ -75,32 +75,43 @@ impl Encoded {
         (&self.floats[row * self.width..][..self.width], &self.keys[row * features..][..features])
     }
 
-    /// `dense` is empty if no feature is a number.
+    /// What is wrong with the row, if anything.
     #[inline]
-    pub fn push(
-        &self,
-        row: usize,
-        (labels, dense, sparse): (&mut [Column], &mut [Column], &mut [Column]),
-    ) -> Result<(), String> {
-        if !self.problems.is_empty()
-            && let Some(problem) = self.problems.get(&row)
-        {
-            return Err(problem.clone());
-        }
-        let (floats, keys) = self.row(row);
+    pub fn problem(&self, row: usize) -> Option<&String> {
+        if self.problems.is_empty() { None } else { self.problems.get(&row) }
+    }
+}
+
+/// Appends up to [`TILE_ROWS`] rows, each of which is at this place among its own, a column at a time.
+/// `dense` is empty if no feature is a number.
+pub(crate) fn push_rows(
+    rows: &[(&Encoded, usize)],
+    (labels, dense, sparse): (&mut [Column], &mut [Column], &mut [Column]),
+) {
+    let mut tile = [&[][..]; TILE_ROWS];
+    for (&(encoded, row), own_keys) in rows.iter().zip(&mut tile) {
+        let (floats, keys) = encoded.row(row);
         let (own, rest) = floats.split_at(labels.len());
         labels.iter_mut().zip(own).for_each(|(column, &label)| column.floats_mut().push(label));
         dense.iter_mut().for_each(|column| column.floats_mut().extend_from_slice(rest));
-        for ((column, &key), &is_list) in sparse.iter_mut().zip(keys).zip(&self.is_list) {
-            if is_list {
-                let keys = &self.listed[key as u32 as usize..(key >> 32) as usize];
-                column.ids_mut().1.extend_from_slice(keys);
-                column.end_row();
-            } else {
-                column.push_key(key);
-            }
+        *own_keys = keys;
+    }
+    let has_lists = rows.iter().any(|(encoded, _)| !encoded.listed.is_empty());
+    for (feature, column) in sparse.iter_mut().enumerate() {
+        let (offsets, keys) = column.ids_mut();
+        if !has_lists || rows.iter().all(|(encoded, _)| !encoded.is_list[feature]) {
+            offsets.extend(keys.len() as u32 + 1..(keys.len() + rows.len()) as u32 + 1);
+            keys.extend(tile[..rows.len()].iter().map(|row| row[feature]));
+            continue;
         }
-        Ok(())
+        for ((encoded, _), row) in rows.iter().zip(tile) {
+            let key = row[feature];
+            match encoded.is_list[feature] {
+                true => keys.extend(&encoded.listed[key as u32 as usize..(key >> 32) as usize]),
+                false => keys.push(key),
+            }
+            offsets.push(keys.len() as u32);
+        }
     }
 }
 

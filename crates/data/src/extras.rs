@@ -25,7 +25,7 @@ pub struct Extras {
 }
 
 impl Extras {
-    /// A format's own inputs, followed by the crosses, the weight and the group.
+    /// A format's own inputs, followed by the crosses, the weight, the group and a retrieval's.
     pub(crate) fn extend(&self, own: Vec<Input>) -> Result<Vec<Input>, DataError> {
         let mut added = Vec::new();
         for names in &self.crosses {
@@ -37,6 +37,9 @@ impl Extras {
             added.extend(
                 column.iter().map(|name| (key, Input::new(format!("{key}({name})"), kind))),
             );
+        }
+        if let Some(retrieval) = self.task.retrieval() {
+            added.extend(retrieval.inputs(&own)?.map(|input| ("label", input)));
         }
         let mut names: HashSet<_> = own.iter().map(|input| &input.name).collect();
         if let Some((key, input)) = added.iter().find(|(_, input)| !names.insert(&input.name)) {

@@ -130,9 +130,24 @@ impl Features {
 
     /// All that decides how rows are read.
     pub fn without_profiles(&self) -> Features {
-        let mut features = self.clone();
+        let mut features = self.without_catalogue();
         features.saved.profiles.clear();
         features
+    }
+
+    /// A catalogue is large, and the files tell it again.
+    pub fn without_catalogue(&self) -> Features {
+        let mut features = self.clone();
+        if let Task::Retrieval(task) = &mut features.saved.extras.task {
+            task.catalogue = Default::default();
+        }
+        features
+    }
+
+    /// What stands between the items of this column's lists, if it is a feature that has lists.
+    pub fn separator(&self, column: &str) -> Option<u8> {
+        let Schema::Csv(schema) = &self.saved.schema else { return None };
+        schema.separator(column)
     }
 }
 
@@ -154,6 +169,10 @@ impl Schema {
 
     pub fn check(&self, task: &Task) -> Result<(), DataError> {
         task.check()?;
+        if task.retrieval().is_some() && !matches!(self, Schema::Csv(_)) {
+            let problem = "is retrieval, which needs named columns; use csv, parquet or jsonl";
+            return Err(DataError::setting("task", problem));
+        }
         match self {
             Schema::MultiSlot { slots } => slots::check(slots),
             Schema::Slot { slots, .. } => slot_tokens::check(slots),

@@ -10,8 +10,8 @@ use crate::parser::{FormatParser, Scratch};
 use crate::split::Split;
 use crate::vw::VwSchema;
 use crate::{
-    DataError, Dataset, Features, Files, Format, Holdout, Part, Recipe, Task, label_survey,
-    slot_tokens,
+    DataError, Dataset, Features, Files, Format, Holdout, Labels, LaneReader, Part, Recipe, Task,
+    label_survey, slot_tokens,
 };
 
 impl Recipe {
@@ -78,6 +78,7 @@ impl Recipe {
             }
         };
         let mut features = self.unfitted(schema)?;
+        features.find_catalogue(files)?;
         if let Some(holdout) = &self.holdout {
             features.saved.split = Some(holdout.fit(sampled, &features, seed)?);
         }
@@ -107,6 +108,24 @@ impl Features {
     pub fn fit(format: &Format, files: &Files, seed: u64) -> Result<Features, DataError> {
         Recipe::from(format.clone()).fit(files, seed)
     }
+
+    fn find_catalogue(&mut self, files: &Files) -> Result<(), DataError> {
+        let Task::Retrieval(mut task) = self.task().clone() else { return Ok(()) };
+        let separator = task.history.as_ref().and_then(|history| self.separator(history));
+        task.catalogue = task.survey(&self.inputs()[0].name, separator, &|columns, visit| {
+            let dataset = Dataset::with_ids(files.clone(), self, Labels::Unused, columns)?;
+            let (dataset, mut scratch) = (Arc::new(dataset), Scratch::default());
+            let mut cells = vec![Vec::new(); columns.len()];
+            // The lanes report bad rows.
+            LaneReader::scan(&dataset, |row| {
+                if dataset.parser.copy_ids(row, &mut scratch, &mut cells).is_ok() {
+                    visit(&cells);
+                }
+            })
+        })?;
+        self.saved.extras.task = Task::Retrieval(task);
+        Ok(())
+    }
 }
 
 impl Schema {
@@ -122,7 +141,8 @@ impl Holdout {
     fn fit(&self, files: &Files, features: &Features, seed: u64) -> Result<Split, DataError> {
         self.check()?;
         let Some(column) = self.time.clone() else {
-            return Ok(Split::Chance { fraction: self.fraction, seed });
+            let group = features.saved.extras.group.clone().filter(|_| !self.parts_groups);
+            return Ok(Split::Chance { fraction: self.fraction, seed, group });
         };
         let dataset = Dataset::timed(files.clone(), features, &column)?;
         let (mut times, mut scratch, mut problem) = (Vec::new(), Scratch::default(), None);

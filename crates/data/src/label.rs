@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cell::{Decimal, is_missing};
+use crate::cell::{Decimal, is_gap, is_missing};
 use crate::error::listing;
+use crate::retrieval::{Catalogue, Retrieval};
 use crate::{DataError, InputKind, number};
 
 /// Far more than a softmax can train, and exact as an `f32`.
@@ -19,6 +20,7 @@ pub enum Task {
     Regression,
     /// The names of the classes, in order.
     Multiclass(Vec<String>),
+    Retrieval(Retrieval),
 }
 
 /// The mean and standard deviation of a regression label, in the label's own units.
@@ -36,6 +38,7 @@ pub(crate) enum LabelRule {
     /// Each value that means 1, and the number that it spells, if any.
     Positive(Vec<(Vec<u8>, Option<f64>)>),
     Real,
+    Item(Catalogue),
     Class {
         numbers: HashMap<Vec<u8>, f32>,
         expected: String,
@@ -55,10 +58,15 @@ impl Task {
         *self == Task::Binary
     }
 
+    pub fn retrieval(&self) -> Option<&Retrieval> {
+        if let Task::Retrieval(retrieval) = self { Some(retrieval) } else { None }
+    }
+
     pub(crate) fn input_kind(&self) -> InputKind {
         match self {
             Task::Binary => InputKind::Label,
             Task::Regression => InputKind::Target,
+            Task::Retrieval(_) => InputKind::Item,
             Task::Multiclass(classes) => InputKind::Class { classes: classes.len() },
         }
     }
@@ -92,6 +100,7 @@ impl LabelRule {
                 LabelRule::Positive(values.map(|text| (text.to_vec(), any_number(text))).collect())
             }
             Task::Regression => LabelRule::Real,
+            Task::Retrieval(task) => LabelRule::Item(task.catalogue.clone()),
             Task::Multiclass(classes) => {
                 let spellings = classes.iter().map(|class| class_spelling(class.trim().as_bytes()));
                 LabelRule::Class {
@@ -118,6 +127,8 @@ impl LabelRule {
             LabelRule::Positive(values) => Ok(f32::from(values.iter().any(|(value, number)| {
                 text.eq_ignore_ascii_case(value) || number.is_some() && *number == any_number(text)
             }))),
+            LabelRule::Item(_) if is_gap(cell) => Err("an item, which may not be missing"),
+            LabelRule::Item(items) => Ok(items.place_of(cell).map_or(-1.0, |place| place as f32)),
             LabelRule::Real => decimal.read(cell).map(|value| value as f32),
             LabelRule::Class { numbers, expected } => {
                 let number = numbers.get(text).or_else(|| numbers.get(&class_spelling(cell)));

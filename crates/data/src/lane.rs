@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::parser::Scratch;
 use crate::random::derive_seed;
 use crate::streams::{Share, Streams};
-use crate::window::Window;
+use crate::window::{Row, Window};
 use crate::{Batch, DataError, Dataset};
 
 /// Reads one lane, epoch after epoch, holding one window of text at a time.
@@ -68,13 +68,53 @@ impl LaneReader {
                 break;
             };
             if self.cursor.row < self.window.len() as u64 {
-                self.read_row(batch)?;
+                self.read_rows(batch)?;
             } else {
                 self.cursor = Cursor { window: next_window, row: 0, ..self.cursor };
                 self.next_window = None;
             }
         }
+        if let Some(candidates) = &self.dataset.candidates {
+            let Cursor { epoch, window, row } = self.cursor;
+            let place = [self.plan.lane.into(), epoch.into(), window, row];
+            candidates.add(batch, place.into_iter().fold(self.plan.seed, derive_seed));
+        }
         Ok(())
+    }
+
+    /// Shows `visit` every row, in order.
+    pub(crate) fn scan(
+        dataset: &Arc<Dataset>,
+        mut visit: impl FnMut(Row),
+    ) -> Result<(), DataError> {
+        let (shuffle, skip_bad_rows) = (false, false);
+        let plan = LanePlan { lane: 0, lanes: 1, batch_size: 1, seed: 0, shuffle, skip_bad_rows };
+        let mut reader = LaneReader::new(dataset.clone(), plan, Cursor::default());
+        while let Some(next) = reader.load_window()? {
+            dataset.files.spool.lock().check_interruption()?;
+            (0..reader.window.len()).for_each(|row| visit(reader.window.row(row)));
+            reader.cursor.window = next;
+        }
+        Ok(())
+    }
+
+    /// The share of the lane's epoch that lies before its cursor, after a batch that had rows. For
+    /// streamed files it is an estimate. It depends on nothing but the cursor.
+    pub fn progress(&self) -> f64 {
+        let (LanePlan { lane, lanes, shuffle, .. }, dataset) = (self.plan, &*self.dataset);
+        if self.next_window.is_none() {
+            return 1.0;
+        }
+        let Cursor { window, row, .. } = self.cursor;
+        let (rows, seed) = (self.window.len().max(1) as f64, shuffle.then_some(0));
+        let Some(streamed) = &dataset.files.streamed else {
+            let windows = dataset.chunks.deal(lane, lanes, seed).windows();
+            return (window as f64 + row as f64 / rows) / windows.max(1) as f64;
+        };
+        let share = Share { lane: lane.into(), lanes: lanes.into(), seed };
+        let (group, groups, round) = share.place(window, streamed.files.len() as u64);
+        let in_group = dataset.estimated_rows().max(1) as f64 / f64::from(lanes) / groups as f64;
+        (group as f64 + ((round as f64 * rows + row as f64) / in_group).min(1.0)) / groups as f64
     }
 
     /// A reader made from this cursor continues with exactly the same batches.
@@ -101,6 +141,16 @@ impl LaneReader {
             window.shuffle(derive_seed(derive_seed(seed, lane.into()), number));
         }
         next.transpose()
+    }
+
+    fn read_rows(&mut self, batch: &mut Batch) -> Result<(), DataError> {
+        let first = self.cursor.row as usize;
+        let end = self.window.len().min(first + (self.plan.batch_size - batch.rows));
+        match self.dataset.parser.gather(&self.window, first..end, batch) {
+            0 => return self.read_row(batch),
+            rows => (batch.rows, self.cursor.row) = (batch.rows + rows, (first + rows) as u64),
+        }
+        Ok(())
     }
 
     fn read_row(&mut self, batch: &mut Batch) -> Result<(), DataError> {

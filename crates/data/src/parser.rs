@@ -1,9 +1,12 @@
 //! Turns a row of any format into inputs: the format's own, and then those that any can have.
 
+use std::ops::Range;
+
 use crate::cell::{Decimal, read_time, unexpected};
 use crate::criteo::CriteoParser;
 use crate::cross::Cross;
 use crate::csv::{Cells, CsvParser};
+use crate::encoded::{TILE_ROWS, push_rows};
 use crate::features::Schema;
 use crate::files::{Form, Text};
 use crate::keys::{ColumnKeys, KeyRule};
@@ -156,6 +159,26 @@ impl Parser {
         Ok(())
     }
 
+    /// Appends some of the window's `rows` from the first on, if those are encoded, sound, and need
+    /// nothing added. Gives how many.
+    #[inline]
+    pub fn gather(&self, window: &Window, rows: Range<usize>, batch: &mut Batch) -> usize {
+        let adds = batch.columns.len() > self.own_inputs || !self.ids.is_empty();
+        let Some(parser) = self.of_tables().filter(|_| !adds && self.time.is_none()) else {
+            return 0;
+        };
+        let sound = rows.take(TILE_ROWS).map_while(|row| {
+            let found = window.row(row).encoded.filter(|(it, at)| it.problem(*at).is_none())?;
+            window.prefetch(row + TILE_ROWS);
+            Some(found)
+        });
+        let sound = Vec::from_iter(sound);
+        if !sound.is_empty() {
+            push_rows(&sound, parser.by_kind(&mut batch.columns));
+        }
+        sound.len()
+    }
+
     /// Takes out the lines that the format does not count as rows.
     pub fn drop_non_rows(&self, window: &mut Window) {
         match &self.format {
@@ -167,10 +190,34 @@ impl Parser {
 
     /// Reads only the row's time.
     pub fn time(&self, row: Row, scratch: &mut Scratch) -> Result<f64, String> {
-        if let FormatParser::Csv(parser) = &self.format {
-            parser.split(row, &mut scratch.cells)?;
-        }
+        self.split(row, scratch)?;
         self.read(self.time.as_ref().ok_or("no column holds the time")?, row, scratch, read_time)
+    }
+
+    /// Reads only the key of the row's group.
+    pub fn group(&self, row: Row, scratch: &mut Scratch) -> Option<u64> {
+        let (named, keys) = self.group.as_ref()?.as_ref()?;
+        self.split(row, scratch).ok()?;
+        Some(self.key_rule.key(*keys, self.text(named, row, scratch)))
+    }
+
+    /// Reads only the text of the id columns.
+    pub fn copy_ids(
+        &self,
+        row: Row,
+        scratch: &mut Scratch,
+        cells: &mut [Vec<u8>],
+    ) -> Result<(), String> {
+        self.split(row, scratch)?;
+        self.ids
+            .iter()
+            .zip(cells)
+            .for_each(|(id, cell)| self.text(id, row, scratch).clone_into(cell));
+        Ok(())
+    }
+
+    fn split(&self, row: Row, scratch: &mut Scratch) -> Result<(), String> {
+        self.of_tables().map_or(Ok(()), |parser| parser.split(row, &mut scratch.cells))
     }
 
     fn push_added(

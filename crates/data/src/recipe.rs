@@ -85,6 +85,8 @@ impl Recipe {
     /// Columns that become features only if the job lists them as such.
     pub(crate) fn not_features(&self) -> Vec<&str> {
         let time = self.holdout.as_ref().and_then(|holdout| holdout.time.as_deref());
-        self.extras.weight.as_deref().into_iter().chain(time).collect()
+        let of_items = self.extras.task.retrieval().into_iter().flat_map(|task| &task.item_columns);
+        let others = self.extras.weight.iter().chain(of_items);
+        others.map(String::as_str).chain(time).collect()
     }
 }

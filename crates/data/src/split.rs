@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::DataError;
+use crate::parser::{Parser, Scratch};
 use crate::random::derive_seed;
 use crate::window::Row;
 
@@ -15,6 +16,8 @@ pub struct Holdout {
     pub fraction: f64,
     /// With a column of times, the latest rows are held out. Without, rows chosen by the seed.
     pub time: Option<String>,
+    /// Whether the seed chooses row by row even where there are groups, as in a run that began so.
+    pub parts_groups: bool,
 }
 
 /// One side of a [`Holdout`].
@@ -31,12 +34,12 @@ pub(crate) enum Split {
     Chance {
         fraction: f64,
         seed: u64,
+        /// The column whose equal values stay together.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: Option<String>,
     },
     /// Rows at or after `from` are held out.
-    Time {
-        column: String,
-        from: f64,
-    },
+    Time { column: String, from: f64 },
 }
 
 impl Holdout {
@@ -57,15 +60,19 @@ impl Split {
         }
     }
 
-    /// A row with no readable time goes to training, which reports it as a bad row.
-    pub fn part_of(&self, row: Row, time: impl FnOnce() -> Option<f64>) -> Part {
+    /// A row with no readable time or group goes to training, which reports it as a bad row.
+    pub fn part_of(&self, row: Row, parser: &Parser, scratch: &mut Scratch) -> Part {
         let is_held_out = match *self {
-            // By the row's place and not its text, or equal rows would all fall on one side.
-            Split::Chance { fraction, seed } => {
-                let file_seed = derive_seed(derive_seed(seed, SPLIT_STREAM), row.file as u64);
-                (derive_seed(file_seed, row.offset) as f64) < fraction * u64::MAX as f64
+            Split::Chance { fraction, seed, ref group } => {
+                let seed = derive_seed(seed, SPLIT_STREAM);
+                let hash = match group {
+                    Some(_) => parser.group(row, scratch).map(|key| derive_seed(seed, key)),
+                    // By the row's place and not its text, or equal rows would all fall on one side.
+                    None => Some(derive_seed(derive_seed(seed, row.file as u64), row.offset)),
+                };
+                hash.is_some_and(|hash| (hash as f64) < fraction * u64::MAX as f64)
             }
-            Split::Time { from, .. } => time().is_some_and(|time| time >= from),
+            Split::Time { from, .. } => parser.time(row, scratch).is_ok_and(|time| time >= from),
         };
         if is_held_out { Part::Validation } else { Part::Training }
     }
@@ -73,7 +80,7 @@ impl Split {
     /// Differs between any two choices of rows from the same files.
     pub fn fingerprint(&self, files: u64, part: Part) -> u64 {
         let (first, second) = match self {
-            Split::Chance { fraction, seed } => (fraction.to_bits(), *seed),
+            Split::Chance { fraction, seed, .. } => (fraction.to_bits(), *seed),
             Split::Time { column, from } => {
                 (from.to_bits(), xxhash_rust::xxh3::xxh3_64(column.as_bytes()))
             }

@@ -53,6 +53,16 @@ struct Stream {
 }
 
 impl Share {
+    /// Of the window of this `number`: its group, how many groups there are, and its round.
+    pub fn place(self, number: u64, files: u64) -> (u64, u64, u64) {
+        let groups = files.saturating_sub(self.lane).div_ceil(self.lanes * self.group_size());
+        (number >> ROUND_BITS, groups.max(1), number & ((1 << ROUND_BITS) - 1))
+    }
+
+    fn group_size(self) -> u64 {
+        self.seed.map_or(1, |_| (OPEN_FILES / self.lanes).clamp(1, MAX_OPEN_FILES_PER_LANE))
+    }
+
     /// Each file of a group, with the lane's turn in it and the number of turns.
     fn group(self, group: u64, files: u64) -> Vec<(usize, u64, u64)> {
         let shuffled = |place| self.seed.map_or(place, |seed| permute(place, files, seed)) as usize;
@@ -63,8 +73,7 @@ impl Share {
                 (group == 0).then(|| (shuffled(place), self.lane / files, turns)),
             );
         }
-        let size =
-            self.seed.map_or(1, |_| (OPEN_FILES / self.lanes).clamp(1, MAX_OPEN_FILES_PER_LANE));
+        let size = self.group_size();
         let places = (group * size..(group + 1) * size).map(|at| at * self.lanes + self.lane);
         places.take_while(|&place| place < files).map(|place| (shuffled(place), 0, 1)).collect()
     }
@@ -79,7 +88,7 @@ impl Streams {
         number: u64,
         window: &mut Window,
     ) -> Result<Option<u64>, DataError> {
-        let (group, round) = (number >> ROUND_BITS, number & ((1 << ROUND_BITS) - 1));
+        let (group, _, round) = share.place(number, files.files.len() as u64);
         // After an error they are opened anew, at the place that is then asked for.
         if self.next.take() != Some((share, number)) || self.open.is_empty() {
             self.open.clear();

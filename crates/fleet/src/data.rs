@@ -159,21 +159,24 @@ impl Dataset {
         rules: DataRules,
         start: Instant,
     ) -> Result<Self> {
-        let mut features = format.0.fit(&files, options.seed)?;
+        let mut recipe = format.0.clone();
+        recipe.holdout.iter_mut().for_each(|holdout| holdout.parts_groups = rules.parts_groups);
+        let mut features = recipe.fit(&files, options.seed)?;
         features.set_encoding(options.access()?.encoding);
         options.keep_earlier_fit(&mut features)?;
         if rules.keys_by_text {
             features.key_by_text();
         }
-        let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part).map(Arc::new);
+        let part = |part| oarlock_data::Dataset::part(files.clone(), &features, part);
         let rows = match &options.id_columns[..] {
             [] => part(Part::Training)?,
             ids => {
                 oarlock_data::Dataset::with_ids(files.clone(), &features, Labels::Required, ids)?
-                    .into()
             }
         };
+        let rows = Arc::new(rows.for_training(&features));
         let held_out = features.has_split().then(|| part(Part::Validation)).transpose()?;
+        let held_out = held_out.map(Arc::new);
         features.fit_profiles(&rows, options.seed)?;
         let making = Origin::Fitted(format.clone().into(), files).under(rules);
         Ok(Self { rows, held_out, features, options, opening: start.elapsed(), making })
@@ -208,6 +211,14 @@ impl Dataset {
             Duration::ZERO,
             Origin::HeldOutOf(self.clone().into()),
         ))
+    }
+
+    /// This data, with the rows that were held out of it.
+    pub(crate) fn with_held_out(&self) -> Result<Self> {
+        let (start, files) = (Instant::now(), self.rows.files().clone());
+        let rows = oarlock_data::Dataset::new(files.clone(), &self.features, Labels::Required)?;
+        let origin = Origin::OtherFilesOf(self.clone().into(), files);
+        Ok(self.with_rows(rows.for_training(&self.features).into(), start.elapsed(), origin))
     }
 
     /// Opens all of some other files, such as test data, with this data's format, scaling and

@@ -16,6 +16,6 @@ pub mod process;
 pub mod signals;
 
 pub use error::{Error, ErrorKind, Result};
-pub use model::Model;
+pub use model::{EvalOptions, Model};
 pub use place::Place;
 pub use process::run_main;

@@ -4,6 +4,7 @@
 //! Inside an interpreter the signals are the host's. No handler is installed, and each wait asks
 //! the host instead.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
@@ -34,6 +35,10 @@ static HANDLERS: LazyLock<Handlers> = LazyLock::new(Handlers::default);
 
 /// Whether the host wants the calling thread's work to stop.
 pub static HOST: RwLock<Option<fn() -> bool>> = RwLock::new(None);
+
+thread_local! {
+    static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
+}
 
 /// While one exists, the signals are only recorded. A second Ctrl-C still ends the process.
 pub struct Watch(());
@@ -116,7 +121,15 @@ pub fn received() -> Option<u8> {
 /// that the host's other threads may wait for.
 pub fn host_interrupts() -> bool {
     let ask = *HOST.read();
-    ask.is_some_and(|ask| ask())
+    DEADLINE.get().is_some_and(|deadline| Instant::now() >= deadline)
+        || ask.is_some_and(|ask| ask())
+}
+
+/// Interrupts `work`, which runs on this thread, at `deadline`, as a host would.
+pub fn until<T>(deadline: Instant, work: impl FnOnce() -> T) -> T {
+    let (earlier, done) = (DEADLINE.replace(Some(deadline)), work());
+    DEADLINE.set(earlier);
+    done
 }
 
 /// Fails if the host interrupts.

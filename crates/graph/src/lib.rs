@@ -53,3 +53,6 @@ pub use schedule::Schedule;
 pub use shape::{DType, Shape};
 pub use strategy::{AUTO_K_STEPS, DistributedStrategy, MAX_STALENESS, Mode};
 pub use table_options::TableOptions;
+
+/// The table whose rows make the vectors of a retrieval model's items.
+pub const ITEM_TABLE: &str = "items";

@@ -102,6 +102,8 @@ pub enum OutputKind {
     Probability,
     Estimate,
     Classes,
+    /// A vector to find items with. Its label is the right one's place in the catalogue.
+    Query,
 }
 
 impl VarDef {

@@ -10,7 +10,7 @@ mod init;
 mod job;
 
 pub use init::InitOptions;
-pub use job::{Arguments, ExplainOptions, Job};
+pub use job::{Arguments, ExplainOptions, Job, TuneOptions};
 use oarlock_fleet::{Error, Place, Result, data, fleet};
 use oarlock_metrics::Metric;
 use oarlock_zoo as zoo;

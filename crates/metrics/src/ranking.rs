@@ -71,6 +71,17 @@ impl Ranking {
         auc(&self.buckets)
     }
 
+    /// The mean over the positives of the precision at each one's score. `None` if there is none.
+    pub fn average_precision(&mut self) -> Option<f64> {
+        self.compact();
+        let (mut positives, mut all, mut sum) = (0.0, 0.0, 0.0);
+        for bucket in self.buckets.iter().rev().filter(|bucket| bucket.weight() > 0.0) {
+            (positives, all) = (positives + bucket.positives, all + bucket.weight());
+            sum += bucket.positives * positives / all;
+        }
+        (positives > 0.0).then(|| sum / positives)
+    }
+
     /// The mean gap between the predicted and the actual rate, over tenths of the rows by score.
     pub fn calibration_error(&mut self) -> f64 {
         let (bins, total) = self.bins();

@@ -65,6 +65,13 @@ pub struct TestReport {
     /// The mean of each loss that the model names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub losses: BTreeMap<String, f64>,
+    /// If they were asked for, the first output's scores for each value of one column.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub segments: BTreeMap<String, Score>,
+    /// If it was asked for, how much worse that output's [main metric](Score::main_metric) is when
+    /// each column's values are shuffled among the rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub importance: BTreeMap<String, f64>,
 }
 
 /// How well one output predicts its label. What does not apply to its kind is `None`, and means
@@ -104,6 +111,29 @@ pub struct Score {
     /// The mean gap between those two rates, over tenths of the rows by score.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calibration_error: Option<f64>,
+    /// The log loss, over that of always predicting the actual rate. Below 1, the model has learnt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub normalized_entropy: Option<f64>,
+    /// The area under the curve of precision against recall, as average precision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auprc: Option<f64>,
+    /// The share of rows whose item is among the `top` best of the whole catalogue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recall: Option<f64>,
+    /// The same, with an item at rank r counting 1 / log₂(r + 1).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ndcg: Option<f64>,
+    /// How many items those two look at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top: Option<u32>,
+}
+
+impl Score {
+    /// What judges this kind of output by default: AUC, NDCG, RMSE, or for classes the log loss.
+    pub fn main_metric(&self) -> Metric {
+        let usual = [Metric::Auc, Metric::Ndcg, Metric::Rmse];
+        usual.into_iter().find(|metric| metric.of(self).is_some()).unwrap_or(Metric::LogLoss)
+    }
 }
 
 /// A figure of a [`Score`] that says which of two models is better.
@@ -117,6 +147,10 @@ pub enum Metric {
     LogLoss,
     Rmse,
     Mae,
+    NormalizedEntropy,
+    Auprc,
+    Recall,
+    Ndcg,
 }
 
 impl Metric {
@@ -128,6 +162,10 @@ impl Metric {
         ("log_loss", Self::LogLoss),
         ("rmse", Self::Rmse),
         ("mae", Self::Mae),
+        ("normalized_entropy", Self::NormalizedEntropy),
+        ("auprc", Self::Auprc),
+        ("recall", Self::Recall),
+        ("ndcg", Self::Ndcg),
     ];
 
     /// `None` if it does not apply to that kind of output.
@@ -139,12 +177,16 @@ impl Metric {
             Self::LogLoss => score.log_loss,
             Self::Rmse => score.rmse,
             Self::Mae => score.mae,
+            Self::NormalizedEntropy => score.normalized_entropy,
+            Self::Auprc => score.auprc,
+            Self::Recall => score.recall,
+            Self::Ndcg => score.ndcg,
         }
     }
 
     /// Whether lower is better.
     pub fn is_a_loss(self) -> bool {
-        matches!(self, Self::LogLoss | Self::Rmse | Self::Mae)
+        matches!(self, Self::LogLoss | Self::Rmse | Self::Mae | Self::NormalizedEntropy)
     }
 }
 

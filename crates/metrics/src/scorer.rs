@@ -17,6 +17,8 @@ pub enum TaskKind {
     Multiclass,
     /// A named loss, given as both prediction and label.
     Loss,
+    /// How many items are ahead of the right one. The label is how many are recommended.
+    Retrieval,
 }
 
 /// One output's rows. `weights` and `groups` may be empty.
@@ -26,6 +28,18 @@ pub struct Scored<'a> {
     pub labels: &'a [f32],
     pub weights: &'a [f32],
     pub groups: &'a [u64],
+}
+
+impl Scored<'_> {
+    pub fn row(self, at: usize) -> Self {
+        let width = self.predictions.len() / self.labels.len();
+        Self {
+            predictions: &self.predictions[at * width..][..width],
+            labels: &self.labels[at..=at],
+            weights: self.weights.get(at..=at).unwrap_or_default(),
+            groups: self.groups.get(at..=at).unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -92,6 +106,10 @@ impl Scorer {
                     predicted,
                     actual,
                 ],
+                TaskKind::Retrieval => {
+                    let is_found = f64::from(predicted < actual);
+                    [1.0, is_found, is_found / (predicted + 2.0).log2(), 0.0, actual]
+                }
                 TaskKind::Loss => [1.0, 0.0, 0.0, predicted, actual],
                 TaskKind::Multiclass => {
                     let chosen = (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b]));
@@ -122,6 +140,10 @@ impl Scorer {
         match self.kind {
             TaskKind::Binary => {
                 (score.auc, score.log_loss) = (self.ranking.auc().or(Some(0.5)), first);
+                let entropy = |rate: f64| -rate * rate.ln() - (1.0 - rate) * (-rate).ln_1p();
+                let entropy = actual.map(entropy).filter(|&entropy| entropy > 0.0);
+                score.normalized_entropy = first.zip(entropy).map(|(loss, entropy)| loss / entropy);
+                score.auprc = self.ranking.average_precision();
                 score.calibration_error = Some(self.ranking.calibration_error());
                 if let Some((auc, groups)) = self.groups.as_mut().map(Groups::auc) {
                     (score.group_auc, score.groups) = (auc, Some(groups));
@@ -129,6 +151,10 @@ impl Scorer {
             }
             TaskKind::Regression => (score.rmse, score.mae) = (first.map(f64::sqrt), second),
             TaskKind::Multiclass => return Score { log_loss: first, accuracy: second, ..score },
+            TaskKind::Retrieval => {
+                let top = actual.map(|top| top.round() as u32);
+                return Score { recall: first, ndcg: second, top, ..score };
+            }
             TaskKind::Loss => {}
         }
         Score { predicted_mean: predicted, actual_mean: actual, ..score }

@@ -1,9 +1,13 @@
 //! The queue in front of a server's thread. Posting never blocks; links stop reading while it is full.
 
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
+
+use oarlock_wire::Poller;
 
 const MAX_WAITING_BYTES: usize = 16 << 20;
 /// What any input counts as, so that no more than a few hundred wait.
@@ -12,16 +16,22 @@ const LEAST_BYTES: usize = MAX_WAITING_BYTES / 256;
 pub(crate) struct Intake<T> {
     sender: Sender<(T, usize)>,
     waiting: Arc<AtomicUsize>,
+    pub poller: Arc<Poller>,
 }
 
 pub(crate) struct Backlog<T> {
     receiver: Receiver<(T, usize)>,
+    /// What had come by the last poll. No stream of other inputs can so starve the polled links.
+    polled: VecDeque<(T, usize)>,
     waiting: Arc<AtomicUsize>,
+    poller: Arc<Poller>,
 }
 
-pub(crate) fn intake<T>() -> (Intake<T>, Backlog<T>) {
+pub(crate) fn intake<T>() -> io::Result<(Intake<T>, Backlog<T>)> {
     let ((sender, receiver), waiting) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
-    (Intake { sender, waiting: waiting.clone() }, Backlog { receiver, waiting })
+    let poller = Arc::new(Poller::new()?);
+    let intake = Intake { sender, waiting: waiting.clone(), poller: poller.clone() };
+    Ok((intake, Backlog { receiver, polled: VecDeque::new(), waiting, poller }))
 }
 
 impl<T> Intake<T> {
@@ -31,6 +41,7 @@ impl<T> Intake<T> {
         if self.sender.send((input, bytes)).is_err() {
             self.waiting.fetch_sub(bytes, Relaxed);
         }
+        self.poller.wake();
     }
 
     pub fn is_full(&self) -> bool {
@@ -39,8 +50,13 @@ impl<T> Intake<T> {
 }
 
 impl<T> Backlog<T> {
-    pub fn next_within(&self, time: Duration) -> Option<T> {
-        let (input, bytes) = self.receiver.recv_timeout(time).ok()?;
+    /// It may give up sooner.
+    pub fn next_within(&mut self, time: Duration) -> Option<T> {
+        if self.polled.is_empty() {
+            self.poller.poll(time);
+            self.polled.extend(self.receiver.try_iter());
+        }
+        let (input, bytes) = self.polled.pop_front()?;
         self.waiting.fetch_sub(bytes, Relaxed);
         Some(input)
     }
@@ -49,6 +65,8 @@ impl<T> Backlog<T> {
 impl<T> Drop for Backlog<T> {
     /// No link may go on waiting for a server that has ended.
     fn drop(&mut self) {
-        while self.next_within(Duration::ZERO).is_some() {}
+        for (_, bytes) in self.polled.drain(..).chain(self.receiver.try_iter()) {
+            self.waiting.fetch_sub(bytes, Relaxed);
+        }
     }
 }

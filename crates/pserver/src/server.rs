@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use oarlock_status::{Figure, Placement, Status, resident_bytes};
 use oarlock_wire::proto::Vitals;
-use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox};
+use oarlock_wire::{Acceptor, Dialer, Failure, Inbox, Message, Outbox, Poller};
 use parking_lot::Mutex;
 
 use crate::disk::{Disk, DiskJob};
@@ -73,7 +73,7 @@ impl Server {
         (node, disk): (Node, Disk),
         dialer: Option<Arc<dyn Dialer>>,
     ) -> Result<Self, Failure> {
-        let (inputs, receiver) = intake();
+        let (inputs, receiver) = intake().map_err(Failure::other)?;
         let handle = ServerHandle(Arc::new(Shared {
             inputs,
             next_link: AtomicU64::new(0),
@@ -208,7 +208,7 @@ impl ServerHandle {
     fn work_node(
         &self,
         mut node: Node,
-        inputs: Backlog<Input>,
+        mut inputs: Backlog<Input>,
         dialer: Option<&dyn Dialer>,
         disk: SyncSender<DiskJob>,
     ) -> Result<(), Failure> {
@@ -325,5 +325,9 @@ impl Inbox for LinkInbox {
 
     fn is_full(&self) -> bool {
         self.0.0.inputs.is_full()
+    }
+
+    fn poller(&self) -> Option<&Poller> {
+        Some(&self.0.0.inputs.poller)
     }
 }

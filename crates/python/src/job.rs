@@ -14,6 +14,7 @@ use crate::errors::{json_error, misuse, raise};
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Job>()?;
     module.add_class::<Port>()?;
+    module.add_function(wrap_pyfunction!(suggested_job, module)?)?;
     module.add_function(wrap_pyfunction!(dense_weights, module)?)?;
     module.add_function(wrap_pyfunction!(table_names, module)?)?;
     module.add_function(wrap_pyfunction!(import_paddle, module)?)?;
@@ -68,6 +69,23 @@ impl Port {
         let (number, claim) = host::claim_port().map_err(raise)?;
         Ok(Self { number, _claim: Box::new(claim) })
     }
+}
+
+/// As JSON.
+#[pyfunction]
+fn suggested_job(
+    py: Python,
+    files: Vec<PathBuf>,
+    label: String,
+    positive: Vec<String>,
+    time: Option<String>,
+    encoding: Option<String>,
+    retrieval: bool,
+) -> PyResult<String> {
+    let mut options = oarlock::InitOptions::new(label);
+    (options.positive, options.time) = (positive, time);
+    (options.encoding, options.retrieval) = (encoding, retrieval);
+    blocking(py, || host::suggested_job(files, &options))
 }
 
 /// Of a model or checkpoint, by name.

@@ -69,8 +69,50 @@ impl Model {
     }
 
     /// Gives the report as JSON.
-    fn evaluate(&self, py: Python, files: Vec<PathBuf>) -> PyResult<String> {
-        blocking(py, || serde_json::to_string(&self.model.evaluate(files)?).map_err(json_error))
+    fn evaluate(
+        &self,
+        py: Python,
+        files: Vec<PathBuf>,
+        by: Option<String>,
+        importance: bool,
+        top: Option<u32>,
+    ) -> PyResult<String> {
+        let mut options = oarlock::EvalOptions::default();
+        (options.by, options.importance, options.top) = (by, importance, top);
+        let report = || self.model.evaluate_with(files, &options);
+        blocking(py, || serde_json::to_string(&report()?).map_err(json_error))
+    }
+
+    fn recommend(
+        &self,
+        py: Python,
+        files: Vec<PathBuf>,
+        top: usize,
+        exclude: Option<&str>,
+    ) -> PyResult<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        blocking(py, || {
+            self.model.recommend(files, top, exclude, |best| {
+                rows.push(best.iter().map(|(item, _)| item.to_string()).collect());
+                Ok(())
+            })
+        })?;
+        Ok(rows)
+    }
+
+    fn item_vectors<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Vec<String>, Bound<'py, PyArray1<f32>>)> {
+        let (mut items, mut values) = (Vec::new(), Vec::new());
+        blocking(py, || {
+            self.model.item_vectors(|item, vector| {
+                items.push(item.to_owned());
+                values.extend_from_slice(vector);
+                Ok(())
+            })
+        })?;
+        Ok((items, values.into_pyarray(py)))
     }
 }
 

@@ -181,6 +181,7 @@ impl Version {
         if verifies {
             predictor.weights().verify()?;
         }
+        predictor.items().iter().for_each(|items| items.vectors.prepare());
         Ok(Self { name: name_of(&saved), predictor, source })
     }
 }

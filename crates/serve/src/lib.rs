@@ -4,6 +4,7 @@
 //! never changes, so a swap is one pointer.
 
 mod follow;
+mod recommend;
 mod reply;
 mod routes;
 

@@ -45,6 +45,7 @@ pub(crate) fn routes(current: Current, token: Option<String>, threads: usize) ->
     let only = |allowed: &'static str| any(move |request| wrong_method(request, allowed));
     Router::new()
         .route("/predict", only("POST").post(predict))
+        .route("/recommend", only("POST").post(recommend))
         .route("/metrics", any(not_found).get(metrics))
         .fallback(not_found)
         // A layer covers only the routes above it.
@@ -63,8 +64,21 @@ async fn admit(State(service): State<Arc<Service>>, request: Request, next: Next
     answer(request, Err(refusal.with_header(WWW_AUTHENTICATE, "Bearer"))).await
 }
 
-async fn predict(State(service): State<Arc<Service>>, mut request: Request) -> Reply {
-    let (start, outcome) = (Instant::now(), service.predict(request.body_mut()).await);
+/// Makes the answer to a body.
+type Computation = fn(&Version, &[u8]) -> Result<Reply, PredictError>;
+
+async fn predict(State(service): State<Arc<Service>>, request: Request) -> Reply {
+    let scores: Computation =
+        |version, body| Ok(reply::scores(&version.predictor.predict_json(body)?, &version.name));
+    counted(&service, request, scores).await
+}
+
+async fn recommend(State(service): State<Arc<Service>>, request: Request) -> Reply {
+    counted(&service, request, crate::recommend::answer).await
+}
+
+async fn counted(service: &Service, mut request: Request, computation: Computation) -> Reply {
+    let (start, outcome) = (Instant::now(), service.compute(request.body_mut(), computation).await);
     let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
     service.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
     answer(request, outcome).await
@@ -85,7 +99,8 @@ async fn wrong_method(request: Request, allowed: &'static str) -> Reply {
 }
 
 async fn not_found(request: Request) -> Reply {
-    let routes = "the routes are POST /predict, GET /metrics, GET /healthz and GET /readyz";
+    let routes =
+        "the routes are POST /predict, POST /recommend, GET /metrics, GET /healthz and GET /readyz";
     answer(request, Err(Refusal::new(StatusCode::NOT_FOUND, routes))).await
 }
 
@@ -149,7 +164,7 @@ impl Service {
         self.current.read().clone().map_err(unavailable)
     }
 
-    async fn predict(&self, body: &mut Body) -> Result<Reply, Refusal> {
+    async fn compute(&self, body: &mut Body, computation: Computation) -> Result<Reply, Refusal> {
         let mut held = self.held_bytes.try_acquire_many(0).map_err(|_| busy())?;
         let reserve = |bytes| {
             self.held_bytes.try_acquire_many(bytes as u32).map(|more| held.merge(more)).is_ok()
@@ -161,8 +176,8 @@ impl Service {
         let version = self.version()?;
         let compute = move || {
             let _turn = turn;
-            match version.predictor.predict_json(&body) {
-                Ok(scores) => Ok(reply::scores(&scores, &version.name)),
+            match computation(&version, &body) {
+                Ok(reply) => Ok(reply),
                 Err(PredictError::Request(problem)) => {
                     Err(Refusal::new(StatusCode::BAD_REQUEST, problem))
                 }

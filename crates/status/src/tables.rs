@@ -1,7 +1,7 @@
 //! A status as tables of text, which the page and the terminal both show.
 
 use bytesize::ByteSize;
-use oarlock_metrics::Metric;
+use oarlock_metrics::{Metric, Score};
 
 use crate::{Phase, Placement, Process, Role, State, Status};
 
@@ -23,6 +23,26 @@ impl Table {
     ) -> Self {
         let rows = [header.map(String::from)].into_iter().chain(rows);
         Self { title: title.into(), rows: rows.map(Vec::from).collect() }
+    }
+
+    /// Each row goes on with its examples, and with the metrics that any has.
+    fn of_scores<const N: usize>(
+        title: &str,
+        header: [&str; N],
+        rows: Vec<([String; N], &Score)>,
+    ) -> Self {
+        let mut table = Self::new(title, header, rows.iter().map(|(names, _)| names.clone()));
+        let mut add = |name: &str, cell: &dyn Fn(&Score) -> String| {
+            let cells = [name.into()].into_iter().chain(rows.iter().map(|(_, score)| cell(score)));
+            table.rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
+        };
+        add("Examples", &|score| grouped(score.examples));
+        for (name, metric) in Metric::ALL {
+            if rows.iter().any(|(_, score)| metric.of(score).is_some()) {
+                add(name, &|score| shown(metric.of(score), |value| format!("{value:.4}")));
+            }
+        }
+        table
     }
 }
 
@@ -91,6 +111,8 @@ impl Status {
     pub(crate) fn tables(&self) -> Vec<Table> {
         let tables = [
             self.scores(),
+            self.segments(),
+            self.importance(),
             self.servers(),
             self.trainers(),
             self.lane_table(),
@@ -107,24 +129,23 @@ impl Status {
                 .flat_map(|report| &report.tasks)
                 .map(move |(task, score)| (data, task, score))
         });
-        let tasks = Vec::from_iter(tasks);
-        let metrics = Metric::ALL
-            .iter()
-            .filter(|(_, metric)| tasks.iter().any(|task| metric.of(task.2).is_some()));
-        let rows = tasks
-            .iter()
-            .map(|&(data, task, score)| [task.clone(), data.into(), grouped(score.examples)]);
-        let mut table = Table::new("Scores", ["Output", "Data", "Examples"], rows);
-        for (name, metric) in metrics {
-            let values =
-                tasks.iter().map(|task| shown(metric.of(task.2), |value| format!("{value:.4}")));
-            table
-                .rows
-                .iter_mut()
-                .zip([name.to_string()].into_iter().chain(values))
-                .for_each(|(row, cell)| row.push(cell));
-        }
-        table
+        let rows = tasks.map(|(data, task, score)| ([task.clone(), data.into()], score));
+        Table::of_scores("Scores", ["Output", "Data"], rows.collect())
+    }
+
+    fn segments(&self) -> Table {
+        let segments = self.summary.test.iter().flat_map(|test| &test.segments);
+        let rows = segments.map(|(value, score)| ([value.clone()], score));
+        Table::of_scores("Test scores by segment", ["Segment"], rows.collect())
+    }
+
+    fn importance(&self) -> Table {
+        let test = self.summary.test.as_ref();
+        let mut columns = Vec::from_iter(test.into_iter().flat_map(|test| &test.importance));
+        columns.sort_by(|a, b| b.1.total_cmp(a.1));
+        let rows = columns.into_iter().map(|(name, loss)| [name.clone(), format!("{loss:.4}")]);
+        let metric = test.map_or(Metric::Auc, |test| test.score.main_metric());
+        Table::new("Importance", ["Column", &format!("Cost in {metric} of shuffling it")], rows)
     }
 
     fn servers(&self) -> Table {

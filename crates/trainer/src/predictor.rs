@@ -6,7 +6,7 @@ use std::thread;
 
 use oarlock_compute::{Communicator, ComputeError, Device, Executor, Scope, Target};
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
-use oarlock_graph::{Program, Rule, VarKind};
+use oarlock_graph::{ITEM_TABLE, Program, Rule, VarKind};
 use oarlock_metrics::Scored;
 use oarlock_storage::saved::{Manifest, Mapped, Saved, SavedError};
 use oarlock_table::{KeyIndex, ShardMap};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::{Coverage, Watch};
+use crate::items::Items;
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
 use crate::work::{Reading, Work, data_failure};
@@ -23,6 +24,7 @@ use crate::work::{Reading, Work, data_failure};
 const BATCH_SIZE: usize = 512;
 /// One thread parses for about this many.
 const MAX_THREADS: usize = 8;
+const MAX_RECOMMENDED: usize = 1 << 20;
 const IN_ORDER: Reading =
     Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
 
@@ -46,6 +48,8 @@ impl Attachment {
 pub struct Predictor {
     features: Features,
     weights: Mapped,
+    /// Of a retrieval model.
+    items: Option<Items>,
     json: JsonReader,
     work: Work,
     shards: ShardMap,
@@ -71,6 +75,24 @@ pub struct Scores<'a> {
     /// Values in a row.
     pub width: usize,
     pub values: Vec<f32>,
+}
+
+/// Has prediction take only some of the rows, shuffled, and give them one another's values in a column.
+#[derive(Clone, Copy)]
+pub struct Permutation<'a> {
+    pub rows: usize,
+    pub column: Option<&'a str>,
+}
+
+/// The items that a request does not want.
+#[derive(Default, Deserialize)]
+#[serde(untagged, expecting = "`exclude` must be a column's name, or a list of items")]
+pub enum Exclusion {
+    #[default]
+    Nothing,
+    /// Those in each row's history.
+    Column(String),
+    Items(Vec<serde_json::Value>),
 }
 
 struct Workspace {
@@ -138,7 +160,15 @@ impl Predictor {
         let work = Work::new(program, scope, 1, json.dataset().clone(), IN_ORDER, false)
             .map_err(|error| SavedError::damaged(folder, error))?;
         let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
+        let table = tables.iter().position(|(name, _)| name == ITEM_TABLE);
+        let items = table.map(|table| {
+            Items::new(&features, tables[table].1, |keys| {
+                let mut rows = vec![0.0; keys.len() * tables[table].1];
+                weights.pull(table, keys, &mut rows).map(|()| rows)
+            })
+        });
         Ok(Self {
+            items: items.transpose()?.flatten(),
             requests: Mutex::new(Watch::new(Coverage::new(&work, &features))),
             features,
             weights,
@@ -171,6 +201,11 @@ impl Predictor {
         &self.weights
     }
 
+    /// The error is for whoever wants them of another kind of model.
+    pub fn items(&self) -> Result<&Items, &'static str> {
+        self.items.as_ref().ok_or("the model has no items; train it with data.task = \"retrieval\"")
+    }
+
     /// Of the latest requests.
     pub fn coverage(&self) -> Coverage {
         self.requests.lock().latest()
@@ -181,10 +216,12 @@ impl Predictor {
     pub fn predict<E: From<Failure>>(
         &self,
         dataset: Arc<Dataset>,
+        permutation: Option<Permutation>,
         mut visit: impl FnMut(&Batch, &[Scored]) -> Result<(), E>,
     ) -> Result<Coverage, E> {
         let mut coverage = Coverage::new(&self.work, &self.features);
-        let Reading { batch_size, seed, shuffle, skip_bad_rows } = IN_ORDER;
+        let Reading { batch_size, seed, skip_bad_rows, .. } = IN_ORDER;
+        let (shuffle, most) = (permutation.is_some(), permutation.map_or(usize::MAX, |it| it.rows));
         let plan = LanePlan { lane: 0, lanes: 1, batch_size, seed, shuffle, skip_bad_rows };
         let mut reader = LaneReader::new(dataset, plan, Cursor::default());
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
@@ -197,7 +234,10 @@ impl Predictor {
                 if end.is_none() && read < visited + 2 * threads {
                     let mut space = spare.pop().unwrap_or_else(|| self.workspace());
                     match reader.read(&mut space.prepared.batch).map_err(data_failure) {
-                        Ok(()) if space.prepared.batch.rows > 0 => {
+                        Ok(()) if space.prepared.batch.rows > 0 && read * batch_size < most => {
+                            if let Some(column) = permutation.and_then(|it| it.column) {
+                                self.features.permute(&mut space.prepared.batch, column);
+                            }
                             helpers[read % threads].0.send(space).map_err(|_| panicked())?;
                             read += 1;
                         }
@@ -243,6 +283,47 @@ impl Predictor {
 
     /// Scores the rows of `{"rows": [...], "context": {...}}`.
     pub fn predict_json(&self, body: &[u8]) -> Result<Vec<Scores<'_>>, PredictError> {
+        self.score_request(body, |_| {})
+    }
+
+    /// The `top` best items for each of those rows, with their scores.
+    pub fn recommend_json(
+        &self,
+        body: &[u8],
+        top: usize,
+        exclusion: &Exclusion,
+    ) -> Result<Vec<Vec<(&str, f32)>>, PredictError> {
+        let items = self.items().map_err(|why| PredictError::Request(why.into()))?;
+        let (mut history, mut excluded) = (None, Vec::new());
+        if let Exclusion::Column(name) = exclusion {
+            let is_it = items.task.history.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+            history = items.task.history_in(&self.features.inputs()).filter(|_| is_it);
+            let why = "`exclude` names a column that is not the model's history; list the items";
+            history.ok_or_else(|| PredictError::Request(why.into()))?;
+        }
+        let listed = if let Exclusion::Items(listed) = exclusion { &listed[..] } else { &[] };
+        let listed = Vec::from_iter(listed.iter().filter_map(|item| {
+            let text = item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+            items.catalogue().place_of(text.trim_ascii().as_bytes())
+        }));
+        let outputs = self.score_request(body, |batch| match history {
+            Some(input) => excluded.extend(items.task.places_in(batch, input)),
+            None => excluded.resize(excluded.len() + batch.rows, Vec::new()),
+        })?;
+        if excluded.len().saturating_mul(top + listed.len()) > MAX_RECOMMENDED {
+            return Err(PredictError::Request(format!(
+                "its rows times `top` and `exclude` pass the limit of {MAX_RECOMMENDED}; send fewer rows"
+            )));
+        }
+        excluded.iter_mut().for_each(|places| places.extend(&listed));
+        Ok(items.best(&outputs[0].values, top, &excluded))
+    }
+
+    fn score_request(
+        &self,
+        body: &[u8],
+        mut visit: impl FnMut(&Batch),
+    ) -> Result<Vec<Scores<'_>>, PredictError> {
         let mut request = self.json.parse(body).map_err(PredictError::Request)?;
         let mut scores = Vec::from_iter(self.program().outputs.iter().map(|output| Scores {
             name: &output.name,
@@ -273,6 +354,7 @@ impl Predictor {
                 }
                 Err(other) => return Err(other),
             }
+            visit(&space.prepared.batch);
             // A request never waits for another's turn at this.
             if let Some(mut watch) = self.requests.try_lock()
                 && watch.wants_next()

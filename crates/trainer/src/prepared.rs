@@ -20,6 +20,8 @@ pub(crate) struct Prepared {
     pub epoch: u32,
     /// Where the lane goes on after this batch.
     pub next: Cursor,
+    /// What annealing multiplies the learning rates by.
+    pub annealing: Option<f32>,
     pub reading_seconds: f32,
     /// One for each table; empty for a table that shares another's.
     sets: Vec<KeySet>,
@@ -52,6 +54,7 @@ impl Prepared {
         self.epoch = reader.cursor().epoch;
         reader.read(&mut self.batch).map_err(data_failure)?;
         self.next = reader.cursor();
+        self.annealing = work.anneals.then(|| annealing(reader.progress()));
         self.number_keys(work, shards, index);
         Ok(())
     }
@@ -120,6 +123,12 @@ impl KeySet {
         }
         self.keys = to_bytes(keys);
     }
+}
+
+/// The full rates for half of an epoch, and then less and less. So each epoch ends with weights that
+/// its last batches have hardly moved, as an average of many would be.
+fn annealing(progress: f64) -> f32 {
+    (2.0 * (1.0 - progress)).clamp(0.01, 1.0) as f32
 }
 
 fn count(offsets: &[u32], rows: &[u32], clicks: Option<&[f32]>, counts: &mut [Counts]) {

@@ -35,6 +35,7 @@ pub(crate) struct Schedule {
     threads: u64,
     /// Of the whole pass.
     all_lanes: u32,
+    batch_size: usize,
     lanes: Lanes,
     /// In a fed pass, the one lane's batches that are yet to be read.
     pub fed: VecDeque<Arc<FedBatch>>,
@@ -90,6 +91,7 @@ impl Schedule {
             epochs,
             threads: threads.max(1).into(),
             all_lanes: assign.lanes,
+            batch_size: assign.batch_size as usize,
             lanes: Lanes::new(work.exchange.depth().into(), local_steps.is_some(), is_sync),
             fed: VecDeque::new(),
             outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
@@ -115,6 +117,8 @@ impl Schedule {
             let from = from.unwrap_or_default();
             let reader = self.work.source.clone().map_or(Reader::Fed, |(dataset, reading)| {
                 let Reading { batch_size, seed, shuffle, skip_bad_rows } = reading;
+                // The coordinator can only have lowered it.
+                let batch_size = self.batch_size.clamp(1, batch_size);
                 let plan = LanePlan {
                     lane,
                     lanes: self.all_lanes,

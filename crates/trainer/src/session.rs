@@ -63,7 +63,7 @@ pub struct Session {
     has_coordinator: bool,
     /// What that has said of the job.
     is_started: bool,
-    is_finished: bool,
+    pub(crate) is_finished: bool,
     pub(crate) data_rules: Option<oarlock_wire::proto::DataRules>,
     calls: Calls,
     schedule: Option<Schedule>,

@@ -210,6 +210,9 @@ impl Worker {
         let groups = if trains { Vec::new() } else { scoring::groups(&feed) };
         let tasks =
             scoring::outputs(executor, &feed, &groups).filter(|rows| !rows.labels.is_empty());
+        let ranks = work.items.as_ref().zip(scoring::outputs(executor, &feed, &[]).next());
+        let ranks = ranks.map(|(items, queries)| items.ranks(batch, queries));
+        let tasks = tasks.map(|rows| ranks.as_ref().map_or(rows, |ranks| ranks.scored(rows)));
         let scores = (0..).zip(tasks).map(|(task, rows)| Scores {
             task,
             predictions: to_bytes(rows.predictions.to_vec()),
@@ -230,7 +233,10 @@ impl Worker {
         if let Some(observer) = &work.observer {
             observer(batch, std::mem::take(&mut fetched))?;
         }
-        Ok(Computed { outcome, gradients, fetched, rate_factor: *work.rate_factor.lock() })
+        // In geo this process has applied it.
+        let annealing = prepared.annealing.filter(|_| gradients.is_some());
+        let rate_factor = work.rate_factor.lock().into_iter().chain(annealing).reduce(|a, b| a * b);
+        Ok(Computed { outcome, gradients, fetched, rate_factor })
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use oarlock_data::Batch;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{Export, Exported, Pass, Progress, Proposal, Standing};
-use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox};
+use oarlock_wire::{Dialer, Failure, Inbox, Message, Outbox, Poller};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::effort::Effort;
@@ -24,6 +24,7 @@ use crate::threads::spawn_compute_thread;
 use crate::work::Work;
 
 const TICK: Duration = Duration::from_millis(100);
+const IDLE_POLL: Duration = Duration::from_secs(1);
 /// How long a failing trainer waits for the coordinator to acknowledge it.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long one that is leaving takes to hand its lanes over. Past that, they move as if it had died.
@@ -45,6 +46,8 @@ pub struct Trainer {
 
 struct Shared {
     state: Mutex<State>,
+    /// One idle compute thread waits on the poller, and the others on `has_task`.
+    poller: Arc<Poller>,
     has_task: Condvar,
     has_news: Condvar,
     dialer: Arc<dyn Dialer>,
@@ -58,11 +61,13 @@ struct State {
     /// and the newest link.
     links: BTreeMap<usize, (u64, Option<Box<dyn Outbox>>)>,
     unshown: Vec<Progress>,
+    is_polling: bool,
     is_dropped: bool,
 }
 
 struct LinkInbox {
     shared: Weak<Shared>,
+    poller: Arc<Poller>,
     dial: u64,
     server: usize,
 }
@@ -79,11 +84,13 @@ impl Trainer {
             session: Session::new(config),
             links: BTreeMap::new(),
             unshown: Vec::new(),
+            is_polling: false,
             is_dropped: false,
         };
         let (has_task, has_news) = (Condvar::new(), Condvar::new());
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
+            poller: Poller::new().map_err(Failure::other)?.into(),
             has_task,
             has_news,
             dialer,
@@ -203,6 +210,11 @@ impl Trainer {
         self.shared.state.lock().session.training_follows()
     }
 
+    /// Whether the job had finished before this trainer came.
+    pub fn is_late(&self) -> bool {
+        self.shared.state.lock().session.is_finished
+    }
+
     /// How the run reads its data. Once connected.
     pub fn data_rules(&self) -> oarlock_wire::proto::DataRules {
         self.shared.state.lock().session.data_rules.unwrap_or_default()
@@ -251,7 +263,7 @@ impl Trainer {
             } else if let Some(value) = check(&mut state.session) {
                 break Ok(value);
             }
-            self.shared.has_news.wait_for(&mut state, TICK);
+            self.shared.await_news(&mut state, TICK);
             state.session.tick(self.shared.start.elapsed());
             self.shared.carry_out(&mut state);
         };
@@ -268,6 +280,7 @@ impl Drop for Trainer {
         state.is_dropped = true;
         state.links.clear();
         self.shared.has_task.notify_all();
+        self.shared.poller.wake();
     }
 }
 
@@ -276,7 +289,30 @@ impl Shared {
         let mut state = self.state.lock();
         act(&mut state.session);
         self.carry_out(&mut state);
-        self.has_task.notify_one();
+        self.wake_thread();
+    }
+
+    fn wake_thread(&self) {
+        if !self.has_task.notify_one() {
+            self.poller.wake();
+        }
+    }
+
+    /// Delivers the messages that have come, unless another thread is at that. Gives whether it was not.
+    fn poll(&self, state: &mut MutexGuard<State>, timeout: Duration) -> bool {
+        if std::mem::replace(&mut state.is_polling, true) {
+            return false;
+        }
+        MutexGuard::unlocked(state, || self.poller.poll(timeout));
+        state.is_polling = false;
+        true
+    }
+
+    /// It also polls, as every compute thread may be stuck.
+    fn await_news(&self, state: &mut MutexGuard<State>, timeout: Duration) {
+        if self.has_news.wait_for(state, timeout).timed_out() && self.poll(state, Duration::ZERO) {
+            self.has_task.notify_one();
+        }
     }
 
     fn finish_leaving(self: &Arc<Self>, state: &mut MutexGuard<State>) {
@@ -284,8 +320,8 @@ impl Shared {
         while state.session.is_leaving() && Instant::now() < deadline {
             state.session.tick(self.start.elapsed());
             self.carry_out(state);
-            self.has_task.notify_one();
-            self.has_news.wait_for(state, TICK / 10);
+            self.wake_thread();
+            self.await_news(state, TICK / 10);
         }
         state.session.give_up_leaving();
     }
@@ -298,7 +334,8 @@ impl Shared {
                 Effect::Dial(server, address) => {
                     let (dials, link) = state.links.entry(server).or_default();
                     *dials += 1;
-                    let inbox = LinkInbox { shared: Arc::downgrade(self), dial: *dials, server };
+                    let (shared, poller) = (Arc::downgrade(self), self.poller.clone());
+                    let inbox = LinkInbox { shared, poller, dial: *dials, server };
                     *link = Some(self.dialer.dial_at(server, &address, Box::new(inbox)));
                 }
                 Effect::Send(server, message) => {
@@ -318,17 +355,25 @@ impl Shared {
             let task = state.session.next_task();
             self.carry_out(&mut state);
             let Some(task) = task else {
-                self.has_task.wait(&mut state);
+                if !self.poll(&mut state, IDLE_POLL) {
+                    self.has_task.wait(&mut state);
+                }
                 continue;
             };
-            // Each thread that finds a task wakes the next.
+            // Each thread that finds a task wakes the next, to take another or to poll in its place.
             if state.session.has_task() {
+                self.wake_thread();
+            } else if !state.is_polling && self.poller.has_links() {
                 self.has_task.notify_one();
             }
-            match MutexGuard::unlocked(&mut state, || {
+            let finished = MutexGuard::unlocked(&mut state, || {
                 catch_unwind(AssertUnwindSafe(|| worker.run(task)))
                     .inspect(|finished| self.effort.add(finished))
-            }) {
+            });
+            if self.poller.has_links() {
+                self.poll(&mut state, Duration::ZERO);
+            }
+            match finished {
                 Ok(finished) => state.session.finish_task(finished),
                 Err(_) => {
                     state.session.fail(Failure::other("internal error: a compute thread panicked"))
@@ -352,7 +397,7 @@ impl LinkInbox {
             let has_task = state.session.has_task();
             drop(state);
             if has_task {
-                shared.has_task.notify_one();
+                shared.wake_thread();
             }
             if is_news {
                 shared.has_news.notify_one();
@@ -370,5 +415,9 @@ impl Inbox for LinkInbox {
 
     fn closed(&self, reason: &str) {
         self.pass_on(true, |session, now| session.on_closed(self.server, reason, now));
+    }
+
+    fn poller(&self) -> Option<&Poller> {
+        Some(&self.poller)
     }
 }

@@ -13,6 +13,8 @@ use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::tensor::Buffers;
 use parking_lot::Mutex;
 
+use crate::items::Items;
+
 /// How far ahead a test pass fetches rows; they do not change meanwhile.
 const TEST_PREFETCH: u32 = 2;
 
@@ -24,6 +26,10 @@ pub struct Work {
     /// Is shown each batch of the data set with those values, on the thread that computed it.
     pub(crate) observer: Option<Observer>,
     pub(crate) rate_factor: Mutex<Option<f32>>,
+    /// Whether the learning rates fall towards the end of each epoch.
+    pub(crate) anneals: bool,
+    /// In a test of a retrieval model.
+    pub(crate) items: Option<Items>,
     pub(crate) exchange: Exchange,
     /// For each of the program's inputs, its column in the batches.
     pub(crate) columns: Vec<usize>,
@@ -139,6 +145,15 @@ impl Work {
         Self { fetch, observer: Some(observer), ..self }
     }
 
+    pub fn annealed(self, anneals: bool) -> Self {
+        Self { anneals, ..self }
+    }
+
+    /// Has it score its queries by where they rank the right ones of these items.
+    pub fn ranking(self, items: Option<Items>) -> Self {
+        Self { items, ..self }
+    }
+
     /// Multiplies the learning rates for the batches that it computes from now on.
     pub fn set_rate_factor(&self, factor: Option<f32>) {
         *self.rate_factor.lock() = factor;
@@ -194,6 +209,8 @@ impl Work {
             fetch: Vec::new(),
             observer: None,
             rate_factor: Mutex::default(),
+            anneals: false,
+            items: None,
             exchange,
             columns,
             click,
@@ -285,6 +302,7 @@ pub fn tasks(program: &Program) -> Vec<(String, TaskKind)> {
         OutputKind::Probability => TaskKind::Binary,
         OutputKind::Estimate => TaskKind::Regression,
         OutputKind::Classes => TaskKind::Multiclass,
+        OutputKind::Query => TaskKind::Retrieval,
     };
     let scored = program.outputs.iter().filter(|output| output.label.is_some());
     let losses = program.losses.iter().map(|loss| (loss.name.clone(), TaskKind::Loss));

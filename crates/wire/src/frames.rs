@@ -1,7 +1,7 @@
 //! Cuts messages into frames on one side of a stream, and joins them on the other.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,11 +10,15 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::proto::frame::Content;
 use crate::proto::{self, Frame};
-use crate::{Inbox, MAX_IN_FLIGHT, MAX_LANES, MAX_MESSAGE_BYTES, Message, Outbox};
+use crate::{MAX_IN_FLIGHT, MAX_LANES, MAX_MESSAGE_BYTES, Message, Outbox};
 
 const PIECE_BYTES: usize = 4 << 20;
 /// gRPC's own limit: a piece and its framing.
 pub(crate) const MAX_FRAME_BYTES: usize = PIECE_BYTES + 64;
+/// Up to this size, waking another thread to move a message costs more than moving it.
+pub(crate) const SHORT_BYTES: usize = 128 << 10;
+/// How long a link waits before it asks a full inbox again.
+pub(crate) const WHILE_FULL: Duration = Duration::from_millis(1);
 /// More than an honest peer can have outstanding, since each lane's batches are bounded.
 const QUEUE_FRAMES: usize = 2 * MAX_LANES as usize * MAX_IN_FLIGHT;
 
@@ -24,14 +28,16 @@ pub(crate) const CUT: &str = "its connection was cut";
 pub(crate) const MALFORMED: &str = "it sent a malformed message";
 pub(crate) const SILENT: &str = "it was silent for cluster.timeout_seconds";
 
-/// The receiving side of a stream.
-pub(crate) trait Frames {
-    /// The error is why there are no more.
-    fn next(&mut self) -> impl Future<Output = Result<Frame, String>> + Send;
+/// A way for the sender's own thread to write a frame, past the queue.
+pub(crate) trait Bypass: Send + Sync {
+    /// Whether it took the frame, which must follow the `queued` that have gone through the queue.
+    fn offer(&self, frame: &Frame, queued: u64) -> bool;
 }
 
 pub(crate) struct StreamOutbox {
     frames: mpsc::Sender<Frame>,
+    queued: Cell<u64>,
+    bypass: Arc<OnceLock<Weak<dyn Bypass>>>,
     has_overflowed: Cell<bool>,
     ended: Arc<Notify>,
 }
@@ -39,40 +45,62 @@ pub(crate) struct StreamOutbox {
 /// The network's side of a [`StreamOutbox`].
 pub(crate) struct Outgoing {
     pub frames: mpsc::Receiver<Frame>,
+    pub bypass: Arc<OnceLock<Weak<dyn Bypass>>>,
     /// Notified when the outbox is dropped or overflows.
     pub ended: Arc<Notify>,
 }
 
+/// The pieces of a message that have come so far.
+#[derive(Default)]
+pub(crate) struct Joiner(Vec<u8>);
+
 pub(crate) fn outbox() -> (StreamOutbox, Outgoing) {
-    let ((sender, frames), ended) = (mpsc::channel(QUEUE_FRAMES), Arc::new(Notify::new()));
-    (
-        StreamOutbox { frames: sender, has_overflowed: Cell::new(false), ended: ended.clone() },
-        Outgoing { frames, ended },
-    )
+    let (sender, frames) = mpsc::channel(QUEUE_FRAMES);
+    let outgoing = Outgoing { frames, bypass: Arc::default(), ended: Arc::default() };
+    let outbox = StreamOutbox {
+        frames: sender,
+        queued: Cell::new(0),
+        bypass: outgoing.bypass.clone(),
+        has_overflowed: Cell::new(false),
+        ended: outgoing.ended.clone(),
+    };
+    (outbox, outgoing)
 }
 
 impl Outbox for StreamOutbox {
     fn send(&self, message: Message) {
-        let message = proto::Message { body: Some(message) };
-        let pieces = message.encoded_len().div_ceil(PIECE_BYTES);
         // Once the queue has been full, nothing may follow the gap.
-        let Some(mut places) =
-            self.frames.try_reserve_many(pieces).ok().filter(|_| !self.has_overflowed.get())
-        else {
+        if self.has_overflowed.get() {
+            return;
+        }
+        let (len, frame) = (message.encoded_len(), |content| Frame { content: Some(content) });
+        let message = proto::Message { body: Some(message) };
+        if len <= PIECE_BYTES {
+            let whole = frame(Content::Whole(message));
+            let bypass = self.bypass.get().filter(|_| len <= SHORT_BYTES).and_then(Weak::upgrade);
+            if !bypass.is_some_and(|bypass| bypass.offer(&whole, self.queued.get())) {
+                self.queue([whole].into_iter());
+            }
+            return;
+        }
+        let bytes = Bytes::from(message.encode_to_vec());
+        self.queue((0..bytes.len()).step_by(PIECE_BYTES).map(|start| {
+            frame(match start + PIECE_BYTES {
+                end if end < bytes.len() => Content::Piece(bytes.slice(start..end)),
+                _ => Content::LastPiece(bytes.slice(start..)),
+            })
+        }));
+    }
+}
+
+impl StreamOutbox {
+    fn queue(&self, frames: impl ExactSizeIterator<Item = Frame>) {
+        let Ok(places) = self.frames.try_reserve_many(frames.len()) else {
             self.has_overflowed.set(true);
             return self.ended.notify_one();
         };
-        let mut send =
-            |content| places.next().map(|place| place.send(Frame { content: Some(content) }));
-        if pieces <= 1 {
-            send(Content::Whole(message));
-            return;
-        }
-        let mut rest = Bytes::from(message.encode_to_vec());
-        while rest.len() > PIECE_BYTES {
-            send(Content::Piece(rest.split_to(PIECE_BYTES)));
-        }
-        send(Content::LastPiece(rest));
+        self.queued.update(|queued| queued + frames.len() as u64);
+        places.zip(frames).for_each(|(place, frame)| place.send(frame));
     }
 }
 
@@ -82,39 +110,28 @@ impl Drop for StreamOutbox {
     }
 }
 
-/// Delivers messages until the stream ends, and returns why it did.
-pub(crate) async fn receive(mut frames: impl Frames, inbox: &dyn Inbox) -> String {
-    let mut pieces = Vec::new();
-    loop {
-        while inbox.is_full() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        let content = match frames.next().await {
-            Ok(frame) => frame.content,
-            Err(reason) => return reason,
-        };
-        let is_last = matches!(content, Some(Content::LastPiece(_)));
-        let message = match content {
+impl Joiner {
+    /// Gives the message that this frame ends, if any. The error is why the link must close.
+    pub fn add(&mut self, frame: Frame) -> Result<Option<Message>, String> {
+        let is_last = matches!(frame.content, Some(Content::LastPiece(_)));
+        let message = match frame.content {
             Some(Content::Whole(message)) => Some(message),
             Some(Content::Piece(piece) | Content::LastPiece(piece)) => {
-                if pieces.len() + piece.len() > MAX_MESSAGE_BYTES
-                    || pieces.try_reserve(piece.len()).is_err()
+                if self.0.len() + piece.len() > MAX_MESSAGE_BYTES
+                    || self.0.try_reserve(piece.len()).is_err()
                 {
-                    return format!(
+                    return Err(format!(
                         "it sent a message above the limit of {MAX_MESSAGE_BYTES} bytes"
-                    );
+                    ));
                 }
-                pieces.extend_from_slice(&piece);
+                self.0.extend_from_slice(&piece);
                 if !is_last {
-                    continue;
+                    return Ok(None);
                 }
-                proto::Message::decode(Bytes::from(std::mem::take(&mut pieces))).ok()
+                proto::Message::decode(Bytes::from(std::mem::take(&mut self.0))).ok()
             }
             None => None,
         };
-        match message.and_then(|message| message.body) {
-            Some(message) => inbox.deliver(message),
-            None => return MALFORMED.into(),
-        }
+        message.and_then(|message| message.body).map(Some).ok_or_else(|| MALFORMED.into())
     }
 }

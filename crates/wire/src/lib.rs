@@ -13,6 +13,7 @@ mod limits;
 mod link;
 mod mailbox;
 mod outcome;
+mod poller;
 mod shard_map;
 pub mod tensor;
 mod tree;
@@ -37,6 +38,7 @@ pub use limits::{
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
 pub use mailbox::{Mail, Mailbox};
 pub use outcome::add_gpu_use;
+pub use poller::Poller;
 pub use proto::Failure;
 pub use proto::message::Body as Message;
 pub use tree::{Insertion, LaneTree, sum_subtrees};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Message;
+use crate::{Message, Poller};
 
 /// The sending end of a link. Dropping it closes the link after what was sent.
 pub trait Outbox: Send {
@@ -21,6 +21,10 @@ pub trait Inbox: Send + Sync {
     /// While true the link stops reading, which slows the sender down.
     fn is_full(&self) -> bool {
         false
+    }
+    /// One that its owner polls whenever it wants messages. Deliveries may then come from there.
+    fn poller(&self) -> Option<&Poller> {
+        None
     }
 }
 

@@ -1,12 +1,14 @@
 //! Real links, over a Unix socket and over gRPC.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use oarlock_wire::grpc::{Credentials, GrpcDialer, Listener, serve};
 use oarlock_wire::proto::{Exchange, Pull};
-use oarlock_wire::{Acceptor, Inbox, Mailbox, Message, Outbox};
+use oarlock_wire::{Acceptor, Dialer, Inbox, Mailbox, Message, Outbox, Poller};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
@@ -134,4 +136,84 @@ fn a_frozen_server_of_this_host_is_silent() {
     let _socket = tokio::net::UnixListener::bind(format!("\0oarlock/{address}")).unwrap();
     let (mailbox, _link) = dial(&runtime, address, "right", Duration::from_millis(500));
     assert_eq!(next(&mailbox), Err("it was silent for cluster.timeout_seconds".into()));
+}
+
+/// Notes each message, or the link's end, with the thread that brought it.
+struct PolledInbox(Arc<Polled>);
+
+struct Polled {
+    poller: Poller,
+    mail: Mutex<VecDeque<(Result<Message, String>, ThreadId)>>,
+}
+
+impl Inbox for PolledInbox {
+    fn deliver(&self, message: Message) {
+        self.0.mail.lock().push_back((Ok(message), thread::current().id()));
+        self.0.poller.wake();
+    }
+
+    fn closed(&self, reason: &str) {
+        self.0.mail.lock().push_back((Err(reason.into()), thread::current().id()));
+        self.0.poller.wake();
+    }
+
+    fn poller(&self) -> Option<&Poller> {
+        Some(&self.0.poller)
+    }
+}
+
+impl Polled {
+    fn dial(runtime: &Runtime, address: SocketAddr) -> (Arc<Self>, Box<dyn Outbox>) {
+        let own = Arc::new(Self { poller: Poller::new().unwrap(), mail: Mutex::default() });
+        let (runtime, endpoints) = (runtime.handle().clone(), vec![address.to_string()]);
+        let dialer =
+            GrpcDialer { runtime, endpoints, credentials: credentials("right"), timeout: LONG };
+        (own.clone(), dialer.dial(0, Box::new(PolledInbox(own))))
+    }
+
+    fn next(&self) -> (Result<Message, String>, ThreadId) {
+        let deadline = Instant::now() + LONG / 2;
+        loop {
+            if let Some(mail) = self.mail.lock().pop_front() {
+                return mail;
+            }
+            assert!(Instant::now() < deadline, "nothing came");
+            self.poller.poll(LONG / 2);
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_thread_that_polls_reads_its_own_short_messages() {
+    let runtime = Runtime::new().unwrap();
+    let (polled, link) = Polled::dial(&runtime, start_server(&runtime));
+    for len in [0, 5, 40_000] {
+        link.send(message(len));
+        assert!(polled.next() == (Ok(message(len)), thread::current().id()));
+    }
+}
+
+#[test]
+fn short_and_long_messages_keep_their_order_whichever_thread_moves_them() {
+    let runtime = Runtime::new().unwrap();
+    let (polled, link) = Polled::dial(&runtime, start_server(&runtime));
+    link.send(message(0));
+    assert!(polled.next().0 == Ok(message(0)));
+    // So many that the socket fills in the middle of a short one.
+    let lengths = || (0..400).map(|at| if at % 150 == 149 { 5 << 20 } else { at * 997 % 120_000 });
+    lengths().for_each(|len| link.send(message(len)));
+    drop(link);
+    lengths().for_each(|len| assert!(polled.next().0 == Ok(message(len))));
+    assert_eq!(polled.next().0, Err("it closed the link".into()));
+}
+
+#[test]
+fn a_thread_that_polls_learns_of_its_peers_death() {
+    let (runtime, of_server) = (Runtime::new().unwrap(), Runtime::new().unwrap());
+    let (polled, link) = Polled::dial(&runtime, start_server(&of_server));
+    link.send(message(0));
+    assert!(polled.next().0 == Ok(message(0)));
+    drop(of_server);
+    assert!(polled.next().0.is_err());
 }

@@ -13,6 +13,11 @@ pub struct Inputs {
     pub weight: Option<Var>,
     pub dense: Vec<Var>,
     pub embedded: Vec<Embedded>,
+    /// For retrieval: each row's own item and a sampled one, and how they were sampled.
+    pub candidates: Vec<Var>,
+    /// The width of the items' vectors, and the earlier items with the most that count.
+    pub item_dim: usize,
+    pub history: Option<(Var, usize)>,
 }
 
 /// The slots that share one table.

@@ -9,6 +9,8 @@ mod heads;
 mod inputs;
 mod layers;
 mod mmoe;
+mod retrieval;
+mod sasrec;
 
 use std::collections::BTreeMap;
 
@@ -37,11 +39,32 @@ pub enum Kind {
     Dnn,
     WideDeep,
     DeepFm,
-    DcnV2 { layers: usize, rank: Option<usize> },
-    Dlrm { bottom: Vec<usize> },
-    Din { attention: Vec<usize> },
-    Mmoe { experts: usize, tower: Vec<usize> },
+    DcnV2 {
+        layers: usize,
+        rank: Option<usize>,
+    },
+    Dlrm {
+        bottom: Vec<usize>,
+    },
+    Din {
+        attention: Vec<usize>,
+    },
+    Mmoe {
+        experts: usize,
+        tower: Vec<usize>,
+    },
     Esmm,
+    /// With no `attention`, two towers. With it, SASRec.
+    Retrieval {
+        temperature: f32,
+        attention: Option<Attention>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Attention {
+    pub layers: usize,
+    pub heads: usize,
 }
 
 /// Adds one output for each label, and gives the mean of their losses.
@@ -59,6 +82,9 @@ pub fn build(net: &mut Builder, mut inputs: Inputs, design: &Design) -> Built {
         Kind::Dlrm { bottom } => dlrm::logits(net, inputs, design, bottom),
         Kind::Din { attention } => din::logits(net, inputs, design, attention),
         Kind::Mmoe { experts, tower } => mmoe::logits(net, inputs, design, *experts, tower),
+        &Kind::Retrieval { temperature, attention } => {
+            return retrieval::loss(net, inputs, design, temperature, attention);
+        }
         Kind::Esmm => return esmm::loss(net, inputs, design),
     }?;
     heads::finish(net, inputs, design, logits)

@@ -42,6 +42,13 @@ pub enum Command {
         #[command(flatten)]
         watch: WatchArgs,
     },
+    /// Search for better settings for a while, and write the best job file
+    Tune {
+        #[command(flatten)]
+        job: JobArgs,
+        #[command(flatten)]
+        search: super::tune::TuneArgs,
+    },
     /// Start a cluster, or this machine's share of one; Paddle's spellings of the flags work too
     Launch(Box<LaunchArgs>),
     /// Add or remove servers and trainers of a job that `oarlock launch` is running
@@ -118,37 +125,12 @@ pub enum Command {
     /// Hold tables for PyTorch modules and other direct clients
     TableServer(super::table_server::TableServerArgs),
     /// Print one line of outputs for each row of the files
-    Predict {
-        /// An <output>/model folder, a published version, or <output>/published for its newest
-        model: PathBuf,
-        /// Files, folders or globs, in the format that the model was trained on
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-        /// The files' encoding, such as utf-8; by default that of the training files
-        #[arg(long, value_name = "LABEL")]
-        encoding: Option<String>,
-        /// Begin each line with the row's text in this column
-        #[arg(long, value_name = "COLUMN")]
-        id: Option<String>,
-        /// Where to compute: cpu, gpu, or gpu:N for a GPU by its number
-        #[arg(long, default_value_t)]
-        device: crate::Place,
-    },
+    Predict(super::scoring::PredictArgs),
+    /// Print a retrieval model's best items for each row of the files, parted by tabs
+    Recommend(super::scoring::RecommendArgs),
     /// Print a model's scores on the files, as JSON
-    Eval {
-        /// An <output>/model folder, a published version, or <output>/published for its newest
-        model: PathBuf,
-        /// Files, folders or globs, in the format that the model was trained on
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-        /// The files' encoding, such as utf-8; by default that of the training files
-        #[arg(long, value_name = "LABEL")]
-        encoding: Option<String>,
-        /// Where to compute: cpu, gpu, or gpu:N for a GPU by its number
-        #[arg(long, default_value_t)]
-        device: crate::Place,
-    },
-    /// Answer POST /predict over HTTP, and pick up new versions of the model
+    Eval(super::scoring::EvalArgs),
+    /// Answer POST /predict and /recommend over HTTP, and pick up new versions of the model
     Serve {
         /// An <output>/model folder; <output>/published, to follow it; or one version in there
         model: PathBuf,
@@ -159,7 +141,7 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         threads: Option<NonZero<u16>>,
     },
-    /// Write a model as ONNX, or its tables as Paddle's text
+    /// Write a model as ONNX, its tables as Paddle's text, or its items' vectors
     Export(super::convert::ExportArgs),
     /// Read the tables and weights that Paddle saved into a folder for train.init_from
     ImportPaddle(super::convert::ImportArgs),

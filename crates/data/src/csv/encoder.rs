@@ -3,8 +3,11 @@
 use super::feature::{Feature, FeatureKind};
 use super::list;
 use super::numeric::Numeric;
-use crate::cell::{Decimal, is_gap};
+use crate::cell::{Decimal, is_gap, read_time, seconds_of};
 use crate::keys::{ColumnKeys, KeyRule};
+
+const HOURS: usize = 24;
+const WEEKDAYS: usize = 7;
 
 pub(super) struct Encoder {
     pub keys: ColumnKeys,
@@ -31,6 +34,7 @@ impl Encoder {
         let keys = feature.keys();
         let buckets = match &feature.kind {
             FeatureKind::Number(numeric) => numeric.buckets(),
+            FeatureKind::Time => HOURS + WEEKDAYS,
             _ => 1,
         };
         Encoder {
@@ -62,6 +66,13 @@ impl Encoder {
             FeatureKind::Number(numeric) => {
                 self.push_number(numeric, spelling.decimal.read(cell)?, floats, keys)
             }
+            FeatureKind::Time => {
+                let hours =
+                    (seconds_of(read_time(cell, spelling.decimal)?) / 3600.0).floor() as i64;
+                let (hour, day) = (hours.rem_euclid(HOURS as i64), hours.div_euclid(HOURS as i64));
+                let buckets = [hour as usize, HOURS + day.rem_euclid(WEEKDAYS as i64) as usize];
+                keys.extend(buckets.map(|bucket| self.bucket_keys[bucket]));
+            }
             FeatureKind::Vector { .. } if list::in_brackets(cell) == Some(b"") => {
                 self.push_gap(floats, keys)
             }
@@ -71,6 +82,17 @@ impl Encoder {
             }
         }
         Ok(())
+    }
+
+    pub fn has_separator(&self) -> bool {
+        self.separator.is_some()
+    }
+
+    /// The key of a category's cell that is printable ASCII, and neither padded nor in brackets.
+    #[inline]
+    pub fn plain_key(&self, cell: &[u8]) -> Option<u64> {
+        let is_bare = !matches!(cell, [b' ' | b'[', ..] | [.., b' ']);
+        (is_bare && is_printable(cell)).then(|| self.rule.key(self.keys, cell))
     }
 
     #[inline]
@@ -128,6 +150,19 @@ impl Encoder {
         if keys.len() == before {
             keys.push(self.keys.missing());
         }
+    }
+}
+
+/// Whether every byte is from 0x20 to 0x7f.
+#[inline]
+fn is_printable(text: &[u8]) -> bool {
+    let is_word = |bytes: &[u8; 8]| {
+        let word = u64::from_le_bytes(*bytes);
+        (word | word.wrapping_sub(0x2020_2020_2020_2020)) & 0x8080_8080_8080_8080 == 0
+    };
+    match text.first_chunk().zip(text.last_chunk()) {
+        Some((first, last)) if text.len() <= 16 => is_word(first) && is_word(last),
+        _ => text.iter().fold(true, |is_plain, byte| is_plain & (byte.cast_signed() >= 0x20)),
     }
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Feature {
 pub(super) enum FeatureKind {
     Category,
     Number(Numeric),
+    /// It has a key for its hour, and one for its day of the week.
+    Time,
     /// Each of its numbers is scaled. It has one bucket, which tells it from a missing one.
     Vector {
         items: Vec<Numeric>,
@@ -43,7 +45,7 @@ impl FeatureKind {
     #[inline]
     pub fn fits(&self) -> &[Numeric] {
         match self {
-            FeatureKind::Category => &[],
+            FeatureKind::Category | FeatureKind::Time => &[],
             FeatureKind::Number(numeric) => std::slice::from_ref(numeric),
             FeatureKind::Vector { items } => items,
         }
@@ -52,7 +54,7 @@ impl FeatureKind {
 
 impl Feature {
     pub fn is_number(&self) -> bool {
-        self.kind != FeatureKind::Category
+        self.kind.width() > 0
     }
 
     pub fn keys(&self) -> ColumnKeys {

@@ -42,7 +42,7 @@ impl CsvSchema {
         }
         for (feature, values) in self.features.iter_mut().zip(sample.numbers) {
             match &mut feature.kind {
-                FeatureKind::Category => {}
+                FeatureKind::Category | FeatureKind::Time => {}
                 FeatureKind::Number(numeric) => *numeric = Numeric::fit(values),
                 FeatureKind::Vector { items } => {
                     let width = items.len();

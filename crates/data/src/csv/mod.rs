@@ -41,6 +41,8 @@ pub struct CsvOptions {
     /// The names of all the columns, for files with no header.
     pub columns: Option<Vec<String>>,
     pub dense: Vec<String>,
+    /// Columns of times, of which the hour and the day of the week are features.
+    pub times: Vec<String>,
     /// By default, every column that no other list names.
     pub sparse: Option<Vec<String>>,
     pub ignore: Vec<String>,

@@ -7,6 +7,7 @@ use super::encoder::{Encoder, Spelling};
 use super::layout::Layout;
 use super::{Cells, CsvSchema};
 use crate::cell::{Decimal, unexpected};
+use crate::encoded::push_rows;
 use crate::error::listing;
 use crate::files::{Remark, Text};
 use crate::label::LabelRule;
@@ -89,14 +90,15 @@ impl CsvParser {
     }
 
     pub fn parse(&self, row: Row, cells: &mut Cells, columns: &mut [Column]) -> Result<(), String> {
-        let (labels, rest) = columns.split_at_mut(self.label_rules.len());
-        let (dense, sparse) = rest.split_at_mut(rest.len() - self.encoders.len());
+        let (labels, dense, sparse) = self.by_kind(columns);
         let layout = self.layout(row.file);
         if let Some((encoded, index)) = row.encoded {
             if !layout.named_cells.is_empty() {
                 layout.split(row.text, cells)?;
             }
-            return encoded.push(index, (labels, dense, sparse));
+            encoded.problem(index).cloned().map_or(Ok(()), Err)?;
+            push_rows(&[(encoded, index)], (labels, dense, sparse));
+            return Ok(());
         }
         layout.split(row.text, cells)?;
         let decimal = layout.decimal();
@@ -121,6 +123,17 @@ impl CsvParser {
             offsets.push(keys.len() as u32);
         }
         Ok(())
+    }
+
+    /// The labels, the dense input if there is one, and the features.
+    #[inline]
+    pub fn by_kind<'a>(
+        &self,
+        columns: &'a mut [Column],
+    ) -> (&'a mut [Column], &'a mut [Column], &'a mut [Column]) {
+        let (labels, rest) = columns.split_at_mut(self.label_rules.len());
+        let (dense, sparse) = rest.split_at_mut(rest.len() - self.encoders.len());
+        (labels, dense, sparse)
     }
 
     pub(super) fn layout(&self, file: usize) -> &Layout {

@@ -94,6 +94,7 @@ impl<'a> Roles<'a> {
                 let (_, &width) = widths.find(|(other, _)| other.trim_ascii() == name)?;
                 (name, FeatureKind::Vector { items: vec![Numeric::fit(Vec::new()); width] })
             }
+            Some(&("times", name)) => (name, FeatureKind::Time),
             Some(&("sparse", name)) => (name, FeatureKind::Category),
             None if self.not_features.iter().any(|name| fold(name) == fold(column)) => return None,
             // A column without a name is a data frame's row number or a trailing delimiter.
@@ -110,6 +111,7 @@ fn listed_names(options: &CsvOptions) -> impl Iterator<Item = (&'static str, &St
     let lists = [
         ("label", &options.labels[..]),
         ("dense", &options.dense),
+        ("times", &options.times),
         ("sparse", options.sparse.as_deref().unwrap_or_default()),
         ("ignore", &options.ignore),
     ];

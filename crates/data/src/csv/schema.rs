@@ -1,11 +1,12 @@
 //! Decides which columns become which inputs.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::CsvOptions;
-use super::feature::Feature;
+use super::feature::{Feature, FeatureKind};
 use super::head::Head;
 use super::numeric::Numeric;
 use super::roles::Roles;
@@ -82,6 +83,20 @@ impl CsvSchema {
     /// The key that stands for a missing value of this feature.
     pub fn missing_key(&self, name: &str) -> Option<u64> {
         Some(self.features.iter().find(|feature| feature.name == name)?.keys().missing())
+    }
+
+    /// What stands between the items of this feature's lists.
+    pub fn separator(&self, name: &str) -> Option<u8> {
+        let feature = self.features.iter().find(|feature| fold(&feature.name) == fold(name))?;
+        feature.separator.map(|separator| separator as u8)
+    }
+
+    /// This feature's part of the dense input.
+    pub fn dense_range(&self, name: &str) -> Range<usize> {
+        let before = self.features.iter().take_while(|feature| feature.name != name);
+        let start = before.map(|feature| feature.kind.width()).sum();
+        let own = self.features.iter().find(|feature| feature.name == name);
+        start..start + own.map_or(0, |feature| feature.kind.width())
     }
 
     pub fn adopt(&mut self, earlier: &CsvSchema) {
@@ -166,7 +181,8 @@ impl CsvSchema {
                 columns.clone()
             }
             (None, Some(sparse)) => {
-                options.dense.iter().chain(options.vectors.keys()).chain(sparse).cloned().collect()
+                let numbers = options.dense.iter().chain(options.vectors.keys());
+                numbers.chain(sparse).chain(&options.times).cloned().collect()
             }
             (None, None) => {
                 let problem = "holds only empty files, so no header names the columns";
@@ -184,7 +200,10 @@ impl CsvSchema {
                     format!("gives `{name}` the keys of `{other}`, which has none of its own");
                 return Err(DataError::setting("shared_keys", problem));
             }
-            let other = category(&mut features, "shared_keys", other)?.name.clone();
+            let other = match options.labels.iter().find(|label| fold(label) == fold(other)) {
+                Some(label) => label.trim_ascii().to_owned(),
+                None => category(&mut features, "shared_keys", other)?.name.clone(),
+            };
             category(&mut features, "shared_keys", name)?.keys_of = Some(other);
         }
         let is_label = |name: &str| options.labels.iter().any(|label| fold(label) == fold(name));
@@ -221,7 +240,8 @@ fn category<'a>(
     key: &'static str,
     name: &str,
 ) -> Result<&'a mut Feature, DataError> {
-    let mut categories = features.iter_mut().filter(|feature| !feature.is_number());
+    let mut categories =
+        features.iter_mut().filter(|feature| feature.kind == FeatureKind::Category);
     let problem = || format!("names `{name}`, which is not one of the sparse columns");
     categories
         .find(|feature| fold(&feature.name) == fold(name))

@@ -5,11 +5,13 @@ use super::derived::{self, Derived};
 use super::encoder::{Encoder, Spelling};
 use super::feature::FeatureKind;
 use super::layout::Layout;
+use super::numeric::Numeric;
 use crate::DataError;
 use crate::cell::{Decimal, unexpected};
 use crate::encoded::{Encoded, EncodedColumn};
+use crate::keys::IntegerKeys;
 use crate::label::LabelRule;
-use crate::parquet::{Rows, Values};
+use crate::parquet::{Rows, Scalars, Values};
 use crate::text::{LINE_BREAK, LIST_SEPARATOR, MAX_LINE_BYTES, restore_breaks};
 use crate::window::TableEncoder;
 
@@ -17,8 +19,11 @@ const PLAIN: Spelling = Spelling { decimal: Decimal::Point, has_lists: false };
 
 /// One label or feature of some rows.
 struct Reading<'a> {
+    rows: &'a Rows<'a>,
     name: &'a str,
+    role: Role<'a>,
     derived: Option<&'a Derived>,
+    integers: IntegerKeys,
     column: EncodedColumn,
     text: Vec<u8>,
 }
@@ -66,7 +71,8 @@ fn encode(
     role: Role,
 ) -> Result<EncodedColumn, DataError> {
     let (name, derived) = (&layout.names[cell], layout.derived(cell));
-    let mut reading = Reading { name, derived, column: EncodedColumn::default(), text: Vec::new() };
+    let (integers, column, text) = Default::default();
+    let mut reading = Reading { rows, name, role, derived, integers, column, text };
     if let Role::Feature(encoder) = role {
         rows.hold(rows.len() * encoder.kind.width() * size_of::<f32>())?;
         reading.column.keys.reserve(rows.len());
@@ -77,60 +83,106 @@ fn encode(
             .for_each(|_| push_text(&mut reading.column, name, role, value.as_bytes(), PLAIN));
         return Ok(reading.column);
     }
-    rows.read(derived.map_or(&[cell], Derived::cells), |values| {
-        for row in 0..values[0].rows() {
-            if !reading.push_typed(role, &values[0], row) {
-                let keys = reading.column.keys.len();
-                reading
-                    .push_spelled(role, values, row)
-                    .ok_or_else(|| rows.too_long(reading.column.rows))?;
-                if reading.column.keys.len() > keys + 1 {
-                    rows.hold((reading.column.keys.len() - keys) * size_of::<u64>())?;
-                }
-            }
-        }
-        Ok(())
-    })?;
+    rows.read(derived.map_or(&[cell], Derived::cells), |values| reading.push_all(values))?;
     Ok(reading.column)
 }
 
 impl Reading<'_> {
-    /// False if the value must be spelled to be read.
-    #[inline]
-    fn push_typed(&mut self, role: Role, values: &Values, row: usize) -> bool {
-        let (Role::Feature(encoder), None) = (role, self.derived) else { return false };
-        let EncodedColumn { floats, keys, .. } = &mut self.column;
-        match &encoder.kind {
-            FeatureKind::Category => {
-                let mut digits = itoa::Buffer::new();
-                let integer = values.integer(row).map(|integer| digits.format(integer).as_bytes());
-                let Some(text) = integer.or_else(|| values.plain_text(row)) else { return false };
-                return encoder
-                    .push(text.trim_ascii(), PLAIN, floats, keys)
-                    .map(|()| self.column.end_row())
-                    .is_ok();
+    /// Each kind of column has a loop of its own, with no choice left in it.
+    fn push_all(&mut self, values: &[Values]) -> Result<(), DataError> {
+        let (Role::Feature(encoder), None) = (self.role, self.derived) else {
+            return (0..values[0].rows()).try_for_each(|row| self.push_spelled(values, row));
+        };
+        let own = &values[0];
+        match (&encoder.kind, own.scalars()) {
+            (FeatureKind::Category, Some(scalars)) if !encoder.has_separator() => match scalars {
+                Scalars::Int32(items) => self.push_keys(values, encoder, |integers, row| {
+                    Some(integers.key(encoder.keys, items[row].into()))
+                }),
+                Scalars::Int64(items) => self.push_keys(values, encoder, |integers, row| {
+                    Some(integers.key(encoder.keys, items[row]))
+                }),
+                Scalars::Text(items) => {
+                    self.push_keys(values, encoder, |_, row| encoder.plain_key(items.value(row)))
+                }
+                Scalars::Float64(_) => self.push_keys(values, encoder, |_, _| None),
+            },
+            (FeatureKind::Number(numeric), scalars) if !own.is_list() => {
+                let fit = (encoder, numeric);
+                match scalars {
+                    Some(Scalars::Int32(items)) => {
+                        self.push_numbers(values, fit, |row| Some(items[row].into()))
+                    }
+                    Some(Scalars::Int64(items)) => {
+                        self.push_numbers(values, fit, |row| Some(items[row] as f64))
+                    }
+                    Some(Scalars::Float64(items)) => self.push_numbers(values, fit, |row| {
+                        Some(items[row]).filter(|number| number.abs() <= f32::MAX.into())
+                    }),
+                    _ => self.push_numbers(values, fit, |row| own.number(row)),
+                }
             }
-            FeatureKind::Number(_) if values.is_list() => return false,
-            FeatureKind::Number(_) if values.is_null(row) => encoder.push_gap(floats, keys),
-            FeatureKind::Number(numeric) => {
-                let Some(value) = values.number(row) else { return false };
-                encoder.push_number(numeric, value, floats, keys);
-            }
-            FeatureKind::Vector { items } => {
-                let numbers: Option<Vec<f64>> =
-                    values.items(row).map(|at| values.number(at)).collect();
-                let Some(numbers) = numbers.filter(|it| it.len() == items.len()) else {
-                    return false;
-                };
+            (FeatureKind::Vector { items }, _) => self.push_each(values, |reading, row| {
+                let numbers =
+                    Option::<Vec<f64>>::from_iter(own.items(row).map(|at| own.number(at)));
+                let numbers = numbers.filter(|numbers| numbers.len() == items.len())?;
+                let EncodedColumn { floats, keys, .. } = &mut reading.column;
                 encoder.push_vector(items, numbers.into_iter(), floats, keys);
-            }
+                Some(())
+            }),
+            _ => self.push_each(values, |_, _| None),
         }
-        self.column.end_row();
-        true
     }
 
-    /// `None` if the cell is longer than a line may be.
-    fn push_spelled(&mut self, role: Role, values: &[Values], row: usize) -> Option<()> {
+    fn push_keys(
+        &mut self,
+        values: &[Values],
+        encoder: &Encoder,
+        key: impl Fn(&mut IntegerKeys, usize) -> Option<u64>,
+    ) -> Result<(), DataError> {
+        self.push_each(values, |reading, row| {
+            let is_null = values[0].is_null(row);
+            let key =
+                if is_null { encoder.keys.missing() } else { key(&mut reading.integers, row)? };
+            reading.column.keys.push(key);
+            Some(())
+        })
+    }
+
+    fn push_numbers(
+        &mut self,
+        values: &[Values],
+        (encoder, numeric): (&Encoder, &Numeric),
+        number: impl Fn(usize) -> Option<f64>,
+    ) -> Result<(), DataError> {
+        self.push_each(values, |reading, row| {
+            let EncodedColumn { floats, keys, .. } = &mut reading.column;
+            match values[0].is_null(row) {
+                true => encoder.push_gap(floats, keys),
+                false => encoder.push_number(numeric, number(row)?, floats, keys),
+            }
+            Some(())
+        })
+    }
+
+    /// `push` gives `None` for a value that must be spelled to be read.
+    #[inline(never)]
+    fn push_each(
+        &mut self,
+        values: &[Values],
+        mut push: impl FnMut(&mut Self, usize) -> Option<()>,
+    ) -> Result<(), DataError> {
+        for row in 0..values[0].rows() {
+            match push(self, row) {
+                Some(()) => self.column.end_row(),
+                None => self.push_spelled(values, row)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_spelled(&mut self, values: &[Values], row: usize) -> Result<(), DataError> {
         self.text.clear();
         if self.derived.is_some() {
             let mut fields = vec![Vec::new(); values.len()];
@@ -140,7 +192,7 @@ impl Reading<'_> {
             values[0].write(row, &mut self.text);
         }
         if self.text.len() > MAX_LINE_BYTES {
-            return None;
+            return Err(self.rows.too_long(self.column.rows));
         }
         let has_controls = self.text.iter().fold(false, |found, &byte| found | (byte < b' '));
         // As in a csv, a cell's line endings are all alike.
@@ -150,8 +202,12 @@ impl Reading<'_> {
             self.text.truncate(len);
         }
         let has_lists = has_controls && self.text.contains(&LIST_SEPARATOR);
-        push_text(&mut self.column, self.name, role, &self.text, Spelling { has_lists, ..PLAIN });
-        Some(())
+        let (spelling, before) = (Spelling { has_lists, ..PLAIN }, self.column.keys.len());
+        push_text(&mut self.column, self.name, self.role, &self.text, spelling);
+        match self.column.keys.len() - before {
+            ..=1 => Ok(()),
+            keys => self.rows.hold(keys * size_of::<u64>()),
+        }
     }
 }
 

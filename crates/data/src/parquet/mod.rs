@@ -15,7 +15,7 @@ mod values;
 
 pub(crate) use self::schema::former_name;
 pub(crate) use self::table::{Rows, Table};
-pub(crate) use self::values::Values;
+pub(crate) use self::values::{Scalars, Values};
 
 /// Between the cells of a row's text.
 pub(crate) const DELIMITER: u8 = b',';

@@ -34,6 +34,13 @@ enum Items {
     FixedBytes(FixedSizeBinaryArray),
 }
 
+pub(crate) enum Scalars<'a> {
+    Int32(&'a [i32]),
+    Int64(&'a [i64]),
+    Float64(&'a [f64]),
+    Text(&'a BinaryViewArray),
+}
+
 impl Values {
     pub(super) fn new(mut array: &ArrayRef, mut meaning: Meaning) -> Result<Values> {
         let (rows, mut offsets) = (array.len(), None::<Vec<usize>>);
@@ -98,31 +105,16 @@ impl Values {
         (number.abs() <= f32::MAX.into()).then_some(number)
     }
 
-    /// The row's cell, if it is one integer that stands for itself.
-    #[inline]
-    pub fn integer(&self, row: usize) -> Option<i64> {
+    /// One value a row, unless it is a list or means more than it shows. A null's is any.
+    pub fn scalars(&self) -> Option<Scalars<'_>> {
         match (&self.items, self.meaning) {
-            _ if self.is_list() || self.is_null(row) => None,
-            (Items::Int32(items), Meaning::Plain) => Some(items[row].into()),
-            (Items::Int64(items), Meaning::Plain) => Some(items[row]),
+            _ if self.is_list() => None,
+            (Items::Int32(items), Meaning::Plain) => Some(Scalars::Int32(items)),
+            (Items::Int64(items), Meaning::Plain) => Some(Scalars::Int64(items)),
+            (Items::Float64(items), _) => Some(Scalars::Float64(items)),
+            (Items::Bytes(items), Meaning::Plain) => Some(Scalars::Text(items)),
             _ => None,
         }
-    }
-
-    /// The row's cell, if it is stored as its own text and holds nothing but printable ASCII.
-    #[inline]
-    pub fn plain_text(&self, row: usize) -> Option<&[u8]> {
-        let (Items::Bytes(items), Meaning::Plain, None) =
-            (&self.items, self.meaning, &self.offsets)
-        else {
-            return None;
-        };
-        let text = if self.is_null(row) { &[] } else { items.value(row) };
-        let is_plain = match text.first_chunk().zip(text.last_chunk()) {
-            Some((first, last)) if text.len() <= 16 => is_printable(first) && is_printable(last),
-            _ => text.iter().fold(true, |is_plain, byte| is_plain & (byte.cast_signed() >= 0x20)),
-        };
-        is_plain.then_some(text)
     }
 
     /// Appends the row's cell, which is nothing for a null. It stops soon after the limit of a
@@ -151,11 +143,4 @@ impl Values {
 
 fn numbers<T: arrow_array::ArrowPrimitiveType>(array: &ArrayRef) -> ScalarBuffer<T::Native> {
     array.as_primitive::<T>().values().clone()
-}
-
-/// Whether every byte is from 0x20 to 0x7f.
-#[inline]
-fn is_printable(bytes: &[u8; 8]) -> bool {
-    let word = u64::from_le_bytes(*bytes);
-    (word | word.wrapping_sub(0x2020_2020_2020_2020)) & 0x8080_8080_8080_8080 == 0
 }

@@ -202,6 +202,11 @@ impl Sample {
         read_time(cell.as_bytes(), self.decimal()).ok()
     }
 
+    /// A [`time`](Self::time) since 1970 in seconds, whatever its unit.
+    pub fn seconds(time: f64) -> f64 {
+        crate::cell::seconds_of(time)
+    }
+
     /// What a binary label would be, in a job that does not set `positive`.
     pub fn truth(cell: &str) -> Option<bool> {
         let label = LabelRule::new(&Task::Binary, &[]).read(cell.as_bytes(), Decimal::Point).ok();

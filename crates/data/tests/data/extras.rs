@@ -129,19 +129,22 @@ fn sides(data: &Data, holdout: Holdout, seed: u64) -> Result<[Vec<u64>; 2], Data
 fn a_holdout_parts_the_rows() {
     let row = |id| format!("1 {id} 2 2024-01-{:02} 10:00\n", 1 + id % 10);
     let data = Data::new(&[(0..2000).map(row).collect::<String>(), "1 2000 1 01/02/24".into()]);
-    let random = Holdout { fraction: 0.2, time: None };
+    let random = Holdout { fraction: 0.2, time: None, parts_groups: false };
     let [training, held_out] = sides(&data, random.clone(), 1).unwrap();
     assert!((350..450).contains(&held_out.len()));
     assert!((0..=2000).all(|id| training.contains(&id) != held_out.contains(&id)));
     assert_ne!(sides(&data, random, 2).unwrap()[1], held_out);
 
-    let latest = Holdout { fraction: 0.22, time: Some("day".into()) };
+    let latest = Holdout { fraction: 0.22, time: Some("day".into()), parts_groups: false };
     let [training, held_out] = sides(&data, latest.clone(), 1).unwrap();
     assert!(held_out.into_iter().eq((0..2000).filter(|id| id % 10 >= 8)));
     assert_eq!(training.len(), 1600);
     let ambiguous = Data::new(&["1 1 1 01/02/2024\n1 2 1 02/02/2024"]);
     assert_bad_setting(sides(&ambiguous, latest, 1), "with the year first");
-    assert_bad_setting(sides(&data, Holdout { fraction: 1.0, time: None }, 1), "below 1");
+    assert_bad_setting(
+        sides(&data, Holdout { fraction: 1.0, time: None, parts_groups: false }, 1),
+        "below 1",
+    );
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Csv {
     /// Columns of numbers. They are scaled into the input `dense`, and each is also bucketed into
     /// an input of ids under its own name.
     pub dense: Vec<String>,
+    /// Columns of times. Each is an input of two ids, for its hour and its day of the week.
+    pub times: Vec<String>,
     /// Columns of categories. By default, every column that no other list names.
     pub sparse: Option<Vec<String>>,
     /// Columns to leave out.
@@ -142,6 +144,17 @@ impl Format {
         self
     }
 
+    /// Makes the label a column of items to find.
+    #[doc(hidden)]
+    pub fn retrieval(mut self, task: oarlock_data::Retrieval) -> Self {
+        use oarlock_data::Format::{Csv, Objects, Parquet};
+        if let Csv(columns) | Parquet(columns) | Objects(columns) = &mut self.0.format {
+            columns.shared_keys.extend(task.history.clone().zip(columns.labels.first().cloned()));
+        }
+        self.0.extras.task = oarlock_data::Task::Retrieval(task);
+        self
+    }
+
     /// Reads each row's weight from `column`, into the input `weight(COLUMN)`.
     pub fn weight(mut self, column: &str) -> Self {
         self.0.extras.weight = Some(column.to_owned());
@@ -180,6 +193,7 @@ impl Csv {
             shared_keys: self.shared_keys,
             columns: self.columns,
             dense: self.dense,
+            times: self.times,
             sparse: self.sparse,
             ignore: self.ignore,
             delimiter: self.long_delimiter.or(self.delimiter.map(String::from)),
@@ -222,13 +236,14 @@ impl Slot {
 }
 
 impl Holdout {
-    /// Each row with this chance, by a hash of the seed and the row's place in its file.
+    /// Each row with this chance, by a hash of the seed and the row's place in its file. If the
+    /// format has a [`group`](Format::group), each group with this chance.
     pub fn random(fraction: f64) -> Self {
-        Self(oarlock_data::Holdout { fraction, time: None })
+        Self(oarlock_data::Holdout { fraction, time: None, parts_groups: false })
     }
 
     /// The latest rows by `column`, which holds numbers or times with the year first.
     pub fn latest(fraction: f64, column: &str) -> Self {
-        Self(oarlock_data::Holdout { fraction, time: Some(column.to_owned()) })
+        Self(oarlock_data::Holdout { fraction, time: Some(column.to_owned()), parts_groups: false })
     }
 }

@@ -5,6 +5,7 @@ mod device;
 #[doc(hidden)]
 pub mod exposure;
 mod heter;
+mod items;
 pub mod metrics;
 mod monitor;
 mod network;

@@ -30,8 +30,12 @@ pub struct Course {
     pub job_file: String,
     /// Counted from 0, if the pass is just that one of the epochs.
     pub only_epoch: Option<u32>,
+    /// In place of the default for the data's size.
+    pub usual_batch_size: Option<usize>,
     /// Programs that also compute these variables, in place of the job's.
     pub observed: Option<(Arc<Programs>, Vec<String>, Observer)>,
+    /// Is told each epoch's validation score, turned so that higher is better. Says whether to go on.
+    pub pruner: Option<Arc<dyn Fn(f64) -> bool + Send + Sync>>,
 }
 
 impl Course {
@@ -91,37 +95,43 @@ impl Fleet {
         &self,
         dataset: &Dataset,
         options: &TrainOptions,
-        Course { mut settings, job_file, only_epoch, observed }: Course,
+        Course { mut settings, job_file, only_epoch, usual_batch_size, observed, .. }: Course,
     ) -> Result<Call> {
         let program = self.program()?;
         let reading = reading(
             dataset,
-            options.batch_size_for(dataset.rows.estimated_rows()),
+            usual_batch_size.unwrap_or(options.batch_size_for(dataset.rows.estimated_rows())),
             options.shuffle,
         );
         settings.fix("train.batch_size", reading.batch_size);
         settings.fix("train.shuffle", reading.shuffle);
+        if options.anneal {
+            settings.note("train.anneal", true);
+        }
         let pass = Pass {
             trains: true,
             first_epoch: only_epoch.unwrap_or(0),
             epochs: only_epoch.map_or(options.epochs, |epoch| epoch + 1),
             planned_epochs: options.epochs,
             lanes: options.lanes.unwrap_or(0),
+            is_batch_size_free: options.batch_size.is_none() && self.options.online.is_none(),
             job_file,
-            features: serde_json::to_string(&dataset.features).map_err(Error::other)?,
+            features: serde_json::to_string(&dataset.features.without_catalogue())
+                .map_err(Error::other)?,
             ..Pass::default()
         };
         let origin = observed.as_ref().map_or(&program.origin, |(programs, ..)| programs);
         let Programs { main, startup } =
             split_trainer_programs(origin, program.layout, self.heter_stages())?.programs;
-        self.pass(
+        let (request, work) = self.pass(
             (main, Scope::start(&startup).map_err(Error::other)?),
             dataset,
             reading,
             settings,
             pass,
             observed.map(|(_, fetch, observer)| (fetch, observer)),
-        )
+        )?;
+        Ok((request, work.map(|work| work.annealed(options.anneal))))
     }
 
     fn pass(
@@ -139,6 +149,7 @@ impl Fleet {
                 TaskKind::Regression => task::Kind::Regression,
                 TaskKind::Multiclass => task::Kind::Multiclass,
                 TaskKind::Loss => task::Kind::Loss,
+                TaskKind::Retrieval => task::Kind::Retrieval,
             };
             Task { name, kind: kind.into() }
         };

@@ -23,15 +23,18 @@ pub struct Validation {
     /// Stops once this many epochs in a row have brought no new best, and saves the best epoch's
     /// weights. By default every epoch runs, and the last is saved.
     pub early_stopping: Option<u32>,
-    /// Judges the epochs, as a mean over the outputs. Default: AUC, or RMSE for a regression, or
-    /// log loss for classes.
+    /// Judges the epochs, as a mean over the outputs. Default: its
+    /// [main metric](oarlock_metrics::Score::main_metric).
     pub metric: Option<Metric>,
+    /// With `early_stopping`, then trains anew for the best number of epochs, on the training rows
+    /// and on those that were held out of them, and saves that.
+    pub refit: bool,
 }
 
 impl Validation {
     /// The defaults, with this `data`.
     pub fn new(data: Dataset) -> Self {
-        Self { data, test: None, early_stopping: None, metric: None }
+        Self { data, test: None, early_stopping: None, metric: None, refit: false }
     }
 
     /// The metric, and its value turned so that higher is better.
@@ -43,7 +46,9 @@ impl Validation {
                 .filter(|score| !(metric == Metric::Auc && has_one_class(score)));
             telling.filter_map(|score| metric.of(score)).collect::<Vec<f64>>()
         };
-        let usual = [Metric::Auc, Metric::Rmse].into_iter().find(|&metric| !of(metric).is_empty());
+        let usual = [Metric::Auc, Metric::Ndcg, Metric::Rmse]
+            .into_iter()
+            .find(|&metric| !of(metric).is_empty());
         let metric = self.metric.or(usual).unwrap_or(Metric::LogLoss);
         let values = of(metric);
         if values.is_empty() {
@@ -102,6 +107,16 @@ impl Fleet {
             course.settings.fix("the fingerprint of data.test", test.fingerprint());
         }
 
+        if validation.refit {
+            if validation.early_stopping.is_none() || !dataset.features.has_split() {
+                return Err(Error::usage("`refit` needs `early_stopping`, and a `Holdout`"));
+            }
+            // Where the search ended decides all that follows.
+            let rule = (options.epochs, validation.early_stopping.unwrap_or_default());
+            course
+                .settings
+                .fix("with train.refit, the epochs and the patience", format!("{rule:?}"));
+        }
         let (mut kept, mut best) = (TestReport::default(), (0, f64::NEG_INFINITY));
         for epoch in 1..=options.epochs {
             self.train(dataset, options, Course { only_epoch: Some(epoch - 1), ..course.clone() })?;
@@ -116,15 +131,19 @@ impl Fleet {
             let is_kept = judged.map_or(epoch == options.epochs, |(_, value)| value > best.1);
             let remark = if judged.is_some() && is_kept { "; the best so far" } else { "" };
             tracing::info!("validation after epoch {epoch}: {}{remark}", report.score);
+            if course.pruner.as_ref().zip(judged).is_some_and(|(goes_on, (_, it))| !goes_on(it)) {
+                break;
+            }
             if is_kept {
                 (kept, best) = (report, (epoch, judged.map_or(0.0, |(_, value)| value)));
                 self.save(dataset)?;
                 // Now, as the servers will not hold these weights again.
-                validation.test.iter().try_for_each(|test| self.evaluate(test).map(drop))?;
+                let mut tests = validation.test.iter().filter(|_| !validation.refit);
+                tests.try_for_each(|test| self.evaluate(test).map(drop))?;
             } else if let Some(((metric, _), patience)) = judged.zip(validation.early_stopping)
                 && epoch - best.0 >= patience
                 // An earlier run with more patience has already gone on.
-                && !self.trainer.as_ref().is_some_and(Trainer::training_follows)
+                && (validation.refit || !self.trainer.as_ref().is_some_and(Trainer::training_follows))
             {
                 tracing::info!(
                     "stopping early: {metric} was best after epoch {}, and that is the saved model",
@@ -133,7 +152,31 @@ impl Fleet {
                 break;
             }
         }
+        if validation.refit {
+            self.refit(
+                dataset,
+                &TrainOptions { epochs: best.0.max(1), ..options.clone() },
+                course,
+            )?;
+            validation.test.iter().try_for_each(|test| self.evaluate(test).map(drop))?;
+        }
         Ok(kept)
+    }
+
+    fn refit(&mut self, dataset: &Dataset, options: &TrainOptions, course: Course) -> Result<()> {
+        tracing::info!(
+            "training anew up to epoch {}, with the validation rows too",
+            options.epochs
+        );
+        self.clear()?;
+        if let Some(folder) = self.options.init_from.clone() {
+            self.load(folder, None)?;
+        }
+        // The default follows the rows that chose the epochs.
+        let batch_size = options.batch_size_for(dataset.rows.estimated_rows());
+        let course = Course { usual_batch_size: Some(batch_size), ..course };
+        self.train(&self.as_resumed(dataset)?.with_held_out()?, options, course)?;
+        self.save(dataset)
     }
 
     fn validation_as_resumed(&self, validation: &Validation) -> Result<Validation> {

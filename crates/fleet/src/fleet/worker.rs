@@ -100,8 +100,11 @@ impl Fleet {
     }
 
     pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
-        let report =
-            self.call(|fleet| fleet.scoring_call(&fleet.as_resumed(dataset)?, validates))?;
+        let items = self.items(&dataset.features).map_err(|error| self.fail(error))?;
+        let report = self.call(|fleet| {
+            let (request, work) = fleet.scoring_call(&fleet.as_resumed(dataset)?, validates)?;
+            Ok((request, work.map(|work| work.ranking(items))))
+        })?;
         warn_of_one_class(&report, if validates { "validation" } else { "test" });
         Ok(report)
     }
@@ -116,7 +119,15 @@ impl Fleet {
 
     /// Finishes the job: `summary.json` is written, and the servers end.
     pub fn stop_worker(&mut self) -> Result<Summary> {
-        let summary = self.call(|_| Ok((Request::Stop(Stop {}), None)))?;
+        self.stop_with(None)
+    }
+
+    /// The segments and the importance of `details` are added to the last test's report.
+    #[doc(hidden)]
+    pub fn stop_with(&mut self, details: Option<&TestReport>) -> Result<Summary> {
+        let details = details.map(serde_json::to_string).transpose().map_err(Error::other)?;
+        let stop = Stop { details: details.unwrap_or_default() };
+        let summary = self.call(|_| Ok((Request::Stop(stop), None)))?;
         self.finish().map(|()| summary)
     }
 

@@ -23,6 +23,13 @@ impl Builder {
         self.add_output(name, probabilities, Some(class), OutputKind::Classes)
     }
 
+    /// An output that is compared with the vectors of the items in [`ITEM_TABLE`](crate::ITEM_TABLE).
+    /// Its recall and NDCG are reported.
+    #[doc(hidden)]
+    pub fn output_query(&mut self, name: &str, query: Var, item: Var) -> Done {
+        self.add_output(name, query, Some(item), OutputKind::Query)
+    }
+
     /// Names one part of the loss, whose mean is then reported under `losses` by tests and `eval`.
     /// `values` holds one number for each example. Gives their mean in the batch, to be weighed and
     /// added to the other parts.
@@ -83,7 +90,8 @@ impl Builder {
                 "cannot be an output: it must hold numbers for each example",
             ));
         }
-        if label.is_some() && (def.shape.width() == 1) == (kind == OutputKind::Classes) {
+        let is_scored = label.is_some() && kind != OutputKind::Query;
+        if is_scored && (def.shape.width() == 1) == (kind == OutputKind::Classes) {
             let wanted = if kind == OutputKind::Classes {
                 "a probability for each class"
             } else {

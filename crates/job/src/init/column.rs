@@ -6,15 +6,11 @@ use std::collections::HashSet;
 use oarlock_data::{Detected, Sample};
 
 use super::ids::{has_an_ids_name, lie_scattered};
-use super::label::{Kind, Label};
-use super::{is_table, signal};
+use super::label::Label;
+use super::{is_table, signal, times};
 
-/// Honest columns seldom reach this AUC by themselves on clicks and conversions.
-const SUSPICIOUS_AUC: f64 = 0.8;
-/// Quantities and classes often follow one column closely, so they get a higher bar.
-const SUSPICIOUS_AUC_OTHERWISE: f64 = 0.98;
 /// Fewer rows say nothing of whether values repeat, or of how well they predict.
-const LEAST_ROWS: usize = 50;
+pub(super) const LEAST_ROWS: usize = 50;
 /// Whole numbers this large are not quantities that a float would hold.
 const LARGEST_QUANTITY: f64 = 1e14;
 /// Larger values that are used unscaled throw training off.
@@ -26,6 +22,8 @@ pub(super) struct Column {
     pub note: String,
     /// Completes a sentence that begins with the column's name.
     pub warning: Option<String>,
+    /// How well it predicts the label by itself.
+    pub auc: f64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +39,10 @@ pub(super) enum Role {
     Sparse {
         separator: Option<char>,
     },
+    /// Its hour and its day of the week are features.
+    Time,
+    /// In retrieval, it describes the label's item.
+    OfItem,
     Ignore,
 }
 
@@ -57,12 +59,16 @@ pub(super) struct Cells<'a> {
 
 impl Column {
     pub fn left_out(why: &str) -> Self {
-        Self { role: Role::Ignore, note: why.into(), warning: None }
+        Self::new(Role::Ignore, why)
+    }
+
+    pub fn new(role: Role, note: impl Into<String>) -> Self {
+        Self { role, note: note.into(), warning: None, auc: 0.5 }
     }
 
     pub fn judge(sample: &Sample, at: usize, label: &Label) -> Self {
         if at == label.column {
-            return Self { role: Role::Label, note: String::new(), warning: None };
+            return Self::new(Role::Label, "");
         }
         let all: Vec<&str> = sample.rows.iter().map(|row| &*row[at]).collect();
         let present: Vec<&str> =
@@ -83,6 +89,10 @@ impl Column {
         if cells.name.ends_with(".key_value.value") || cells.name.ends_with(".map.value") {
             let warning = "is left out: it holds a map's values, which mean nothing without their keys. Save each key as a column";
             return Self { warning: Some(warning.into()), ..Self::left_out("a map's values") };
+        }
+        if is_table(sample) && distinct > 1 && times::are_times(sample, cells.name, &cells.present)
+        {
+            return Self::new(Role::Time, format!("such as {:.30}", cells.present[0]));
         }
         if let Some(vector) = cells.as_vector() {
             return vector;
@@ -114,19 +124,7 @@ impl Column {
             _ if is_table(sample) => cells.as_table_column(),
             _ => cells.as_slot(),
         };
-        let bar = if let Kind::Binary { .. } = label.kind {
-            SUSPICIOUS_AUC
-        } else {
-            SUSPICIOUS_AUC_OTHERWISE
-        };
-        if auc >= bar && cells.all.len() >= LEAST_ROWS {
-            let leak = format!(
-                "predicts the label suspiciously well by itself (AUC {auc:.2}). If it is known only after the outcome, take it out"
-            );
-            column.warning = Some(
-                column.warning.map_or(leak.clone(), |first| format!("{first}. It also {leak}")),
-            );
-        }
+        column.auc = auc;
         if cells.present.len() < cells.all.len() {
             let missing =
                 100.0 * (cells.all.len() - cells.present.len()) as f64 / cells.all.len() as f64;
@@ -167,7 +165,7 @@ impl Cells<'_> {
             0 if is_whole => Some("always empty"),
             1 if is_whole && self.present.len() == self.all.len() => Some("always the same"),
             1.. if self.present.iter().all(is_date) => {
-                Some("a time, which new rows will not repeat; --time validates by it")
+                Some("a time; with the year first, its hour and weekday would be features")
             }
             _ => self.is_row_id().then_some("a row id: no value occurs twice"),
         }
@@ -266,7 +264,10 @@ impl Cells<'_> {
         });
         let warning = warning.or_else(|| self.doubtful_mark());
         (
-            Column { role: Role::Dense { width: 1 }, note: format!("{least} to {most}"), warning },
+            Column {
+                warning,
+                ..Column::new(Role::Dense { width: 1 }, format!("{least} to {most}"))
+            },
             as_numbers,
         )
     }
@@ -310,6 +311,7 @@ impl Cells<'_> {
             Column {
                 role: Role::Dense { width },
                 note: format!("{least} to {most}, used unscaled"),
+                auc: 0.5,
                 warning: (most.max(-least) > LARGEST_UNSCALED).then(|| {
                     format!("holds {least:e} to {most:e}, which are used unscaled; scale them to about 1")
                 }),
@@ -325,7 +327,7 @@ impl Cells<'_> {
             .map(|cell| cell.replace(Sample::LIST_SEPARATOR, " "))
             .unwrap_or_default();
         let note = format!("{} values, such as {example:.30}", self.distinct);
-        Column { role: Role::Sparse { separator: self.separator() }, note, warning: None }
+        Column::new(Role::Sparse { separator: self.separator() }, note)
     }
 
     /// In a semicolon file, `1.234` and `1,234` are read as fractions.

@@ -31,7 +31,7 @@ pub(super) fn has_an_ids_name(name: &str) -> bool {
 }
 
 /// In lower case, and without the digits that end one.
-fn words(name: &str) -> Vec<String> {
+pub(super) fn words(name: &str) -> Vec<String> {
     let (mut words, mut before) = (vec![String::new()], ' ');
     for letter in name.chars() {
         if !letter.is_alphabetic() || letter.is_uppercase() && before.is_lowercase() {

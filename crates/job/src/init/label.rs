@@ -1,6 +1,6 @@
 //! What kind of label a column is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use oarlock_data::Sample;
 
@@ -33,9 +33,35 @@ pub(super) enum Kind {
     Multiclass {
         classes: Vec<String>,
     },
+    /// With its history, if it has one.
+    Retrieval(Option<History>),
+}
+
+pub(super) struct History {
+    pub column: usize,
+    /// Whether labels are often in their own rows' histories.
+    pub repeats: bool,
+    /// Whether its items seldom have rows of their own, and then how many it holds in the mean.
+    pub unasked: Option<f64>,
 }
 
 impl Label {
+    pub fn of_items(sample: &Sample, column: usize, positive: &[String]) -> Result<Self> {
+        let present =
+            sample.rows.iter().map(|row| &row[column]).filter(|it| !Sample::is_missing(it));
+        let problem = match HashSet::<&String>::from_iter(present).len() {
+            _ if !is_table(sample) => "needs named columns: csv, Parquet or JSON lines",
+            _ if !positive.is_empty() => "has no positive label; leave --positive out",
+            ..=2 => "needs a --label that is the column of items, and this one has hardly any",
+            _ => {
+                let truth = |row: &Vec<String>| (!Sample::is_missing(&row[column])).then_some(true);
+                let truths = sample.rows.iter().map(truth).collect();
+                return Ok(Self { column, kind: Kind::Retrieval(None), truths });
+            }
+        };
+        Err(Error::usage(format!("retrieval {problem}")))
+    }
+
     pub fn read(sample: &Sample, column: usize, positive: &[String]) -> Result<Self> {
         let refuse = |problem: String| {
             Err(Error::usage(format!("the label `{}` {problem}", sample.columns[column])))

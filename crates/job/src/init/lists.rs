@@ -47,11 +47,7 @@ impl Cells<'_> {
             });
         };
         let (least, most) = range(&numbers);
-        Some(Column {
-            role: Role::Vector { width },
-            note: format!("{least} to {most}"),
-            warning: None,
-        })
+        Some(Column::new(Role::Vector { width }, format!("{least} to {most}")))
     }
 
     pub fn has_lists(&self) -> bool {

@@ -3,9 +3,13 @@
 mod column;
 mod ids;
 mod label;
+mod leaks;
 mod lists;
+mod recipe;
+mod retrieval;
 mod signal;
 mod text;
+mod times;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -13,7 +17,7 @@ use std::path::PathBuf;
 use oarlock_data::{Detected, Sample};
 
 use self::column::{Column, Role};
-use self::label::Label;
+use self::label::{Kind, Label};
 use crate::data::{DataOptions, open_files};
 use crate::{Error, Job, Result};
 
@@ -25,12 +29,15 @@ pub struct InitOptions {
     pub label: String,
     /// Where the job file will lie, which its paths are written for. Default `job.toml`.
     pub path: PathBuf,
-    /// Validates on the latest rows by this column, instead of on random ones.
+    /// Validates on the latest rows by this column. By default, by one that holds the rows' times,
+    /// or if there is none, on random rows.
     pub time: Option<String>,
     /// The label values that mean 1. By default the higher of two numbers, or the rarer of two words.
     pub positive: Vec<String>,
     /// That of the files, if it is not UTF-8.
     pub encoding: Option<String>,
+    /// Whether the label is a column of items to find.
+    pub retrieval: bool,
 }
 
 impl InitOptions {
@@ -42,6 +49,7 @@ impl InitOptions {
             time: None,
             positive: Vec::new(),
             encoding: None,
+            retrieval: false,
         }
     }
 }
@@ -66,8 +74,8 @@ impl Job {
         let (files, mut data): (Vec<PathBuf>, _) =
             (files.into_iter().map(Into::into).collect(), DataOptions::default());
         data.encoding.clone_from(&options.encoding);
-        let mut sample =
-            Sample::draw(&open_files(&files, &data)?, Some(&options.label), data.seed)?;
+        let opened = open_files(&files, &data)?;
+        let mut sample = Sample::draw(&opened, Some(&options.label), data.seed)?;
         if sample.rows.is_empty() {
             return Err(Error::usage(
                 "the files hold no row that fits their format; see docs/data.md for each format",
@@ -83,12 +91,25 @@ impl Job {
         }
         let at = find_label(&mut sample, &options.label)?;
         let time = options.time.as_deref().map(|name| find_time(&sample, name, at)).transpose()?;
-        let label = Label::read(&sample, at, &options.positive)?;
+        let mut label = match options.retrieval {
+            true => Label::of_items(&sample, at, &options.positive)?,
+            false => Label::read(&sample, at, &options.positive)?,
+        };
         let mut columns: Vec<Column> = (0..sample.columns.len())
             .map(|column| Column::judge(&sample, column, &label))
             .collect();
-        if let Some(time) = time {
+        if let Some(time) = time.filter(|&time| columns[time].role != Role::Time) {
             columns[time] = Column::left_out("validation goes by it");
+        }
+        // Holding out the latest rows takes a sample from all over the files.
+        let can_split =
+            sample.estimated_rows >= recipe::LEAST_FOR_VALIDATION && !opened.is_streamed();
+        let times = (0..columns.len()).filter(|&at| can_split && columns[at].role == Role::Time);
+        let time = time.or_else(|| times::of_rows(&sample, times));
+        if let Kind::Retrieval(found) = &mut label.kind {
+            *found = retrieval::survey(&sample, at, &mut columns);
+        } else if sample.rows.len() >= column::LEAST_ROWS {
+            leaks::warn(&mut columns, matches!(label.kind, Kind::Binary { .. }));
         }
         for (name, column) in sample.columns.iter().zip(&columns) {
             column
@@ -99,10 +120,12 @@ impl Job {
         let has_columns =
             !matches!(sample.format, Detected::Criteo | Detected::Libsvm(_) | Detected::Vw);
         if has_columns
-            && columns.iter().all(|column| matches!(column.role, Role::Label | Role::Ignore))
+            && columns
+                .iter()
+                .all(|column| matches!(column.role, Role::Label | Role::Ignore | Role::OfItem))
         {
             return Err(Error::usage(format!(
-                "no column can serve as a feature: beside the label there are only row ids, times and constants. The columns are {}",
+                "no column can serve as a feature: beside the label there are only row ids and constants. The columns are {}",
                 listing(&sample)
             )));
         }

@@ -5,15 +5,10 @@ use std::path::{Path, PathBuf};
 use oarlock_data::{Detected, Dialect, is_remote};
 
 use super::column::{Column, LARGEST_UNSCALED, Role};
-use super::label::Kind;
+use super::label::{History, Kind};
+use super::recipe::{self, LEAST_FOR_VALIDATION};
 use super::{InitOptions, Survey, is_table};
-use crate::fleet::TrainOptions;
 use crate::{Error, Result};
-
-/// Below this many rows, a tenth is too few to judge an epoch by.
-const LEAST_FOR_VALIDATION: u64 = 300;
-/// More than this many validation rows cost time and settle nothing.
-const MOST_VALIDATION_ROWS: f64 = 1e6;
 
 pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -> Result<String> {
     let (rows, stem) = (survey.sample.estimated_rows, options.path.file_stem().unwrap_or_default());
@@ -32,7 +27,7 @@ pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -
     lines.extend(options.encoding.iter().map(|label| format!("encoding = {}", quoted(label))));
     lines.extend(label(survey));
     let validates = rows >= LEAST_FOR_VALIDATION || survey.time.is_some();
-    let fraction = (1e4 * (MOST_VALIDATION_ROWS / rows as f64).clamp(1e-4, 0.1)).round() / 1e4;
+    let fraction = recipe::validation_fraction(&survey.label.kind, rows);
     lines.push(match survey.time {
         Some(time) => format!(
             "validation = {{ fraction = {fraction}, time = {} }}  # the latest rows",
@@ -47,21 +42,7 @@ pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -
     lines.extend(bad_rows(survey));
     lines.extend(columns(survey));
 
-    // Large data has many rare ids, which a second epoch learns by heart.
-    let (epochs, patience) = match rows {
-        ..100_000 => (20, 3),
-        100_000..1_000_000 => (8, 2),
-        1_000_000..100_000_000 => (3, 1),
-        _ => (1, 1),
-    };
-    lines.push("\n[model]\nkind = \"deepfm\"  # or lr, dnn, wide_deep".into());
-    lines.push(format!(
-        "\n[train]\nbatch_size = {}\nepochs = {epochs}",
-        TrainOptions::default().batch_size_for(rows)
-    ));
-    lines.extend(validates.then(|| {
-        format!("early_stopping = {patience}  # epochs to wait for a better one; the best is saved")
-    }));
+    lines.extend(recipe::sections(&survey.label.kind, rows, validates));
     Ok(lines.join("\n") + "\n")
 }
 
@@ -124,6 +105,21 @@ fn label(Survey { sample, label, .. }: &Survey) -> Vec<String> {
         Kind::Binary { positive } => {
             lines.push(format!("positive = {}  # {share}", list(positive)))
         }
+        Kind::Retrieval(history) => {
+            lines.push("task = \"retrieval\"".into());
+            if let Some(History { column, repeats, unasked }) = history {
+                lines.push(format!(
+                    "history = {}  # oldest first",
+                    quoted(&sample.columns[*column])
+                ));
+                lines.push(format!(
+                    "repeats = {repeats}  # whether an item of the history may come again"
+                ));
+                lines.extend(unasked.map(|_| {
+                    "learn_history = true  # its items have no rows of their own, so ask for them too".into()
+                }));
+            }
+        }
         Kind::Regression => lines.push("task = \"regression\"".into()),
         Kind::Multiclass { classes } => {
             lines.push(
@@ -172,7 +168,7 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
                     format!("\"dense\", width = {width}")
                 }
                 Role::Sparse { .. } => "\"sparse\"".into(),
-                Role::Ignore => "\"ignore\"".to_owned(),
+                Role::Ignore | Role::Time | Role::OfItem => "\"ignore\"".to_owned(),
             };
             entry(format!("{{ name = {}, kind = {kind} }}", quoted(name)), column)
         });
@@ -190,6 +186,9 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
     if !is_table(sample) {
         return Vec::new();
     }
+    let if_any = |head, entries: Vec<String>| {
+        if entries.is_empty() { entries } else { block(head, entries) }
+    };
     let vectors = named().filter_map(|(name, column)| match column.role {
         Role::Vector { width } => Some(format!("{} = {width}", quoted(name))),
         _ => None,
@@ -210,6 +209,14 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
         block(
             "# Categories and ids.\nsparse = [",
             entries(|role| matches!(role, Role::Sparse { .. })),
+        ),
+        if_any(
+            "# Their hour and day of the week are used.\ntimes = [",
+            entries(|role| role == Role::Time),
+        ),
+        if_any(
+            "# These describe the label's item.\nitem_columns = [",
+            entries(|role| role == Role::OfItem),
         ),
         block("# Left out.\nignore = [", entries(|role| role == Role::Ignore)),
         Vec::from_iter(

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use oarlock_data::{Input, MAX_CLASSES};
+use oarlock_data::{Input, MAX_CLASSES, Retrieval};
 use toml::Value;
 
 use super::columns::Embeddings;
@@ -54,6 +54,10 @@ impl DataSpec {
     /// What batches will hold. It reads the head of the data only if the settings do not say.
     pub fn inputs(&self) -> Result<Vec<Input>> {
         Ok(self.format.0.inputs(&self.train, &self.options.access()?)?)
+    }
+
+    pub fn retrieval(&self) -> Option<&Retrieval> {
+        self.format.0.extras.task.retrieval()
     }
 
     pub fn open(&self, fleet: &Fleet) -> Result<Opened> {
@@ -119,7 +123,7 @@ fn command(section: &mut Section, key: &str) -> Result<Option<String>> {
 
 /// The keys that apply to any format.
 fn extras(section: &mut Section, format: Format) -> Result<Format> {
-    let mut format = format.task(task(section)?);
+    let mut format = task(section, format)?;
     if let Some(column) = section.text("weight")? {
         format = format.weight(&column);
     }
@@ -134,8 +138,8 @@ fn extras(section: &mut Section, format: Format) -> Result<Format> {
     Ok(crosses.into_iter().fold(format, Format::cross))
 }
 
-fn task(section: &mut Section) -> Result<Task> {
-    let tasks = [("binary", ()), ("regression", ()), ("multiclass", ())];
+fn task(section: &mut Section, format: Format) -> Result<Format> {
+    let tasks = [("binary", ()), ("regression", ()), ("multiclass", ()), ("retrieval", ())];
     let (name, ()) = section.choice_or_first("task", &tasks)?;
     let classes = |value: &Value| match value {
         Value::Array(names) => names.iter().map(text_of).collect(),
@@ -143,12 +147,37 @@ fn task(section: &mut Section) -> Result<Task> {
             .map(|count| (0..count).map(|class| class.to_string()).collect()),
     };
     let wanted = format!("a list of names, or a count from 2 to {MAX_CLASSES}");
-    match (name, section.take("classes", &wanted, classes)?) {
-        ("multiclass", classes) => section.required("classes", classes).map(Task::Multiclass),
-        (_, Some(_)) => Err(section.error("classes", "needs `data.task = \"multiclass\"`")),
-        ("regression", None) => Ok(Task::Regression),
-        (_, None) => Ok(Task::Binary),
+    let task = match (name, section.take("classes", &wanted, classes)?) {
+        ("multiclass", classes) => Task::Multiclass(section.required("classes", classes)?),
+        (_, Some(_)) => return Err(section.error("classes", "needs `data.task = \"multiclass\"`")),
+        ("retrieval", None) => return Ok(format.retrieval(retrieval(section)?)),
+        ("regression", None) => Task::Regression,
+        (_, None) => Task::Binary,
+    };
+    let keys = ["history", "item_columns", "repeats", "learn_history", "top"];
+    match keys.into_iter().find(|key| section.peek(key).is_some()) {
+        Some(key) => Err(section.error(key, "needs `data.task = \"retrieval\"`")),
+        None => Ok(format.task(task)),
     }
+}
+
+fn retrieval(section: &mut Section) -> Result<Retrieval> {
+    let history = section.text("history")?;
+    let mut of_history = |key, default| match (section.flag(key)?, &history) {
+        (Some(_), None) => Err(section.error(key, "needs `data.history`")),
+        (flag, _) => Ok(flag.unwrap_or(default)),
+    };
+    let (repeats, learns_history) =
+        (of_history("repeats", true)?, of_history("learn_history", false)?);
+    let top = section.within("top", 1..=oarlock_trainer::MAX_TOP as u32)?;
+    Ok(Retrieval {
+        item_columns: section.texts("item_columns")?.unwrap_or_default(),
+        top: section.default("top", top, 10),
+        history,
+        repeats,
+        learns_history,
+        catalogue: Default::default(),
+    })
 }
 
 /// Leaves `validation` unread if it names files.

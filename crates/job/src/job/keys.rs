@@ -17,6 +17,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "table",
             "tables",
             "online",
+            "report",
         ],
     ),
     ("data", DATA),
@@ -35,6 +36,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "device",
             "precision",
             "shuffle",
+            "anneal",
+            "refit",
             "init_from",
             "early_stopping",
             "early_stopping_metric",
@@ -58,6 +61,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("table", ONLINE_TABLE),
     ("table", SERVER_TABLE),
     ("online", ONLINE),
+    ("report", &["by", "importance"]),
     ("data.validation", &["fraction", "time"]),
     ("data.hdfs", &["list", "cat"]),
     ("data.slots", SLOT),
@@ -99,6 +103,12 @@ const DATA: &[&str] = &[
     "vectors",
     "namespaces",
     "encoding",
+    "times",
+    "history",
+    "item_columns",
+    "repeats",
+    "learn_history",
+    "top",
 ];
 const SLOT: &[&str] = &["name", "kind", "width", "count", "first"];
 const EMBEDDING: &[&str] = &["table", "dim", "pooling", "padding_id", "max_len", "candidate"];
@@ -117,6 +127,10 @@ const MODEL: &[&str] = &[
     "attention_hidden",
     "experts",
     "tower_hidden",
+    "temperature",
+    "max_len",
+    "attention_layers",
+    "heads",
 ];
 const SCHEDULE: &[&str] = &[
     "kind",

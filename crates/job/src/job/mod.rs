@@ -15,11 +15,13 @@ mod section;
 mod settings;
 mod source;
 mod tables;
+mod tune;
 
 use std::path::Path;
 
+use oarlock_fleet::{EvalOptions, Model};
 use oarlock_graph::Training;
-use oarlock_metrics::{Metric, Summary};
+use oarlock_metrics::{Summary, TestReport};
 use toml::{Table, Value};
 
 pub use self::arguments::Arguments;
@@ -27,8 +29,9 @@ use self::data::DataSpec;
 pub use self::explain::ExplainOptions;
 use self::model::ModelSpec;
 use self::section::Section;
+use self::settings::Stopping;
 use self::source::Source;
-use crate::data::Dataset;
+pub use self::tune::TuneOptions;
 use crate::fleet::{
     self, Course, DistributedStrategy, Fleet, FleetOptions, RoleMaker, Settings, Stream,
     TrainOptions, Validation,
@@ -43,8 +46,9 @@ pub struct Job {
     strategy: DistributedStrategy,
     fleet: FleetOptions,
     train: TrainOptions,
-    /// The patience, and what it waits for.
-    stopping: (Option<u32>, Option<Metric>),
+    stopping: Stopping,
+    /// What the report has of the test data, beside its scores.
+    report: Option<EvalOptions>,
     /// Every setting that applies, with its default if it was not given.
     resolved: Table,
 }
@@ -80,7 +84,7 @@ impl Job {
         let seed = root.within("seed", 0..=i64::MAX as u64)?;
         let seed = root.default("seed", seed, 1);
         let mut data = root.section("data", |data| DataSpec::read(data, seed))?;
-        let model = root.section("model", ModelSpec::read)?;
+        let model = root.section("model", |model| ModelSpec::read(model, data.retrieval()))?;
         if root.peek("online").is_some() {
             fleet.online = Some(root.section("online", online::read)?);
         }
@@ -92,12 +96,30 @@ impl Job {
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
         root.section("cluster", |cluster| settings::cluster(cluster, &mut fleet))?;
+        let has_report = root.peek("report").is_some();
+        let report = has_report.then(|| root.section("report", settings::report)).transpose()?;
+        if has_report && (data.test.is_empty() || fleet.online.is_some()) {
+            return Err(root.error("report", "needs `data.test`, in a job that is not online"));
+        }
+        if fleet.online.is_some() && data.retrieval().is_some() {
+            return Err(
+                root.error("online", "is not for retrieval, whose items are found at the start")
+            );
+        }
         let (train, stopping) = root.section("train", |train| {
-            Ok((settings::train(train, &mut fleet)?, settings::stopping(train, validates)?))
+            Ok((
+                settings::train(train, &mut fleet)?,
+                settings::stopping(train, validates, data.format.0.holdout.is_some())?,
+            ))
         })?;
         if fleet.online.is_some() && (validates || data.train.len() != 1) {
             let problem = "needs `data.train` to be the one folder that holds YYYYMMDD/HHMM, and no `data.validation`: each pass is scored before it is trained on";
             return Err(root.error("online", problem));
+        }
+        if stopping.refit && (training.dense.schedule().or(training.sparse.schedule())).is_some() {
+            let problem =
+                "has `refit`, which would not begin an optimizer's `schedule` again; remove one";
+            return Err(root.error("train", problem));
         }
         data.options.init_from.clone_from(&fleet.init_from);
         data.options.output = Some(fleet.output.clone());
@@ -109,6 +131,7 @@ impl Job {
             fleet,
             train,
             stopping,
+            report,
             resolved: root.finish()?,
         })
     }
@@ -128,6 +151,10 @@ impl Job {
 
     /// Plays `role` to the end of the job. The first worker gets the summary.
     pub fn train(&self, role: RoleMaker) -> Result<Option<Summary>> {
+        self.train_as(role, Course::default())
+    }
+
+    fn train_as(&self, role: RoleMaker, course: Course) -> Result<Option<Summary>> {
         let mut fleet = fleet::init(role, self.fleet.clone())?;
         let (net, loss) = self.model.build(&self.data)?;
         fleet
@@ -142,11 +169,11 @@ impl Job {
         }
         fleet.training_device()?;
         fleet.init_worker()?;
-        let summary = self.work(&mut fleet).map_err(|error| fleet.fail(error))?;
+        let summary = self.work(&mut fleet, course).map_err(|error| fleet.fail(error))?;
         Ok(fleet.is_first_worker().then_some(summary))
     }
 
-    fn work(&self, fleet: &mut Fleet) -> Result<Summary> {
+    fn work(&self, fleet: &mut Fleet, course: Course) -> Result<Summary> {
         if self.fleet.online.is_some() {
             return self.work_online(fleet);
         }
@@ -155,49 +182,55 @@ impl Job {
         let mut settings = Settings::default();
         self.model.describe(&mut settings);
         self.data.describe(validation.as_ref(), test.as_ref(), &mut settings);
-        let course = Course {
-            settings,
-            job_file: self.resolved_text(Some(&train), fleet.threads())?,
-            only_epoch: None,
-            observed: None,
-        };
+        let course = Course { settings, job_file: self.resolved_text(fleet.threads())?, ..course };
         if let Some(data) = validation {
             let mut validation = Validation::new(data);
             validation.test = test;
-            (validation.early_stopping, validation.metric) = self.stopping;
+            Stopping {
+                patience: validation.early_stopping,
+                metric: validation.metric,
+                refit: validation.refit,
+            } = self.stopping;
             fleet.validated_course(&train, &self.train, &validation, course)?;
         } else {
             fleet.train(&train, &self.train, course)?;
             fleet.save(&train)?;
             test.iter().try_for_each(|test| fleet.evaluate(test).map(drop))?;
         }
-        let summary = fleet.stop_worker()?;
+        let summary = fleet.stop_with(self.details().as_ref())?;
         if summary.train.examples == 0 {
             tracing::warn!("data.train holds no rows, so the model keeps its starting values");
         }
         Ok(summary)
     }
 
+    /// A model that has been saved is worth more than its report, so a failure is only warned of.
+    fn details(&self) -> Option<TestReport> {
+        let options = self.report.as_ref()?;
+        let model = Model::open(self.fleet.output.join("model"));
+        let details = model.and_then(|model| model.evaluate_with(&self.data.test, options));
+        details
+            .inspect_err(|why| tracing::warn!("the report lacks what [report] asks for: {why}"))
+            .ok()
+    }
+
     fn work_online(&self, fleet: &mut Fleet) -> Result<Summary> {
         let mut settings = online::data_settings(&self.resolved);
         self.model.describe(&mut settings);
-        let course = Course {
-            settings,
-            job_file: self.resolved_text(None, fleet.threads())?,
-            only_epoch: None,
-            observed: None,
-        };
+        let job_file = self.resolved_text(fleet.threads())?;
+        let course = Course { settings, job_file, ..Course::default() };
         let DataSpec { format, train, options, test, .. } = &self.data;
         fleet.online_course(Stream { format, root: &train[0], options, test }, &self.train, course)
     }
 
-    /// Ends in the `[train]` table, to which the coordinator adds `lanes`.
-    fn resolved_text(&self, dataset: Option<&Dataset>, threads: usize) -> Result<String> {
+    /// Ends in the `[train]` table, to which the coordinator adds `lanes` and, unless the job is
+    /// online, `batch_size`.
+    fn resolved_text(&self, threads: usize) -> Result<String> {
         let mut resolved = self.resolved.clone();
         if let Some(Value::Table(train)) = resolved.get_mut("train") {
-            let batch_size =
-                dataset.map(|dataset| self.train.batch_size_for(dataset.rows.estimated_rows()));
-            train.extend(batch_size.map(|rows| ("batch_size".into(), (rows as i64).into())));
+            if self.fleet.online.is_none() {
+                train.remove("batch_size");
+            }
             train.insert("threads".into(), (threads as i64).into());
             train.remove("lanes");
         }

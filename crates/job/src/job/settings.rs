@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use oarlock_fleet::EvalOptions;
+
 use super::section::Section;
 use crate::fleet::{DistributedStrategy, FleetOptions, Precision, TlsFiles, TrainOptions};
 use crate::{Metric, Place, Result};
@@ -21,15 +23,26 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
     (_, fleet.precision) = section.choice_or_first("precision", &precisions)?;
     train.epochs = section.default("epochs", epochs, train.epochs);
     train.shuffle = section.default("shuffle", shuffle, train.shuffle);
+    train.anneal = section.flag("anneal")?.unwrap_or(train.anneal);
     train.batch_size = section.within("batch_size", TrainOptions::BATCH_SIZES)?;
     train.lanes = section.within("lanes", TrainOptions::LANES)?;
     Ok(train)
 }
 
+/// How validation chooses the weights that are saved.
+#[derive(Clone, Copy)]
+pub(super) struct Stopping {
+    pub patience: Option<u32>,
+    pub metric: Option<Metric>,
+    pub refit: bool,
+}
+
+/// `holds_out` is whether the validation rows are some of `data.train`.
 pub(super) fn stopping(
     section: &mut Section,
     validates: bool,
-) -> Result<(Option<u32>, Option<Metric>)> {
+    holds_out: bool,
+) -> Result<Stopping> {
     let patience = section
         .within("early_stopping", 0..=*TrainOptions::EPOCHS.end())?
         .filter(|&patience| patience > 0);
@@ -43,7 +56,22 @@ pub(super) fn stopping(
     if patience.is_none() {
         section.is_moot("early_stopping_metric", "no early stopping", metric.is_some());
     }
-    Ok((patience, metric))
+    let (wanted, why) = (
+        section.flag("refit")?,
+        match patience {
+            None => Some("no early stopping"),
+            Some(_) => (!holds_out).then_some("validation on other files"),
+        },
+    );
+    why.iter().for_each(|why| section.is_moot("refit", why, wanted == Some(true)));
+    Ok(Stopping { patience, metric, refit: wanted == Some(true) && why.is_none() })
+}
+
+pub(super) fn report(section: &mut Section) -> Result<EvalOptions> {
+    let mut options = EvalOptions::default();
+    options.by = section.text("by")?;
+    options.importance = section.flag("importance")?.unwrap_or_default();
+    Ok(options)
 }
 
 pub(super) fn strategy(

@@ -347,6 +347,7 @@ impl Pass {
             if let Some(forward) = &mut forward {
                 forward.rows = work.store.records(tables.iter().map(|&(keys, ..)| keys));
                 (forward.dense, forward.examples) = (Some(Floats::into_bytes(dense)), examples);
+                forward.rate_factor = rate_factor;
             }
         }
         self.sums.iter_mut().for_each(TableSum::clear);

@@ -50,6 +50,7 @@ impl Standby {
         if let Some(dense) = &update.dense {
             let dense = from_bytes(dense).unwrap_or_default();
             let gradient = Gradient::mean_of(&dense, &[], update.examples);
+            let gradient = Gradient { rate_factor: update.rate_factor, ..gradient };
             work.store.optimize(work.workers, &self.place.shares, gradient, self.steps)?;
         }
         for (lane, end) in update.lanes {

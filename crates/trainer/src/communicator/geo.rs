@@ -256,8 +256,8 @@ impl Communicator for GeoCommunicator<'_> {
     }
 
     fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]) {
-        let rule = rule
-            .scaled(self.copy.rate_factors.lock()[usize::from(matches!(target, Target::Table(_)))]);
+        let factor = self.copy.rate_factors.lock()[usize::from(matches!(target, Target::Table(_)))];
+        let rule = rule.scaled(factor * self.prepared.annealing.unwrap_or(1.0));
         match target {
             Target::Parameter(parameter) => {
                 let Dense { weights, states, .. } = &mut *self.copy.dense.lock();

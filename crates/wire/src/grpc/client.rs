@@ -1,5 +1,6 @@
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 
 use super::credentials::Connected;
-use super::streaming::describe;
+use super::streaming::{describe, receive};
 use super::{Credentials, configure};
 use crate::frames::{self, MAX_FRAME_BYTES, Outgoing, SILENT};
 use crate::proto::parameter_server_client::ParameterServerClient;
@@ -45,9 +46,9 @@ impl Dialer for GrpcDialer {
             timeout: self.timeout,
         };
         self.runtime.spawn(async move {
-            let ended = outgoing.ended.clone();
+            let (ended, inbox) = (outgoing.ended.clone(), Arc::<dyn Inbox>::from(inbox));
             let reason = tokio::select! {
-                reason = call.run(outgoing, &*inbox) => reason.unwrap_or_else(|refusal| {
+                reason = call.run(outgoing, &inbox) => reason.unwrap_or_else(|refusal| {
                     inbox.deliver(Message::Failure(refusal));
                     "it refused the link".into()
                 }),
@@ -68,8 +69,8 @@ struct Call {
 
 impl Call {
     /// Why the link closed, or a refusal that dialling again would only repeat.
-    async fn run(&self, outgoing: Outgoing, inbox: &dyn Inbox) -> Result<String, Failure> {
-        let Some((stream, address)) = self.connect(&outgoing, inbox).await? else {
+    async fn run(&self, outgoing: Outgoing, inbox: &Arc<dyn Inbox>) -> Result<String, Failure> {
+        let Some((stream, address)) = self.connect(&outgoing, &**inbox).await? else {
             return Ok("the link was dropped".into());
         };
         if !self.credentials.uses_tls()
@@ -79,9 +80,9 @@ impl Call {
             match socket.greeting().await {
                 Ok(_) => {
                     drop(stream);
-                    return Ok(socket.run(outgoing.frames, inbox).await);
+                    return Ok(socket.run(outgoing, inbox.clone()).await);
                 }
-                Err(reason) if reason == SILENT => return Ok(reason),
+                Err(SILENT) => return Ok(SILENT.into()),
                 // If it has refused the token, it says so over gRPC.
                 Err(_) => {}
             }
@@ -103,7 +104,7 @@ impl Call {
             client.max_decoding_message_size(MAX_FRAME_BYTES).link(request).await
         };
         let reason = match timeout(self.timeout, opened).await {
-            Ok(Ok(response)) => return Ok(frames::receive(response.into_inner(), inbox).await),
+            Ok(Ok(response)) => return Ok(receive(response.into_inner(), &**inbox).await),
             Ok(Err(status)) if status.code() == tonic::Code::Unauthenticated => {
                 return Err(
                     self.refusal("OARLOCK_TOKEN must be the same in every process of the job")

@@ -15,6 +15,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::streaming::receive;
 use super::{Credentials, Stream, configure};
 use crate::frames::{self, MAX_FRAME_BYTES};
 use crate::proto::Frame;
@@ -112,8 +113,9 @@ impl Service {
         socket.greeting().await.ok().filter(|bearer| self.credentials.admits(bearer))?;
         socket.greet(Bytes::new()).await.ok()?;
         let (outbox, outgoing) = frames::outbox();
-        let inbox = self.acceptor.accept(Box::new(outbox));
-        close(&*inbox, socket.run(outgoing.frames, &*inbox), &outgoing.ended, self.timeout).await;
+        let inbox = Arc::<dyn Inbox>::from(self.acceptor.accept(Box::new(outbox)));
+        let ended = outgoing.ended.clone();
+        close(&*inbox, socket.run(outgoing, inbox.clone()), &ended, self.timeout).await;
         Some(())
     }
 
@@ -157,7 +159,7 @@ impl ParameterServer for Service {
         let (outbox, outgoing) = frames::outbox();
         let (inbox, grace) = (self.acceptor.accept(Box::new(outbox)), self.timeout);
         tokio::spawn(async move {
-            let receiving = frames::receive(request.into_inner(), &*inbox);
+            let receiving = receive(request.into_inner(), &*inbox);
             close(&*inbox, receiving, &outgoing.ended, grace).await;
         });
         Ok(Response::new(Box::pin(ReceiverStream::new(outgoing.frames).map(Ok))))

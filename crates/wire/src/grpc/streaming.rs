@@ -2,12 +2,22 @@
 
 use tonic::{Status, Streaming};
 
-use crate::frames::{CLOSED, CUT, Frames, SILENT};
+use crate::Inbox;
+use crate::frames::{CLOSED, CUT, Joiner, SILENT, WHILE_FULL};
 use crate::proto::Frame;
 
-impl Frames for Streaming<Frame> {
-    async fn next(&mut self) -> Result<Frame, String> {
-        Ok(self.message().await.map_err(|status| describe(&status))?.ok_or(CLOSED)?)
+/// Delivers messages until the stream ends, and returns why it did.
+pub(super) async fn receive(mut frames: Streaming<Frame>, inbox: &dyn Inbox) -> String {
+    let mut joiner = Joiner::default();
+    loop {
+        while inbox.is_full() {
+            tokio::time::sleep(WHILE_FULL).await;
+        }
+        let frame = frames.message().await.map_err(|status| describe(&status));
+        match frame.and_then(|frame| joiner.add(frame.ok_or(CLOSED)?)) {
+            Ok(message) => message.into_iter().for_each(|message| inbox.deliver(message)),
+            Err(reason) => return reason,
+        }
     }
 }
 

@@ -12,6 +12,9 @@ use prost::Message as _;
 
 use crate::proto::Frame;
 
+/// Two lengths that no frame has.
+pub(super) const PING: u32 = 0;
+pub(super) const END: u32 = u32::MAX;
 const ALIGNMENT: usize = 8;
 /// Anything shorter is cheaper to copy.
 const LEAST_SHARED_BYTES: usize = 1024;
@@ -47,6 +50,16 @@ impl Pieces {
         }
         all.push(between.freeze());
         all
+    }
+
+    pub fn signal(length: u32) -> Self {
+        let mut all = Self::default();
+        all.push(Bytes::copy_from_slice(&length.to_le_bytes()));
+        all
+    }
+
+    pub fn append(&mut self, other: Self) {
+        other.pieces.into_iter().for_each(|piece| self.push(piece));
     }
 
     /// From what follows the length.

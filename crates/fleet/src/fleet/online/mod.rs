@@ -191,7 +191,7 @@ impl Loop<'_> {
                 attachment: fleet.attachment(features()?)?,
             }),
             Action::Save => Request::Save(Save { attachment: fleet.attachment(features()?)? }),
-            Action::Stop => Request::Stop(Stop {}),
+            Action::Stop => Request::Stop(Stop::default()),
         };
         Ok((request, None))
     }

@@ -85,13 +85,16 @@ pub struct TrainOptions {
     /// Passes over the data. Default 1.
     pub epochs: u32,
     /// Rows in one lane's batch. Default: 512, halved down to 16 while an epoch has under 1,000
-    /// batches.
+    /// batches. On more than 4 lanes it is halved further while an epoch has under 400 steps.
     pub batch_size: Option<usize>,
     /// Streams of batches, which the workers' threads host. Default: 4 in sync, and otherwise the
     /// workers' threads at the first start.
     pub lanes: Option<u32>,
     /// Whether rows are taken in a seeded random order. Default: true.
     pub shuffle: bool,
+    /// Whether the learning rates fall to nearly 0 over the second half of each epoch. That makes
+    /// the weights at its end depend less on the seed and on the last batches. Default: false.
+    pub anneal: bool,
 }
 
 /// What a server does when its rows reach the memory limit.
@@ -205,7 +208,7 @@ impl TlsFiles {
 
 impl Default for TrainOptions {
     fn default() -> Self {
-        Self { epochs: 1, batch_size: None, lanes: None, shuffle: true }
+        Self { epochs: 1, batch_size: None, lanes: None, shuffle: true, anneal: false }
     }
 }
 

@@ -34,11 +34,24 @@ impl ModelSpec {
     ) -> Result<(Builder, Var)> {
         let (mut net, mut inputs) = (Builder::new(data.options.seed), Inputs::default());
         let is_grouped = columns.iter().any(|input| input.kind == InputKind::Group);
-        for input @ Input { name, kind } in columns {
+        let history = data.retrieval().and_then(|task| task.history_in(columns));
+        inputs.item_dim = self.embedding_dim;
+        for (at, input @ Input { name, kind }) in columns.iter().enumerate() {
             let variable = &variable(input);
             match *kind {
                 InputKind::Label => inputs.labels.push((name.clone(), net.label(variable)?)),
                 InputKind::Dense { width } => inputs.dense.push(net.dense(variable, width)?),
+                InputKind::Item => inputs.labels.push((name.clone(), net.dense(variable, 1)?)),
+                InputKind::Candidate => inputs.candidates.push(net.ids(variable)?),
+                InputKind::Sampling => inputs.candidates.push(net.dense(variable, 3)?),
+                InputKind::Sparse if history == Some(at) && data.embeddings.contains_key(name) => {
+                    return Err(Error::usage(format!(
+                        "`{name}` is `data.history`, whose rows are the items'; list only its name, and set model.max_len"
+                    )));
+                }
+                InputKind::Sparse if history == Some(at) => {
+                    inputs.history = Some((net.ids(variable)?, self.max_len))
+                }
                 InputKind::Sparse => self.add_slot(&mut inputs, net.ids(variable)?, name, data)?,
                 InputKind::Target | InputKind::Class { .. } => {
                     inputs.head = match *kind {
@@ -54,13 +67,13 @@ impl ModelSpec {
                 InputKind::Group => net.ids(variable).and_then(|group| net.group_scores(group))?,
             }
         }
-        if inputs.labels.is_empty() || (inputs.dense.is_empty() && inputs.embedded.is_empty()) {
+        if inputs.labels.is_empty() || (inputs.fields() == 0 && history.is_none()) {
             return Err(Error::usage(
                 "`data.slots` needs a slot of kind label, and at least one that is dense or sparse",
             ));
         }
         for (key, is_set) in [("click", data.click.is_some()), ("group", is_grouped)] {
-            if is_set && inputs.head != Head::Binary {
+            if is_set && (inputs.head != Head::Binary || data.retrieval().is_some()) {
                 return Err(Error::usage(format!(
                     "`data.{key}` is only for `data.task = \"binary\"`; remove it"
                 )));

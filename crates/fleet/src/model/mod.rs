@@ -1,13 +1,19 @@
+//! Saved models.
+
+mod evaluation;
+mod retrieval;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use oarlock_compute::Precision;
 use oarlock_data::{Batch, Dataset, Files, Labels};
-use oarlock_metrics::{Score, Scored, Scorer, TaskKind, TestReport};
+use oarlock_metrics::{Score, Scored, TaskKind, TestReport};
 use oarlock_storage::saved::Saved;
 use oarlock_trainer::{Coverage, PredictError, Predictor};
 use parking_lot::Mutex;
 
+pub use self::evaluation::EvalOptions;
 use crate::data::{DataOptions, open_files};
 use crate::{Error, Place, Result, signals};
 
@@ -75,35 +81,12 @@ impl Model {
         )
     }
 
-    /// Scores the model against the files' labels.
-    pub fn evaluate(
-        &self,
-        files: impl IntoIterator<Item = impl Into<PathBuf>>,
-    ) -> Result<TestReport> {
-        if self.tasks.is_empty() {
-            return Err(Error::usage(
-                "the model has no output with a label, so there is nothing to score",
-            ));
-        }
-        let mut scorers: Vec<Scorer> =
-            self.tasks.iter().map(|(_, kind)| Scorer::exact(*kind)).collect();
-        self.run(self.dataset(files, Labels::Required)?, |_, outputs| {
-            let tasks = outputs.iter().filter(|output| !output.labels.is_empty());
-            scorers.iter_mut().zip(tasks).for_each(|(scorer, rows)| scorer.add(*rows));
-            signals::check()
-        })?;
-        let names = self.tasks.iter().map(|(name, _)| name.clone());
-        let report = oarlock_metrics::test_report(names, &mut scorers);
-        warn_of_one_class(&report, "given");
-        Ok(report)
-    }
-
     fn run(
         &self,
         dataset: Arc<Dataset>,
         visit: impl FnMut(&Batch, &[Scored]) -> Result<()>,
     ) -> Result<()> {
-        let coverage = self.predictor.predict(dataset, visit)?;
+        let coverage = self.predictor.predict(dataset, None, visit)?;
         let warnings = coverage.columns().filter_map(|it| it.mismatch(self.predictor.features()));
         warnings.for_each(|warning| tracing::warn!("{warning}"));
         *self.coverage.lock() = coverage;
