@@ -1,6 +1,7 @@
 """Parameter-server training for click-through and recommendation models."""
 
 from oarlock import direct as direct
+from oarlock._init import init as init
 from oarlock._job import resize as resize
 from oarlock._job import train as train
 from oarlock._model import Model as Model

@@ -1,13 +1,15 @@
 """Jobs from a file or a dict."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from oarlock import _native, _tables
+from oarlock._init import column_choices
 from oarlock.errors import UsageError
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -22,7 +24,8 @@ def train(job: JobSource, /, *, fresh: bool = False, **overrides: Any) -> dict[s
     `job` is a job file's path, or a dict with the same keys. Among `overrides`, a dict is merged
     into its section, as in `train={"epochs": 3}`, and a dotted key replaces its value, as in
     `**{"train.epochs": 3}`. `None` removes a key. `data.train`, `data.validation` and `data.test`
-    may be tables. `fresh` sets an earlier run in `output` aside instead of resuming it.
+    may be tables, whose columns get the roles that `init` gives them unless the job has `dense` or
+    `sparse`. `fresh` sets an earlier run in `output` aside instead of resuming it.
 
     The process plays the role that its `PADDLE_*` variables give it. In a cluster, all but the
     first trainer return `None`.
@@ -81,10 +84,25 @@ class Job:
         return settings
 
     def train(self, stand_alone: bool = False) -> dict[str, Any] | None:
-        with _tables.Spool() as spool:
-            job = self._load(lambda key, table: spool.write(_tables.named(table), key))
+        with self._opened() as job:
             summary: dict[str, Any] | None = json.loads(job.train(stand_alone))
         return summary
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[_native.Job]:
+        """The job, with its tables in files that last as long as this does."""
+        files: dict[str, str] = {}
+        with _tables.Spool() as spool:
+
+            def write(key: str, table: Any) -> str:
+                files[key] = spool.write(_tables.named(table), key)
+                return files[key]
+
+            job = self._load(write)
+            if file := files.get("data.train"):
+                choices = column_choices(file, json.loads(job.settings()), self.fresh)
+                job = self.overridden(choices)._load(lambda key, _: files[key])
+            yield job
 
     def _load(self, path_of: Callable[[str, Any], str]) -> _native.Job:
         tables = set()

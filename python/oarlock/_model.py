@@ -51,7 +51,7 @@ class Model:
         `data` is a file, folder or glob, or a list of them; a pandas or Arrow table; a dict of
         columns; a structured array; or a 2-D array of `columns`, by default the model's own.
         """
-        if files := _files(data, columns):
+        if files := _tables.files(data, columns):
             values = self._model.predict(files)
         else:
             names = self.columns if columns is None else columns
@@ -63,18 +63,54 @@ class Model:
                 values = self._model.predict_table(_tables.laid_out(table))
         return values if self._model.width == 1 else values.reshape(-1, self._model.width)
 
-    def evaluate(self, data: Any, *, columns: Sequence[str] | None = None) -> dict[str, Any]:
-        """Scores the model against the labels in `data`, as `oarlock eval` does."""
-        files = _files(data, columns)
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        columns: Sequence[str] | None = None,
+        by: str | None = None,
+        importance: bool = False,
+        top: int | None = None,
+    ) -> dict[str, Any]:
+        """Scores the model against the labels in `data`, as `oarlock eval` does.
+
+        `by` is a column whose values are also scored one by one. `importance` adds how much worse
+        the score is with each feature shuffled. `top` is the k of a retrieval model's scores.
+        """
+        top = None if top is None else _checked_top(top)
+        with _tables.Spool() as spool:
+            files = self._as_files(spool, data, columns)
+            report: dict[str, Any] = json.loads(self._model.evaluate(files, by, importance, top))
+        return report
+
+    def recommend(
+        self,
+        data: Any,
+        top: int = 10,
+        *,
+        exclude: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> list[list[str]]:
+        """Gives each row's `top` items, best first, without those in the column `exclude`."""
+        top = _checked_top(top)
+        with _tables.Spool() as spool:
+            return self._model.recommend(self._as_files(spool, data, columns), top, exclude)
+
+    def item_vectors(self) -> tuple[list[str], NDArray[np.float32]]:
+        """Gives a retrieval model's items, and a row for each that `predict`'s rows lie near."""
+        items, values = self._model.item_vectors()
+        return items, values.reshape(-1, self._model.width)
+
+    def _as_files(
+        self, spool: _tables.Spool, data: Any, columns: Sequence[str] | None
+    ) -> list[str]:
+        files = _tables.files(data, columns)
         if not files and not self._model.reads_tables:
             raise UsageError(
                 "only models of csv or Parquet data are scored on tables; give this one files "
                 "in its own format, or score the result of `predict`"
             )
-        with _tables.Spool() as spool:
-            files = files or [spool.write(_tables.named(data, columns), _TITLE)]
-            report: dict[str, Any] = json.loads(self._model.evaluate(files))
-        return report
+        return files or [spool.write(_tables.named(data, columns), _TITLE)]
 
     def _read_columns(self, table: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         """Leaves out the others. If one is missing, all stay, for the error to choose from."""
@@ -90,16 +126,7 @@ def _reopen(folder: str, digest: str, device: str = "cpu") -> Model:
     return model
 
 
-def _files(data: Any, columns: Sequence[str] | None) -> list[str]:
-    """Empty for a table."""
-    if columns is not None and not (isinstance(data, np.ndarray) and not data.dtype.names):
-        raise UsageError("`columns` names those of a 2-D array, and this data has its own names")
-    if _tables.is_table(data):
-        return []
-    files = data if isinstance(data, list | tuple) else [data]
-    if not files or not all(isinstance(file, str | os.PathLike) for file in files):
-        raise UsageError(
-            f"cannot read {data!r:.60}; give a path or a list of paths, a pandas or Arrow table, "
-            "a numpy array, or a dict with a list or array for each column"
-        )
-    return [os.fsdecode(file) for file in files]
+def _checked_top(top: int) -> int:
+    if not isinstance(top, int | np.integer) or isinstance(top, bool) or not 0 < top < 2**31:
+        raise UsageError(f"`top` is {top!r}; give a whole number above 0")
+    return int(top)

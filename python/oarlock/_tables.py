@@ -22,6 +22,21 @@ def is_table(value: object) -> bool:
     return isinstance(value, np.ndarray) or any(hasattr(value, name) for name in kinds)
 
 
+def files(data: Any, columns: Sequence[str] | None) -> list[str]:
+    """Empty for a table."""
+    if columns is not None and not (isinstance(data, np.ndarray) and not data.dtype.names):
+        raise UsageError("`columns` names those of a 2-D array, and this data has its own names")
+    if is_table(data):
+        return []
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(file, str | os.PathLike) for file in paths):
+        raise UsageError(
+            f"cannot read {data!r:.60}; give a path or a list of paths, a pandas or Arrow table, "
+            "a numpy array, or a dict with a list or array for each column"
+        )
+    return [os.fsdecode(file) for file in paths]
+
+
 def named(table: Any, names: Sequence[str] | None = None) -> list[tuple[str, Any]]:
     """Each column with its name. `names` are those of a 2-D array's."""
     pandas = sys.modules.get("pandas")

@@ -22,7 +22,9 @@ PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools", 
 # Each release of FBGEMM is built for one of PyTorch.
 LIBRARIES = [
     *FOR_PADDLEREC,
+    "lightgbm",
     "pyarrow",
+    "scikit-learn",
     "torch==2.10.*",
     "fbgemm-gpu-cpu==1.5.*",
     "vowpalwabbit>=9.10,<10",

@@ -1,5 +1,6 @@
 """The speed of serving."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
@@ -48,19 +50,12 @@ def write_requests(data: Path, rows: int, file: Path) -> None:
     file.write_text("".join(json.dumps({"rows": b}) + "\n" for b in batches if len(b) == rows))
 
 
-def load(bench: Bench, published: Path, requests: Path, connections: int) -> Figures:
-    """Run wrk while the index goes through the versions in turn, again and again."""
-    index, log = published / "versions.json", bench.work / "serve.log"
-    versions = json.loads(index.read_text())["versions"]
-
-    def list_first(count: int) -> None:
-        index.with_suffix(".next").write_text(json.dumps({"versions": versions[:count]}))
-        index.with_suffix(".next").replace(index)
-
-    wrk = ["wrk", "-t1", f"-c{connections}", f"-d{LOAD_S}s", "-s", str(ROOT / "scripts/wrk.lua")]
-    wrk += [f"http://{SERVED_AT}/predict", "--", str(requests)]
+@contextlib.contextmanager
+def serving(bench: Bench, model: Path) -> Iterator[Path]:
+    """Gives the log of a server that is ready."""
+    log = bench.work / "serve.log"
     with open(log, "wb") as file:
-        command = [bench.oarlock, "serve", str(published), f"--listen={SERVED_AT}"]
+        command = [bench.oarlock, "serve", str(model), f"--listen={SERVED_AT}"]
         server = subprocess.Popen(command, stderr=file, env=os.environ | {"OARLOCK_TOKEN": ""})
     try:
         deadline = time.monotonic() + 60
@@ -68,23 +63,40 @@ def load(bench: Bench, published: Path, requests: Path, connections: int) -> Fig
             if server.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"the server did not start:\n{log.read_text()}")
             time.sleep(0.01)
-        with subprocess.Popen(wrk, stdout=subprocess.PIPE) as client:
-            turns = itertools.cycle(range(1, len(versions) + 1))
-            while client.poll() is None:
-                list_first(next(turns))
-                time.sleep(SWAP_S)
-            found = json.loads(client.communicate()[0].splitlines()[-1])
+        yield log
     finally:
         server.kill()
         server.wait()
-        list_first(len(versions))
+
+
+def wrk(route: str, requests: Path, connections: int) -> list[str]:
+    if not shutil.which("wrk"):
+        sys.exit("this suite needs wrk: apt-get install wrk")
+    flags = ["-t1", f"-c{connections}", f"-d{LOAD_S}s", "-s", str(ROOT / "scripts/wrk.lua")]
+    return ["wrk", *flags, f"http://{SERVED_AT}/{route}", "--", str(requests)]
+
+
+def load(bench: Bench, published: Path, requests: Path, connections: int) -> Figures:
+    """Run wrk while the index goes through the versions in turn, again and again."""
+    index, command = published / "versions.json", wrk("predict", requests, connections)
+    versions = json.loads(index.read_text())["versions"]
+
+    def list_first(count: int) -> None:
+        index.with_suffix(".next").write_text(json.dumps({"versions": versions[:count]}))
+        index.with_suffix(".next").replace(index)
+
+    with serving(bench, published) as log, subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        turns = itertools.cycle(range(1, len(versions) + 1))
+        while client.poll() is None:
+            list_first(next(turns))
+            time.sleep(SWAP_S)
+        found = json.loads(client.communicate()[0].splitlines()[-1])
+    list_first(len(versions))
     return found | {"swaps": len(re.findall("^serving", log.read_text(), re.MULTILINE)) - 1}
 
 
 def serve(bench: Bench) -> None:
     """wrk against the light model while its bases and deltas are being swapped."""
-    if not shutil.which("wrk"):
-        sys.exit("this suite needs wrk: apt-get install wrk")
     data, requests, rows = bench.clicks(bench.rows), bench.work / "requests", []
     published = publish(bench, data)
     for size, connections in [(100, 1), (100, 8), (1, 1)]:

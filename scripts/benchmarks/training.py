@@ -109,18 +109,22 @@ def steps(bench: Bench) -> None:
 
 
 def lanes(bench: Bench) -> None:
-    """What more lanes cost in accuracy, in one epoch."""
-    job, counts = bench.clicks(bench.rows) / "light.toml", (2, 4, 16, 64)
-    found = bench.medians(
-        {
-            f"{mode}, {count}": bench.job(job, f"strategy.mode={mode}", f"train.lanes={count}")
-            for mode in ("async", "sync")
-            for count in counts
-        }
-    )
-    rows = [
-        " | ".join([mode, *(f"{found[f'{mode}, {count}']['auc']:.4f}" for count in counts)])
+    """What more lanes cost in accuracy, in one epoch with the default batch size."""
+    light, counts = bench.clicks(bench.rows) / "light.toml", (2, 4, 8, 16, 64)
+    job = light.with_name("default-batch.toml")
+    job.write_text(light.read_text().replace("batch_size = 512\n", ""))
+    runs = {
+        f"{mode}, {count}": bench.job(job, f"strategy.mode={mode}", f"train.lanes={count}")
         for mode in ("async", "sync")
+        for count in counts
+    }
+    for count in counts[:-1]:
+        geo = bench.job(job, "strategy.mode=geo", "train.threads=1", trainers=count)
+        runs[f"geo, {count}"] = geo
+    aucs = {name: f"{run['auc']:.4f}" for name, run in bench.medians(runs).items()}
+    rows = [
+        " | ".join([mode, *(aucs.get(f"{mode}, {count}", "") for count in counts)])
+        for mode in MODES
     ]
     table(" | ".join(["Test AUC, by lanes", *map(str, counts)]), rows)
 

@@ -5,7 +5,6 @@
 //! an [`Output`].
 
 mod barrier;
-mod batch_size;
 mod calls;
 mod config;
 mod context;
@@ -26,6 +25,7 @@ mod pass;
 mod placement;
 mod records;
 mod saver;
+mod scaling;
 mod settings;
 mod stage;
 mod state;

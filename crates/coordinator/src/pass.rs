@@ -11,11 +11,11 @@ use oarlock_wire::proto::{
 use oarlock_wire::{Failure, MAX_LANES, Message, PeerId, batches_per_update};
 
 use crate::barrier::Barrier;
-use crate::batch_size::batch_size_for;
 use crate::context::Context;
 use crate::effects::{Effects, Job};
 use crate::leases::Leases;
 use crate::saver::Saver;
+use crate::scaling::{batch_size_for, geo_for};
 use crate::state::{CallResult, CheckpointState, Cursor};
 use crate::tally::Tally;
 
@@ -71,8 +71,14 @@ impl RunningPass {
             (0, 0) => threads.min(MAX_LANES),
             (0, lanes) | (lanes, _) => lanes,
         };
+        let mut k_steps = None;
         if pass.is_batch_size_free && !history.keeps_batch_size {
-            pass.batch_size = batch_size_for(lanes, pass.batch_size, pass.estimated_rows);
+            let (usual, rows) = (pass.batch_size, pass.estimated_rows);
+            // A resumed job keeps its lanes, and so its batch size, on any number of trainers.
+            let geo = geo_for(lanes, usual, rows).filter(|_| pass.is_k_steps_free);
+            pass.batch_size = geo.map_or(batch_size_for(lanes, usual, rows), |(size, _)| size);
+            let batches = geo.filter(|_| trainers > 1).map(|(_, batches)| batches);
+            k_steps = batches.map(|batches| (batches / trainers).max(1));
             pass.fixed.insert("train.batch_size".into(), pass.batch_size.to_string());
         }
         let mut position = history.take_up(&pass)?;
@@ -105,6 +111,7 @@ impl RunningPass {
             run: generation.run,
             lanes,
             batch_size: pass.batch_size,
+            k_steps,
             grants: Vec::new(),
             rule: rule.into(),
             max_bytes_in_flight: config.max_bytes_in_flight,

@@ -15,6 +15,8 @@ const SCORE_BYTES: usize = 128 << 10;
 pub(crate) struct LocalSteps {
     pub copy: Arc<LocalCopy>,
     k_steps: u64,
+    /// Whether the rates rise with the number of trainers.
+    scales_rates: bool,
     /// This trainer's part of the job's lanes.
     share: f32,
     /// The lanes whose next batches may join. None may, once the trade is due.
@@ -32,12 +34,13 @@ pub(crate) struct LocalSteps {
 }
 
 impl LocalSteps {
-    /// `None` unless the work is geo.
-    pub fn for_work(work: &Work, shards: &ShardMap) -> Option<Self> {
+    /// `None` unless the work is geo. `most_steps` is `Assign::k_steps`.
+    pub fn for_work(work: &Work, shards: &ShardMap, most_steps: Option<u32>) -> Option<Self> {
         let Exchange::Deltas { k_steps, rules, .. } = &work.exchange else { return None };
         Some(Self {
             copy: Arc::new(LocalCopy::new(work, rules, shards.groups())),
-            k_steps: (*k_steps).into(),
+            k_steps: most_steps.unwrap_or(u32::MAX).min(*k_steps).into(),
+            scales_rates: most_steps.is_some(),
             share: 1.0,
             running: BTreeSet::new(),
             begun: 0,
@@ -58,6 +61,13 @@ impl LocalSteps {
     /// Only while it is fresh.
     pub fn open(&mut self, lanes: BTreeSet<u32>, share: f32) {
         (self.running, self.share) = (lanes, share);
+    }
+
+    /// Takes the schedules' factors. A mean of n trainers' steps has the noise of one that is the
+    /// root of n times as short, so the rates may be that much higher.
+    pub fn set_rate_factors(&self, factors: [f32; 2]) {
+        let scale = if self.scales_rates && self.share > 0.0 { self.share.sqrt() } else { 1.0 };
+        *self.copy.rate_factors.lock() = factors.map(|factor| factor / scale);
     }
 
     /// Makes the trade due.

@@ -128,7 +128,7 @@ impl KeySet {
 /// The full rates for half of an epoch, and then less and less. So each epoch ends with weights that
 /// its last batches have hardly moved, as an average of many would be.
 fn annealing(progress: f64) -> f32 {
-    (2.0 * (1.0 - progress)).clamp(0.01, 1.0) as f32
+    (1.0 / (1.0 + 50.0 * (2.0 * progress - 1.0).max(0.0).powi(2))) as f32
 }
 
 fn count(offsets: &[u32], rows: &[u32], clicks: Option<&[f32]>, counts: &mut [Counts]) {

@@ -36,6 +36,7 @@ pub(crate) struct Schedule {
     /// Of the whole pass.
     all_lanes: u32,
     batch_size: usize,
+    k_steps: Option<u32>,
     lanes: Lanes,
     /// In a fed pass, the one lane's batches that are yet to be read.
     pub fed: VecDeque<Arc<FedBatch>>,
@@ -84,7 +85,7 @@ impl Schedule {
             _ => Grouping::Threads,
         };
         let (local_steps, is_sync) =
-            (LocalSteps::for_work(&work, &shards), grouping == Grouping::Step);
+            (LocalSteps::for_work(&work, &shards, assign.k_steps), grouping == Grouping::Step);
         Self {
             pass: assign.pass,
             grouping,
@@ -92,6 +93,7 @@ impl Schedule {
             threads: threads.max(1).into(),
             all_lanes: assign.lanes,
             batch_size: assign.batch_size as usize,
+            k_steps: assign.k_steps,
             lanes: Lanes::new(work.exchange.depth().into(), local_steps.is_some(), is_sync),
             fed: VecDeque::new(),
             outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
@@ -154,7 +156,7 @@ impl Schedule {
         self.fed.clear();
         self.drained.clear();
         self.answered.fill(self.pulls);
-        self.local_steps = LocalSteps::for_work(&self.work, &self.shards);
+        self.local_steps = LocalSteps::for_work(&self.work, &self.shards, self.k_steps);
     }
 
     pub fn lanes(&self) -> Vec<u32> {
@@ -253,7 +255,7 @@ impl Schedule {
             self.dense[group] = DenseMessage { number, shares, bytes };
         }
         if let (Some(steps), Ok(factors)) = (&self.local_steps, reply.rate_factors[..].try_into()) {
-            *steps.copy.rate_factors.lock() = factors;
+            steps.set_rate_factors(factors);
         }
         reply.rows.into_iter().try_for_each(|rows| self.on_rows(group, number, rows))?;
         if self

@@ -6,7 +6,7 @@ use super::{Attention, Built, Design, Inputs, sasrec};
 
 const ITEM_RANGE: f32 = 0.1;
 /// Before any training, each item of a history counts this much less than the next, as a logarithm.
-const DECAY: f32 = 0.25;
+const DECAY: f32 = 0.5;
 /// Added to a logit, it leaves that choice out of a softmax.
 pub(super) const HIDDEN: f32 = -1e4;
 
@@ -18,10 +18,6 @@ pub(super) struct History {
     pub ages: Var,
 }
 
-fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
 /// Adds the query as the output, and gives the loss.
 pub(super) fn loss(
     net: &mut Builder,
@@ -31,11 +27,10 @@ pub(super) fn loss(
     attention: Option<Attention>,
 ) -> Built {
     let (dim, (name, item)) = (inputs.item_dim, &inputs.labels[0]);
-    let table = net.table(ITEM_TABLE, dim, Initializer::uniform(knob("OL_RANGE", ITEM_RANGE)))?;
+    let table = net.table(ITEM_TABLE, dim, Initializer::uniform(ITEM_RANGE))?;
     let mut terms = Vec::new();
     if let Some((ids, places)) = inputs.history {
         let (rows, mask) = net.sequence(table, Lookup::from(ids), places)?;
-        let rows = if knob("OL_UNIT", 0.0) > 0.0 { unit(net, rows)? } else { rows };
         let history = History::new(net, rows, mask)?;
         terms.push(history.pool(net)?);
         terms.extend(attention.map(|it| sasrec::latest(net, &history, design, it)).transpose()?);
@@ -95,9 +90,7 @@ impl History {
         let [places, dim] = net.dims(self.rows)?[..] else { unreachable!("a sequence has places") };
         let learnt = net.parameter("history.ages", &[places + 1], Initializer::constant(0.0))?;
         let learnt = net.take(learnt, 0, self.ages)?;
-        let logits = net
-            .scale(self.ages, -knob("OL_DECAY", DECAY), 0.0)
-            .and_then(|start| net.add(start, learnt))?;
+        let logits = net.scale(self.ages, -DECAY, 0.0).and_then(|start| net.add(start, learnt))?;
         let shares = net.masked_softmax(logits, self.mask)?;
         let shares = net.reshape(shares, &[1, places])?;
         net.matmul(shares, self.rows).and_then(|pooled| net.reshape(pooled, &[dim]))

@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 __all__ = ["Cluster", "Member", "Resources", "Worker", "trainable"]
 
 
-def trainable(job: JobSource, /, **overrides: Any) -> "type[tune.Trainable]":
+def trainable(
+    job: JobSource, /, *, servers: int = 0, trainers: int = 0, **overrides: Any
+) -> "type[tune.Trainable]":
     """Makes a trainable that trains `job` for an epoch an iteration, up to `train.epochs`.
 
     Over the job come `overrides`, then what `tune.with_parameters` is given, and then the trial's
-    config, each as in `oarlock.train`.
+    config, each as in `oarlock.train`. With `servers` and `trainers`, a trial is a `Cluster` of so
+    many, each with one CPU.
     """
     # Tune is slow to import, and every actor imports this package.
     from oarlock.ray._tune import trainable_of
 
-    return trainable_of(Job.of(job).overridden(overrides))
+    return trainable_of(Job.of(job).overridden(overrides), servers, trainers)

@@ -114,7 +114,9 @@ class Cluster:
 
     def train(self, job: JobSource, /, *, fresh: bool = False, **overrides: Any) -> dict[str, Any]:
         """Runs a job, given as to `oarlock.train`, and returns its summary."""
-        checked = Job.of(job, fresh).overridden(overrides)
+        return self._train(Job.of(job, fresh).overridden(overrides))
+
+    def _train(self, checked: Job) -> dict[str, Any]:
         settings, run_id = checked.settings(), self._new_run()
         if self.trainers[0]._request.gpus and settings["train"]["device"] == "cpu":
             warnings.warn(

@@ -10,15 +10,18 @@ from typing import Any, ClassVar
 
 from ray import tune
 
-from oarlock._job import Job
+from oarlock._job import Job, check_size
 from oarlock._paths import is_s3
 from oarlock.errors import UsageError
+from oarlock.ray._cluster import Cluster
 
 _EPOCH_FILE = "epoch"
 
 
-def trainable_of(job: Job) -> type[tune.Trainable]:
-    made = type("oarlock", (_Epochs,), {"job": job})
+def trainable_of(job: Job, servers: int, trainers: int) -> type[tune.Trainable]:
+    if (servers, trainers) != (0, 0):
+        check_size(servers, trainers)
+    made = type("oarlock", (_Epochs,), {"job": job, "size": (servers, trainers)})
     # `with_parameters` keeps its values under the class's name.
     made.__qualname__ = f"oarlock_{secrets.token_hex(8)}"
     return made
@@ -28,15 +31,27 @@ class _Epochs(tune.Trainable):
     """Works in a folder of its own, of which each of Tune's checkpoints is a copy."""
 
     job: ClassVar[Job]
+    #: Servers and trainers, or zeros for one process.
+    size: ClassVar[tuple[int, int]]
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        # The first bundle is this actor's, which only waits for the others.
+        members = [{"CPU": 1.0} for _ in range(sum(cls.size))]
+        return tune.PlacementGroupFactory([{}, *members]) if members else None
 
     def setup(self, config: dict[str, Any], **parameters: Any) -> None:
         self._parameters = parameters
-        self._job = self.job.overridden(parameters).overridden(config)
+        # Tune chooses among the epochs' models, so none is fitted again.
+        self._job = self.job.overridden({"train.refit": None}).overridden(parameters)
+        self._job = self._job.overridden(config)
         try:
             self._settings = self._job.settings()
         except UsageError:
             # A trial needs no `output`, and any other mistake shows again.
             self._settings = self._job.overridden({"output": tempfile.gettempdir()}).settings()
+        if self._settings["train"].get("refit"):
+            raise UsageError("a trial goes on from epoch to epoch; remove `train.refit`")
         if "online" in self._settings:
             raise UsageError("an online job has no epochs for Tune to count; remove `online`")
         if is_s3(self._settings["output"]):
@@ -44,13 +59,15 @@ class _Epochs(tune.Trainable):
         os.makedirs(self._settings["output"], exist_ok=True)
         self._folder = tempfile.TemporaryDirectory(prefix="trial-", dir=self._settings["output"])
         self._output, self._epoch = Path(self._folder.name, "run"), 0
+        self._cluster = Cluster(*self.size) if any(self.size) else None
 
     def step(self) -> dict[str, Any]:
         train, epoch = self._settings["train"], self._epoch + 1
-        cpus = self.trial_resources.head_cpus if self.trial_resources else 0
+        cpus = self.trial_resources.head_cpus if self.trial_resources and not self._cluster else 0
         threads = train.get("threads") or math.ceil(cpus) or None
         overrides = {"output": self._output, "train.epochs": epoch, "train.threads": threads}
-        summary = self._job.overridden(overrides).train(stand_alone=True) or {}
+        job = self._job.overridden(overrides)
+        summary = self._cluster._train(job) if self._cluster else job.train(stand_alone=True) or {}
         self._epoch = epoch
 
         patience = train.get("early_stopping") or math.inf
@@ -80,6 +97,8 @@ class _Epochs(tune.Trainable):
         return True
 
     def cleanup(self) -> None:
+        if self._cluster:
+            self._cluster.stop()
         self._folder.cleanup()
 
 

@@ -43,7 +43,7 @@ impl CsvSchema {
         for (feature, values) in self.features.iter_mut().zip(sample.numbers) {
             match &mut feature.kind {
                 FeatureKind::Category | FeatureKind::Time => {}
-                FeatureKind::Number(numeric) => *numeric = Numeric::fit(values),
+                FeatureKind::Number(numeric) => *numeric = Numeric::fit_with(values, self.buckets),
                 FeatureKind::Vector { items } => {
                     let width = items.len();
                     for (at, item) in items.iter_mut().enumerate() {

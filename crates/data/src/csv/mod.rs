@@ -41,6 +41,8 @@ pub struct CsvOptions {
     /// The names of all the columns, for files with no header.
     pub columns: Option<Vec<String>>,
     pub dense: Vec<String>,
+    /// How many quantiles a `dense` column of fractions is cut into, in place of the usual rule.
+    pub buckets: Option<usize>,
     /// Columns of times, of which the hour and the day of the week are features.
     pub times: Vec<String>,
     /// By default, every column that no other list names.

@@ -22,7 +22,14 @@ pub(super) struct Numeric {
 }
 
 impl Numeric {
-    pub fn fit(mut values: Vec<f64>) -> Numeric {
+    pub fn fit(values: Vec<f64>) -> Numeric {
+        Numeric::fit_with(values, None)
+    }
+
+    /// If some values are fractions, `quantiles` replaces the usual rule. Those are measurements,
+    /// whose exact values would tell a model little but which rows belong together.
+    pub fn fit_with(mut values: Vec<f64>, quantiles: Option<usize>) -> Numeric {
+        let quantiles = quantiles.filter(|_| values.iter().any(|value| value.fract() != 0.0));
         values.sort_unstable_by(f64::total_cmp);
         let center = values.get(values.len() / 2).copied().unwrap_or(0.0);
         // Values at the median are left out, or a column of mostly zeros would have no spread.
@@ -30,7 +37,7 @@ impl Numeric {
             values.iter().map(|value| (value - center).abs()).filter(|&gap| gap > 0.0).collect();
         distances.sort_unstable_by(f64::total_cmp);
         let scale = distances.get(distances.len() * 9 / 10).copied().unwrap_or(1.0);
-        Numeric { center, scale, edges: bucket_edges(&values) }
+        Numeric { center, scale, edges: bucket_edges(&values, quantiles) }
     }
 
     pub fn without_buckets(self) -> Numeric {
@@ -59,10 +66,12 @@ impl Numeric {
 }
 
 /// Gives each frequent value a bucket to itself, and cuts the rest into quantiles.
-fn bucket_edges(sorted: &[f64]) -> Vec<f64> {
+fn bucket_edges(sorted: &[f64], quantiles: Option<usize>) -> Vec<f64> {
     let runs: Vec<&[f64]> = sorted.chunk_by(|a, b| a == b).collect();
     let counts = || runs.iter().map(|run| run.len());
-    let frequent = if runs.len() <= FEW_VALUES.min(sorted.len() / MIN_BUCKET_ROWS) {
+    let frequent = if let Some(quantiles) = quantiles {
+        (sorted.len() / quantiles.max(1)).max(MIN_BUCKET_ROWS)
+    } else if runs.len() <= FEW_VALUES.min(sorted.len() / MIN_BUCKET_ROWS) {
         1
     } else {
         // The commonest value, often zero, would otherwise hide the spikes among the others.
@@ -70,7 +79,8 @@ fn bucket_edges(sorted: &[f64]) -> Vec<f64> {
         (others / FREQUENT_ONE_IN).max(MIN_BUCKET_ROWS)
     };
     let scattered: usize = counts().filter(|&count| count < frequent).sum();
-    let quantile_rows = scattered.div_ceil(QUANTILES).max(MIN_BUCKET_ROWS);
+    let quantile_rows =
+        scattered.div_ceil(quantiles.unwrap_or(QUANTILES).max(1)).max(MIN_BUCKET_ROWS);
 
     let mut edges = Vec::new();
     let mut rows_in_bucket = 0;
@@ -104,6 +114,15 @@ mod tests {
     fn continuous_values_get_quantiles() {
         let numeric = Numeric::fit((0..32_000).map(|row| f64::from(row).sqrt()).collect());
         assert_eq!(numeric.buckets(), QUANTILES);
+    }
+
+    #[test]
+    fn only_fractions_get_the_quantiles_that_are_asked_for() {
+        let values = |step| Vec::from_iter((0..5000).map(|row| f64::from(row % 100) * step));
+        assert_eq!(Numeric::fit_with(values(0.1), Some(10)).buckets(), 10);
+        assert_eq!(Numeric::fit_with(values(1.0), Some(10)).buckets(), 100);
+        let mostly_zeros = Numeric::fit_with([values(0.1), vec![0.0; 90_000]].concat(), Some(9));
+        assert_eq!((mostly_zeros.buckets(), mostly_zeros.bucket(0.1)), (10, 1));
     }
 
     #[test]

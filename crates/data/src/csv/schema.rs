@@ -38,6 +38,8 @@ pub(crate) struct CsvSchema {
     multiline: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     quoting: Option<Quoting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) buckets: Option<usize>,
     #[serde(default, skip_serializing_if = "KeyRule::is_text")]
     pub key_rule: KeyRule,
 }
@@ -229,6 +231,7 @@ impl CsvSchema {
             features,
             multiline: options.multiline,
             quoting: options.quoting,
+            buckets: options.buckets,
             key_rule: KeyRule::Value,
         })
     }

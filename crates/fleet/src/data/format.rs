@@ -25,6 +25,9 @@ pub struct Csv {
     /// Columns of numbers. They are scaled into the input `dense`, and each is also bucketed into
     /// an input of ids under its own name.
     pub dense: Vec<String>,
+    /// How many quantiles a `dense` column is cut into if it holds fractions. By default, as for
+    /// whole numbers, values that recur get a bucket each.
+    pub buckets: Option<usize>,
     /// Columns of times. Each is an input of two ids, for its hour and its day of the week.
     pub times: Vec<String>,
     /// Columns of categories. By default, every column that no other list names.
@@ -193,6 +196,7 @@ impl Csv {
             shared_keys: self.shared_keys,
             columns: self.columns,
             dense: self.dense,
+            buckets: self.buckets,
             times: self.times,
             sparse: self.sparse,
             ignore: self.ignore,

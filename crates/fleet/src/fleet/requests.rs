@@ -115,6 +115,7 @@ impl Fleet {
             planned_epochs: options.epochs,
             lanes: options.lanes.unwrap_or(0),
             is_batch_size_free: options.batch_size.is_none() && self.options.online.is_none(),
+            is_k_steps_free: options.is_k_steps_free,
             job_file,
             features: serde_json::to_string(&dataset.features.without_catalogue())
                 .map_err(Error::other)?,

@@ -10,6 +10,10 @@ const MOST_VALIDATION_ROWS: f64 = 1e6;
 const MOST_RANKED_ROWS: f64 = 1e4;
 /// With more rows, the tenth that was held out adds too little to train again for.
 const MOST_REFITTED_ROWS: u64 = 1_000_000;
+/// Longer vectors find better items, but are slow to search in the catalogues that more rows bring.
+const MOST_ROWS_FOR_LONG_VECTORS: u64 = 500_000;
+/// For data in time order, where a measurement's exact value gives away the day that it is from.
+pub(super) const BUCKETS: usize = 16;
 const SPARSE_RATE: f64 = 0.05;
 /// Sync's default.
 const LANES: f64 = 4.0;
@@ -23,8 +27,9 @@ pub(super) fn validation_fraction(kind: &Kind, rows: u64) -> f64 {
     (1e4 * (most / rows as f64).clamp(1e-4, 0.1)).round() / 1e4
 }
 
-/// The sections after `[data]`.
-pub(super) fn sections(kind: &Kind, rows: u64, validates: bool) -> Vec<String> {
+/// The sections after `[data]`, of whose `rows` a fraction may be `held_out`.
+pub(super) fn sections(kind: &Kind, rows: u64, held_out: Option<f64>) -> Vec<String> {
+    let (validates, kept) = (held_out.is_some(), rows as f64 * (1.0 - held_out.unwrap_or(0.0)));
     // Large data has many rare ids, which later epochs learn by heart.
     let (mut epochs, mut patience) = match rows {
         _ if !validates => (20, 0),
@@ -35,8 +40,11 @@ pub(super) fn sections(kind: &Kind, rows: u64, validates: bool) -> Vec<String> {
     };
     let mut lines = vec!["\n[model]".to_owned()];
     if let Kind::Retrieval(history) = kind {
-        let others = if history.is_some() { "  # or sasrec" } else { "" };
-        lines.push(format!("kind = \"two_tower\"{others}"));
+        lines.push(match history {
+            Some(_) => "kind = \"sasrec\"  # or two_tower, which is faster".into(),
+            None => "kind = \"two_tower\"".into(),
+        });
+        lines.extend((rows <= MOST_ROWS_FOR_LONG_VECTORS).then(|| "embedding_dim = 128".into()));
         // An epoch then asks for only one item of each history.
         let unasked = history.as_ref().and_then(|history| history.unasked);
         let factor = unasked.map_or(1, |items| (items as u32).clamp(1, 5));
@@ -46,7 +54,7 @@ pub(super) fn sections(kind: &Kind, rows: u64, validates: bool) -> Vec<String> {
             "\n[train]\nbatch_size = {batch_size}  # a row's negatives are twice as many"
         ));
     } else {
-        let global_batch = LANES * TrainOptions::default().batch_size_for(rows) as f64;
+        let global_batch = LANES * TrainOptions::default().batch_size_for(kept as u64) as f64;
         let pull =
             if validates { LEAST_PULL.max(WHOLE_PULL / f64::from(epochs)) } else { WHOLE_PULL };
         let start = (SPARSE_RATE / (global_batch * pull)).powi(2);

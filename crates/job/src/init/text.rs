@@ -42,7 +42,7 @@ pub(super) fn write(survey: &Survey, files: &[PathBuf], options: &InitOptions) -
     lines.extend(bad_rows(survey));
     lines.extend(columns(survey));
 
-    lines.extend(recipe::sections(&survey.label.kind, rows, validates));
+    lines.extend(recipe::sections(&survey.label.kind, rows, validates.then_some(fraction)));
     Ok(lines.join("\n") + "\n")
 }
 
@@ -148,7 +148,7 @@ fn bad_rows(Survey { sample, label, .. }: &Survey) -> Option<String> {
     })
 }
 
-fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
+fn columns(Survey { sample, columns, time, .. }: &Survey) -> Vec<String> {
     let named = || sample.columns.iter().zip(columns);
     let entry = |text: String, column: &Column| {
         let warning = column
@@ -189,6 +189,7 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
     let if_any = |head, entries: Vec<String>| {
         if entries.is_empty() { entries } else { block(head, entries) }
     };
+    let has_numbers = columns.iter().any(|it| matches!(it.role, Role::Dense { .. }));
     let vectors = named().filter_map(|(name, column)| match column.role {
         Role::Vector { width } => Some(format!("{} = {width}", quoted(name))),
         _ => None,
@@ -206,6 +207,12 @@ fn columns(Survey { sample, columns, .. }: &Survey) -> Vec<String> {
             "\n# Numbers: scaled, and also bucketed. To drop a column, delete its line.\ndense = [",
             entries(|role| matches!(role, Role::Dense { .. })),
         ),
+        Vec::from_iter((time.is_some() && has_numbers).then(|| {
+            format!(
+                "buckets = {}  # finer ones would let it learn the past by heart",
+                recipe::BUCKETS
+            )
+        })),
         block(
             "# Categories and ids.\nsparse = [",
             entries(|role| matches!(role, Role::Sparse { .. })),

@@ -65,6 +65,10 @@ fn table(section: &mut Section, embeddings: &mut Embeddings) -> Result<Csv> {
     let wanted = "a table with one character for each column, such as { tags = \"|\" }";
     csv.labels = section.required("label", labels)?;
     csv.dense = section.texts("dense")?.unwrap_or_default();
+    csv.buckets = section.within("buckets", 1..=1000)?;
+    if csv.dense.is_empty() {
+        section.is_moot("buckets", "no `dense` column", csv.buckets.take().is_some());
+    }
     csv.times = section.texts("times")?.unwrap_or_default();
     csv.sparse = columns::sparse_columns(section, embeddings)?;
     csv.ignore = section.texts("ignore")?.unwrap_or_default();

@@ -103,6 +103,7 @@ const DATA: &[&str] = &[
     "vectors",
     "namespaces",
     "encoding",
+    "buckets",
     "times",
     "history",
     "item_columns",

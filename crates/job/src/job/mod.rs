@@ -92,7 +92,7 @@ impl Job {
         let mut training =
             root.section("optimizer", |section| optimizer::read(section, is_pslib))?;
         tables::read(&mut root, &mut training, &mut fleet)?;
-        let strategy =
+        let (strategy, is_k_steps_free) =
             root.section("strategy", |strategy| settings::strategy(strategy, &mut fleet))?;
         root.section("checkpoint", |checkpoint| settings::checkpoint(checkpoint, &mut fleet))?;
         root.section("cluster", |cluster| settings::cluster(cluster, &mut fleet))?;
@@ -106,12 +106,13 @@ impl Job {
                 root.error("online", "is not for retrieval, whose items are found at the start")
             );
         }
-        let (train, stopping) = root.section("train", |train| {
+        let (mut train, stopping) = root.section("train", |train| {
             Ok((
                 settings::train(train, &mut fleet)?,
                 settings::stopping(train, validates, data.format.0.holdout.is_some())?,
             ))
         })?;
+        train.is_k_steps_free = is_k_steps_free;
         if fleet.online.is_some() && (validates || data.train.len() != 1) {
             let problem = "needs `data.train` to be the one folder that holds YYYYMMDD/HHMM, and no `data.validation`: each pass is scored before it is trained on";
             return Err(root.error("online", problem));

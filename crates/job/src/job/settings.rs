@@ -74,10 +74,11 @@ pub(super) fn report(section: &mut Section) -> Result<EvalOptions> {
     Ok(options)
 }
 
+/// Also gives whether geo's `k_steps` is its default.
 pub(super) fn strategy(
     section: &mut Section,
     fleet: &mut FleetOptions,
-) -> Result<DistributedStrategy> {
+) -> Result<(DistributedStrategy, bool)> {
     type Make = fn() -> DistributedStrategy;
     let modes: [(&str, Make); 5] = [
         ("sync", DistributedStrategy::sync),
@@ -90,6 +91,7 @@ pub(super) fn strategy(
     let k_steps = section.within("k_steps", 1..=u32::MAX)?;
     let max_staleness = section.within("max_staleness", 0..=oarlock_graph::MAX_STALENESS)?;
     let mut strategy = make();
+    let is_k_steps_free = strategy.k_steps > 0 && k_steps.is_none();
     if strategy.k_steps > 0 {
         strategy.k_steps = section.default("k_steps", k_steps, DEFAULT_K_STEPS).into();
     } else {
@@ -106,7 +108,7 @@ pub(super) fn strategy(
         section.default("launch_barrier", launch_barrier, strategy.launch_barrier);
     let half_precision = section.flag("half_precision")?;
     fleet.half_precision = section.default("half_precision", half_precision, fleet.half_precision);
-    Ok(strategy)
+    Ok((strategy, is_k_steps_free))
 }
 
 pub(super) fn checkpoint(section: &mut Section, fleet: &mut FleetOptions) -> Result<()> {

@@ -85,16 +85,19 @@ pub struct TrainOptions {
     /// Passes over the data. Default 1.
     pub epochs: u32,
     /// Rows in one lane's batch. Default: 512, halved down to 16 while an epoch has under 1,000
-    /// batches. On more than 4 lanes it is halved further while an epoch has under 400 steps.
+    /// batches. On more than 4 lanes it is halved further while an epoch has under 800 steps.
     pub batch_size: Option<usize>,
     /// Streams of batches, which the workers' threads host. Default: 4 in sync, and otherwise the
     /// workers' threads at the first start.
     pub lanes: Option<u32>,
     /// Whether rows are taken in a seeded random order. Default: true.
     pub shuffle: bool,
-    /// Whether the learning rates fall to nearly 0 over the second half of each epoch. That makes
+    /// Whether the learning rates fall to a fiftieth over the second half of each epoch. That makes
     /// the weights at its end depend less on the seed and on the last batches. Default: false.
     pub anneal: bool,
+    /// Whether geo's `k_steps` is a default, which may be lowered along with the batch size.
+    #[doc(hidden)]
+    pub is_k_steps_free: bool,
 }
 
 /// What a server does when its rows reach the memory limit.
@@ -208,7 +211,14 @@ impl TlsFiles {
 
 impl Default for TrainOptions {
     fn default() -> Self {
-        Self { epochs: 1, batch_size: None, lanes: None, shuffle: true, anneal: false }
+        Self {
+            epochs: 1,
+            batch_size: None,
+            lanes: None,
+            shuffle: true,
+            anneal: false,
+            is_k_steps_free: false,
+        }
     }
 }
 
