@@ -61,7 +61,8 @@ fn every_column_is_placed_and_a_leak_is_pointed_out() {
     let data = data_of(&sandbox, "jobs/a.toml");
     assert_eq!(data["dense"], json!(["amount", "minutes"]));
     assert_eq!(data["sparse"], json!(["user_id", "big", "ci\"ty\n#", "tags", "tier"]));
-    assert_eq!(data["ignore"], json!(["n", "order", "day", "shop"]));
+    assert_eq!(data["ignore"], json!(["n", "order", "shop"]));
+    assert_eq!(data["times"], json!(["day"]));
     assert_eq!(
         (&data["positive"], &data["separators"]),
         (&json!(["Bought"]), &json!({ "tags": "|" }))

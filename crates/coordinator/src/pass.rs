@@ -131,8 +131,8 @@ impl RunningPass {
         let pass = &running.tally.pass;
         if pass.trains && (edit.is_some() || running.has_open_lanes() || is_in_memory) {
             let has_file = !pass.job_file.is_empty();
-            // An online job's default differs from pass to pass.
-            let rows = pass.label.is_empty().then(|| format!("batch_size = {}\n", pass.batch_size));
+            let rows =
+                pass.is_batch_size_free.then(|| format!("batch_size = {}\n", pass.batch_size));
             let (text, rows) = (&pass.job_file, rows.unwrap_or_default());
             let job_file = has_file.then(|| format!("{text}{rows}lanes = {lanes}\n"));
             out.disk(Job::BeginTraining { job_file: job_file.unwrap_or_default() });

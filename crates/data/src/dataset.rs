@@ -132,7 +132,11 @@ impl Dataset {
         self.parser.drop_non_rows(window);
         if let Some((split, part)) = &self.part {
             let mut scratch = Scratch::default();
-            window.retain(|row| split.part_of(row, &self.parser, &mut scratch) == *part);
+            window.retain(|row| {
+                let group = |scratch: &mut _| self.parser.group(row, scratch);
+                let time = |scratch: &mut _| self.parser.time(row, scratch).ok();
+                split.part_of(row, &mut scratch, group, time) == *part
+            });
         }
         Ok(())
     }

@@ -26,6 +26,7 @@ mod label_survey;
 mod lane;
 mod libsvm;
 mod lines;
+mod list;
 mod multislot;
 mod names;
 mod number;

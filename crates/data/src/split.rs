@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::DataError;
-use crate::parser::{Parser, Scratch};
 use crate::random::derive_seed;
 use crate::window::Row;
 
@@ -61,18 +60,24 @@ impl Split {
     }
 
     /// A row with no readable time or group goes to training, which reports it as a bad row.
-    pub fn part_of(&self, row: Row, parser: &Parser, scratch: &mut Scratch) -> Part {
+    pub fn part_of<S>(
+        &self,
+        row: Row,
+        scratch: &mut S,
+        group_of: impl FnOnce(&mut S) -> Option<u64>,
+        time_of: impl FnOnce(&mut S) -> Option<f64>,
+    ) -> Part {
         let is_held_out = match *self {
             Split::Chance { fraction, seed, ref group } => {
                 let seed = derive_seed(seed, SPLIT_STREAM);
                 let hash = match group {
-                    Some(_) => parser.group(row, scratch).map(|key| derive_seed(seed, key)),
+                    Some(_) => group_of(scratch).map(|key| derive_seed(seed, key)),
                     // By the row's place and not its text, or equal rows would all fall on one side.
                     None => Some(derive_seed(derive_seed(seed, row.file as u64), row.offset)),
                 };
                 hash.is_some_and(|hash| (hash as f64) < fraction * u64::MAX as f64)
             }
-            Split::Time { from, .. } => parser.time(row, scratch).is_ok_and(|time| time >= from),
+            Split::Time { from, .. } => time_of(scratch).is_some_and(|time| time >= from),
         };
         if is_held_out { Part::Validation } else { Part::Training }
     }

@@ -10,7 +10,6 @@ mod inputs;
 mod layers;
 mod mmoe;
 mod retrieval;
-mod sasrec;
 
 use std::collections::BTreeMap;
 

@@ -10,7 +10,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use self::cases::{FORMATS, case, predictions};
-use self::client::{Server, by_row, finish};
+pub use self::client::Server;
+use self::client::{by_row, finish};
 use crate::fixtures::fixture;
 use crate::support::Sandbox;
 

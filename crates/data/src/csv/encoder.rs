@@ -1,10 +1,10 @@
 //! Turns one column's values into keys and scaled numbers.
 
 use super::feature::{Feature, FeatureKind};
-use super::list;
 use super::numeric::Numeric;
 use crate::cell::{Decimal, is_gap, read_time, seconds_of};
 use crate::keys::{ColumnKeys, KeyRule};
+use crate::list;
 
 const HOURS: usize = 24;
 const WEEKDAYS: usize = 7;

@@ -10,7 +10,6 @@ mod fit;
 mod head;
 mod infer;
 mod layout;
-pub(crate) mod list;
 mod numeric;
 mod object;
 mod parser;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::csv::list;
 use crate::keys::{ColumnKeys, KeyRule};
+use crate::list;
 
 /// An item's *place* is its number here. Clones share the items.
 #[derive(Clone, Default, PartialEq)]

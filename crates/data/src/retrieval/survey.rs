@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::catalogue::Items;
 use super::{Catalogue, Retrieval};
 use crate::DataError;
-use crate::csv::list;
 use crate::keys::{ColumnKeys, KeyRule};
+use crate::list;
 
 /// Shows its argument the text of these columns in every row, in order.
 pub(crate) type Scan<'a> =

@@ -55,7 +55,9 @@ impl Model {
     }
 
     pub(super) fn items_for(&self, top: usize) -> Result<&Items> {
-        crate::fleet::check("top", Some(top), 1..=MAX_TOP)?;
+        if !(1..=MAX_TOP).contains(&top) {
+            return Err(Error::usage(format!("`top` is {top}; it must be from 1 to {MAX_TOP}")));
+        }
         self.predictor.items().map_err(Error::usage)
     }
 }

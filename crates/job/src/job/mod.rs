@@ -224,14 +224,10 @@ impl Job {
         fleet.online_course(Stream { format, root: &train[0], options, test }, &self.train, course)
     }
 
-    /// Ends in the `[train]` table, to which the coordinator adds `lanes` and, unless the job is
-    /// online, `batch_size`.
+    /// Ends in the `[train]` table, to which the coordinator adds `lanes` and a default `batch_size`.
     fn resolved_text(&self, threads: usize) -> Result<String> {
         let mut resolved = self.resolved.clone();
         if let Some(Value::Table(train)) = resolved.get_mut("train") {
-            if self.fleet.online.is_none() {
-                train.remove("batch_size");
-            }
             train.insert("threads".into(), (threads as i64).into());
             train.remove("lanes");
         }

@@ -1,17 +1,19 @@
 //! Two towers (Yi et al., 2019): a row's columns make a query, which is to lie near its item's vector.
 
+mod sasrec;
+
 use oarlock_graph::{Activation::Identity, Builder, ITEM_TABLE, Initializer, Lookup, Var};
 
-use super::{Attention, Built, Design, Inputs, sasrec};
+use crate::{Attention, Built, Design, Inputs};
 
 const ITEM_RANGE: f32 = 0.1;
 /// Before any training, each item of a history counts this much less than the next, as a logarithm.
 const DECAY: f32 = 0.5;
 /// Added to a logit, it leaves that choice out of a softmax.
-pub(super) const HIDDEN: f32 = -1e4;
+const HIDDEN: f32 = -1e4;
 
 /// A history, with its items at the start of `[batch, places]` and padding after them.
-pub(super) struct History {
+struct History {
     pub rows: Var,
     pub mask: Var,
     /// 1 for the latest item, 2 for the one before it, and 0 for padding.

@@ -4,8 +4,8 @@
 use oarlock_graph::Activation::{Identity, Relu};
 use oarlock_graph::{Builder, Initializer, Var};
 
-use super::retrieval::{HIDDEN, History};
-use super::{Attention, Built, Design};
+use super::{HIDDEN, History};
+use crate::{Attention, Built, Design};
 
 /// What the blocks add to the query. It starts small, beside the history's mean.
 const FIRST_GAIN: f32 = 0.01;
