@@ -56,7 +56,9 @@ def column_choices(file: str, settings: dict[str, Any], fresh: bool) -> dict[str
     if "data.dense" in choices and "buckets" in suggested and "buckets" not in data:
         choices["data.buckets"] = suggested["buckets"]
     for key in ("vectors", "separators"):
-        found = {name: it for name, it in suggested.get(key, {}).items() if name.lower() not in named}
+        found = {
+            name: it for name, it in suggested.get(key, {}).items() if name.lower() not in named
+        }
         if found:
             choices[f"data.{key}"] = {**data.get(key, {}), **found}
     return choices

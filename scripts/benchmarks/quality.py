@@ -7,12 +7,13 @@ import random
 import shutil
 import subprocess
 import time
+import urllib.request
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 from .harness import PEER, ROOT, Bench, output_of, reap, table
-from .serving import serving, wrk
+from .serving import SERVED_AT, serving, wrk
 
 TABLES = ("adult", "bank", "flights", "flights-random")
 ITEMS, ITEMS_OF_A_KIND, QUERIES = 1_000_000, 100, 200
@@ -94,11 +95,14 @@ def recommend(bench: Bench) -> None:
 
     model, files = str(bench.work / "output" / "model"), [folder / f"{n}.tsv" for n in "vqf"]
     output_of([bench.oarlock, "export", model, f"--vectors={files[0]}"])
-    for file, command in zip(files[1:], ["predict", "recommend"], strict=True):
-        file.write_text(output_of([bench.oarlock, command, model, str(users)]))
-    share = float(output_of([bench.package_python, str(PEER / "exact_top.py"), *map(str, files)]))
+    files[1].write_text(output_of([bench.oarlock, "predict", model, str(users)]))
     with serving(bench, Path(model)):
         client = subprocess.run(wrk("recommend", requests, 1), check=True, capture_output=True)
+        url, bodies = f"http://{SERVED_AT}/recommend", requests.read_bytes().splitlines()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        answers = (json.load(opener.open(url, body, timeout=60)) for body in bodies)
+        files[2].write_text("".join(" ".join(it["items"][0]) + "\n" for it in answers))
+    share = float(output_of([bench.package_python, str(PEER / "exact_top.py"), *map(str, files)]))
     found = json.loads(client.stdout.splitlines()[-1])
     row = f"{ITEMS:,} | {found['p50']:.2f} | {found['p99']:.2f} | {found['failed']} | {share:.1%}"
     table("Items | p50 ms | p99 ms | Failed requests | Of the exact top 10", [row])

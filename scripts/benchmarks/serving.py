@@ -85,7 +85,10 @@ def load(bench: Bench, published: Path, requests: Path, connections: int) -> Fig
         index.with_suffix(".next").write_text(json.dumps({"versions": versions[:count]}))
         index.with_suffix(".next").replace(index)
 
-    with serving(bench, published) as log, subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+    with (
+        serving(bench, published) as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE) as client,
+    ):
         turns = itertools.cycle(range(1, len(versions) + 1))
         while client.poll() is None:
             list_first(next(turns))

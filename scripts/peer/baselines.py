@@ -46,7 +46,9 @@ def main() -> None:
     train, test = pd.read_parquet(args.train), pd.read_parquet(args.test)
     labels, truths = train.pop("label"), test.pop("label")
     # A word that hardly comes twice, such as a time, is of no use to either.
-    unique = [n for n in train.select_dtypes(exclude="number") if train[n].nunique() > len(train) / 4]
+    unique = [
+        n for n in train.select_dtypes(exclude="number") if train[n].nunique() > len(train) / 4
+    ]
     train, test = train.drop(columns=unique), test.drop(columns=unique)
     found = {}
     for name, fit in [("lightgbm", lambda *data: [boosted(*data)]), ("logistic", logistic)]:

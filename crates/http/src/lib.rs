@@ -5,6 +5,7 @@
 
 mod bearer;
 mod body;
+mod room;
 mod server;
 
 pub use bearer::bears_token;

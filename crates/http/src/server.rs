@@ -17,6 +17,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::room::{Connection, Room};
+
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// Clones share the routes, and the limit on connections.
@@ -25,6 +27,7 @@ pub struct Server {
     routes: Router,
     limits: Limits,
     slots: Arc<Semaphore>,
+    room: Option<Arc<Room>>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +53,12 @@ pub struct Connections {
 
 impl Server {
     pub fn new(routes: Router, limits: Limits) -> Self {
-        Self { routes, limits, slots: Semaphore::new(limits.connections).into() }
+        Self { routes, limits, slots: Semaphore::new(limits.connections).into(), room: None }
+    }
+
+    /// If `files` are too few for its connections, a new one beyond them closes the quietest.
+    pub fn within(self, files: usize) -> Self {
+        Self { room: (files < self.limits.connections).then(|| Room::new(files).into()), ..self }
     }
 
     /// Serves until `stop` completes, and frees the port. Dropping this future closes the
@@ -81,10 +89,19 @@ impl Server {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         closing: impl Future,
     ) {
-        let Self { routes, limits, slots } = self;
+        let Self { routes, limits, slots, room } = self;
         let Ok(_slot) = slots.try_acquire() else { return };
         let routes = TowerToHyperService::new(routes);
         let deadline = Mutex::new(Instant::now() + limits.request_deadline);
+        let own = Arc::new(Connection { deadline, must_close: Default::default() });
+        room.iter().for_each(|room| room.admit(&own));
+        let Connection { deadline, must_close } = &*own;
+        let closing = async {
+            tokio::select! {
+                _ = closing => {}
+                () = must_close.notified() => {}
+            }
+        };
         let service = service_fn(|request| {
             *deadline.lock() = Instant::now() + limits.request_deadline;
             routes.call(request)

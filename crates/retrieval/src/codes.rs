@@ -7,8 +7,10 @@ use multiversion::multiversion;
 
 use crate::best::Best;
 
-/// Items side by side, as many as a vector instruction takes.
-const BLOCK: usize = 16;
+/// Items side by side. With only a vector's worth, the compiler unrolls the loop into scalar code.
+const BLOCK: usize = 256;
+/// Items that are passed over together, if none is good enough.
+const RUN: usize = 32;
 /// Numbers in a word, and the levels of each.
 const NIBBLES: usize = 4;
 const LEVELS: f32 = 16.0;
@@ -63,20 +65,19 @@ impl Codes {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn scan(codes: &Codes, factors: &[[i16; NIBBLES]], best: &mut Best) {
-    let spread = Vec::from_iter(factors.iter().map(|four| four.map(|factor| [factor; BLOCK])));
     for (first, block) in (0..).step_by(BLOCK).zip(codes.words.chunks_exact(factors.len())) {
         let mut sums = [0_i16; BLOCK];
-        for (words, factors) in block.iter().zip(&spread) {
-            for (nibble, factors) in factors.iter().enumerate() {
-                for item in 0..BLOCK {
-                    let level = (words[item] >> (4 * nibble) & 15) as i16;
-                    sums[item] = sums[item].wrapping_add(level.wrapping_mul(factors[item]));
-                }
+        for (words, &[a, b, c, d]) in block.iter().zip(factors) {
+            for (sum, &word) in sums.iter_mut().zip(words) {
+                let term = |shift: u16, factor| ((word >> shift & 15) as i16).wrapping_mul(factor);
+                let terms = [term(0, a), term(4, b), term(8, c), term(12, d)];
+                *sum = terms.into_iter().fold(*sum, i16::wrapping_add);
             }
         }
-        let bar = best.bar as i16;
-        if sums.iter().fold(false, |any, &sum| any | (sum >= bar)) {
-            best.add(first as u32, &sums.map(f32::from)[..BLOCK.min(codes.items - first)]);
+        for (first, run) in (first..codes.items).step_by(RUN).zip(sums.as_chunks::<RUN>().0) {
+            if run.iter().copied().max() >= Some(best.bar as i16) {
+                best.add(first as u32, &run.map(f32::from)[..RUN.min(codes.items - first)]);
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use oarlock_http::{Limits, Server};
 use oarlock_wire::Failure;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::net::TcpListener;
@@ -25,6 +26,8 @@ use self::routes::routes;
 
 /// Longer than the minute after which load balancers commonly close their side.
 const SILENCE: Duration = Duration::from_secs(75);
+/// Open files that connections leave for loading the next version.
+const SPARE_FILES: u64 = 128;
 const LIMITS: Limits = Limits {
     connections: 4096,
     buffer_bytes: 128 << 10,
@@ -63,7 +66,8 @@ pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Resul
         tracing::warn!("anyone who can reach {address} can query this model; set OARLOCK_TOKEN");
     }
     tracing::info!("listening on {address}");
-    let server = Server::new(routes(current, token, threads), LIMITS);
+    let server =
+        Server::new(routes(current, token, threads), LIMITS).within(files_for_connections());
     let stop = async {
         while !is_stopping.load(Ordering::Relaxed) {
             tokio::time::sleep(SIGNAL_POLL).await;
@@ -76,4 +80,12 @@ pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Resul
     }
     runtime.shutdown_background();
     Ok(())
+}
+
+/// Also raises the limit of open files as far as is allowed, since the usual one is only 1,024.
+fn files_for_connections() -> usize {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (most - SPARE_FILES.min(most / 2)).try_into().unwrap_or(usize::MAX)
 }

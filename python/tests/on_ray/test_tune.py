@@ -56,6 +56,11 @@ def test_a_grid_reports_and_checkpoints_every_epoch(fit, job, cli_digest, tmp_pa
         assert len(result.best_checkpoints) == 2
 
 
+def test_a_trial_may_be_a_cluster(fit, job, cli_digest):
+    (result,) = fit(trainable(job, servers=1, trainers=1, train={"epochs": 2}), {})
+    assert digest(result.checkpoint) == cli_digest(job, "train.epochs=2")
+
+
 def test_asha_stops_a_poor_trial_on_a_large_table(fit, job, tmp_path):
     # Its 100 MiB could not travel inside the trainable.
     frame = pd.read_csv(tmp_path / "train.csv").assign(notes="x" * 27_000)

@@ -8,14 +8,18 @@ use crate::support::{OARLOCK, Running, Sandbox, await_that};
 
 pub struct Server {
     pub process: Running,
-    address: String,
+    pub address: String,
 }
 
 impl Server {
     /// An empty token is none.
     pub fn start(sandbox: &Sandbox, model: &str, token: &str) -> Self {
         let line = format!("serve {model} --listen 127.0.0.1:0");
-        let process = Running::start(sandbox.command(OARLOCK, &line).env("OARLOCK_TOKEN", token));
+        Self::of(sandbox.command(OARLOCK, &line).env("OARLOCK_TOKEN", token))
+    }
+
+    pub fn of(command: &mut std::process::Command) -> Self {
+        let process = Running::start(command);
         let address =
             || Some(process.stderr().split_once("listening on ")?.1.split_once('\n')?.0.to_owned());
         await_that("the server to listen", || address().is_some());

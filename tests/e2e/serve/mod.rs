@@ -183,3 +183,19 @@ fn what_cannot_be_served_is_refused_at_the_start() {
     sandbox.write("out/model/part-0000.bin", "");
     serve("out/model").exits(1, "part-0000.bin is damaged");
 }
+
+#[test]
+fn idle_connections_beyond_the_limit_of_open_files_give_way() {
+    let sandbox = Sandbox::new(&[100]);
+    sandbox.train((0, 0), "").succeeds();
+    let line = format!(
+        "ulimit -n 200; exec {} serve out/model --listen 127.0.0.1:0",
+        crate::support::OARLOCK
+    );
+    let server = Server::of(sandbox.command("sh", "-c").arg(line));
+    let connect = |_| std::net::TcpStream::connect(&server.address).unwrap();
+    let mut idle = Vec::from_iter((0..300).map(connect));
+    assert_eq!(server.call("GET /healthz", "", "").0, 200);
+    server.process.await_log("limit of open files");
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0, "the quietest was closed");
+}
