@@ -242,6 +242,8 @@ mod tests {
             include_str!("../../../../docs/tables.md"),
             include_str!("../../../../docs/online.md"),
             include_str!("../../../../docs/models.md"),
+            include_str!("../../../../docs/retrieval.md"),
+            include_str!("../../../../docs/evaluation.md"),
         ]
         .concat();
         for key in SECTIONS.iter().flat_map(|(_, keys)| *keys) {
