@@ -106,6 +106,13 @@ impl Job {
             sample.estimated_rows >= recipe::LEAST_FOR_VALIDATION && !opened.is_streamed();
         let times = (0..columns.len()).filter(|&at| can_split && columns[at].role == Role::Time);
         let time = time.or_else(|| times::of_rows(&sample, times));
+        for (_, column) in (columns.iter_mut().enumerate())
+            .filter(|&(other, _)| other != at && times::have_year_last(&sample, other))
+        {
+            column.warning = Some(
+                "holds dates with the year last, which give no weekday and cannot order the rows for validation. Save them like 2024-01-31".into(),
+            );
+        }
         if let Kind::Retrieval(found) = &mut label.kind {
             *found = retrieval::survey(&sample, at, &mut columns);
         } else if sample.rows.len() >= column::LEAST_ROWS {
