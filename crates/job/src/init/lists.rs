@@ -7,6 +7,9 @@ use oarlock_data::{MAX_VECTOR_WIDTH, Sample};
 use super::column::{Cells, Column, Role, range};
 use super::is_table;
 
+/// What may stand between a list's items, in the order in which they are tried.
+pub(super) const SEPARATORS: [char; 6] = ['\x02', '|', '^', ';', ',', ' '];
+
 impl Cells<'_> {
     /// Whether the struct of this name has the fields of one, with a type of 0 or 1.
     pub fn is_spark_vector(&self, name: &str) -> bool {
@@ -89,12 +92,7 @@ impl Cells<'_> {
                 && (if is_common { 2 } else { 1 }) * HashSet::<&str>::from_iter(items).len()
                     < self.distinct
         };
-        let find = || {
-            ['\x02', '|', '^', ';', ',', ' ']
-                .into_iter()
-                .filter(|_| is_table(self.sample))
-                .find(fits)
-        };
+        let find = || SEPARATORS.into_iter().filter(|_| is_table(self.sample)).find(fits);
         *self.separator.get_or_init(find)
     }
 }

@@ -6,9 +6,8 @@ use oarlock_data::Sample;
 
 use super::column::{Column, LEAST_ROWS, Role};
 use super::label::History;
+use super::lists::SEPARATORS;
 
-const SEPARATORS: [Option<char>; 7] =
-    [None, Some('\x02'), Some('|'), Some('^'), Some(';'), Some(','), Some(' ')];
 /// Rows whose lists are looked at, to choose among the columns and separators.
 const TRIED_ROWS: usize = 2000;
 /// With fewer rows for each of its values, an id only learns its own rows by heart.
@@ -52,7 +51,8 @@ fn find_history(sample: &Sample, label: usize) -> Option<(usize, Option<char>)> 
             .then_some(((column, separator), share))
     };
     let columns = (0..sample.columns.len()).filter(|&column| column != label);
-    let readings = columns.flat_map(|column| SEPARATORS.map(|separator| (column, separator)));
+    let separators = || [None].into_iter().chain(SEPARATORS.map(Some));
+    let readings = columns.flat_map(|column| separators().map(move |it| (column, it)));
     // Of equal ones, the first.
     readings.filter_map(overlap).min_by(|a, b| b.1.total_cmp(&a.1)).map(|(reading, _)| reading)
 }
