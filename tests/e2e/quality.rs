@@ -92,6 +92,20 @@ fn many_lanes_get_smaller_batches_unless_a_size_is_given() {
 }
 
 #[test]
+fn a_run_keeps_its_default_batch_size_on_other_lanes() {
+    let sandbox = visits();
+    for (epochs, lanes) in [(1, 4), (2, 16), (3, 16)] {
+        let settings = format!("train.epochs={epochs} train.lanes={lanes}");
+        sandbox.train((0, 0), &format!("output=out train.early_stopping=0 {settings}")).succeeds();
+        let job: Value = toml::from_str(&sandbox.read("out/job.toml")).unwrap();
+        assert_eq!(
+            (&job["train"]["batch_size"], &job["train"]["lanes"]),
+            (&json!(16), &json!(lanes))
+        );
+    }
+}
+
+#[test]
 fn tuning_writes_a_job_that_scores_as_its_best_trial_did() {
     let sandbox = visits();
     let poor = "--set optimizer.sparse.learning_rate=0.002 --set train.epochs=2";

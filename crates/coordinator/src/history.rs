@@ -36,8 +36,8 @@ pub(crate) struct History {
     pub unapplied: Option<String>,
     /// How many more steps have trained the weights than the job has made, as they were loaded.
     pub step_offset: i64,
-    /// Whether the run began with a default batch size that takes no account of the lanes.
-    pub keeps_batch_size: bool,
+    /// As in [`CheckpointState`].
+    pub first_lanes: Option<u32>,
 }
 
 impl History {
@@ -49,7 +49,7 @@ impl History {
     pub fn restore(&mut self, state: Option<CheckpointState>) {
         self.results = state.as_ref().map_or_else(Vec::new, |state| state.results.clone());
         self.features = state.as_ref().and_then(|state| state.features.clone());
-        self.keeps_batch_size = state.as_ref().is_some_and(|state| !state.fits_batches);
+        self.first_lanes = state.as_ref().and_then(|state| state.first_lanes);
         self.step_offset = state.as_ref().map_or(0, |state| state.step_offset);
         if let Some(journal) = &mut self.journal {
             *journal = state.as_ref().and_then(|state| state.journal.clone()).unwrap_or_default();
@@ -145,7 +145,7 @@ impl History {
             step_offset: self.step_offset,
             reads_in_place: true,
             streams: true,
-            fits_batches: !self.keeps_batch_size,
+            first_lanes: self.first_lanes,
             gpus: watch.gpus.clone(),
             longest_pause_seconds: watch.longest_pause_seconds,
             ..CheckpointState::default()

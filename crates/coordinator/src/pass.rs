@@ -72,9 +72,10 @@ impl RunningPass {
             (0, lanes) | (lanes, _) => lanes,
         };
         let mut k_steps = None;
-        if pass.is_batch_size_free && !history.keeps_batch_size {
+        if pass.is_batch_size_free {
             let (usual, rows) = (pass.batch_size, pass.estimated_rows);
-            // A resumed job keeps its lanes, and so its batch size, on any number of trainers.
+            // A run keeps its batch size, even if it goes on with other lanes.
+            let lanes = *history.first_lanes.get_or_insert(lanes);
             let geo = geo_for(lanes, usual, rows).filter(|_| pass.is_k_steps_free);
             pass.batch_size = geo.map_or(batch_size_for(lanes, usual, rows), |(size, _)| size);
             let batches = geo.filter(|_| trainers > 1).map(|(_, batches)| batches);

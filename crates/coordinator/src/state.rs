@@ -35,9 +35,9 @@ pub(crate) struct CheckpointState {
     /// False if it began in one that read any number of archives through the cache.
     #[serde(default)]
     pub streams: bool,
-    /// False if it began in one whose default batch size took no account of the lanes.
-    #[serde(default)]
-    pub fits_batches: bool,
+    /// The lanes that the default batch size follows, which are those of the first pass to use it.
+    #[serde(default = "one_lane")]
+    pub first_lanes: Option<u32>,
     /// The GPUs that computed it, for the summary of a run that has nothing left to do.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gpus: BTreeSet<String>,
@@ -46,6 +46,11 @@ pub(crate) struct CheckpointState {
     /// As in `History`.
     #[serde(default)]
     pub step_offset: i64,
+}
+
+/// Earlier releases took no account of the lanes.
+fn one_lane() -> Option<u32> {
+    Some(1)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
