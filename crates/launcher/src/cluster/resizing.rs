@@ -16,6 +16,9 @@ use crate::supervisor::{STANDING_AGE, Supervisor};
 
 /// Enough to copy the tables of the largest server several times.
 const DEADLINE: Duration = Duration::from_secs(3600);
+/// How long a table's size may take from its server, through the coordinator, to here. A shrink is
+/// judged by figures that are newer than the request, as tables may be growing fast.
+const SIZE_DELAY: Duration = Duration::from_millis(1500);
 
 pub(super) struct Resizing {
     ticket: u64,
@@ -67,7 +70,11 @@ impl Cluster<'_> {
         }
         let Some((begun_at, going)) = &resizing.begun else {
             self.check_places(resizing.wanted)?;
-            let standing = supervisor.standing.filter(|&(at, _)| now - at < STANDING_AGE);
+            let shrinks = resizing.wanted.servers.is_some_and(|it| it < counts(supervisor)[0]);
+            let is_recent = |at: Instant| {
+                now - at < STANDING_AGE && (!shrinks || at >= resizing.asked_at + SIZE_DELAY)
+            };
+            let standing = supervisor.standing.filter(|&(at, _)| is_recent(at));
             if let Some((_, job)) = standing.filter(|(_, job)| job.is_settled) {
                 check(resizing.wanted, job, counts(supervisor))?;
                 let going = self.begin(resizing.wanted, supervisor);
