@@ -77,7 +77,7 @@ impl SparseTable {
     /// Notes that this publication of the rows, as they are now, is complete.
     pub fn mark_published(&mut self, publication: Publication) -> Result<(), SavedError> {
         let Some(policy) = self.spec.policy.clone() else { return Ok(()) };
-        self.sweep(false, |head, stage| {
+        let mark = |head: &mut Head, stage| {
             let is_taken = publication.takes(&policy, head, stage);
             if is_taken && stage != Stage::Bare {
                 (head.marks, head.delta_score) = (Head::PUBLISHED, 0.0);
@@ -85,7 +85,23 @@ impl SparseTable {
                 head.marks &= !Head::PUBLISHED;
             }
             Fate::Stays
-        })
+        };
+        if publication == Publication::Base || self.cold.as_ref().is_some_and(|it| it.is_used()) {
+            self.sweep(false, mark)?;
+        } else {
+            for rows in self.all_rows_mut() {
+                for row in Vec::from_iter(rows.unpublished()) {
+                    let (before, mut head) = (rows.head(row), rows.head(row));
+                    mark(&mut head, rows.shape.stage);
+                    if head != before {
+                        rows.change(row);
+                        rows.set_head(row, head);
+                    }
+                }
+            }
+        }
+        self.all_rows_mut().for_each(super::Rows::forget_unpublished);
+        Ok(())
     }
 
     fn sweep(

@@ -20,8 +20,9 @@ pub use copying::Purge;
 pub use life::Publication;
 pub use memory::make_room;
 pub use reading::{Reading, SnapshotKind};
+pub use slabs::prefetch;
 pub use spec::Spec;
-pub use tier::DiskTier;
+pub use tier::{DiskTier, raise_open_files_limit};
 
 use self::partition::Partition;
 use self::rows::Rows;

@@ -46,10 +46,15 @@ impl Partition {
 
     /// The rows that `takes`, in the order of sorted files and of the disk tier.
     pub fn sorted(&self, mut takes: impl FnMut(&Rows, u32) -> bool) -> Vec<(u64, Place)> {
+        let all = |rows: &Rows| (0..rows.slabs.len()).filter(|&row| takes(rows, row)).collect();
+        self.sorted_among(all)
+    }
+
+    /// Likewise the rows that `chosen` gives of each stage.
+    pub fn sorted_among(&self, mut chosen: impl FnMut(&Rows) -> Vec<u32>) -> Vec<(u64, Place)> {
         let mut places = Vec::new();
         for stage in Stage::ALL {
-            let rows = &self[stage];
-            let taken = (0..rows.slabs.len()).filter(|&row| takes(rows, row));
+            let (rows, taken) = (&self[stage], chosen(&self[stage]).into_iter());
             places.extend(taken.map(|row| (sort_key(rows.slabs.key(row)), (stage, row))));
         }
         places.sort_unstable_by_key(|&(order, _)| order);

@@ -115,7 +115,14 @@ impl Reading {
                     let taken = |rows: &super::Rows, row| {
                         kind.takes(&table.spec, rows.shape.stage, || rows.head(row))
                     };
-                    *left = table.partitions[*next].sorted(taken);
+                    let partition = &table.partitions[*next];
+                    *left = match (*kind, &table.spec.policy) {
+                        (SnapshotKind::Published(Publication::Delta), Some(_)) => partition
+                            .sorted_among(|it| {
+                                it.unpublished().filter(|&row| taken(it, row)).collect()
+                            }),
+                        _ => partition.sorted(taken),
+                    };
                     left.reverse();
                     *next += 1;
                 }

@@ -53,6 +53,9 @@ pub(super) struct Rows {
     pub slabs: Slabs,
     /// One bit a row: changed since the last checkpoint began, or since it was written to disk.
     changed: Vec<u64>,
+    /// One bit for each of a managed table's first rows. With `changed`, it covers all that have
+    /// changed since the last publication, so that a delta looks at no others.
+    unpublished: Vec<u64>,
     /// One bit a row: part of the running checkpoint, and not yet copied out.
     owed: Vec<u64>,
     /// Under a limit, a byte for each row: its recent uses, and `ON_DISK`.
@@ -70,6 +73,7 @@ impl Rows {
         Self {
             slabs: Slabs::new(shape.words(), slab_words, fullest),
             changed: Vec::new(),
+            unpublished: Vec::new(),
             owed: Vec::new(),
             uses: is_limited.then(Vec::new),
             shape,
@@ -81,6 +85,7 @@ impl Rows {
     pub fn bytes(&self) -> usize {
         self.slabs.bytes()
             + 16 * self.changed.capacity()
+            + 8 * self.unpublished.capacity()
             + self.uses.as_ref().map_or(0, Vec::capacity)
     }
 
@@ -141,7 +146,7 @@ impl Rows {
     /// Gives what is known of the last row to its new number.
     #[inline(always)]
     fn renumber(&mut self, last: u32, row: u32) {
-        for bits in [&mut self.changed, &mut self.owed] {
+        for bits in [&mut self.changed, &mut self.unpublished, &mut self.owed] {
             let moved = take_bit(bits, last) && row != last;
             take_bit(bits, row);
             if moved {
@@ -259,6 +264,7 @@ impl Rows {
     pub fn put(&mut self, row: u32, head: Head, floats: &[f32]) {
         let (weights, state) = floats.split_at(self.shape.weights);
         self.set(row, head, weights, state);
+        self.note_unpublished(row as usize / 64, 1 << (row % 64));
     }
 
     /// The inverse of [`write_record`](Self::write_record) for a plain row, with its state. Gives its shows.
@@ -314,7 +320,10 @@ impl Rows {
                 *last = (1 << used) - 1;
             }
         }
-        self.changed.fill(0);
+        for word in (0..self.changed.len()).rev() {
+            let bits = std::mem::take(&mut self.changed[word]);
+            self.note_unpublished(word, bits);
+        }
     }
 
     pub fn abandon_checkpoint(&mut self) {
@@ -345,6 +354,31 @@ impl Rows {
         let mut copied = std::mem::take(&mut self.copied);
         self.write_record(row, true, &mut copied);
         self.copied = copied;
+    }
+}
+
+/// Deltas.
+impl Rows {
+    /// Every row that has changed since [`forget_unpublished`](Self::forget_unpublished), and a few more.
+    pub fn unpublished(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.changed).flat_map(|(word, changed)| {
+            let bits = changed | self.unpublished.get(word as usize).unwrap_or(&0);
+            let rest = |&bits: &u64| Some(bits & (bits - 1)).filter(|&rest| rest != 0);
+            std::iter::successors((bits != 0).then_some(bits), rest)
+                .map(move |bits| word * 64 + bits.trailing_zeros())
+        })
+    }
+
+    pub fn forget_unpublished(&mut self) {
+        self.unpublished.fill(0);
+    }
+
+    #[inline(always)]
+    fn note_unpublished(&mut self, word: usize, bits: u64) {
+        if self.shape.is_managed {
+            self.unpublished.resize(self.unpublished.len().max(word + 1), 0);
+            self.unpublished[word] |= bits;
+        }
     }
 }
 
@@ -383,6 +417,7 @@ impl Rows {
 
     pub fn set_on_disk(&mut self, row: u32) {
         take_bit(&mut self.changed, row);
+        self.note_unpublished(row as usize / 64, 1 << (row % 64));
         self.edit_uses(row, |uses| uses | ON_DISK);
     }
 

@@ -212,7 +212,7 @@ impl Slabs {
 // A table far larger than the cache spends its time waiting for memory; `benches/table.rs` shows it.
 #[allow(unsafe_code)]
 #[inline(always)]
-pub(super) fn prefetch<T>(word: &T) {
+pub fn prefetch<T>(word: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads and writes nothing, and every x86-64 processor has it.
     unsafe {

@@ -80,12 +80,18 @@ pub(super) struct Scan {
     folder: Arc<Folder>,
 }
 
+/// As far as the process may. Gives the limit then.
+pub fn raise_open_files_limit() -> u64 {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
 impl DiskTier {
     /// `folder` must be empty or absent.
     pub fn open(folder: PathBuf) -> Result<Self, SavedError> {
         // Each table keeps several files open, and the usual soft limit is 1,024.
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+        raise_open_files_limit();
         let folder = Arc::new(Folder(folder));
         let merger = fs::create_dir_all(&folder.0).and_then(|()| Merger::start());
         Ok(Self { merger: merger.map_err(folder.failed())?, folder })
