@@ -49,6 +49,16 @@ def text_of(value: Any) -> str:
     return LIST_SEPARATOR.join(map(spell, items(value))).strip(SPACES)
 
 
+def outer_buckets(feature: dict[str, Any], value: float) -> list[str]:
+    """Past the outermost edges, an open column has eight more to each doubling of the distance."""
+    edges = feature["edges"] or [feature["center"]]
+    distance = max(value - edges[-1], edges[0] - value, 0) / feature["scale"]
+    fraction, exponent = math.frexp(1 + distance)
+    bucket = 8 * (exponent - 2) + int(16 * fraction)
+    sign = "+" if value > edges[-1] else "-"
+    return [f"#{sign}{bucket}"] if feature.get("is_open") and bucket else []
+
+
 def table_columns(features: Json, row: dict[bytes, Any]) -> Json:
     """For csv and parquet."""
     columns: Json = {}
@@ -59,6 +69,7 @@ def table_columns(features: Json, row: dict[bytes, Any]) -> Json:
             if text not in MISSING:
                 scaled = (float(text) - feature["center"]) / feature["scale"]
                 values = [f"#{bisect.bisect_right(feature['edges'], float(text))}"]
+                values += outer_buckets(feature, float(text))
             columns.setdefault("dense", []).append(min(max(scaled, -3), 3))
         else:
             listed = text.replace(feature.get("separator", LIST_SEPARATOR), LIST_SEPARATOR)

@@ -30,9 +30,9 @@ pub mod fleet {
     //! role variables the process is the only worker, and holds the server too.
 
     pub use oarlock_fleet::fleet::{
-        DistributedOptimizer, DistributedStrategy, Fleet, FleetOptions, GeneralOptions, Late,
-        OnlineOptions, Precision, ReduceOp, RoleMaker, Step, TlsFiles, TrainOptions,
-        UserDefinedRole, Validation, WhenFull, World, init, metrics, resize,
+        Compact, DistributedOptimizer, DistributedStrategy, Fleet, FleetOptions, GeneralOptions,
+        Late, OnlineOptions, Precision, ReduceOp, RoleMaker, Step, TlsFiles, TopicOptions,
+        TrainOptions, UserDefinedRole, Validation, WhenFull, World, init, metrics, resize,
     };
 }
 

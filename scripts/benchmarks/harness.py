@@ -22,6 +22,7 @@ PACKAGES = ["paddlepaddle==2.6.2", "protobuf==4.25.8", "numpy<2", "setuptools", 
 # Each release of FBGEMM is built for one of PyTorch.
 LIBRARIES = [
     *FOR_PADDLEREC,
+    "confluent-kafka",
     "lightgbm",
     "pyarrow",
     "scikit-learn",

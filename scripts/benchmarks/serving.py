@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -18,11 +19,13 @@ from benchmarks.harness import (
     SLOTS,
     Bench,
     Figures,
+    output_of,
     reap,
     table,
 )
 
 SERVED_AT, LOAD_S, SWAP_S = "127.0.0.1:8080", 10, 0.5
+SHARED_SLOTS = SLOTS // 2
 
 
 def publish(bench: Bench, data: Path) -> Path:
@@ -42,20 +45,25 @@ def publish(bench: Bench, data: Path) -> Path:
     return output / "published"
 
 
-def write_requests(data: Path, rows: int, file: Path) -> None:
-    """One body a line, from the test data."""
+def write_requests(data: Path, rows: int, file: Path, shared: int = 0) -> None:
+    """One body a line, from the test data. The first `shared` slots are in `context`."""
     ids = (line.split()[-2 * SLOTS + 1 :: 2] for line in open(data / "test.txt"))
-    named = ({f"C{at}": int(key) for at, key in enumerate(row, 1)} for row in ids)
+    named = ([(f"C{at}", int(key)) for at, key in enumerate(row, 1)] for row in ids)
     batches = (list(itertools.islice(named, rows)) for _ in range(1000))
-    file.write_text("".join(json.dumps({"rows": b}) + "\n" for b in batches if len(b) == rows))
+    bodies = (
+        {"context": dict(batch[0][:shared]), "rows": [dict(row[shared:]) for row in batch]}
+        for batch in batches
+        if len(batch) == rows
+    )
+    file.write_text("".join(json.dumps(body) + "\n" for body in bodies))
 
 
 @contextlib.contextmanager
-def serving(bench: Bench, model: Path) -> Iterator[Path]:
+def serving(bench: Bench, model: Path, binary: str | None = None) -> Iterator[Path]:
     """Gives the log of a server that is ready."""
     log = bench.work / "serve.log"
     with open(log, "wb") as file:
-        command = [bench.oarlock, "serve", str(model), f"--listen={SERVED_AT}"]
+        command = [binary or bench.oarlock, "serve", str(model), f"--listen={SERVED_AT}"]
         server = subprocess.Popen(command, stderr=file, env=os.environ | {"OARLOCK_TOKEN": ""})
     try:
         deadline = time.monotonic() + 60
@@ -110,3 +118,32 @@ def serve(bench: Bench) -> None:
         figures = f"{rate:,.0f} | {p50:.2f} | {p99:.2f} | {swaps} | {failed}"
         rows.append(f"{size} | {connections} | {figures}")
     table("Rows | Connections | Requests/s | p50 ms | p99 ms | Swaps | Failed requests", rows)
+
+
+def rates(bench: Bench) -> None:
+    """Requests of 100 rows to a model, full and compact, beside the binary in OARLOCK_EARLIER."""
+    data, model = bench.clicks(bench.rows), bench.work / "output" / "model"
+    bench.train(data / "light.toml", servers=0)
+    runs, sizes = {"f32": (model, bench.oarlock)}, {}
+    if earlier := os.environ.get("OARLOCK_EARLIER"):
+        runs = {"f32, earlier binary": (model, earlier)} | runs
+    for kind in ("f16", "int8"):
+        flags = [f"--compact={model.with_name(kind)}", f"--rows={kind}", f"--test={data}/test.txt"]
+        report = json.loads(output_of([bench.oarlock, "export", str(model), *flags]))
+        sizes[kind] = f"{report['size_ratio']:.1%} | {report['auc_change']:+.6f}"
+        runs[kind] = (model.with_name(kind), bench.oarlock)
+
+    def run(model: Path, binary: str) -> Figures:
+        with serving(bench, model, binary):
+            printed = output_of(wrk("predict", bench.work / "requests", 8))
+        return dict(json.loads(printed.splitlines()[-1]))
+
+    cells = {name: [name, sizes.get(name, " | ")] for name in runs}
+    for shared in (0, SHARED_SLOTS):
+        write_requests(data, 100, bench.work / "requests", shared)
+        found = bench.medians({name: partial(run, *it) for name, it in runs.items()})
+        first = next(iter(found.values()))["rate"]
+        for name, it in found.items():
+            cells[name].append(f"{it['rate']:,.0f} | {it['rate'] / first:.2f}")
+    header = "Rows | Size | Change in AUC | Requests/s | Ratio | With context | Ratio"
+    table(header, [" | ".join(row) for row in cells.values()])

@@ -30,16 +30,16 @@ pub fn fixture(name: &str) -> Sandbox {
 /// The releases that recorded them rounded matrix products differently.
 #[track_caller]
 fn assert_predicts(sandbox: &Sandbox, recorded: &str) {
-    assert_predicts_within(1e-4, sandbox, recorded);
+    assert_predicts_within(1e-4, sandbox, "out/model", recorded);
 }
 
 #[track_caller]
-fn assert_predicts_within(error: f64, sandbox: &Sandbox, recorded: &str) {
+fn assert_predicts_within(error: f64, sandbox: &Sandbox, model: &str, recorded: &str) {
     let numbers = |text: String| {
         text.split_whitespace().map(|number| number.parse().unwrap()).collect::<Vec<f64>>()
     };
     let (found, wanted) = (
-        numbers(sandbox.run("predict out/model test.txt").succeeds().stdout),
+        numbers(sandbox.run(&format!("predict {model} test.txt")).succeeds().stdout),
         numbers(sandbox.read(recorded)),
     );
     assert!(!wanted.is_empty() && found.len() == wanted.len());
@@ -120,7 +120,7 @@ fn a_saved_online_job_opens_and_goes_on() {
         .train((0, 0), "online.end_day=20250103")
         .exits(0, "resuming from checkpoint|20250104-delta");
     // Before a batch norm, a bias's gradient is only rounding, which Adam makes whole steps of.
-    assert_predicts_within(5e-4, &sandbox, "predictions-after-3-days.txt");
+    assert_predicts_within(5e-4, &sandbox, "out/model", "predictions-after-3-days.txt");
     assert_eq!(sandbox.inspect("out/published")["digest"], sandbox.digest("out"));
 }
 
@@ -165,4 +165,15 @@ fn a_run_keeps_the_keys_of_the_model_that_it_starts_from() {
     sandbox.train((1, 2), "output=warm train.init_from=model train.epochs=1").succeeds();
     sandbox.train((0, 0), "output=warm train.init_from=model").exits(0, "resuming");
     assert_eq!(["model", "warm/model", "new/model"].map(are_alike), [false, false, true]);
+}
+
+/// A base in int8 with a delta in f16, open buckets, and a checkpoint that holds a topic's offsets.
+#[test]
+fn a_job_on_a_topic_opens_and_goes_on() {
+    let (sandbox, broker) = (fixture("v4/topic"), crate::kafka::Broker::new(1));
+    assert_eq!(sandbox.inspect("out/published"), sandbox.json("inspect.json"));
+    assert_predicts_within(1e-4, &sandbox, "out/published", "predictions.txt");
+    broker.send(0, sandbox.read("messages.txt").lines());
+    assert_eq!(sandbox.train((0, 0), &broker.setting()).json()["examples"], 1400);
+    assert_predicts(&sandbox, "predictions-after-all.txt");
 }

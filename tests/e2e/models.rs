@@ -8,13 +8,16 @@ use crate::support::{MODES, Sandbox, await_that, signal};
 fn trains_alike_everywhere(model: &str) {
     let sandbox = sandbox();
     for mode in MODES {
-        let summary =
-            sandbox.train((2, 2), &format!("{model} strategy.mode={mode} output={mode}")).json();
+        // Outside sync the result depends on timing, and a short run has too wide a spread.
+        let (epochs, slack) = if mode == "sync" { (2, 0.0) } else { (4, 0.08) };
+        let settings = format!("{model} strategy.mode={mode} train.epochs={epochs} output={mode}");
+        let summary = sandbox.train((2, 2), &format!("{settings} train.adapt_rates=true")).json();
         let test = &summary["test"];
+        assert_eq!(summary["examples"], 3200 * epochs);
         for (task, most_loss) in [("click", 0.6), ("buy", 0.5)] {
             let [auc, loss] =
                 ["auc", "log_loss"].map(|key| test["tasks"][task][key].as_f64().unwrap());
-            assert!(auc > 0.78 && loss < most_loss && summary["examples"] == 6400, "{summary}");
+            assert!(auc > 0.78 - slack && loss < most_loss + slack, "{summary}");
         }
         // Other batches, in one process.
         assert_eq!(&sandbox.run(&format!("eval {mode}/model test")).json(), test);

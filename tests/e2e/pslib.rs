@@ -103,6 +103,7 @@ fn save(table: &mut SparseTable, kind: SnapshotKind) -> Rows {
         parts,
         shards: Vec::new(),
         is_sorted: false,
+        compact: None,
         attachment: Value::Null,
     }
     .write(folder.path())

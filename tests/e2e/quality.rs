@@ -121,3 +121,37 @@ fn tuning_writes_a_job_that_scores_as_its_best_trial_did() {
         .run("tune job.toml --out b.toml --set data.validation=[] --set train.early_stopping=0")
         .exits(2, "data.validation");
 }
+
+#[test]
+fn a_calibrated_model_predicts_its_training_rows_mean_on_any_cluster() {
+    let sandbox = Sandbox::new(&[2000]);
+    let settings = "data.test=part-0 optimizer.dense.learning_rate=0.05";
+    let tested = |shape, output: &str, more: &str| {
+        let test =
+            sandbox.train(shape, &format!("{settings} output={output} {more}")).json()["test"]
+                .clone();
+        assert_eq!(test, sandbox.run(&format!("eval {output}/model part-0")).json());
+        ((number(&test["predicted_mean"]) / number(&test["actual_mean"]) - 1.0).abs(), test)
+    };
+    let (plain, calibrated) =
+        (tested((0, 0), "plain", ""), tested((0, 0), "out", "train.calibrate=true"));
+    assert!(plain.0 > 0.005 && calibrated.0 < 0.001, "{plain:?} {calibrated:?}");
+    assert!((number(&plain.1["auc"]) - number(&calibrated.1["auc"])).abs() < 1e-4);
+    assert_eq!(tested((2, 2), "cluster", "train.calibrate=true"), calibrated);
+}
+
+#[test]
+fn adapted_rates_change_only_large_updates_and_keep_one_digest() {
+    let sandbox = Sandbox::new(&[9000]);
+    let digest = |shape, output: &str, settings: &str| {
+        sandbox.train(shape, &format!("train.epochs=3 output={output} {settings}")).succeeds();
+        sandbox.digest(output)
+    };
+    assert_eq!(
+        digest((0, 0), "a", "train.batch_size=512"),
+        digest((0, 0), "b", "train.batch_size=512 train.adapt_rates=true")
+    );
+    let adapted = digest((0, 0), "c", "train.batch_size=2048 train.adapt_rates=true");
+    assert_ne!(digest((0, 0), "d", "train.batch_size=2048"), adapted);
+    assert_eq!(digest((2, 3), "e", "train.batch_size=2048 train.adapt_rates=true"), adapted);
+}

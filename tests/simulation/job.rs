@@ -212,8 +212,11 @@ impl Job {
             _ if self.plan.course != Course::Online => number,
             0 | 4 => 0,
             1 | 3 | 5 => {
-                let publish =
-                    Publish { label: number.to_string(), is_base: false, attachment: "{}".into() };
+                let publish = Publish {
+                    label: number.to_string(),
+                    attachment: "{}".into(),
+                    ..Publish::default()
+                };
                 return Some((Request::Publish(publish), None));
             }
             2 => return Some((Request::EndDay(EndDay { next_day: "2".into() }), None)),

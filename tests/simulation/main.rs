@@ -96,12 +96,30 @@ fn no_fault_of_a_link_or_a_trainer_sends_the_servers_back() {
     }
 }
 
+/// A test for each mode, as these are the longest.
+fn standbys_take_over_and_nothing_goes_back(mode: Mode, first: u64) {
+    let plan = Plan { replicas: 2, rows: 400, ..Plan::new(mode) };
+    assert_eq!(survives(plan, faults::COVERED_BY_REPLICAS, first), 0);
+}
+
 #[test]
-fn standbys_take_over_and_nothing_goes_back() {
-    let plan = |mode| Plan { replicas: 2, rows: 400, ..Plan::new(mode) };
-    for (first, mode) in (0..).zip([Mode::Sync, ASYNC, GEO, Mode::HalfAsync]) {
-        assert_eq!(survives(plan(mode), faults::COVERED_BY_REPLICAS, first), 0);
-    }
+fn a_standby_takes_over_in_sync() {
+    standbys_take_over_and_nothing_goes_back(Mode::Sync, 0);
+}
+
+#[test]
+fn a_standby_takes_over_in_async() {
+    standbys_take_over_and_nothing_goes_back(ASYNC, 1);
+}
+
+#[test]
+fn a_standby_takes_over_in_geo() {
+    standbys_take_over_and_nothing_goes_back(GEO, 2);
+}
+
+#[test]
+fn a_standby_takes_over_in_half_async() {
+    standbys_take_over_and_nothing_goes_back(Mode::HalfAsync, 3);
 }
 
 #[test]

@@ -57,8 +57,13 @@ pub fn main(args: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) ->
         Command::Recommend(args) => run(|| scoring::recommend(args)),
         Command::Eval(args) => run(|| scoring::eval(args)),
         Command::Tune { job, search } => run(|| tune::run(&job.job, &job.set, search)),
-        Command::Serve { model, listen, threads } => {
-            run(|| Ok(oarlock_serve::serve(&model, &listen, threads)?))
+        Command::Serve { model, listen, threads, share, holders } => {
+            let role = match share {
+                Some(share) => oarlock_serve::Role::Holder(share),
+                None if holders.is_empty() => oarlock_serve::Role::Whole,
+                None => oarlock_serve::Role::Front(holders),
+            };
+            run(|| Ok(oarlock_serve::serve(&model, &listen, threads, role)?))
         }
         Command::Export(args) => run(|| convert::export(args)),
         Command::ImportPaddle(args) => run(|| convert::import(args)),

@@ -14,17 +14,23 @@ use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};
 use tempfile::Builder;
 
+use super::compact::CompactArgs;
 use super::scoring::write_named;
 use super::{inspect, stdout};
 use crate::{Error, Model, Result};
 
-const NOT_PADDLE: [&str; 2] = ["onnx", "vectors"];
+const NOT_PADDLE: [&str; 3] = ["onnx", "vectors", "compact"];
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("format").required(true)))]
 pub struct ExportArgs {
     /// An <output>/model folder, a published version or <output>/published; for --paddle, also a checkpoint
     model: PathBuf,
+    /// Write a smaller model to this new folder, for predict, eval and serve
+    #[arg(long, value_name = "DIR", group = "format")]
+    compact: Option<PathBuf>,
+    #[command(flatten)]
+    compacting: CompactArgs,
     /// Write the dense network here, with the tables (.safetensors) and a description (.json) beside it
     #[arg(long, value_name = "FILE", group = "format")]
     onnx: Option<PathBuf>,
@@ -79,6 +85,8 @@ fn up_to(most: usize) -> RangedU64ValueParser<usize> {
 pub fn export(args: ExportArgs) -> Result<()> {
     let ExportArgs {
         model,
+        compact,
+        compacting,
         onnx,
         paddle,
         vectors,
@@ -87,6 +95,9 @@ pub fn export(args: ExportArgs) -> Result<()> {
         rule,
         gzip,
     } = args;
+    if let Some(folder) = compact {
+        return super::compact::run(&model, &folder, compacting);
+    }
     if let Some(file) = vectors {
         return export_vectors(&Model::open(model)?, &file);
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod compact;
 mod compare;
 mod convert;
 mod demo;

@@ -1,7 +1,9 @@
-//! Other systems' files: models as ONNX, and sparse tables to and from Paddle's text.
+//! Models in other forms: compact or as ONNX, and sparse tables to and from Paddle's text.
 
+mod compact;
 mod draft;
 mod onnx;
 pub mod paddle;
 
+pub use compact::export_compact;
 pub use onnx::export_onnx;

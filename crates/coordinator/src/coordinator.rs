@@ -285,12 +285,19 @@ impl Coordinator {
             .tick(now)
             .or_else(|stall| if self.stage.is_loaded() { Err(stall) } else { Ok(()) })?;
         loop {
-            let (before, Context { calls, history, .. }) = (place(self), &mut self.job);
+            let (before, Context { calls, history, watch, .. }) = (place(self), &mut self.job);
             if matches!(
                 self.stage,
                 Stage::Idle | Stage::Pass(_) | Stage::SavingModel | Stage::Finished { .. }
             ) {
-                online::take_proposals(calls, history, self.stage.summary(), now, out);
+                online::take_proposals(
+                    calls,
+                    history,
+                    &mut watch.lag,
+                    self.stage.summary(),
+                    now,
+                    out,
+                );
             }
             self.recover(now, out);
             self.resize(now, out)?;

@@ -121,7 +121,7 @@ impl History {
             }
             CallResult::Validated(report) => journal.validation = Some(report),
             CallResult::Tested(report) => journal.test = Some(report),
-            CallResult::Saved => {}
+            CallResult::Calibrated(_) | CallResult::Saved => {}
         }
     }
 

@@ -10,6 +10,11 @@ use oarlock_metrics::{Summary, TestReport, TrainReport};
 use oarlock_wire::proto::{Proposal, Standing};
 use serde::{Deserialize, Serialize};
 
+use crate::settings::difference;
+
+/// The key of the setting that names a job's topic.
+pub const TOPIC: &str = "the topic in data.train";
+
 /// All that an online job remembers of its calls. Part of the saved format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Journal {
@@ -35,6 +40,18 @@ impl Journal {
         (summary.train, summary.validation, summary.test) =
             (self.totals, self.validation.clone(), self.test.clone());
         summary
+    }
+
+    /// A setting that the run cannot change, and that is not as in `fixed`. A job on folders may go
+    /// on with a topic, though not the other way round.
+    pub fn change(&self, fixed: &BTreeMap<String, String>) -> Option<String> {
+        let (mut before, mut now) = (self.fixed.clone(), fixed.clone());
+        if !before.contains_key(TOPIC) && now.remove(TOPIC).is_some() {
+            for settings in [&mut before, &mut now] {
+                settings.retain(|key, _| !key.starts_with("online."));
+            }
+        }
+        difference(&before, &now)
     }
 
     /// Whether this is the call under way, or may become it. After a rollback, the same number may

@@ -37,5 +37,6 @@ pub use config::{CheckpointPolicy, CoordinatorConfig};
 pub use coordinator::Coordinator;
 pub use effects::{Effect, Effects, OutputEvent, OutputJob};
 pub use fingerprint::MODEL_FINGERPRINT;
+pub use journal::TOPIC;
 pub use output::{Hold, Output};
 pub use state::{data_rules, saved_features, saved_setting, saved_steps};

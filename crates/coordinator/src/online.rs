@@ -16,6 +16,7 @@ use crate::settings::difference;
 pub(crate) fn take_proposals(
     calls: &mut Calls,
     History { journal, unapplied, .. }: &mut History,
+    lag: &mut Option<u64>,
     summary: Option<&str>,
     now: Duration,
     out: &mut Effects,
@@ -24,10 +25,11 @@ pub(crate) fn take_proposals(
     for (peer, Call { index, request, proposal }) in calls.proposals(summary.is_some()) {
         let (proposal, mut done) =
             (proposal.unwrap_or_default(), Done { index, ..Done::default() });
+        *lag = proposal.lag.or(*lag);
         if let Some(summary) = summary {
             done.result = summary.into();
         } else if let Some(change) =
-            difference(&journal.fixed, &proposal.fixed).filter(|_| !journal.fixed.is_empty())
+            journal.change(&proposal.fixed).filter(|_| !journal.fixed.is_empty())
         {
             let why = format!(
                 "this trainer's settings differ from the job's ({change}); give every process the same job file and flags"
@@ -76,5 +78,5 @@ pub(crate) fn publish(
         journal.published.clone().filter(|name| is_marked(name) && !request.is_base)
     });
     let attachment = serde_json::from_str(&request.attachment).map_err(Failure::other)?;
-    Ok(saver.begin_version(draft, parent, attachment))
+    Ok(saver.begin_version(draft, (parent, request.compact()), attachment))
 }

@@ -4,6 +4,7 @@ mod hold;
 #[cfg(test)]
 mod tests;
 
+use oarlock_storage::mirror::Mirror;
 use oarlock_storage::saved::{Manifest, Saved};
 use oarlock_storage::{
     Folders, START_ANEW, WarmStart, checkpoints, discard, exists, failure, move_to, published,
@@ -40,6 +41,7 @@ pub struct Output {
     config: CoordinatorConfig,
     hold: Hold,
     records: Records,
+    mirror: Option<Mirror>,
 }
 
 impl Output {
@@ -48,6 +50,7 @@ impl Output {
             folders: Folders::new(config.output.clone()),
             records: Records::new(Folders::new(config.output.clone()), 0),
             hold: Hold::new(Folders::new(config.output.clone())),
+            mirror: None,
             config,
         }
     }
@@ -88,6 +91,7 @@ impl Output {
             }
             Job::Resign => {
                 self.hold.release();
+                self.mirror = None;
                 Ok(None)
             }
             Job::Finish { summary, has_model } => {
@@ -118,6 +122,9 @@ impl Output {
         self.folders.sweep(None)?;
         self.records.flush();
         self.records = Records::new(self.folders.clone(), self.hold.record.generation);
+        if self.mirror.is_none() {
+            self.mirror = self.config.publishing.start_mirror(&self.folders)?;
+        }
         self.folders.leave_probe(self.config.incarnation)
     }
 
@@ -243,6 +250,7 @@ impl Output {
                     manifest,
                     draft,
                 )?;
+                self.mirror.iter().try_for_each(Mirror::request)?;
                 (version.is_some(), version)
             }
             Target::Folder(folder) => {
@@ -290,6 +298,7 @@ impl Output {
                 model.display()
             )));
         }
+        self.mirror.take().map_or(Ok(()), Mirror::finish)?;
         // No sooner: a slow server may yet look for the probe of a coordinator that has gone.
         self.folders.remove_probes();
         self.records.flush();

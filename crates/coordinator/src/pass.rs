@@ -154,6 +154,7 @@ impl RunningPass {
             watch.epochs = pass.planned_epochs.max(pass.epochs);
         }
         watch.awaited.clear();
+        saver.has_short_passes |= pass.is_short;
         if !is_in_memory {
             saver.begin_pass(now, running.tally.steps());
         }
@@ -227,7 +228,8 @@ impl RunningPass {
     /// Whether a server that is to terminate has no more to wait for.
     pub fn may_be_left(&self, saver: &Saver) -> bool {
         let is_saved = self.is_level() && !saver.is_dirty;
-        !self.tally.pass.trains || (!saver.is_busy() && (is_saved || self.cannot_level()))
+        let Pass { trains, is_short, .. } = self.tally.pass;
+        !trains || (!saver.is_busy() && (is_saved || is_short || self.cannot_level()))
     }
 
     /// A trainer died between two servers, and none has come to make up for that.
@@ -279,6 +281,7 @@ impl RunningPass {
             checkpoint_every_steps: job.config.checkpoints.every_steps,
             origin,
             call: job.history.serial(),
+            adapts_rates: pass.adapts_rates,
         })
     }
 
@@ -350,7 +353,8 @@ impl RunningPass {
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
-        let (steps, is_stopping) = (self.tally.steps(), job.members.is_stopping);
+        let steps = self.tally.steps();
+        let is_stopping = job.members.is_stopping && !self.tally.pass.is_short;
         let is_last = self.unfinished.is_empty() && job.history.journal.is_none();
         let is_due = job.saver.is_dirty
             && !job.mover.is_busy()
@@ -406,7 +410,7 @@ impl RunningPass {
         out: &mut Effects,
     ) -> CallResult {
         let result = self.tally.result();
-        if !self.tally.pass.trains {
+        if !self.tally.pass.trains && !self.tally.pass.calibrates {
             watch.on_scored(self.tally.plots());
         }
         if let CallResult::Validated(report) = &result {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use oarlock_status::Checkpoint;
 use oarlock_storage::checkpoints::{Chain, DAY};
 use oarlock_storage::published::Draft;
-use oarlock_storage::saved::{Manifest, PartInfo};
+use oarlock_storage::saved::{self, Manifest, PartInfo};
 use oarlock_wire::proto::failure::Kind::{Permanent, Usage};
 use oarlock_wire::proto::write_part::Kind;
-use oarlock_wire::proto::{Export, PartWritten, ShardMap, WritePart};
+use oarlock_wire::proto::{Compact, Export, PartWritten, ShardMap, WritePart};
 use oarlock_wire::{Failure, Message};
 
 use crate::config::CoordinatorConfig;
@@ -18,6 +18,8 @@ use crate::effects::{Job, Target};
 
 /// A full checkpoint follows this many, or once the increments outweigh their base.
 const LONGEST_CHAIN: usize = 8;
+/// Short passes each end in a checkpoint, and should seldom pay for the rows that they left alone.
+const LONGEST_CHAIN_OF_SHORT_PASSES: usize = 64;
 /// A program's own deltas become a base after this many, as each must be read to open the last.
 const MOST_DELTAS: usize = 1000;
 /// After a save has failed. It doubles with each further failure.
@@ -41,6 +43,7 @@ pub(crate) struct Saver {
     pub is_dirty: bool,
     /// A checkpoint is due, however recent the last.
     pub is_urgent: bool,
+    pub has_short_passes: bool,
     /// The day that the next checkpoint is to be kept for.
     pub day: Option<String>,
     current: Option<Save>,
@@ -54,6 +57,7 @@ pub(crate) struct Saver {
 struct Save {
     name: String,
     kind: Kind,
+    compact: Compact,
     parent: Option<String>,
     /// By server.
     parts: BTreeMap<usize, Option<PartInfo>>,
@@ -92,6 +96,7 @@ impl Saver {
             begun_at: Duration::ZERO,
             is_dirty: false,
             is_urgent: false,
+            has_short_passes: false,
             day: None,
             current: None,
             failing: None,
@@ -206,12 +211,14 @@ impl Saver {
         steps: u64,
         state: serde_json::Value,
     ) -> Message {
+        let longest =
+            if self.has_short_passes { LONGEST_CHAIN_OF_SHORT_PASSES } else { LONGEST_CHAIN };
         let has_room = |chain: &&Chain| {
             self.config.takes_increments
                 && self.may_extend
                 && self.day.is_none()
                 && (chain.has_spare || self.config.checkpoints.keep < 2)
-                && chain.sizes.len() < LONGEST_CHAIN
+                && chain.sizes.len() < longest
                 && chain.sizes.iter().skip(1).sum::<u64>() < chain.sizes[0]
         };
         let parent = self.chain.as_ref().filter(has_room).map(|chain| chain.newest.clone());
@@ -219,11 +226,11 @@ impl Saver {
         (self.last_checkpoint, self.begun_at, self.is_dirty) = ((now, steps), now, false);
         (self.is_urgent, self.may_extend) = (false, true);
         let label = self.day.as_ref().map_or(format!("step-{steps}"), |day| format!("{DAY}{day}"));
-        self.begin(&label, kind, parent, (Target::Checkpoint, state))
+        self.begin(&label, (kind, Compact::None), parent, (Target::Checkpoint, state))
     }
 
     pub fn begin_model(&mut self, attachment: serde_json::Value) -> Message {
-        self.begin("model", Kind::Model, None, (Target::Model, attachment))
+        self.begin("model", (Kind::Model, Compact::None), None, (Target::Model, attachment))
     }
 
     pub fn begin_export(&mut self, export: &Export, attachment: serde_json::Value) -> Message {
@@ -244,7 +251,7 @@ impl Saver {
             }
             Kind::Model => {}
         }
-        self.begin("export", kind, parent, (Target::Folder(folder), attachment))
+        self.begin("export", (kind, Compact::None), parent, (Target::Folder(folder), attachment))
     }
 
     /// The rows' marks no longer say what has been published of them.
@@ -265,17 +272,17 @@ impl Saver {
     pub fn begin_version(
         &mut self,
         draft: Draft,
-        parent: Option<String>,
+        (parent, compact): (Option<String>, Compact),
         attachment: serde_json::Value,
     ) -> Message {
         let kind = if parent.is_some() { Kind::Delta } else { Kind::Base };
-        self.begin("version", kind, parent, (Target::Version(draft), attachment))
+        self.begin("version", (kind, compact), parent, (Target::Version(draft), attachment))
     }
 
     fn begin(
         &mut self,
         label: &str,
-        kind: Kind,
+        (kind, compact): (Kind, Compact),
         parent: Option<String>,
         contents: (Target, serde_json::Value),
     ) -> Message {
@@ -290,13 +297,15 @@ impl Saver {
         self.current = Some(Save {
             name: name.clone(),
             kind,
+            compact,
             parent,
             parts,
             written_at: None,
             purpose,
             contents: Some(contents),
         });
-        Message::WritePart(WritePart { name, kind: kind.into(), is_retry: self.failing.is_some() })
+        let (kind, compact, is_retry) = (kind.into(), compact.into(), self.failing.is_some());
+        Message::WritePart(WritePart { name, kind, is_retry, compact })
     }
 
     /// The job that writes the manifest, once the last part is in.
@@ -322,6 +331,7 @@ impl Saver {
                 .clone(),
             parameters: self.config.parameters.clone(),
             is_sorted: !with_state,
+            compact: saved::Compact::of(save.compact),
             attachment,
         };
         Some(Job::Complete { name: save.name.clone(), target, manifest: manifest.into(), restarts })

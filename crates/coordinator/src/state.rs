@@ -59,6 +59,7 @@ pub(crate) enum CallResult {
     Trained(TrainReport),
     Validated(TestReport),
     Tested(TestReport),
+    Calibrated(TestReport),
     Saved,
 }
 
@@ -70,9 +71,11 @@ impl CallResult {
                 serde_json::to_string(report).ok()
             }
             (Self::Validated(report), Request::Pass(Pass { validates: true, .. }))
-            | (Self::Tested(report), Request::Pass(Pass { trains: false, validates: false, .. })) => {
-                serde_json::to_string(report).ok()
-            }
+            | (Self::Calibrated(report), Request::Pass(Pass { calibrates: true, .. }))
+            | (
+                Self::Tested(report),
+                Request::Pass(Pass { trains: false, validates: false, calibrates: false, .. }),
+            ) => serde_json::to_string(report).ok(),
             (Self::Saved, Request::Save(_)) => Some("null".into()),
             _ => None,
         }
@@ -115,6 +118,7 @@ pub(crate) fn summarize(results: &[CallResult]) -> Summary {
             }
             CallResult::Validated(report) => (validated, epochs) = (Some(report), epochs + 1),
             CallResult::Tested(report) => summary.test = Some(report.clone()),
+            CallResult::Calibrated(_) => {}
             // Weights that are fitted again on all rows keep the scores that chose their epoch.
             CallResult::Saved if validated.is_none() => {}
             CallResult::Saved => {
@@ -159,8 +163,9 @@ impl CheckpointState {
         output: &Path,
     ) -> Result<(), Failure> {
         let why = match (&self.journal, fixed) {
-            (Some(journal), Some(fixed)) => difference(&journal.fixed, fixed)
-                .map(|change| format!("{change}, which a run cannot change")),
+            (Some(journal), Some(fixed)) => {
+                journal.change(fixed).map(|change| format!("{change}, which a run cannot change"))
+            }
             (Some(_), None) => Some("it has [online]".into()),
             (None, Some(_)) => {
                 Some("it has no [online] (train.init_from can carry its weights over)".into())

@@ -79,6 +79,7 @@ pub(crate) fn describe(stage: &Stage, job: &Context, now: Duration) -> Status {
         lanes: watch.lanes.clone(),
         staleness: Staleness { mean: sum / batches.max(1.0), max: watch.whole.staleness[2] as u64 },
         checkpoints: watch.checkpoints.iter().map(aged).collect(),
+        lag: watch.lag,
         failed_saves: job.saver.failures,
         placement: describe_placement(stage, job),
         plots: watch.plots.clone(),

@@ -182,7 +182,11 @@ impl Tally {
         let mut report =
             test_report(self.pass.tasks.iter().map(|task| task.name.clone()), &mut self.scorers);
         report.skipped_rows = self.position.totals.skipped_rows;
-        if self.pass.validates { CallResult::Validated(report) } else { CallResult::Tested(report) }
+        match self.pass {
+            Pass { validates: true, .. } => CallResult::Validated(report),
+            Pass { calibrates: true, .. } => CallResult::Calibrated(report),
+            _ => CallResult::Tested(report),
+        }
     }
 
     /// Of a test pass's outputs.

@@ -37,6 +37,8 @@ pub(crate) struct Watch {
     pub plots: Vec<Plots>,
     pub reported_at: Duration,
     pub longest_pause_seconds: f64,
+    /// The messages of a topic that have yet to be trained on.
+    pub lag: Option<u64>,
     /// The kinds that have trained; until any batch has, those of the checkpoint.
     pub gpus: BTreeSet<String>,
     has_trained: bool,

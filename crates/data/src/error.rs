@@ -12,6 +12,8 @@ pub enum DataError {
     NoFiles { pattern: PathBuf },
     #[error("`{pattern}` is not a valid glob: {reason}")]
     BadPattern { pattern: PathBuf, reason: &'static str },
+    #[error("{topic} is a topic, which is read only to train on it; {way_out}")]
+    Topic { topic: PathBuf, way_out: &'static str },
     #[error("`data.{key}` {problem}")]
     Setting { key: &'static str, problem: String },
     #[error(
@@ -37,7 +39,7 @@ pub enum DataError {
     Parquet { path: PathBuf, cause: String },
     #[error("{path} {problem}")]
     Unreadable { path: PathBuf, problem: String },
-    #[error("{path}:{line}: {problem}")]
+    #[error("{path}{}{line}: {problem}", if crate::is_topic(path) { ", offset " } else { ":" })]
     BadRow { path: PathBuf, line: u64, problem: String },
     #[error(
         "{path}:{line}: the line is longer than the limit of {} MiB; is this a text file with one \
@@ -68,6 +70,7 @@ impl DataError {
             self,
             Self::NoFiles { .. }
                 | Self::BadPattern { .. }
+                | Self::Topic { .. }
                 | Self::Setting { .. }
                 | Self::Plan { .. }
                 | Self::UnknownColumn { .. }

@@ -101,6 +101,13 @@ impl Features {
         }
     }
 
+    /// Says whether numbers outside the fitted buckets get a second key, which tells them apart.
+    pub fn set_open_buckets(&mut self, is_open: bool) {
+        if let Schema::Csv(schema) = &mut self.saved.schema {
+            schema.set_open_buckets(is_open);
+        }
+    }
+
     /// Takes over the scaling and buckets of the columns and labels that `earlier` has too.
     pub fn adopt(&mut self, earlier: &Features) {
         if let (Schema::Csv(schema), Schema::Csv(earlier)) =

@@ -44,7 +44,7 @@ impl Recipe {
                     .map(|source| source.path.clone()),
                 "is not a Parquet file; for text, set `data.format = \"csv\"`",
             ),
-            Format::Objects(_) => (
+            Format::Objects(_) if !files.are_messages() => (
                 Head::first(files.texts(), &Syntax::default())?
                     .and_then(|head| (head.kind != RowKind::Object).then_some(head.path)),
                 "is neither JSON lines nor TFRecord; `oarlock init` tells a file's format",

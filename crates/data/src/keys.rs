@@ -94,6 +94,10 @@ impl ColumnKeys {
     pub fn bucket(self, index: usize) -> u64 {
         self.category(format!("#{index}").as_bytes())
     }
+
+    pub fn outer_bucket(self, index: i32) -> u64 {
+        self.category(format!("#{index:+}").as_bytes())
+    }
 }
 
 /// Remembers the keys of one column's latest integers, since ids recur and spelling one is slow.

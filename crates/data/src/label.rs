@@ -54,7 +54,7 @@ pub enum Labels {
 }
 
 impl Task {
-    pub(crate) fn is_binary(&self) -> bool {
+    pub fn is_binary(&self) -> bool {
         *self == Task::Binary
     }
 

@@ -54,7 +54,10 @@ pub use dataset::Dataset;
 pub use error::DataError;
 pub use extras::Extras;
 pub use features::Features;
-pub use files::{Access, Encoding, Files, Store, check_not_a_table_log, is_hidden_from, is_remote};
+pub use files::{
+    Access, Encoding, Files, Messages, Store, check_not_a_table_log, is_hidden_from, is_remote,
+    is_topic,
+};
 pub use json::{JsonReader, JsonRequest};
 pub use label::{LabelScale, Labels, MAX_CLASSES, Task};
 pub use lane::{Cursor, LanePlan, LaneReader};

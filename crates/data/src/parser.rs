@@ -159,6 +159,15 @@ impl Parser {
         Ok(())
     }
 
+    /// Completes a row that is read without labels, and whose format's own inputs are in the batch.
+    #[inline]
+    pub fn push_unlabelled(&self, batch: &mut Batch) -> Result<(), String> {
+        match batch.columns.split_at_mut(self.own_inputs) {
+            (_, []) => Ok(()),
+            (own, added) => self.push_added(Row::of(b""), &mut Scratch::default(), own, added),
+        }
+    }
+
     /// Appends some of the window's `rows` from the first on, if those are encoded, sound, and need
     /// nothing added. Gives how many.
     #[inline]

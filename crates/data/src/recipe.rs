@@ -77,6 +77,21 @@ impl Recipe {
         self.extras.extend(schema.inputs(&self.extras.task))
     }
 
+    /// Fails unless each of a topic's messages can be read by itself as a row.
+    pub fn check_for_messages(&self) -> Result<(), DataError> {
+        let (key, problem) = match &self.format {
+            Format::Parquet(_) => ("format", "is parquet, and a message is one row; use jsonl"),
+            Format::Csv(CsvOptions { columns: None, .. }) => {
+                ("columns", "must name a message's cells, as a topic has no header")
+            }
+            Format::Objects(CsvOptions { sparse: None, .. }) => {
+                ("sparse", "must list the columns to learn from, as a topic has no header")
+            }
+            _ => return Ok(()),
+        };
+        Err(DataError::setting(key, problem))
+    }
+
     /// Whether a sample from the beginnings of streamed files would not do.
     pub fn needs_every_time(&self) -> bool {
         self.holdout.as_ref().is_some_and(|holdout| holdout.time.is_some())

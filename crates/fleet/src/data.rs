@@ -182,14 +182,18 @@ impl Dataset {
         Ok(Self { rows, held_out, features, options, opening: start.elapsed(), making })
     }
 
-    /// All of these files' rows, read as other data has been.
-    pub(crate) fn with_features(
-        files: &[PathBuf],
-        features: &Features,
+    /// All the rows of files whose opening began at `start`, read with these `features` or else
+    /// with ones that are fitted to them.
+    pub(crate) fn of_opened(
+        (files, start): (Files, Instant),
+        (format, features): (&Format, Option<&Features>),
         options: &DataOptions,
     ) -> Result<Self> {
-        let (start, rules) = (Instant::now(), DataRules::default());
-        Self::of_files(open_files(files, options)?, features, options.clone(), rules, start)
+        let (options, rules) = (options.clone(), DataRules::default());
+        match features {
+            Some(features) => Self::of_files(files, features, options, rules, start),
+            None => Self::fitted(format, files, options, rules, start),
+        }
     }
 
     fn of_files(

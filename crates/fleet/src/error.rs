@@ -2,6 +2,7 @@ use std::fmt;
 
 use oarlock_data::DataError;
 use oarlock_graph::GraphError;
+use oarlock_kafka::TopicError;
 use oarlock_rolemaker::{ExchangeError, RoleError};
 use oarlock_storage::saved::SavedError;
 use oarlock_wire::Failure;
@@ -103,6 +104,17 @@ impl From<DataError> for Error {
             DataError::Interrupted => Self::new(ErrorKind::Interrupted, error),
             _ if error.is_usage() => Self::usage(error),
             _ => Self::other(error),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<TopicError> for Error {
+    fn from(error: TopicError) -> Self {
+        match error {
+            TopicError::Setting(_) => Self::usage(error),
+            TopicError::Interrupted => Self::new(ErrorKind::Interrupted, error),
+            TopicError::Lost(_) | TopicError::Failed(_) => Self::other(error),
         }
     }
 }

@@ -182,6 +182,28 @@ impl Program {
         Ok(())
     }
 
+    /// Multiplies the odds of the probability that an output gives.
+    #[doc(hidden)]
+    pub fn scale_odds(&mut self, output: &str, factor: f32) -> Result<(), GraphError> {
+        let unknown = || GraphError::variable(output, "is no output");
+        let at = self.outputs.iter().position(|it| it.name == output).ok_or_else(unknown)?;
+        let given = self.outputs[at].var.clone();
+        let def = self.vars.get(&given).ok_or_else(unknown)?.clone();
+        let [yes, no, all, scaled] =
+            ["yes", "no", "all", "scaled"].map(|part| format!("{given}@odds_{part}"));
+        for (kind, inputs, result) in [
+            (OpKind::Scale { scale: factor, bias: 0.0 }, vec![&given], &yes),
+            (OpKind::Scale { scale: -1.0, bias: 1.0 }, vec![&given], &no),
+            (OpKind::Binary { function: crate::Binary::Add }, vec![&yes, &no], &all),
+            (OpKind::Binary { function: crate::Binary::Div }, vec![&yes, &all], &scaled),
+        ] {
+            self.declare(result, def.clone())?;
+            self.ops_mut().push(Op::new(kind, inputs, [result]));
+        }
+        self.outputs[at].var = scaled;
+        Ok(())
+    }
+
     pub(crate) fn declare(&mut self, name: &str, def: VarDef) -> Result<(), GraphError> {
         if self.vars.contains_key(name) {
             return Err(GraphError::variable(name, "is declared twice; give one another name"));

@@ -131,8 +131,10 @@ pub struct Score {
 impl Score {
     /// What judges this kind of output by default: AUC, NDCG, RMSE, or for classes the log loss.
     pub fn main_metric(&self) -> Metric {
-        let usual = [Metric::Auc, Metric::Ndcg, Metric::Rmse];
-        usual.into_iter().find(|metric| metric.of(self).is_some()).unwrap_or(Metric::LogLoss)
+        Metric::USUAL
+            .into_iter()
+            .find(|metric| metric.of(self).is_some())
+            .unwrap_or(Metric::LogLoss)
     }
 }
 
@@ -154,6 +156,10 @@ pub enum Metric {
 }
 
 impl Metric {
+    /// A model is judged by the first of these that it has.
+    #[doc(hidden)]
+    pub const USUAL: [Self; 3] = [Self::Auc, Self::Ndcg, Self::Rmse];
+
     /// Every one, under its name in job files and reports.
     pub const ALL: &[(&str, Self)] = &[
         ("auc", Self::Auc),

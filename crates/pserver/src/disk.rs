@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use oarlock_coordinator::{Output, OutputEvent, OutputJob};
 use oarlock_storage::failure;
-use oarlock_storage::saved::{Block, PartInfo, PartWriter};
+use oarlock_storage::saved::{Block, Compact, PartInfo, PartWriter, TableInfo};
 use oarlock_wire::Failure;
 
 pub struct Disk {
@@ -16,7 +16,12 @@ pub struct Disk {
 
 #[derive(Debug)]
 pub enum DiskJob {
-    BeginPart { number: u64, folder: PathBuf, server: usize },
+    BeginPart {
+        number: u64,
+        folder: PathBuf,
+        server: usize,
+        compact: Option<(Compact, Vec<TableInfo>)>,
+    },
     WriteBlock(Block),
     FinishPart,
     Output(OutputJob),
@@ -40,9 +45,9 @@ impl Disk {
     pub fn run(&mut self, job: DiskJob) -> Option<DiskEvent> {
         let (number, outcome) = match job {
             DiskJob::Output(job) => return self.output.as_mut()?.run(job).map(DiskEvent::Output),
-            DiskJob::BeginPart { number, folder, server } => {
+            DiskJob::BeginPart { number, folder, server, compact } => {
                 self.part = None;
-                let created = PartWriter::create(&folder, server);
+                let created = PartWriter::create(&folder, server).map(|it| it.compacting(compact));
                 (number, Err(created.map(|writer| self.part = Some((number, writer))).err()?))
             }
             DiskJob::WriteBlock(block) => {

@@ -460,6 +460,7 @@ impl Host {
                 write_part::Kind::Full => SnapshotKind::Full,
                 write_part::Kind::Incremental => SnapshotKind::Incremental,
             },
+            compact: oarlock_storage::saved::Compact::of(order.compact()),
             folder: Folders::new(self.config.output.clone()).partial(&order.name)?,
             number: map.servers().take_while(|&server| server < own).count(),
             shards: ShardSet::of(|shard| is_own(map.group_of_shard(shard))),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use oarlock_storage::failure;
-use oarlock_storage::saved::{PartInfo, Snapshot, SnapshotKind};
+use oarlock_storage::saved::{Compact, PartInfo, Snapshot, SnapshotKind};
 use oarlock_table::{Reading, ShardSet, SparseTable};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::Records;
@@ -33,6 +33,7 @@ pub(crate) struct Saving {
 /// What one server writes of a saved folder.
 pub(crate) struct Part<'a> {
     pub kind: SnapshotKind,
+    pub compact: Option<Compact>,
     pub folder: PathBuf,
     pub number: usize,
     pub shards: ShardSet,
@@ -48,7 +49,8 @@ impl Saving {
     ) -> Result<(), Failure> {
         self.take_snapshot(store, part.kind, part.shards, part.shares)?;
         let (number, folder, server) = (self.number, part.folder, part.number);
-        out.effect(Effect::Disk(DiskJob::BeginPart { number, folder, server }));
+        let compact = part.compact.map(|it| (it, store.weights.plan().table_infos(false)));
+        out.effect(Effect::Disk(DiskJob::BeginPart { number, folder, server, compact }));
         self.write_blocks(store, out)
     }
 

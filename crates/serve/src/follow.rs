@@ -11,9 +11,11 @@ use oarlock_storage::{exists, failure};
 use oarlock_trainer::Predictor;
 use oarlock_wire::Failure;
 use parking_lot::RwLock;
-use xxhash_rust::xxh3::xxh3_64;
+
+use crate::shares::{Holders, VersionId, is_unreachable};
 
 const POLL: Duration = Duration::from_millis(200);
+const KEEP_EVERY: Duration = Duration::from_millis(500);
 /// Each look takes several requests, which are paid for.
 const S3_POLL: Duration = Duration::from_secs(2);
 /// A version that failed may only be half copied, so it is tried again, less and less often.
@@ -25,6 +27,9 @@ pub(crate) type Current = Arc<RwLock<Result<Arc<Version>, String>>>;
 pub(crate) struct Version {
     pub name: String,
     pub predictor: Predictor,
+    /// On a front, why the holders could not give its rows when they were last asked.
+    pub outage: RwLock<Option<String>>,
+    id: VersionId,
     source: Source,
 }
 
@@ -38,33 +43,56 @@ struct Source {
 pub(crate) struct Follower {
     folder: PathBuf,
     current: Current,
+    holders: Option<Arc<Holders>>,
     /// The newest version when it failed, with the time of its next try and the pause before that.
     failed: Option<(Source, Instant, Duration)>,
     /// What has been logged since all was last well.
     warnings: Vec<String>,
 }
 
+/// Fails unless it is a model's folder, or a `published` one that may still be empty.
+pub(crate) fn expect_models(folder: &Path) -> Result<(), Failure> {
+    let is_published = exists(&folder.join(Versions::FILE))?
+        || (folder.ends_with("published") && !Saved::is_begun_in(folder));
+    if is_published { Ok(()) } else { Predictor::expect_model(folder) }
+}
+
+fn keep(holders: &Holders, current: &Current) {
+    loop {
+        thread::sleep(KEEP_EVERY);
+        let served = current.read().clone();
+        served.iter().for_each(|it| {
+            let outage = holders.keep(&it.id).err();
+            *it.outage.write() = outage;
+        });
+    }
+}
+
 impl Follower {
     /// Opens the newest version that it can, without waiting for its rows to be checked. A
     /// `published` folder may still be empty, or absent.
-    pub fn start(folder: &Path) -> Result<Current, Failure> {
-        let is_published = exists(&folder.join(Versions::FILE))?
-            || (folder.ends_with("published") && !Saved::is_begun_in(folder));
-        if !is_published {
-            Predictor::expect_model(folder)?;
-        }
+    pub fn start(folder: &Path, holders: Option<Arc<Holders>>) -> Result<Current, Failure> {
+        expect_models(folder)?;
         let waiting = format!("nothing has been published in {} yet", folder.display());
         let current = Current::new(RwLock::new(Err(waiting.clone())));
         let (folder, warnings) = (folder.to_owned(), Vec::new());
-        let mut follower = Self { folder, current: current.clone(), failed: None, warnings };
+        let mut follower =
+            Self { folder, current: current.clone(), holders, failed: None, warnings };
         let folders = follower.folders().map_err(failure)?;
         if folders.is_empty() {
             tracing::warn!("{waiting}; /readyz fails until something is");
         }
-        match follower.load_newest(&folders, false) {
-            Err(damage) if current.read().is_err() => return Err(Failure::other(damage)),
-            Err(damage) => follower.warn(&damage),
-            Ok(()) => {}
+        if let Some(holders) = follower.holders.clone() {
+            // Holders may start after their front, and take long to load.
+            let (thread, current) = (thread::Builder::new().name("keeper".into()), current.clone());
+            *current.write() =
+                Err(if folders.is_empty() { waiting } else { "the holders are loading".into() });
+            thread.spawn(move || keep(&holders, &current)).map_err(Failure::other)?;
+        } else if let Err(damage) = follower.load_newest(&folders, false) {
+            if current.read().is_err() {
+                return Err(Failure::other(damage));
+            }
+            follower.warn(&damage);
         }
         let thread = thread::Builder::new().name("follower".into());
         thread.spawn(|| follower.run()).map_err(Failure::other)?;
@@ -101,7 +129,9 @@ impl Follower {
             _ => POLL,
         };
         let outcome = self.load_newest(&folders, true);
-        self.failed = outcome.is_err().then(|| (newest, Instant::now() + pause, pause));
+        // Holders that are away may be back at any moment.
+        let is_damaged = outcome.as_ref().is_err_and(|it| !is_unreachable(it));
+        self.failed = is_damaged.then(|| (newest, Instant::now() + pause, pause));
         outcome.map(|()| self.warnings.clear())
     }
 
@@ -133,12 +163,16 @@ impl Follower {
             if culprit.is_some_and(|culprit| at <= culprit) {
                 continue;
             }
-            match Version::load(source, served.as_deref(), verifies) {
+            match Version::load(source, served.as_deref(), self.holders.as_ref(), verifies) {
                 Ok(version) => {
                     let name = version.name.clone();
                     *self.current.write() = Ok(version.into());
                     tracing::info!("serving {name}");
                     break;
+                }
+                Err(outage) if is_unreachable(&outage) => {
+                    served.is_none().then(|| *self.current.write() = Err(outage.to_string()));
+                    return Err(outage);
                 }
                 Err(damage) => {
                     culprit = folders.iter().position(|folder| damage.concerns(folder));
@@ -175,25 +209,20 @@ impl Source {
 }
 
 impl Version {
-    fn load(source: Source, earlier: Option<&Self>, verifies: bool) -> Result<Self, SavedError> {
+    fn load(
+        source: Source,
+        earlier: Option<&Self>,
+        holders: Option<&Arc<Holders>>,
+        verifies: bool,
+    ) -> Result<Self, SavedError> {
         let saved = Saved::open(&source.folder)?;
-        let predictor = Predictor::load(&saved, earlier.map(|earlier| &earlier.predictor))?;
+        let rows = holders.map(|holders| holders.prepare(&saved)).transpose()?;
+        let predictor = Predictor::load(&saved, earlier.map(|earlier| &earlier.predictor), rows)?;
         if verifies {
             predictor.weights().verify()?;
         }
         predictor.items().iter().for_each(|items| items.vectors.prepare());
-        Ok(Self { name: name_of(&saved), predictor, source })
-    }
-}
-
-/// A published version's own name, or else a hash of the model's files.
-fn name_of(saved: &Saved) -> String {
-    match saved.folder().file_name().and_then(|name| name.to_str()) {
-        Some(name) if name.ends_with("-base") || name.ends_with("-delta") => name.into(),
-        _ => {
-            let parts = saved.manifests().flat_map(|manifest| &manifest.parts);
-            let checksums = Vec::from_iter(parts.flat_map(|part| part.checksum.to_le_bytes()));
-            format!("{:016x}", xxh3_64(&checksums))
-        }
+        let id = VersionId::of(&saved);
+        Ok(Self { name: id.to_string(), predictor, outage: RwLock::default(), id, source })
     }
 }

@@ -7,6 +7,7 @@ mod follow;
 mod recommend;
 mod reply;
 mod routes;
+mod shares;
 
 use std::num::NonZero;
 use std::path::Path;
@@ -15,14 +16,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use oarlock_http::{Limits, Server};
+use oarlock_storage::saved::Share;
 use oarlock_wire::Failure;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::net::TcpListener;
 
 use self::follow::Follower;
-use self::routes::routes;
+use self::routes::{Source, routes};
+use self::shares::{Holder, Holders};
 
 /// Longer than the minute after which load balancers commonly close their side.
 const SILENCE: Duration = Duration::from_secs(75);
@@ -38,15 +40,32 @@ const LIMITS: Limits = Limits {
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
+/// Where a server's rows are.
+pub enum Role {
+    /// It holds them all.
+    Whole,
+    /// It holds these, for fronts.
+    Holder(Share),
+    /// It gathers them from the holders at these addresses.
+    Front(Vec<String>),
+}
+
 /// Serves until SIGTERM or SIGINT, and then answers the requests that it has begun.
-pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Result<(), Failure> {
+pub fn serve(
+    model: &Path,
+    listen: &str,
+    threads: Option<NonZero<u16>>,
+    role: Role,
+) -> Result<(), Failure> {
     let is_stopping = Arc::new(AtomicBool::new(false));
     flag::register_conditional_default(SIGINT, is_stopping.clone()).map_err(Failure::other)?;
     for signal in [SIGINT, SIGTERM] {
         flag::register(signal, is_stopping.clone()).map_err(Failure::other)?;
     }
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let threads = threads.map_or(cores, |threads| threads.get().into());
+    // A front's threads also wait for rows.
+    let usual = if let Role::Front(_) = role { 4 * cores } else { cores };
+    let threads = threads.map_or(usual, |threads| threads.get().into());
     // Network threads only move bytes; the blocking ones parse and compute.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads.div_ceil(4))
@@ -61,13 +80,20 @@ pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Resul
     })?;
     let (address, token) =
         (listener.local_addr().map_err(Failure::other)?, oarlock_rolemaker::token());
-    let current = Follower::start(model)?;
+    let source = match role {
+        Role::Whole => Source::Model(Follower::start(model, None)?),
+        Role::Holder(share) => Source::Share(Holder::start(model, share)?),
+        Role::Front(addresses) => {
+            let holders = Holders::new(&addresses, token.clone(), runtime.handle().clone())?;
+            Source::Model(Follower::start(model, Some(holders.into()))?)
+        }
+    };
     if token.is_none() && !address.ip().is_loopback() {
         tracing::warn!("anyone who can reach {address} can query this model; set OARLOCK_TOKEN");
     }
     tracing::info!("listening on {address}");
     let server =
-        Server::new(routes(current, token, threads), LIMITS).within(files_for_connections());
+        Server::new(routes(source, token, threads), LIMITS).within(files_for_connections());
     let stop = async {
         while !is_stopping.load(Ordering::Relaxed) {
             tokio::time::sleep(SIGNAL_POLL).await;
@@ -84,8 +110,6 @@ pub fn serve(model: &Path, listen: &str, threads: Option<NonZero<u16>>) -> Resul
 
 /// Also raises the limit of open files as far as is allowed, since the usual one is only 1,024.
 fn files_for_connections() -> usize {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
-    let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let most = oarlock_table::raise_open_files_limit();
     (most - SPARE_FILES.min(most / 2)).try_into().unwrap_or(usize::MAX)
 }

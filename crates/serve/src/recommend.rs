@@ -1,6 +1,6 @@
 //! `POST /recommend`: a retrieval model's best items for each row.
 
-use oarlock_trainer::{Exclusion, MAX_TOP, PredictError};
+use oarlock_trainer::{Exclusion, PredictError};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -30,11 +30,6 @@ pub(crate) fn answer(version: &Version, body: &[u8]) -> Result<Reply, PredictErr
             PredictError::Request(format!("cannot read the body: {:.400}", error.to_string()))
         })?;
     let top = top.unwrap_or(USUAL_TOP);
-    if !(1..=MAX_TOP).contains(&top) {
-        return Err(PredictError::Request(format!(
-            "`top` is {top}; it must be from 1 to {MAX_TOP}"
-        )));
-    }
     let rows = format!(r#"{{"rows":{rows},"context":{}}}"#, context.unwrap_or(RawValue::NULL));
     let best = version.predictor.recommend_json(rows.as_bytes(), top, &exclude)?;
     let (items, scores): (Vec<Vec<&str>>, Vec<Vec<f32>>) =

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use crate::follow::{Current, Version};
 use crate::reply::{self, Refusal, Reply};
+use crate::shares::{self, Holder, is_unreachable};
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// Of all bodies together, from their first byte to their answer.
@@ -28,9 +29,16 @@ const MAX_HELD_BYTES: usize = 512 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const QUEUE_DEADLINE: Duration = Duration::from_secs(10);
 const DISCARD_DEADLINE: Duration = Duration::from_secs(1);
+const NO_MODEL: &str = "no model is loaded";
+
+/// What a server answers from.
+pub(crate) enum Source {
+    Model(Current),
+    Share(Arc<Holder>),
+}
 
 struct Service {
-    current: Current,
+    source: Source,
     token: Option<String>,
     threads: Arc<Semaphore>,
     held_bytes: Semaphore,
@@ -38,14 +46,15 @@ struct Service {
     totals: Mutex<[f64; 3]>,
 }
 
-pub(crate) fn routes(current: Current, token: Option<String>, threads: usize) -> Router {
+pub(crate) fn routes(source: Source, token: Option<String>, threads: usize) -> Router {
     let (threads, held_bytes) = (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
     let service =
-        Arc::new(Service { current, token, threads, held_bytes, totals: Mutex::default() });
+        Arc::new(Service { source, token, threads, held_bytes, totals: Mutex::default() });
     let only = |allowed: &'static str| any(move |request| wrong_method(request, allowed));
     Router::new()
         .route("/predict", only("POST").post(predict))
         .route("/recommend", only("POST").post(recommend))
+        .route(shares::ROUTE, any(not_found).post(rows))
         .route("/metrics", any(not_found).get(metrics))
         .fallback(not_found)
         // A layer covers only the routes above it.
@@ -65,19 +74,33 @@ async fn admit(State(service): State<Arc<Service>>, request: Request, next: Next
 }
 
 /// Makes the answer to a body.
-type Computation = fn(&Version, &[u8]) -> Result<Reply, PredictError>;
+type Computation = fn(&Service, &[u8]) -> Result<Reply, Refusal>;
 
 async fn predict(State(service): State<Arc<Service>>, request: Request) -> Reply {
-    let scores: Computation =
-        |version, body| Ok(reply::scores(&version.predictor.predict_json(body)?, &version.name));
-    counted(&service, request, scores).await
+    let scores: Computation = |service, body| {
+        let version = service.version()?;
+        Ok(reply::scores(&version.predictor.predict_json(body).map_err(unscored)?, &version.name))
+    };
+    counted(service, request, scores).await
 }
 
 async fn recommend(State(service): State<Arc<Service>>, request: Request) -> Reply {
-    counted(&service, request, crate::recommend::answer).await
+    let items: Computation =
+        |service, body| crate::recommend::answer(&*service.version()?, body).map_err(unscored);
+    counted(service, request, items).await
 }
 
-async fn counted(service: &Service, mut request: Request, computation: Computation) -> Reply {
+async fn rows(State(service): State<Arc<Service>>, request: Request) -> Reply {
+    let rows: Computation = |service, body| match &service.source {
+        Source::Share(holder) => holder.answer(body),
+        Source::Model(_) => {
+            Err(Refusal::new(StatusCode::NOT_FOUND, "it was started without --share"))
+        }
+    };
+    counted(service, request, rows).await
+}
+
+async fn counted(service: Arc<Service>, mut request: Request, computation: Computation) -> Reply {
     let (start, outcome) = (Instant::now(), service.compute(request.body_mut(), computation).await);
     let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
     service.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
@@ -121,13 +144,20 @@ impl Service {
 
     /// Probes carry no token, so they get the status and nothing about the model.
     fn readiness(&self, is_admitted: bool) -> Result<Reply, Refusal> {
-        match (self.version(), is_admitted) {
-            (Ok(version), true) => {
-                Ok(reply::ok(&json!({ "status": "ready", "model_version": version.name })))
+        let name = match &self.source {
+            Source::Share(it) => it.is_ready().then_some(None).ok_or_else(|| unavailable(NO_MODEL)),
+            Source::Model(_) => self.version().and_then(|it| match it.outage.read().clone() {
+                Some(outage) => Err(unavailable(outage)),
+                None => Ok(Some(it.name.clone())),
+            }),
+        };
+        match (name, is_admitted) {
+            (Ok(Some(name)), true) => {
+                Ok(reply::ok(&json!({ "status": "ready", "model_version": name })))
             }
-            (Ok(_), false) => Ok(reply::ok(&json!({ "status": "ready" }))),
+            (Ok(_), _) => Ok(reply::ok(&json!({ "status": "ready" }))),
             (Err(refusal), true) => Err(refusal),
-            (Err(_), false) => Err(unavailable("no model is loaded")),
+            (Err(_), false) => Err(unavailable(NO_MODEL)),
         }
     }
 
@@ -144,7 +174,7 @@ impl Service {
             Figure::Gauge(
                 "serve_ready",
                 "Whether a model is loaded",
-                self.version().is_ok().into(),
+                self.readiness(false).is_ok().into(),
             ),
             Figure::ByColumn(
                 "serve_unseen_share",
@@ -161,10 +191,20 @@ impl Service {
     }
 
     fn version(&self) -> Result<Arc<Version>, Refusal> {
-        self.current.read().clone().map_err(unavailable)
+        match &self.source {
+            Source::Model(current) => current.read().clone().map_err(unavailable),
+            Source::Share(_) => Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                "this server only holds a share of the rows; send requests to its front",
+            )),
+        }
     }
 
-    async fn compute(&self, body: &mut Body, computation: Computation) -> Result<Reply, Refusal> {
+    async fn compute(
+        self: &Arc<Self>,
+        body: &mut Body,
+        computation: Computation,
+    ) -> Result<Reply, Refusal> {
         let mut held = self.held_bytes.try_acquire_many(0).map_err(|_| busy())?;
         let reserve = |bytes| {
             self.held_bytes.try_acquire_many(bytes as u32).map(|more| held.merge(more)).is_ok()
@@ -173,20 +213,23 @@ impl Service {
         let body = read_body(body, MAX_BODY_BYTES, deadline, reserve).await.map_err(unread)?;
         let turn = timeout(QUEUE_DEADLINE, self.threads.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| busy())?;
-        let version = self.version()?;
+        let service = self.clone();
         let compute = move || {
             let _turn = turn;
-            match computation(&version, &body) {
-                Ok(reply) => Ok(reply),
-                Err(PredictError::Request(problem)) => {
-                    Err(Refusal::new(StatusCode::BAD_REQUEST, problem))
-                }
-                Err(fault) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault)),
-            }
+            computation(&service, &body)
         };
         (tokio::task::spawn_blocking(compute).await)
             .map_err(|fault| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault))?
     }
+}
+
+fn unscored(error: PredictError) -> Refusal {
+    let status = match &error {
+        PredictError::Request(_) => StatusCode::BAD_REQUEST,
+        PredictError::Weights(it) if is_unreachable(it) => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    Refusal::new(status, error)
 }
 
 fn unread(error: BodyError) -> Refusal {

@@ -87,6 +87,7 @@ impl Status {
             ("job_steps", "Steps taken", Some(train.steps as f64)),
             ("job_skipped_rows", "Bad rows passed over", Some(train.skipped_rows as f64)),
             ("job_examples_per_second", "The speed of the last seconds", Some(rate)),
+            ("job_lag", "Messages of the topic not yet trained on", self.lag.map(|it| it as f64)),
             ("job_loss", "The latest training loss", last.map(|point| point.loss)),
             ("job_auc", "The latest training AUC", last.and_then(|point| point.auc)),
             (

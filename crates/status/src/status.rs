@@ -26,6 +26,8 @@ pub struct Status {
     pub processes: Vec<Process>,
     pub lanes: Vec<Lane>,
     pub staleness: Staleness,
+    /// The messages of its topic that the job has yet to train on.
+    pub lag: Option<u64>,
     /// The newest that this coordinator has written, oldest first.
     pub checkpoints: Vec<Checkpoint>,
     /// Its attempts at a checkpoint or a model that have failed or stalled.

@@ -85,6 +85,7 @@ impl Status {
                 "Staleness",
                 Some(format!("{:.1}, at most {}", self.staleness.mean, self.staleness.max)),
             ),
+            ("Lag", self.lag.map(|lag| format!("{} messages", grouped(lag)))),
             ("Bad rows", (train.skipped_rows > 0).then(|| grouped(train.skipped_rows))),
             ("Restarts", Some(self.summary.restarts.to_string())),
             ("Coordinator", (*coordinator > 0).then(|| format!("server {coordinator}"))),

@@ -144,9 +144,11 @@ pub fn prune(folders: &Folders, keep: usize, keep_days: usize) -> Result<(), Fai
         if !is_wanted && needed.contains(&name) {
             continue;
         }
-        let lacks_spare = keep > 1 && bases.len() < 2;
-        match (is_wanted || lacks_spare).then(|| Saved::open(&folder)) {
-            Some(Ok(saved)) if is_wanted || saved.manifest().parent.is_none() => {
+        // An increment is no spare, and to open one reads its whole chain.
+        let is_increment = || Manifest::read(&folder).is_ok_and(|it| it.parent.is_some());
+        let may_be_spare = || keep > 1 && bases.len() < 2 && !is_increment();
+        match (is_wanted || may_be_spare()).then(|| Saved::open(&folder)) {
+            Some(Ok(saved)) => {
                 needed.extend(saved.manifests().filter_map(|manifest| manifest.parent.clone()));
                 bases.insert(saved.base().to_owned());
                 kept += 1;

@@ -6,7 +6,8 @@ use crate::saved::{Manifest, Saved, Version, Versions, is_plain};
 use oarlock_wire::Failure;
 
 use crate::folders::{Folders, cannot, discard, failure, list, write};
-use crate::{mirror, store};
+use crate::mirror::Mirror;
+use crate::store;
 
 const FOLDER: &str = "published";
 
@@ -16,6 +17,12 @@ pub struct Publishing {
     pub keep_bases: usize,
     /// Gets a copy of `published`.
     pub mirror: Option<PathBuf>,
+}
+
+impl Publishing {
+    pub fn start_mirror(&self, folders: &Folders) -> Result<Option<Mirror>, Failure> {
+        self.mirror.clone().map(|place| Mirror::start(folders.entry(FOLDER), place)).transpose()
+    }
 }
 
 /// A version whose parts are written.
@@ -67,7 +74,7 @@ pub fn publish(
         }
     } else if is_repeat {
         discard(partial);
-        return announce(&folder, policy, index);
+        return announce(&folder, index);
     }
 
     let number =
@@ -91,20 +98,15 @@ pub fn publish(
     if first_kept > 0 {
         remove_before(&folder, &index.versions[0].name)?;
     }
-    announce(&folder, policy, index)
+    announce(&folder, index)
 }
 
 /// Brings all that follows from the index up to date, and gives the newest version.
-fn announce(
-    folder: &Path,
-    policy: &Publishing,
-    mut index: Versions,
-) -> Result<Option<Version>, Failure> {
+fn announce(folder: &Path, mut index: Versions) -> Result<Option<Version>, Failure> {
     let place = store::absolute(folder).map_err(cannot("resolve", folder))?;
     for (name, lines) in index.donefiles(&place.to_string_lossy()) {
         write(&folder.join(name), lines.as_bytes())?;
     }
-    policy.mirror.iter().try_for_each(|place| mirror::update(folder, &index, place))?;
     Ok(index.versions.pop())
 }
 

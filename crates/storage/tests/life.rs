@@ -130,6 +130,7 @@ impl Run {
             parts,
             shards: Vec::new(),
             is_sorted,
+            compact: None,
             attachment: Default::default(),
         }
         .write(&folder)

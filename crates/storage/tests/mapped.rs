@@ -6,7 +6,8 @@ use std::path::Path;
 
 use oarlock_graph::Distribution;
 use oarlock_storage::saved::{
-    Head, Managed, Manifest, Mapped, PartWriter, Row, RowWriter, Saved, Stage, TableInfo,
+    Head, Managed, Manifest, Mapped, PartWriter, Row, RowWriter, Rows as _, Saved, Share, Stage,
+    TableInfo,
 };
 use oarlock_table::{Init, server_of, sort_key};
 
@@ -57,6 +58,7 @@ fn write(root: &Path, number: u32, rows: &Rows, is_sorted: bool) -> Saved {
         parts: (0..SERVERS).map(part).collect(),
         shards: Vec::new(),
         is_sorted,
+        compact: None,
         attachment: serde_json::Value::Null,
     };
     manifest.write(&folder).and_then(|()| Saved::open(&folder)).unwrap()
@@ -103,6 +105,37 @@ fn a_chain_gives_each_keys_newest_row_however_it_was_opened() {
                 assert_eq!(refusals(&mapped, &rows, 26_000), 0);
                 assert_eq!(refusals(&Mapped::open(&saved, None).unwrap(), &rows, 26_000), 0);
             }
+        }
+    }
+}
+
+#[test]
+fn shares_together_give_every_row_in_a_compact_copy_too() {
+    let (root, mut rows) = (tempfile::tempdir().unwrap(), base(20_000));
+    write(root.path(), 0, &rows, true);
+    let delta =
+        Rows::from_iter((0..25_000).step_by(7).map(|key| (key, (Stage::ALL[key as usize % 3], 1))));
+    let saved = write(root.path(), 1, &delta, true);
+    rows.extend(delta);
+    let small = root.path().join("compact");
+    let kept = saved.write_compact(&small, oarlock_storage::saved::Compact::Int8, 0.0).unwrap();
+    assert_eq!(kept[0].rows as usize, rows.values().filter(|row| row.0 != Stage::Bare).count());
+    let (whole, small) = (Mapped::open(&saved, None).unwrap(), Saved::open(&small).unwrap());
+    for (saved, error) in [(&saved, 0.0), (&small, 1.0 / 250.0)] {
+        for share in (0..3).map(|index| Share { index, count: 3 }) {
+            let held = Mapped::open_share(saved, None, Some(share)).unwrap();
+            let keys = Vec::from_iter((0..26_000).filter(|&key| share.has(key)));
+            let [found, expected] = [&held, &whole].map(|mapped| {
+                let mut rows = vec![f32::NAN; keys.len() * DIM];
+                mapped.pull(0, &keys, &mut rows).unwrap();
+                rows
+            });
+            for (found, expected) in found.chunks(DIM).zip(expected.chunks(DIM)) {
+                let largest = expected.iter().fold(0.0_f32, |most, it| most.max(it.abs()));
+                assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= error * largest));
+            }
+            assert_eq!(held.has(0, &keys).unwrap(), whole.has(0, &keys).unwrap());
+            held.verify().unwrap();
         }
     }
 }

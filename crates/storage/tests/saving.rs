@@ -63,6 +63,7 @@ fn save(
         parts,
         shards: Vec::new(),
         is_sorted: false,
+        compact: None,
         attachment: Default::default(),
     }
     .write(folder)

@@ -2,8 +2,10 @@
 //!
 //! A value that training never had gets a row that means nothing, and prediction still succeeds.
 
+use std::collections::BTreeSet;
+
 use oarlock_data::{Batch, Features, Input, InputKind};
-use oarlock_storage::saved::{Mapped, SavedError};
+use oarlock_storage::saved::{Rows, SavedError};
 
 use crate::work::Work;
 
@@ -109,21 +111,28 @@ impl Coverage {
         self.columns.iter().map(|(_, column)| column)
     }
 
-    pub(crate) fn add(&mut self, batch: &Batch, weights: &Mapped) -> Result<(), SavedError> {
-        let (step, mut keys) = (if self.rows < ROWS_IN_FULL { 1 } else { STEP }, Vec::new());
+    pub(crate) fn add(&mut self, batch: &Batch, rows: &dyn Rows) -> Result<(), SavedError> {
+        let step = if self.rows < ROWS_IN_FULL { 1 } else { STEP };
+        // Each row that is looked at stands for those that are not.
+        let scaled = |count: usize| (count * step) as u64;
         self.rows += batch.rows as u64;
-        for (place, counts) in &mut self.columns {
-            keys.clear();
-            let missing =
-                batch.columns[place.column].present_keys(place.missing_key, step, &mut keys);
-            keys.retain(|&key| Some(key) != place.padding);
-            // Each row that is looked at stands for those that are not.
-            let rows = batch.rows.div_ceil(step);
-            let scaled = |count: usize| (count * step) as u64;
-            counts.unseen += scaled(weights.count_absent(place.table, &keys)?);
-            counts.values += scaled(keys.len());
-            counts.missing += scaled(missing);
-            counts.rows += scaled(rows);
+        // A table at a time, as its rows may be in other processes.
+        for table in BTreeSet::from_iter(self.columns.iter().map(|(place, _)| place.table)) {
+            let (mut all, mut keys, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+            for (place, counts) in self.columns.iter_mut().filter(|(it, _)| it.table == table) {
+                let missing =
+                    batch.columns[place.column].present_keys(place.missing_key, step, &mut keys);
+                let start = all.len();
+                all.extend(keys.drain(..).filter(|&key| Some(key) != place.padding));
+                counts.values += scaled(all.len() - start);
+                counts.missing += scaled(missing);
+                counts.rows += scaled(batch.rows.div_ceil(step));
+                columns.push((counts, start..all.len()));
+            }
+            let has = rows.has(table, &all)?;
+            for (counts, own) in columns {
+                counts.unseen += scaled(has[own].iter().filter(|has| !**has).count());
+            }
         }
         Ok(())
     }
@@ -156,10 +165,10 @@ impl Watch {
     pub fn add(
         &mut self,
         batch: &Batch,
-        weights: &Mapped,
+        rows: &dyn Rows,
         features: &Features,
     ) -> Result<(), SavedError> {
-        self.window.add(batch, weights)?;
+        self.window.add(batch, rows)?;
         let is_full = self.window.rows >= Self::WINDOW_ROWS;
         if !is_full && self.last.is_some() {
             return Ok(());

@@ -8,7 +8,7 @@ use oarlock_compute::{Communicator, ComputeError, Device, Executor, Scope, Targe
 use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneReader};
 use oarlock_graph::{ITEM_TABLE, Program, Rule, VarKind};
 use oarlock_metrics::Scored;
-use oarlock_storage::saved::{Manifest, Mapped, Saved, SavedError};
+use oarlock_storage::saved::{Manifest, Mapped, Rows, Saved, SavedError, Share};
 use oarlock_table::{KeyIndex, ShardMap};
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::{Coverage, Watch};
-use crate::items::Items;
+use crate::items::{Items, MAX_TOP};
 use crate::prepared::{Fed, Prepared};
 use crate::scoring;
 use crate::work::{Reading, Work, data_failure};
@@ -24,7 +24,6 @@ use crate::work::{Reading, Work, data_failure};
 const BATCH_SIZE: usize = 512;
 /// One thread parses for about this many.
 const MAX_THREADS: usize = 8;
-const MAX_RECOMMENDED: usize = 1 << 20;
 const IN_ORDER: Reading =
     Reading { batch_size: BATCH_SIZE, seed: 0, shuffle: false, skip_bad_rows: false };
 
@@ -47,7 +46,9 @@ impl Attachment {
 /// Any number of threads may predict with one at once.
 pub struct Predictor {
     features: Features,
-    weights: Mapped,
+    weights: Arc<Mapped>,
+    /// Those of `weights`, or of other processes.
+    rows: Arc<dyn Rows>,
     /// Of a retrieval model.
     items: Option<Items>,
     json: JsonReader,
@@ -84,17 +85,6 @@ pub struct Permutation<'a> {
     pub column: Option<&'a str>,
 }
 
-/// The items that a request does not want.
-#[derive(Default, Deserialize)]
-#[serde(untagged, expecting = "`exclude` must be a column's name, or a list of items")]
-pub enum Exclusion {
-    #[default]
-    Nothing,
-    /// Those in each row's history.
-    Column(String),
-    Items(Vec<serde_json::Value>),
-}
-
 struct Workspace {
     executor: Executor,
     prepared: Prepared,
@@ -114,7 +104,7 @@ impl Predictor {
         let folder = Saved::newest_in(folder).map_err(oarlock_storage::failure)?;
         Self::expect_model(&folder)?;
         let saved = Saved::open(&folder).map_err(Failure::other)?;
-        let predictor = Self::load(&saved, None).map_err(Failure::other)?;
+        let predictor = Self::load(&saved, None, None).map_err(Failure::other)?;
         predictor.weights.verify().map_err(Failure::other)?;
         Ok((saved, predictor))
     }
@@ -139,8 +129,12 @@ impl Predictor {
     }
 
     /// Leaves the rows on disk and unchecked until they are used. What `saved` shares with
-    /// `earlier` is not read again.
-    pub fn load(saved: &Saved, earlier: Option<&Self>) -> Result<Self, SavedError> {
+    /// `earlier` is not read again. With `rows`, it reads none of its own.
+    pub fn load(
+        saved: &Saved,
+        earlier: Option<&Self>,
+        rows: Option<Arc<dyn Rows>>,
+    ) -> Result<Self, SavedError> {
         let (folder, manifest) = (saved.folder(), saved.manifest());
         let Attachment { program, features } = Attachment::deserialize(&manifest.attachment)
             .map_err(|error| SavedError::damaged(folder, error))?;
@@ -159,12 +153,14 @@ impl Predictor {
         let scope = Scope::for_inference(&program, &tables);
         let work = Work::new(program, scope, 1, json.dataset().clone(), IN_ORDER, false)
             .map_err(|error| SavedError::damaged(folder, error))?;
-        let weights = Mapped::open(saved, earlier.map(|earlier| &earlier.weights))?;
+        let share = rows.is_none().then_some(Share::WHOLE);
+        let weights = Arc::new(Mapped::open_share(saved, earlier.map(Self::weights), share)?);
+        let rows = rows.unwrap_or_else(|| weights.clone());
         let table = tables.iter().position(|(name, _)| name == ITEM_TABLE);
         let items = table.map(|table| {
             Items::new(&features, tables[table].1, |keys| {
-                let mut rows = vec![0.0; keys.len() * tables[table].1];
-                weights.pull(table, keys, &mut rows).map(|()| rows)
+                let mut vectors = vec![0.0; keys.len() * tables[table].1];
+                rows.pull(table, keys, &mut vectors).map(|()| vectors)
             })
         });
         Ok(Self {
@@ -172,6 +168,7 @@ impl Predictor {
             requests: Mutex::new(Watch::new(Coverage::new(&work, &features))),
             features,
             weights,
+            rows,
             json,
             work,
             shards: ShardMap::even(1),
@@ -204,6 +201,14 @@ impl Predictor {
     /// The error is for whoever wants them of another kind of model.
     pub fn items(&self) -> Result<&Items, &'static str> {
         self.items.as_ref().ok_or("the model has no items; train it with data.task = \"retrieval\"")
+    }
+
+    /// Likewise, to recommend so many.
+    pub fn items_for(&self, top: usize) -> Result<&Items, String> {
+        if !(1..=MAX_TOP).contains(&top) {
+            return Err(format!("`top` is {top}; it must be from 1 to {MAX_TOP}"));
+        }
+        Ok(self.items()?)
     }
 
     /// Of the latest requests.
@@ -255,7 +260,7 @@ impl Predictor {
                         &space.prepared.batch,
                         &Vec::from_iter(scoring::outputs(&space.executor, &feed, &groups)),
                     )?;
-                    coverage.add(&space.prepared.batch, &self.weights).map_err(Failure::other)?;
+                    coverage.add(&space.prepared.batch, &*self.rows).map_err(Failure::other)?;
                     visited += 1;
                     spare.push(space);
                 } else {
@@ -286,40 +291,7 @@ impl Predictor {
         self.score_request(body, |_| {})
     }
 
-    /// The `top` best items for each of those rows, with their scores.
-    pub fn recommend_json(
-        &self,
-        body: &[u8],
-        top: usize,
-        exclusion: &Exclusion,
-    ) -> Result<Vec<Vec<(&str, f32)>>, PredictError> {
-        let items = self.items().map_err(|why| PredictError::Request(why.into()))?;
-        let (mut history, mut excluded) = (None, Vec::new());
-        if let Exclusion::Column(name) = exclusion {
-            let is_it = items.task.history.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
-            history = items.task.history_in(&self.features.inputs()).filter(|_| is_it);
-            let why = "`exclude` names a column that is not the model's history; list the items";
-            history.ok_or_else(|| PredictError::Request(why.into()))?;
-        }
-        let listed = if let Exclusion::Items(listed) = exclusion { &listed[..] } else { &[] };
-        let listed = Vec::from_iter(listed.iter().filter_map(|item| {
-            let text = item.as_str().map_or_else(|| item.to_string(), str::to_owned);
-            items.catalogue().place_of(text.trim_ascii().as_bytes())
-        }));
-        let outputs = self.score_request(body, |batch| match history {
-            Some(input) => excluded.extend(items.task.places_in(batch, input)),
-            None => excluded.resize(excluded.len() + batch.rows, Vec::new()),
-        })?;
-        if excluded.len().saturating_mul(top + listed.len()) > MAX_RECOMMENDED {
-            return Err(PredictError::Request(format!(
-                "its rows times `top` and `exclude` pass the limit of {MAX_RECOMMENDED}; send fewer rows"
-            )));
-        }
-        excluded.iter_mut().for_each(|places| places.extend(&listed));
-        Ok(items.best(&outputs[0].values, top, &excluded))
-    }
-
-    fn score_request(
+    pub(crate) fn score_request(
         &self,
         body: &[u8],
         mut visit: impl FnMut(&Batch),
@@ -359,7 +331,7 @@ impl Predictor {
             if let Some(mut watch) = self.requests.try_lock()
                 && watch.wants_next()
             {
-                watch.add(&space.prepared.batch, &self.weights, &self.features)?;
+                watch.add(&space.prepared.batch, &*self.rows, &self.features)?;
             }
             let feed = Fed(&self.work, &space.prepared);
             for (scores, run) in
@@ -380,7 +352,13 @@ impl Predictor {
     fn run(&self, space: &mut Workspace) -> Result<(), PredictError> {
         let Workspace { executor, prepared, has_weights, .. } = space;
         let feed = &Fed(&self.work, prepared);
-        let mut source = FromFiles { weights: &self.weights, feed, has_weights, damage: None };
+        let mut source = FromFiles {
+            weights: &self.weights,
+            rows: &*self.rows,
+            feed,
+            has_weights,
+            damage: None,
+        };
         let outcome = executor.run(feed, &mut source);
         source.damage.map_or(Ok(()), Err)?;
         Ok(outcome?)
@@ -389,6 +367,7 @@ impl Predictor {
 
 struct FromFiles<'a> {
     weights: &'a Mapped,
+    rows: &'a dyn Rows,
     feed: &'a Fed<'a>,
     has_weights: &'a mut bool,
     damage: Option<SavedError>,
@@ -405,8 +384,7 @@ impl Communicator for FromFiles<'_> {
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
         let keys = self.feed.1.keys(self.feed.0, table).keys(0);
-        if let Err(damage) = self.weights.pull(table, &from_bytes(&keys).unwrap_or_default(), rows)
-        {
+        if let Err(damage) = self.rows.pull(table, &from_bytes(&keys).unwrap_or_default(), rows) {
             self.damage = Some(damage);
         }
     }

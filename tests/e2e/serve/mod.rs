@@ -2,6 +2,7 @@
 
 mod cases;
 mod client;
+mod shares;
 mod swapping;
 
 use std::io::Read;

@@ -137,11 +137,17 @@ pub enum Command {
         /// Where to listen; port 0 takes a free one
         #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
         listen: String,
-        /// How many requests to compute at once; by default, one for each core
+        /// How many requests to compute at once; by default, one for each core, or on a front four
         #[arg(long, value_name = "N")]
         threads: Option<NonZero<u16>>,
+        /// Only hold this share of the rows, such as 0/3, for a front
+        #[arg(long, value_name = "INDEX/COUNT")]
+        share: Option<oarlock_storage::saved::Share>,
+        /// Be a front: gather the rows from these servers, which each have a --share
+        #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address, conflicts_with = "share")]
+        holders: Vec<String>,
     },
-    /// Write a model as ONNX, its tables as Paddle's text, or its items' vectors
+    /// Write a model compact or as ONNX, its tables as Paddle's text, or its items' vectors
     Export(super::convert::ExportArgs),
     /// Read the tables and weights that Paddle saved into a folder for train.init_from
     ImportPaddle(super::convert::ImportArgs),

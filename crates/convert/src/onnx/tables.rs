@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 
-use oarlock_storage::saved::{Mapped, Saved, Stage};
+use oarlock_storage::saved::{Mapped, Rows, Saved, Stage};
 use serde_json::{Map, json};
 
 const FLOATS_AT_ONCE: usize = 1 << 20;

@@ -79,6 +79,7 @@ pub fn import(save: &Path, out: &Path, options: &ImportOptions) -> Result<Import
         parts: vec![part.finish().map_err(Failure::other)?],
         shards: Vec::new(),
         is_sorted: false,
+        compact: None,
         attachment: serde_json::Value::Null,
     };
     manifest.write(&draft.path(out)).map_err(Failure::other)?;

@@ -75,6 +75,7 @@ fn write_parts(output: &Output, name: &str) -> Manifest {
         parts: vec![part.finish().unwrap()],
         shards: Vec::new(),
         is_sorted: false,
+        compact: None,
         attachment: if name.contains("step") {
             serde_json::to_value(CheckpointState::default()).unwrap()
         } else {

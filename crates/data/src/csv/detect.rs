@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::path::Path;
 
 use super::breaks::Joined;
 use super::head::RowKind;
@@ -37,6 +38,9 @@ impl Wanted {
     /// Also puts each of the file's rows on one line, and makes them begin below its header.
     pub fn find_in(&self, files: &mut Files, file: usize) -> Result<Layout, DataError> {
         let syntax = self.schema.syntax();
+        if let Source { form: Form::Messages { .. }, path, .. } = &files.sources[file] {
+            return self.of_messages(path, &syntax);
+        }
         let (head, layout) = join_lines(files, file, &syntax, |head| self.guess(head))?;
         let (layout, source) = (self.bind(&head, layout)?, &mut files.sources[file]);
         if head.lines.is_empty() {
@@ -71,6 +75,22 @@ impl Wanted {
         Ok((text, layout))
     }
 
+    /// A pass may hold one message, and that a bad one. So the job says all, and the rows nothing.
+    fn of_messages(&self, path: &Path, syntax: &Syntax) -> Result<Layout, DataError> {
+        let columns = self.schema.columns.clone();
+        let head = Head {
+            path: path.into(),
+            lines: Vec::new(),
+            kind: if columns.is_some() { RowKind::Delimited } else { RowKind::Object },
+            delimiters: syntax.delimiters(),
+            quoting: syntax.quoting,
+        };
+        self.find_cells(
+            &head,
+            Layout::named(&head, &head.delimiters[0], columns.unwrap_or_default()),
+        )
+    }
+
     fn guess(&self, head: &Head) -> Layout {
         if head.lines.is_empty() {
             return Layout::default();
@@ -90,10 +110,11 @@ impl Wanted {
         }
     }
 
-    fn bind(&self, head: &Head, mut layout: Layout) -> Result<Layout, DataError> {
-        if head.lines.is_empty() {
-            return Ok(layout);
-        }
+    fn bind(&self, head: &Head, layout: Layout) -> Result<Layout, DataError> {
+        if head.lines.is_empty() { Ok(layout) } else { self.find_cells(head, layout) }
+    }
+
+    fn find_cells(&self, head: &Head, mut layout: Layout) -> Result<Layout, DataError> {
         layout.provide(head, self.labels.iter().chain(&self.features).chain(&self.named));
         let columns = ColumnIndex::in_file(&layout.names, &head.path);
         layout.label_cells = columns.find_all(&self.labels)?;

@@ -105,6 +105,9 @@ impl Encoder {
     ) {
         floats.push(numeric.scaled(value));
         keys.push(self.bucket_keys[numeric.bucket(value)]);
+        if let Some(bucket) = numeric.outer_bucket(value) {
+            keys.push(self.keys.outer_bucket(bucket));
+        }
     }
 
     /// There must be a value for each of the `items`, which is NaN if it is missing.

@@ -47,7 +47,7 @@ impl Layout {
         Layout { kind, quoting, names, width, feature_cells, ..Layout::default() }
     }
 
-    fn named(head: &Head, delimiter: &Delimiter, names: Vec<String>) -> Layout {
+    pub(super) fn named(head: &Head, delimiter: &Delimiter, names: Vec<String>) -> Layout {
         let (kind, quoting, delimiter) = (head.kind, head.quoting, delimiter.clone());
         let mut layout = Layout { kind, delimiter, quoting, ..Layout::default() };
         layout.set_names(head, names);

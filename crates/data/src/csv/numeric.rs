@@ -19,6 +19,9 @@ pub(super) struct Numeric {
     scale: f64,
     /// Ascending. A value's bucket is the number of edges at or below it.
     edges: Vec<f64>,
+    /// Whether a value past the outermost edges also gets an [outer bucket](Self::outer_bucket).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
 }
 
 impl Numeric {
@@ -37,7 +40,7 @@ impl Numeric {
             values.iter().map(|value| (value - center).abs()).filter(|&gap| gap > 0.0).collect();
         distances.sort_unstable_by(f64::total_cmp);
         let scale = distances.get(distances.len() * 9 / 10).copied().unwrap_or(1.0);
-        Numeric { center, scale, edges: bucket_edges(&values, quantiles) }
+        Numeric { center, scale, edges: bucket_edges(&values, quantiles), is_open: false }
     }
 
     pub fn without_buckets(self) -> Numeric {
@@ -52,6 +55,21 @@ impl Numeric {
     #[inline]
     pub fn bucket(&self, value: f64) -> usize {
         self.edges.partition_point(|&edge| edge <= value)
+    }
+
+    /// Buckets that go on without end, counted outwards from 1 and from -1. There are eight to each
+    /// doubling of the distance. They need no fit, so no value ever moves to another.
+    #[inline]
+    pub fn outer_bucket(&self, value: f64) -> Option<i32> {
+        let [least, most] =
+            [self.edges.first(), self.edges.last()].map(|it| *it.unwrap_or(&self.center));
+        if !self.is_open || (least..=most).contains(&value) {
+            return None;
+        }
+        let distance = (value - most).max(least - value) / self.scale;
+        // A float's exponent, and the first three bits of its fraction.
+        let bucket = (((1.0 + distance).to_bits() - 1.0_f64.to_bits()) >> 49) as i32;
+        (bucket > 0).then_some(if value > most { bucket } else { -bucket })
     }
 
     pub fn buckets(&self) -> usize {
@@ -134,6 +152,16 @@ mod tests {
         assert!(numeric.buckets() < QUANTILES + 5);
         assert!((0.5..0.6).contains(&numeric.scaled(999.0)));
         assert_eq!((numeric.scaled(0.0), numeric.scaled(1e30)), (0.0, 3.0));
+    }
+
+    #[test]
+    fn open_buckets_tell_values_apart_beyond_the_fitted_ones() {
+        let winter = Numeric::fit((0..5000).map(|row| 15.0 + f64::from(row) / 125.0).collect());
+        let open = Numeric { is_open: true, ..winter.clone() };
+        let values = [-40.0, 0.0, 35.0, 60.0, 80.0, 98.0];
+        assert_eq!(values.map(|it| winter.outer_bucket(it)), [None; 6]);
+        assert_eq!(values.map(|it| open.outer_bucket(it).unwrap_or(0)), [-16, -7, 0, 2, 9, 13]);
+        assert!(open.outer_bucket(f32::MAX.into()) > open.outer_bucket(1e30));
     }
 
     #[test]

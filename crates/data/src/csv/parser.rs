@@ -125,6 +125,23 @@ impl CsvParser {
         Ok(())
     }
 
+    pub fn is_number(&self, feature: usize) -> bool {
+        self.encoders[feature].kind.width() > 0
+    }
+
+    /// Reads one feature's cell, which is spelled as Parquet's are.
+    #[inline]
+    pub fn push_cell(
+        &self,
+        feature: usize,
+        cell: &[u8],
+        floats: &mut Vec<f32>,
+        keys: &mut Vec<u64>,
+    ) -> Option<()> {
+        let (decimal, has_lists) = (self.layout(0).decimal(), cell.contains(&LIST_SEPARATOR));
+        self.encoders[feature].push(cell, Spelling { decimal, has_lists }, floats, keys).ok()
+    }
+
     /// The labels, the dense input if there is one, and the features.
     #[inline]
     pub fn by_kind<'a>(

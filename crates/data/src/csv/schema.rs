@@ -67,6 +67,7 @@ impl CsvSchema {
         // The inputs were decided without the header, which must still hold every listed name.
         if options.columns.is_none()
             && options.sparse.is_some()
+            && !files.are_messages()
             && let Some(head) = first_head()?
         {
             roles.header_names(&head)?;
@@ -108,6 +109,14 @@ impl CsvSchema {
                 .iter()
                 .find(|other| other.name == feature.name && other.kind.is_like(&feature.kind));
             same.into_iter().for_each(|same| feature.kind.clone_from(&same.kind));
+        }
+    }
+
+    pub fn set_open_buckets(&mut self, is_open: bool) {
+        for feature in &mut self.features {
+            if let FeatureKind::Number(numeric) = &mut feature.kind {
+                numeric.is_open = is_open;
+            }
         }
     }
 

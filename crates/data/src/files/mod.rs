@@ -3,6 +3,7 @@
 mod access;
 mod command;
 mod hdfs;
+mod messages;
 mod patterns;
 mod pipe;
 mod reach;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::access::{Access, Encoding, Store, is_remote};
+pub use self::messages::{Messages, is_topic};
 use self::patterns::Listed;
 pub use self::patterns::{check_not_a_table_log, is_hidden_from};
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
@@ -61,6 +63,9 @@ impl Files {
     /// A few such files are turned into text now, in an unlinked temporary file, if they fit there.
     /// Otherwise all the files are streamed.
     pub fn open_with(patterns: &[PathBuf], access: &Access) -> Result<Files, DataError> {
+        if let Some(topic) = patterns.iter().find(|path| is_topic(path)) {
+            return Err(DataError::Topic { topic: topic.clone(), way_out: "name files here" });
+        }
         let listed = access.listed(patterns)?;
         // A pipe cannot be read again in the next epoch.
         let may_stream = !listed.iter().any(|file| pipe::is_pipe(&file.path));
@@ -195,6 +200,9 @@ pub(crate) fn peek<'a>(
     access: &'a Access,
     way_out: &'static str,
 ) -> Result<Texts<'a>, DataError> {
+    if let Some(topic) = patterns.iter().find(|path| is_topic(path)) {
+        return Err(DataError::Topic { topic: topic.clone(), way_out });
+    }
     Ok(Box::new(access.listed(patterns)?.into_iter().map(move |file| {
         if pipe::is_pipe(&file.path) {
             let problem = format!("can be read only once, so it cannot give the inputs; {way_out}");

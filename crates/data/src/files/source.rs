@@ -49,6 +49,10 @@ pub(crate) enum Form {
     JoinedLines,
     /// A header, and then the rows of a Parquet file, in place or spooled.
     Parquet,
+    /// One for each offset of a topic's partition, from this one on.
+    Messages {
+        first: u64,
+    },
 }
 
 /// What the log may say of a file.
@@ -160,7 +164,7 @@ impl Source {
         !self.is_mentioned[remark as usize].swap(true, Ordering::Relaxed)
     }
 
-    /// The line that holds `offset`, counting from 1. In a Parquet file, the row.
+    /// The line that holds `offset`, counting from 1. In a Parquet file, the row; in a topic, the message.
     pub fn line_number(&self, offset: u64) -> Result<u64, DataError> {
         if self.table.is_some() {
             return Ok(offset + 1);
@@ -181,9 +185,12 @@ impl Source {
             let newlines = before[known] + newlines_in(known as u64 * stride, stride)?;
             before.push(newlines);
         }
-        Ok(u64::from(self.form != Form::Parquet)
-            + before[mark]
-            + newlines_in(mark as u64 * stride, offset % stride)?)
+        let first = match self.form {
+            Form::Parquet => 0,
+            Form::Messages { first } => first,
+            Form::Lines | Form::JoinedLines => 1,
+        };
+        Ok(first + before[mark] + newlines_in(mark as u64 * stride, offset % stride)?)
     }
 }
 

@@ -71,6 +71,6 @@ impl Spool {
     }
 }
 
-fn cannot_write(path: &Path) -> impl Fn(io::Error) -> DataError {
+pub(super) fn cannot_write(path: &Path) -> impl Fn(io::Error) -> DataError {
     |cause| DataError::Spool { path: path.to_owned(), folder: std::env::temp_dir(), cause }
 }

@@ -114,16 +114,19 @@ impl Records {
             return Err(refuse(&format!("is over the limit of {} MiB", MAX_LINE_BYTES >> 20)));
         }
         let record = read(len as usize + 4)?;
-        let example = Example::decode(&record[..len as usize]).ok();
-        let example = example.filter(|example| example.feature_lists.is_none());
-        let example =
-            example.ok_or_else(|| refuse("is no `tf.Example`; save its rows as those"))?;
-        let features = example.features.unwrap_or_default().by_name.into_iter();
-        let object = BTreeMap::from_iter(features.map(|(name, feature)| (name, feature.items())));
-        serde_json::to_writer(&mut *line, &object).map_err(|error| refuse(&error.to_string()))?;
+        let json = as_json(&record[..len as usize]);
+        line.extend(json.ok_or_else(|| refuse("is no `tf.Example`; save its rows as those"))?);
         line.push(b'\n');
         Ok(())
     }
+}
+
+/// `None` unless the bytes are a `tf.Example`.
+pub(super) fn as_json(record: &[u8]) -> Option<Vec<u8>> {
+    let example = Example::decode(record).ok().filter(|it| it.feature_lists.is_none())?;
+    let features = example.features.unwrap_or_default().by_name.into_iter();
+    let object = BTreeMap::from_iter(features.map(|(name, feature)| (name, feature.items())));
+    serde_json::to_vec(&object).ok()
 }
 
 impl Feature {

@@ -145,12 +145,7 @@ impl Kind {
         let start = line.len();
         match self {
             Self::Cell { is_number } => {
-                for_each_item(json, |item| {
-                    line.extend((line.len() > start).then_some(LIST_SEPARATOR));
-                    let text = if *is_number { text(item) } else { category(item) }?;
-                    line.extend(text.as_bytes());
-                    Ok(())
-                })?;
+                write_cell(json, *is_number, line)?;
                 quote_from(line, start, DELIMITER, false);
             }
             Self::Criteo if json == "null" => {}
@@ -185,6 +180,17 @@ impl Kind {
         }
         Ok(())
     }
+}
+
+/// A table's cell, before any quoting.
+#[inline]
+pub(super) fn write_cell(json: &str, is_number: bool, line: &mut Vec<u8>) -> Result<(), String> {
+    let start = line.len();
+    for_each_item(json, |item| {
+        line.extend((line.len() > start).then_some(LIST_SEPARATOR));
+        line.extend(if is_number { text(item) } else { category(item) }?.as_bytes());
+        Ok(())
+    })
 }
 
 /// Returns how many it wrote.

@@ -11,17 +11,17 @@ use serde_json::value::RawValue;
 use crate::error::excerpt;
 use crate::names::fold;
 
-const MAX_REQUEST_ROWS: usize = 10_000;
+pub(super) const MAX_REQUEST_ROWS: usize = 10_000;
 
 /// A column's number, and its value as JSON.
-type Cell<'a> = (usize, &'a str);
+pub(super) type Cell<'a> = (usize, &'a str);
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct JsonRequest<'a> {
-    context: Vec<Cell<'a>>,
-    cells: Vec<Cell<'a>>,
+    pub(super) context: Vec<Cell<'a>>,
+    pub(super) cells: Vec<Cell<'a>>,
     /// Where each row's cells end.
-    ends: Vec<usize>,
+    pub(super) ends: Vec<usize>,
     /// How much the rows that have been read came to.
     pub(super) values: usize,
     pub(super) text_bytes: usize,
@@ -41,10 +41,17 @@ impl Names {
     }
 
     /// Columns mostly come in the model's order, which spares a hash.
-    fn find(&self, name: &str, expected: usize) -> Option<usize> {
-        if self.list.get(expected).is_some_and(|next| next == name) {
-            return Some(expected);
-        }
+    #[inline(always)]
+    pub fn find(&self, name: &str, expected: usize) -> Option<usize> {
+        // Names are short, and a call to compare them would take longer.
+        let is_it = |next: &String| {
+            next.len() == name.len() && next.bytes().zip(name.bytes()).all(|(a, b)| a == b)
+        };
+        if self.list.get(expected).is_some_and(is_it) { Some(expected) } else { self.look_up(name) }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, name: &str) -> Option<usize> {
         self.places.get(name).or_else(|| self.places.get(&fold(name))).copied()
     }
 }
@@ -53,7 +60,20 @@ impl<'a> JsonRequest<'a> {
     pub(super) fn parse(body: &'a [u8], names: &Names) -> Result<Self, String> {
         let text =
             str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
-        let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let text = text.trim_start_matches('\u{feff}');
+        let mut request =
+            super::scan::scan(text, names).map_or_else(|| Self::read(text, names), Ok)?;
+        request.context.sort_by_key(|&(column, _)| column);
+        match request.context.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            Some(twice) => {
+                Err(format!("`context` gives column `{}` twice", names.list[twice[0].0]))
+            }
+            None => Ok(request),
+        }
+    }
+
+    pub(super) fn read(text: &'a str, names: &Names) -> Result<Self, String> {
+        let mut json = serde_json::Deserializer::from_str(text);
         let request = json.deserialize_map(Body(names));
         request.and_then(|request| json.end().map(|()| request)).map_err(|error| {
             // It may quote a string of any length.
@@ -65,7 +85,7 @@ impl<'a> JsonRequest<'a> {
         self.ends.len()
     }
 
-    /// Sets `cells` to each column's value: the row's own, or else the context's.
+    /// Sets `cells` to each column's value in the row itself.
     pub(super) fn cells(
         &self,
         row: usize,
@@ -79,9 +99,6 @@ impl<'a> JsonRequest<'a> {
             if cells[column].replace(value).is_some() {
                 return Err(format!("column `{}` is given twice", names.list[column]));
             }
-        }
-        for &(column, value) in &self.context {
-            cells[column].get_or_insert(value);
         }
         Ok(())
     }
@@ -117,11 +134,6 @@ impl<'a> Visitor<'a> for Body<'_> {
                     )));
                 }
             }
-        }
-        request.context.sort_by_key(|&(column, _)| column);
-        if let Some(twice) = request.context.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            let name = &self.0.list[twice[0].0];
-            return Err(de::Error::custom(format!("`context` gives column `{name}` twice")));
         }
         if has_rows { Ok(request) } else { Err(de::Error::missing_field("rows")) }
     }

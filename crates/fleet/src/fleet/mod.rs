@@ -1,6 +1,7 @@
 //! A process's part in a job. The `oarlock` crate lists and introduces what is public of it.
 
 mod auto;
+mod calibration;
 mod device;
 #[doc(hidden)]
 pub mod exposure;
@@ -34,11 +35,14 @@ pub use oarlock_graph::DistributedStrategy;
 use oarlock_pserver::Server;
 pub use oarlock_rolemaker::{GeneralOptions, Group as World, ReduceOp, UserDefinedRole};
 use oarlock_rolemaker::{Role, RoleKind, Roster};
+pub use oarlock_storage::saved::Compact;
 use oarlock_trainer::Trainer;
 pub use online::Stream;
 pub use optimizer::DistributedOptimizer;
 pub use options::check;
-pub use options::{FleetOptions, Late, OnlineOptions, TlsFiles, TrainOptions, WhenFull};
+pub use options::{
+    FleetOptions, Late, OnlineOptions, TlsFiles, TopicOptions, TrainOptions, WhenFull,
+};
 pub use program::Distributed;
 #[doc(hidden)]
 pub use program::fingerprint;
@@ -67,6 +71,8 @@ pub struct Fleet {
     program: Option<Distributed>,
     trainer: Option<Trainer>,
     rate_factor: Option<f32>,
+    /// By output, from the calibration of the present weights.
+    logit_shifts: std::collections::BTreeMap<String, f64>,
     /// How many calls this worker has made of the servers.
     calls: u64,
     server: Option<Server>,
@@ -105,6 +111,7 @@ pub fn init(role: RoleMaker, options: FleetOptions) -> Result<Fleet> {
         program: None,
         trainer: None,
         rate_factor: None,
+        logit_shifts: Default::default(),
         calls: 0,
         server: None,
         monitor,

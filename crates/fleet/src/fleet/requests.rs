@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_compute::Scope;
 use oarlock_data::Features;
-use oarlock_graph::{Program, Programs, inference_program, split_trainer_programs};
+use oarlock_graph::{Program, Programs, split_trainer_programs};
 use oarlock_metrics::TaskKind;
 use oarlock_pserver::Overflow;
 use oarlock_trainer::{Observer, Reading, Work, tasks};
@@ -21,6 +21,14 @@ const TEST_BATCH_SIZE: usize = 512;
 
 pub(super) type Call = (Request, Option<Work>);
 
+/// What a scoring pass is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Validation,
+    Test,
+    Calibration,
+}
+
 /// What a training pass is part of.
 #[derive(Clone, Default)]
 #[doc(hidden)]
@@ -34,6 +42,8 @@ pub struct Course {
     pub usual_batch_size: Option<usize>,
     /// Programs that also compute these variables, in place of the job's.
     pub observed: Option<(Arc<Programs>, Vec<String>, Observer)>,
+    /// Whether a model is calibrated before it is saved.
+    pub calibrates: bool,
     /// Is told each epoch's validation score, turned so that higher is better. Says whether to go on.
     pub pruner: Option<Arc<dyn Fn(f64) -> bool + Send + Sync>>,
 }
@@ -46,8 +56,10 @@ impl Course {
 }
 
 impl Fleet {
-    pub(super) fn scoring_call(&self, dataset: &Dataset, validates: bool) -> Result<Call> {
-        let program = inference_program(&self.program()?.origin, self.first_servers)?;
+    pub(super) fn scoring_call(&self, dataset: &Dataset, purpose: Purpose) -> Result<Call> {
+        let program = self.scoring_program(self.first_servers)?;
+        let (validates, calibrates) =
+            (purpose == Purpose::Validation, purpose == Purpose::Calibration);
         if tasks(&program).is_empty() {
             return Err(Error::usage(
                 "`evaluate` needs an output with a label; see `Builder::output`",
@@ -60,14 +72,14 @@ impl Fleet {
             dataset,
             reading,
             Settings::default(),
-            Pass { epochs: 1, validates, ..Pass::default() },
+            Pass { epochs: 1, validates, calibrates, ..Pass::default() },
             None,
         )
     }
 
     /// For a model's manifest.
     pub(super) fn attachment(&self, features: &Features) -> Result<String> {
-        let program = fitted(inference_program(&self.program()?.origin, 1)?, features)?;
+        let program = fitted(self.scoring_program(1)?, features)?;
         serde_json::to_string(&oarlock_trainer::Attachment { program, features: features.clone() })
             .map_err(Error::other)
     }
@@ -105,8 +117,10 @@ impl Fleet {
         );
         settings.fix("train.batch_size", reading.batch_size);
         settings.fix("train.shuffle", reading.shuffle);
-        if options.anneal {
-            settings.note("train.anneal", true);
+        for (key, is_on) in [("anneal", options.anneal), ("adapt_rates", options.adapt_rates)] {
+            if is_on {
+                settings.note(format!("train.{key}"), true);
+            }
         }
         let pass = Pass {
             trains: true,
@@ -116,6 +130,7 @@ impl Fleet {
             lanes: options.lanes.unwrap_or(0),
             is_batch_size_free: options.batch_size.is_none() && self.options.online.is_none(),
             is_k_steps_free: options.is_k_steps_free,
+            adapts_rates: options.adapt_rates,
             job_file,
             features: serde_json::to_string(&dataset.features.without_catalogue())
                 .map_err(Error::other)?,

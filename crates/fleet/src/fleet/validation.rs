@@ -6,7 +6,7 @@
 use oarlock_metrics::{Metric, TestReport};
 use oarlock_trainer::Trainer;
 
-use super::requests::Course;
+use super::requests::{Course, Purpose};
 use super::{Fleet, TrainOptions};
 use crate::data::Dataset;
 use crate::model::has_one_class;
@@ -46,9 +46,7 @@ impl Validation {
                 .filter(|score| !(metric == Metric::Auc && has_one_class(score)));
             telling.filter_map(|score| metric.of(score)).collect::<Vec<f64>>()
         };
-        let usual = [Metric::Auc, Metric::Ndcg, Metric::Rmse]
-            .into_iter()
-            .find(|&metric| !of(metric).is_empty());
+        let usual = Metric::USUAL.into_iter().find(|&metric| !of(metric).is_empty());
         let metric = self.metric.or(usual).unwrap_or(Metric::LogLoss);
         let values = of(metric);
         if values.is_empty() {
@@ -120,7 +118,7 @@ impl Fleet {
         let (mut kept, mut best) = (TestReport::default(), (0, f64::NEG_INFINITY));
         for epoch in 1..=options.epochs {
             self.train(dataset, options, Course { only_epoch: Some(epoch - 1), ..course.clone() })?;
-            let report = self.score(&validation.data, true)?;
+            let report = self.score(&validation.data, Purpose::Validation)?;
             if report.score.examples == 0 {
                 return Err(Error::usage(
                     "the validation data holds no rows; give it more, or leave it out",
@@ -136,6 +134,9 @@ impl Fleet {
             }
             if is_kept {
                 (kept, best) = (report, (epoch, judged.map_or(0.0, |(_, value)| value)));
+                if course.calibrates && !validation.refit {
+                    self.calibrate(dataset)?;
+                }
                 self.save(dataset)?;
                 // Now, as the servers will not hold these weights again.
                 let mut tests = validation.test.iter().filter(|_| !validation.refit);
@@ -175,7 +176,11 @@ impl Fleet {
         // The default follows the rows that chose the epochs.
         let batch_size = options.batch_size_for(dataset.rows.estimated_rows());
         let course = Course { usual_batch_size: Some(batch_size), ..course };
-        self.train(&self.as_resumed(dataset)?.with_held_out()?, options, course)?;
+        let (all, calibrates) = (self.as_resumed(dataset)?.with_held_out()?, course.calibrates);
+        self.train(&all, options, course)?;
+        if calibrates {
+            self.calibrate(&all)?;
+        }
         self.save(dataset)
     }
 

@@ -11,7 +11,7 @@ use oarlock_wire::{Dialer, Failure, LocalDialer};
 use serde::de::DeserializeOwned;
 
 use super::network::warn_of;
-use super::requests::{Call, Course};
+use super::requests::{Call, Course, Purpose};
 use super::{Fleet, TrainOptions, signals};
 use crate::data::Dataset;
 use crate::model::warn_of_one_class;
@@ -96,16 +96,20 @@ impl Fleet {
 
     /// Scores the outputs that have a label. Changes nothing in the model.
     pub fn evaluate(&mut self, dataset: &Dataset) -> Result<TestReport> {
-        self.score(dataset, false)
+        self.score(dataset, Purpose::Test)
     }
 
-    pub(super) fn score(&mut self, dataset: &Dataset, validates: bool) -> Result<TestReport> {
+    pub(super) fn score(&mut self, dataset: &Dataset, purpose: Purpose) -> Result<TestReport> {
         let items = self.items(&dataset.features).map_err(|error| self.fail(error))?;
         let report = self.call(|fleet| {
-            let (request, work) = fleet.scoring_call(&fleet.as_resumed(dataset)?, validates)?;
+            let (request, work) = fleet.scoring_call(&fleet.as_resumed(dataset)?, purpose)?;
             Ok((request, work.map(|work| work.ranking(items))))
         })?;
-        warn_of_one_class(&report, if validates { "validation" } else { "test" });
+        match purpose {
+            Purpose::Validation => warn_of_one_class(&report, "validation"),
+            Purpose::Test => warn_of_one_class(&report, "test"),
+            Purpose::Calibration => {}
+        }
         Ok(report)
     }
 
@@ -144,6 +148,7 @@ impl Fleet {
         options: &TrainOptions,
         mut course: Course,
     ) -> Result<TrainReport> {
+        self.logit_shifts.clear();
         self.call(|fleet| {
             options.check()?;
             if dataset.features.is_fitted() && dataset.options.init_from != fleet.options.init_from {

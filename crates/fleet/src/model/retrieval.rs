@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use oarlock_data::{Dataset, Labels};
-use oarlock_trainer::{Items, MAX_TOP};
+use oarlock_trainer::Items;
 
 use super::Model;
 use crate::{Error, Result, signals};
@@ -55,9 +55,6 @@ impl Model {
     }
 
     pub(super) fn items_for(&self, top: usize) -> Result<&Items> {
-        if !(1..=MAX_TOP).contains(&top) {
-            return Err(Error::usage(format!("`top` is {top}; it must be from 1 to {MAX_TOP}")));
-        }
-        self.predictor.items().map_err(Error::usage)
+        self.predictor.items_for(top).map_err(Error::usage)
     }
 }

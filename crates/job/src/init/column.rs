@@ -154,10 +154,7 @@ impl Cells<'_> {
         // A rare value may lie outside a sample.
         let is_whole = self.all.len() as u64 + self.sample.bad_rows >= self.sample.estimated_rows;
         let is_date = |cell: &&str| {
-            let parts = cell.split(' ').next().unwrap_or_default().split(['/', '.', '-']);
-            let digits: Vec<usize> =
-                parts.map(|part| part.parse::<u16>().map_or(0, |_| part.len())).collect();
-            matches!(digits[..], [1 | 2, 1 | 2, 4])
+            times::has_year_last(cell)
                 || (self.sample.number(cell).is_none() && self.sample.time(cell).is_some())
         };
         match self.distinct {

@@ -10,6 +10,8 @@ const MOST_VALIDATION_ROWS: f64 = 1e6;
 const MOST_RANKED_ROWS: f64 = 1e4;
 /// With more rows, the tenth that was held out adds too little to train again for.
 const MOST_REFITTED_ROWS: u64 = 1_000_000;
+/// With more, two further passes cost more than the small error that they mend.
+const MOST_CALIBRATED_ROWS: u64 = 1_000_000;
 /// Longer vectors find better items, but are slow to search in the catalogues that more rows bring.
 const MOST_ROWS_FOR_LONG_VECTORS: u64 = 500_000;
 /// For data in time order, where a measurement's exact value gives away the day that it is from.
@@ -68,6 +70,13 @@ pub(super) fn sections(kind: &Kind, rows: u64, held_out: Option<f64>) -> Vec<Str
     }
     lines.push(format!("epochs = {epochs}"));
     lines.push("anneal = true  # the rates fall towards the end of each epoch".into());
+    if !matches!(kind, Kind::Retrieval(_)) {
+        lines.push("adapt_rates = true  # they also follow the size and age of each update".into());
+    }
+    if matches!(kind, Kind::Binary { .. }) && rows <= MOST_CALIBRATED_ROWS {
+        lines
+            .push("calibrate = true  # the mean prediction is made the training rows' mean".into());
+    }
     if validates {
         lines.push(format!("early_stopping = {patience}  # epochs to wait for a better one"));
         lines.extend((rows <= MOST_REFITTED_ROWS).then(|| {

@@ -59,7 +59,7 @@ pub(super) fn have_year_last(sample: &Sample, column: usize) -> bool {
     2 * cells().filter(|cell| has_year_last(cell)).count() > cells().count()
 }
 
-fn has_year_last(cell: &str) -> bool {
+pub(super) fn has_year_last(cell: &str) -> bool {
     let mut parts = cell.split(['/', '.', '-', ' ', ',']).filter(|part| !part.is_empty());
     let [Some(first), Some(second), Some(year)] = [(); 3].map(|()| parts.next()) else {
         return false;

@@ -37,6 +37,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "precision",
             "shuffle",
             "anneal",
+            "adapt_rates",
+            "calibrate",
             "refit",
             "init_from",
             "early_stopping",
@@ -184,6 +186,17 @@ const ONLINE: &[&str] = &[
     "publish_to",
     "min_auc",
     "calibration_tolerance",
+    "compact",
+    "open_buckets",
+    "pass_rows",
+    "pass_seconds",
+    "stop_at_end",
+    "start",
+    "skip_lost",
+    "group",
+    "kafka_config",
+    "max_deltas",
+    "replay",
 ];
 
 /// `None` for a section that checks its own keys.

@@ -47,6 +47,7 @@ pub struct Job {
     fleet: FleetOptions,
     train: TrainOptions,
     stopping: Stopping,
+    calibrates: bool,
     /// What the report has of the test data, beside its scores.
     report: Option<EvalOptions>,
     /// Every setting that applies, with its default if it was not given.
@@ -85,8 +86,9 @@ impl Job {
         let seed = root.default("seed", seed, 1);
         let mut data = root.section("data", |data| DataSpec::read(data, seed))?;
         let model = root.section("model", |model| ModelSpec::read(model, data.retrieval()))?;
-        if root.peek("online").is_some() {
-            fleet.online = Some(root.section("online", online::read)?);
+        let is_topic = data.train.iter().any(|path| oarlock_data::is_topic(path));
+        if is_topic || root.peek("online").is_some() {
+            fleet.online = Some(root.section("online", |online| online::read(online, is_topic))?);
         }
         let is_pslib = tables::is_pslib(root.peek("table"));
         let mut training =
@@ -106,21 +108,25 @@ impl Job {
                 root.error("online", "is not for retrieval, whose items are found at the start")
             );
         }
-        let (mut train, stopping) = root.section("train", |train| {
+        let (mut train, stopping, calibrates) = root.section("train", |train| {
             Ok((
                 settings::train(train, &mut fleet)?,
                 settings::stopping(train, validates, data.format.0.holdout.is_some())?,
+                settings::calibrates(train, data.format.0.extras.task.is_binary(), &fleet)?,
             ))
         })?;
         train.is_k_steps_free = is_k_steps_free;
         if fleet.online.is_some() && (validates || data.train.len() != 1) {
-            let problem = "needs `data.train` to be the one folder that holds YYYYMMDD/HHMM, and no `data.validation`: each pass is scored before it is trained on";
+            let problem = "needs `data.train` to be one topic, or the one folder that holds YYYYMMDD/HHMM, and no `data.validation`: each pass is scored before it is trained on";
             return Err(root.error("online", problem));
         }
         if stopping.refit && (training.dense.schedule().or(training.sparse.schedule())).is_some() {
             let problem =
                 "has `refit`, which would not begin an optimizer's `schedule` again; remove one";
             return Err(root.error("train", problem));
+        }
+        if is_topic {
+            data.format.0.check_for_messages()?;
         }
         data.options.init_from.clone_from(&fleet.init_from);
         data.options.output = Some(fleet.output.clone());
@@ -132,6 +138,7 @@ impl Job {
             fleet,
             train,
             stopping,
+            calibrates,
             report,
             resolved: root.finish()?,
         })
@@ -183,7 +190,11 @@ impl Job {
         let mut settings = Settings::default();
         self.model.describe(&mut settings);
         self.data.describe(validation.as_ref(), test.as_ref(), &mut settings);
-        let course = Course { settings, job_file: self.resolved_text(fleet.threads())?, ..course };
+        let (job_file, calibrates) = (self.resolved_text(fleet.threads())?, self.calibrates);
+        if calibrates {
+            settings.fix("train.calibrate", true);
+        }
+        let course = Course { settings, job_file, calibrates, ..course };
         if let Some(data) = validation {
             let mut validation = Validation::new(data);
             validation.test = test;
@@ -195,6 +206,9 @@ impl Job {
             fleet.validated_course(&train, &self.train, &validation, course)?;
         } else {
             fleet.train(&train, &self.train, course)?;
+            if calibrates {
+                fleet.calibrate(&train)?;
+            }
             fleet.save(&train)?;
             test.iter().try_for_each(|test| fleet.evaluate(test).map(drop))?;
         }

@@ -159,7 +159,7 @@ impl<'a> Section<'a> {
 
     pub fn path(&mut self, key: &str) -> Result<Option<PathBuf>> {
         let Some(given) = self.take(key, "a path", path_of)? else { return Ok(None) };
-        if oarlock_data::is_remote(given.as_ref()) {
+        if oarlock_data::is_remote(given.as_ref()) || oarlock_data::is_topic(given.as_ref()) {
             return Err(self.error(key, format!("is {given}; it must be a path on this machine")));
         }
         let path = self.resolve(key, &given)?;

@@ -24,9 +24,22 @@ pub(super) fn train(section: &mut Section, fleet: &mut FleetOptions) -> Result<T
     train.epochs = section.default("epochs", epochs, train.epochs);
     train.shuffle = section.default("shuffle", shuffle, train.shuffle);
     train.anneal = section.flag("anneal")?.unwrap_or(train.anneal);
+    train.adapt_rates = section.flag("adapt_rates")?.unwrap_or(train.adapt_rates);
     train.batch_size = section.within("batch_size", TrainOptions::BATCH_SIZES)?;
     train.lanes = section.within("lanes", TrainOptions::LANES)?;
     Ok(train)
+}
+
+pub(super) fn calibrates(
+    section: &mut Section,
+    is_binary: bool,
+    fleet: &FleetOptions,
+) -> Result<bool> {
+    let is_wanted = section.flag("calibrate")? == Some(true);
+    let why = (!is_binary).then_some("a task that is not binary");
+    let why = why.or(fleet.online.is_some().then_some("an online job"));
+    why.iter().for_each(|why| section.is_moot("calibrate", why, is_wanted));
+    Ok(is_wanted && why.is_none())
 }
 
 /// How validation chooses the weights that are saved.

@@ -43,7 +43,7 @@ impl Source {
 
     /// A path in the file is relative to the file; one in an override, to the working directory.
     pub fn resolve(&self, key: &str, given: &str) -> std::io::Result<PathBuf> {
-        if oarlock_data::is_remote(given.as_ref()) {
+        if oarlock_data::is_remote(given.as_ref()) || oarlock_data::is_topic(given.as_ref()) {
             return Ok(given.into());
         }
         let folder = self.path.parent().filter(|_| !self.is_overridden(key));

@@ -71,6 +71,7 @@ pub(super) fn install(tables: &Tables, client: u64, install: &Install) -> Result
             .collect(),
         shards: Vec::new(),
         is_sorted: false,
+        compact: None,
         attachment: serde_json::json!({ "direct": attachment }),
     };
     let staged = staging(&install.folder, client);

@@ -209,6 +209,7 @@ impl DirectService {
             }
             Request::Write(folder) => {
                 let part = Part {
+                    compact: None,
                     kind: SnapshotKind::Full,
                     folder: files::staging(&folder, ticket.client),
                     number: tables.place.0,

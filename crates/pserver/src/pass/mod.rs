@@ -5,6 +5,7 @@ mod groups;
 mod lane;
 mod merge;
 mod push;
+mod rates;
 mod report;
 mod running;
 mod standby;

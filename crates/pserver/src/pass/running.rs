@@ -13,6 +13,7 @@ use super::answers::{Answers, Current, Overwritten};
 use super::lane::{Arrival, Lane, arrival};
 use super::merge::Merge;
 use super::push::{Push, Span, Update};
+use super::rates;
 use super::report::Reporter;
 use super::step::Step;
 use super::workplace::{Place, Workplace};
@@ -28,6 +29,7 @@ pub(crate) struct Pass {
     place: Place,
     rule: Rule,
     depth: u32,
+    adapts_rates: bool,
     lanes: Vec<Lane>,
     /// The lanes that have batches left to send, and to apply.
     open: usize,
@@ -86,6 +88,7 @@ impl Pass {
             origin: begin.origin,
             rule,
             depth: begin.depth,
+            adapts_rates: begin.adapts_rates && rule != Rule::Trade,
             open,
             unfinished: open,
             next: match rule {
@@ -333,12 +336,14 @@ impl Pass {
             let examples = update.spans.iter().map(|span| span.examples as f64).sum::<f64>();
             self.sums.iter_mut().try_for_each(|sum| sum.compact(work.workers))?;
             self.note_memory(work.store);
+            let adaptation = self.adaptation(update, examples);
             let tables = self
                 .sums
                 .iter_mut()
                 .map(|sum| sum.total(work.workers))
                 .collect::<Result<Vec<_>, _>>()?;
             let rate_factor = update.spans.iter().find_map(|span| span.rate_factor).unwrap_or(1.0);
+            let rate_factor = rate_factor * adaptation;
             let gradient = Gradient::mean_of(dense.get(), &tables, examples);
             let gradient =
                 Gradient { rate_factor, step_offset: self.clock.step_offset, ..gradient };
@@ -352,6 +357,23 @@ impl Pass {
         }
         self.sums.iter_mut().for_each(TableSum::clear);
         Ok(forward)
+    }
+
+    /// What the learning rates are multiplied by for this update, of so many examples.
+    fn adaptation(&self, update: &Update, examples: f64) -> f32 {
+        if !self.adapts_rates {
+            return 1.0;
+        }
+        let Clock { steps, updates, .. } = self.clock;
+        let counted = |span: &Span| {
+            let pulled_at = self.lanes[span.lane].pulled_at.front();
+            let staleness =
+                pulled_at.filter(|_| self.rule != Rule::Step).map_or(0, |it| updates - it);
+            span.examples as f64 * rates::for_staleness(staleness)
+        };
+        let freshness = update.spans.iter().map(counted).sum::<f64>() / examples.max(1.0);
+        // In async a step is a batch, and an update may be several.
+        (freshness * rates::for_size(examples, steps as f64 / update.steps.max(1) as f64)) as f32
     }
 
     fn count(&mut self, update: Update, learns: bool) {

@@ -4,12 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{PartInfo, SavedError, TableInfo, part_path};
+use super::{Compact, PartInfo, SavedError, Stage, TableInfo, part_path};
 use crate::store::{self, MANIFEST};
 
-const FORMAT_VERSION: u32 = 3;
-/// Written unless a folder needs the newest, so that as many releases as possible can read it.
-const FORMAT_WITHOUT_SHARDS: u32 = 2;
+const FORMAT_VERSION: u32 = 4;
 /// Far above any row that the builder allows.
 const MAX_ROW_FLOATS: usize = 1 << 16;
 
@@ -29,6 +27,9 @@ pub struct Manifest {
     /// Whether each part's records of one table and stage are in order of [`sort_key`](oarlock_table::sort_key).
     #[serde(default)]
     pub is_sorted: bool,
+    /// How its records are written, if not in f32 and with their counters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compact: Option<Compact>,
     /// A model's program and features, or a checkpoint's progress.
     pub attachment: serde_json::Value,
 }
@@ -84,8 +85,12 @@ impl Manifest {
         let path = folder.join(MANIFEST);
         let encode = || {
             let content = RawValue::from_string(serde_json::to_string_pretty(self)?)?;
-            let format_version =
-                if self.shards.is_empty() { FORMAT_WITHOUT_SHARDS } else { FORMAT_VERSION };
+            // The oldest that can hold it, so that as many releases as possible can read it.
+            let format_version = match (self.compact, self.shards.is_empty()) {
+                (Some(_), _) => 4,
+                (None, false) => 3,
+                (None, true) => 2,
+            };
             let checksum = &checksum(format_version, &content);
             serde_json::to_vec(&Envelope { format_version, checksum, content: &content })
         };
@@ -132,6 +137,11 @@ impl Manifest {
         self.shards.get(shard).map_or(shard % self.parts.len(), |&part| part as usize)
     }
 
+    /// As they lie in its parts.
+    pub(super) fn record_bytes(&self, table: &TableInfo, stage: Stage) -> usize {
+        self.compact.map_or(table.record_bytes(stage), |it| it.record_bytes(table.weights(stage)))
+    }
+
     pub fn bytes(&self) -> u64 {
         self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.bytes))
     }
@@ -146,6 +156,7 @@ impl Manifest {
         } else if self.tables.iter().any(|table| {
             table.dim == 0
                 || table.dim.saturating_add(table.state) > MAX_ROW_FLOATS
+                || (self.compact.is_some() && table.state > 0)
                 || table.managed.is_some_and(|managed| managed.narrow_state > table.state)
         }) {
             Err("a table's rows have an impossible width")

@@ -3,6 +3,7 @@
 //! A saved folder holds one part file from each server and a manifest, written last.
 
 mod block;
+mod compact;
 mod contents;
 mod conversion;
 mod install;
@@ -19,9 +20,10 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub use block::{Block, PartInfo};
+pub use compact::{Compact, Kept};
 pub use contents::{Contents, TableTotals};
 pub use manifest::{Manifest, ParameterInfo};
-pub use mapped::Mapped;
+pub use mapped::{Mapped, Rows, Share};
 pub use oarlock_table::{Head, Managed, Row, SavedError, SnapshotKind, Stage, TableInfo};
 pub use published::{Version, Versions};
 pub use reader::Saved;

@@ -3,7 +3,7 @@ use std::io::SeekFrom;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::block::{Header, MAX_BLOCK, RECORDS, SCALARS, bad_block};
 use super::{Manifest, Row, SavedError, Stage, TableInfo, Versions, part_path};
@@ -89,6 +89,17 @@ impl Saved {
         self.chain.iter().map(|(_, manifest)| manifest)
     }
 
+    /// Of the parts of all those folders.
+    pub fn bytes(&self) -> u64 {
+        self.manifests().fold(0, |sum, manifest| sum.saturating_add(manifest.bytes()))
+    }
+
+    /// A hash of the same parts' contents.
+    pub fn fingerprint(&self) -> u64 {
+        let parts = self.manifests().flat_map(|manifest| &manifest.parts);
+        xxh3_64(&Vec::from_iter(parts.flat_map(|part| part.checksum.to_le_bytes())))
+    }
+
     /// The full checkpoint or base that it builds on, which may be itself.
     pub fn base(&self) -> &Path {
         &self.chain[self.chain.len() - 1].0
@@ -146,7 +157,10 @@ impl Saved {
                     if header.checksum_of(bytes) != header.checksum {
                         return Err(bad_block(&path, position));
                     }
-                    visit(origin, header, &floats).map(Continue)
+                    let unpacked = manifest.compact.zip(header.stage()).map(|(compact, stage)| {
+                        compact.unpack(&manifest.tables[header.index as usize], stage, bytes)
+                    });
+                    visit(origin, header, unpacked.as_ref().unwrap_or(&floats)).map(Continue)
                 })?;
             }
         }
@@ -196,7 +210,7 @@ fn is_possible(manifest: &Manifest, header: &Header) -> bool {
     let fits = match header.stage() {
         Some(stage) => manifest.tables.get(index).is_some_and(|info| {
             (stage == Stage::Full || info.managed.is_some())
-                && header.len.is_multiple_of(info.record_bytes(stage) as u64)
+                && header.len % (manifest.record_bytes(info, stage) as u64) < 4
         }),
         None if header.plane == SCALARS => index < manifest.parameters.len() && header.offset == 0,
         None => manifest

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::block::{Header, MAX_BLOCK};
-use super::{Block, PartInfo, SavedError, part_path};
+use super::{Block, Compact, PartInfo, SavedError, TableInfo, part_path};
 use crate::store::{self, Writer};
 
 /// Writes one server's part of a saved folder.
@@ -13,13 +13,19 @@ pub struct PartWriter {
     file: Box<dyn Writer>,
     bytes: u64,
     headers: Xxh3,
+    compact: Option<(Compact, Vec<TableInfo>)>,
 }
 
 impl PartWriter {
     pub fn create(folder: &Path, server: usize) -> Result<Self, SavedError> {
         let path = part_path(folder, server);
         let file = store::of(&path).create(&path).map_err(SavedError::io("create", &path))?;
-        Ok(Self { path, file, bytes: 0, headers: Xxh3::new() })
+        Ok(Self { path, file, bytes: 0, headers: Xxh3::new(), compact: None })
+    }
+
+    /// Has it make the records that it is given compact, if that is given with a model's tables.
+    pub fn compacting(self, compact: Option<(Compact, Vec<TableInfo>)>) -> Self {
+        Self { compact, ..self }
     }
 
     pub fn write(&mut self, block: &Block) -> Result<(), SavedError> {
@@ -27,6 +33,11 @@ impl PartWriter {
         if bytes.is_empty() {
             return Ok(());
         }
+        let packed = (self.compact.as_ref().zip(block.records())).map(
+            |((compact, tables), (table, stage, bytes))| compact.pack(&tables[table], stage, bytes),
+        );
+        let packed = packed.transpose().map_err(SavedError::io("write", &self.path))?;
+        let bytes = packed.as_ref().unwrap_or(bytes);
         let mut header = Header { index, plane, offset, len: bytes.len() as u64, checksum: 0 };
         header.checksum = header.checksum_of(bytes);
         self.headers.update(bytemuck::bytes_of(&header));

@@ -4,26 +4,34 @@
 //! call that is under way or proposes the next, and asks again.
 
 mod arrivals;
+mod days;
+mod gate;
+mod note;
+mod partitions;
 mod plan;
+mod record;
+mod source;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
-use oarlock_data::Features;
+use oarlock_data::is_topic;
 use oarlock_metrics::{Summary, TestReport};
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::{EndDay, Proposal, Publish, Save, Standing, Stop};
 use serde::de::DeserializeOwned;
 
-use self::arrivals::Arrivals;
-use self::plan::{Action, Note, Pass, Plan};
-use super::requests::{Call, Course};
+use self::note::{Action, Note};
+use self::plan::Plan;
+use self::source::Source;
+use super::requests::{Call, Course, Purpose};
 use super::{Fleet, OnlineOptions, Settings, TrainOptions};
-use crate::data::{DataOptions, Dataset, Format};
+use crate::data::{DataOptions, Format};
 use crate::{Error, Result};
 
 /// The data of an online job.
 #[doc(hidden)]
+#[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub format: &'a Format,
     pub root: &'a Path,
@@ -33,17 +41,15 @@ pub struct Stream<'a> {
 }
 
 struct Loop<'a> {
-    stream: Stream<'a>,
-    online: &'a OnlineOptions,
+    source: Source<'a>,
     train: &'a TrainOptions,
     course: Course,
-    /// A pass is scored and then trained on, and is opened once for both.
-    opened: Option<(Pass, Dataset)>,
 }
 
 impl Fleet {
     /// Runs the day and pass loop of [`FleetOptions::online`](super::FleetOptions::online) over the
-    /// folders in `root`. It is a worker's only call after `init_worker`. After `end_day`, it
+    /// folders in `root`, or over the topic that it names as `kafka://HOST:PORT/TOPIC`. It is a worker's
+    /// only call after `init_worker`. After `end_day`, or with `stop_at_end`, it
     /// writes `<output>/model` and finishes the job as `stop_worker` does.
     pub fn train_online(
         &mut self,
@@ -70,13 +76,11 @@ impl Fleet {
             .clone()
             .ok_or_else(|| Error::usage("`train_online` needs `FleetOptions::online`"))?;
         train.check()?;
-        stream.check()?;
+        stream.check(online)?;
         self.add_settings(&mut course.settings)?;
-        describe(online, &stream, train, &mut course.settings);
-        let (root, access, has_test) =
-            (stream.root, stream.options.access()?, !stream.test.is_empty());
-        let mut arrivals = Arrivals { root, access, options: online, waiting: None };
-        let mut run = Loop { stream, online, train, course, opened: None };
+        let source = Source::open(stream, online, self)?;
+        describe(&source, train, &mut course.settings);
+        let mut run = Loop { source, train, course };
 
         let mut planned: Option<(Standing, Plan)> = None;
         let mut answer = self.propose(run.proposal(), None)?;
@@ -101,21 +105,20 @@ impl Fleet {
                             Plan::after(
                                 parse(last)?,
                                 &report.unwrap_or_default().score,
-                                online,
-                                has_test,
+                                &mut run.source,
                             )?
                         }
                     };
-                let has_arrived = plan.advance(&mut arrivals)?;
-                if !has_arrived {
-                    self.trainer()?.idle(online.data_sleep)?;
-                }
-                if !(has_arrived && plan.fit(self, &run.stream)?) {
+                let wait = run.source.advance(&mut plan)?;
+                wait.into_iter()
+                    .try_for_each(|time| Ok::<_, Error>(self.trainer()?.idle(time)?))?;
+                if !(wait.is_none() && plan.fit(self, &mut run.source)?) {
                     planned = Some((standing, plan));
                     answer = self.propose(run.proposal(), None)?;
                     continue;
                 }
                 proposal.note = serde_json::to_string(&plan.note).map_err(Error::other)?;
+                proposal.lag = run.source.take_lag();
                 proposal.events = plan.events.iter().map(ToString::to_string).collect();
                 plan.note
             };
@@ -136,13 +139,25 @@ impl Fleet {
 }
 
 impl Stream<'_> {
-    fn check(&self) -> Result<()> {
+    fn check(&self, online: &OnlineOptions) -> Result<()> {
         if self.format.0.holdout.is_some() {
             return Err(Error::usage(
                 "an online job holds no rows out, since it scores each pass before training on it; remove `data.validation`",
             ));
         }
-        if !oarlock_data::is_remote(self.root) && !self.root.is_dir() {
+        if is_topic(self.root) != online.topic.is_some() {
+            return Err(Error::usage(
+                "a kafka:// topic goes with `OnlineOptions::for_topic`, and folders with `OnlineOptions::new`",
+            ));
+        }
+        if is_topic(self.root) {
+            self.format.0.check_for_messages()?;
+            if self.options.pipe_command.is_some() {
+                return Err(Error::usage(
+                    "`data.pipe_command` is for files, and not for a topic; remove it",
+                ));
+            }
+        } else if !oarlock_data::is_remote(self.root) && !self.root.is_dir() {
             let root = self.root.display();
             return Err(Error::usage(format!(
                 "{root} is not a folder; an online job's `data.train` is the one that holds YYYYMMDD/HHMM"
@@ -154,73 +169,60 @@ impl Stream<'_> {
 }
 
 impl Loop<'_> {
-    fn proposal(&self) -> Proposal {
+    fn proposal(&mut self) -> Proposal {
         let Settings { fixed, adjustable } = self.course.settings.clone();
-        Proposal { fixed, adjustable, ..Proposal::default() }
+        Proposal { fixed, adjustable, lag: self.source.take_lag(), ..Proposal::default() }
     }
 
     fn call(&mut self, fleet: &Fleet, note: &Note) -> Result<Call> {
+        let (root, online) = (self.source.stream.root.display(), self.source.options);
         let features = || {
-            let root = self.stream.root.display();
-            note.features.as_ref().ok_or_else(|| {
-                Error::other(format!("no folder of {root} had data from `start_day` to `end_day`"))
+            note.features.as_ref().ok_or_else(|| match online.topic {
+                Some(_) => Error::other(format!(
+                    "{root} has no rows to train on, from `online.start` to its end"
+                )),
+                None => Error::other(format!(
+                    "no folder of {root} had data from `start_day` to `end_day`"
+                )),
             })
         };
         let request = match &note.action {
             Action::Evaluate(pass) => {
-                let (mut request, work) =
-                    fleet.scoring_call(&self.open(fleet, pass, features()?)?, true)?;
+                let dataset = self.source.dataset(fleet, pass, Some(features()?))?;
+                let (mut request, work) = fleet.scoring_call(&dataset, Purpose::Validation)?;
                 if let Request::Pass(scoring) = &mut request {
                     scoring.label.clone_from(&pass.label);
                 }
                 return Ok((request, work));
             }
             Action::Train(pass) => {
-                let dataset = self.open(fleet, pass, features()?)?;
-                return fleet.training_call(&dataset, self.train, self.course.clone());
+                let dataset = self.source.dataset(fleet, pass, Some(features()?))?;
+                let (mut request, work) =
+                    fleet.training_call(&dataset, self.train, self.course.clone())?;
+                if let Request::Pass(training) = &mut request {
+                    training.is_short = pass.is_of_topic();
+                }
+                return Ok((request, work));
             }
             Action::Test => {
-                let test =
-                    Dataset::with_features(self.stream.test, features()?, self.stream.options)?;
-                return fleet.scoring_call(&test, false);
+                return fleet.scoring_call(&self.source.test(features()?)?, Purpose::Test);
             }
             Action::EndDay => Request::EndDay(EndDay { next_day: note.day.clone() }),
             Action::Publish { label, is_base } => Request::Publish(Publish {
                 label: label.clone(),
                 is_base: *is_base,
                 attachment: fleet.attachment(features()?)?,
+                compact: online.compact.map_or(0, |compact| compact.message().into()),
             }),
             Action::Save => Request::Save(Save { attachment: fleet.attachment(features()?)? }),
             Action::Stop => Request::Stop(Stop::default()),
         };
         Ok((request, None))
     }
-
-    fn open(&mut self, fleet: &Fleet, pass: &Pass, features: &Features) -> Result<Dataset> {
-        if let Some(folder) = pass.folders.iter().find(|folder| self.online.skips(folder)) {
-            return Err(Error::usage(format!(
-                "online.skip holds {folder}, but the newest checkpoint has trained on part of it; undo that with `oarlock go-back`, or on the first day with --fresh"
-            )));
-        }
-        let dataset = match self.opened.take().filter(|(opened, _)| opened == pass) {
-            Some((_, dataset)) => dataset,
-            None => fleet.as_resumed(&Dataset::with_features(
-                &pass.files,
-                features,
-                self.stream.options,
-            )?)?,
-        };
-        self.opened = Some((pass.clone(), dataset.clone()));
-        Ok(dataset)
-    }
 }
 
-fn describe(
-    online: &OnlineOptions,
-    stream: &Stream,
-    train: &TrainOptions,
-    settings: &mut Settings,
-) {
+fn describe(source: &Source, train: &TrainOptions, settings: &mut Settings) {
+    let Source { stream, options: online, .. } = source;
     settings.fix("seed", stream.options.seed);
     let names = |paths: &[PathBuf]| {
         format!("{:?}", Vec::from_iter(paths.iter().filter_map(|path| path.file_name())))
@@ -234,15 +236,23 @@ fn describe(
     {
         limit.iter().for_each(|limit| settings.note(format!("online.{key}"), limit));
     }
+    online.compact.iter().for_each(|it| settings.note("online.compact", format!("{it:?}")));
+    if online.open_buckets {
+        settings.note("online.open_buckets", true);
+    }
+    settings.note(
+        "the settings of [train]",
+        format!("{:?}", (train.epochs, train.batch_size, train.lanes, train.shuffle)),
+    );
+    if let Some((name, topic)) = source.topic_name().zip(online.topic.as_ref()) {
+        settings.fix(oarlock_coordinator::TOPIC, name);
+        return settings.fix("online.start", &topic.start);
+    }
     settings.fix("online.start_day", &online.start_day);
     settings.fix("online.split_interval", online.split_interval);
     online.end_day.iter().for_each(|day| settings.note("online.end_day", day));
     settings.note("online.skip", online.skip.join(", "));
     settings.note("online.split_per_pass", online.split_per_pass);
-    settings.note(
-        "the settings of [train]",
-        format!("{:?}", (train.epochs, train.batch_size, train.lanes, train.shuffle)),
-    );
 }
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {

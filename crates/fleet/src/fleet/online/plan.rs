@@ -1,72 +1,32 @@
 //! Decides an online job's next call from its last.
 
-use std::path::PathBuf;
-
-use chrono::{NaiveDate, NaiveTime, TimeDelta};
-use oarlock_data::{Batch, Cursor, Features, LanePlan, LaneReader};
+use oarlock_data::{Batch, Cursor, LanePlan, LaneReader};
 use oarlock_metrics::Score;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::arrivals::Arrivals;
-use super::{OnlineOptions, Stream};
+use super::OnlineOptions;
+use super::gate::objection;
+use super::note::{Action, Note, Pass};
+use super::record::Record;
+use super::source::Source;
+use crate::Result;
 use crate::data::Dataset;
-use crate::fleet::options::online::{MINUTES_A_DAY, folder_name, parse_day};
+use crate::fleet::Fleet;
+use crate::fleet::options::online::{MINUTES_A_DAY, folder_name};
 use crate::model::has_one_class;
-use crate::{Error, Result};
 
 /// The fewest rows that give numeric columns useful buckets.
 const LEAST_TO_FIT: u64 = 1000;
-
-/// One call, with all that the job carries from call to call. Part of the saved format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Note {
-    pub action: Action,
-    /// The day, and its first minute that no pass has covered.
-    pub day: String,
-    minute: u32,
-    /// Fitted on the first pass.
-    pub features: Option<Features>,
-    passes_since_publishing: u32,
-    days_since_base: u32,
-    /// Why the gate is shut, if it is.
-    withheld: Option<String>,
-    /// `online.skip`, as it was then.
-    skip: Vec<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Action {
-    Evaluate(Pass),
-    Train(Pass),
-    /// `day` is then the one that begins.
-    EndDay,
-    Publish {
-        label: String,
-        is_base: bool,
-    },
-    Save,
-    Test,
-    Stop,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Pass {
-    /// `YYYYMMDD-HHMM`
-    pub label: String,
-    /// Those that it has files from, as `YYYYMMDD/HHMM`.
-    pub folders: Vec<String>,
-    pub files: Vec<PathBuf>,
-}
 
 /// The next call, while it is being worked out.
 pub(super) struct Plan {
     pub note: Note,
     /// Whether the action is decided, or is to be whatever the data brings.
-    is_decided: bool,
+    pub is_decided: bool,
     /// A first pass that was too small to fit features on, and joins the next.
-    postponed: Option<Pass>,
+    pub postponed: Option<Pass>,
+    /// Whether no more data can join that.
+    pub is_at_end: bool,
     /// For `metrics.jsonl`.
     pub events: Vec<Value>,
 }
@@ -74,7 +34,7 @@ pub(super) struct Plan {
 impl Plan {
     pub fn first(options: &OnlineOptions) -> Self {
         let has_gate = options.min_auc.or(options.calibration_tolerance).is_some();
-        let note = Note {
+        Self::from(Note {
             action: Action::Stop,
             day: options.start_day.clone(),
             minute: 0,
@@ -83,18 +43,17 @@ impl Plan {
             days_since_base: 0,
             withheld: has_gate.then(|| "no pass has been scored yet".into()),
             skip: options.skip.clone(),
-        };
-        Self { note, is_decided: false, postponed: None, events: Vec::new() }
+            topic: None,
+        })
+    }
+
+    fn from(note: Note) -> Self {
+        Self { note, is_decided: false, postponed: None, is_at_end: false, events: Vec::new() }
     }
 
     /// `score` is that of the latest pass.
-    pub fn after(
-        last: Note,
-        score: &Score,
-        options: &OnlineOptions,
-        has_test: bool,
-    ) -> Result<Self> {
-        let mut plan = Self { note: last, is_decided: false, postponed: None, events: Vec::new() };
+    pub fn after(last: Note, score: &Score, source: &mut Source) -> Result<Self> {
+        let (mut plan, options) = (Self::from(last), source.options);
         let note = &mut plan.note;
         let reached = format!("{}/{}", note.day, folder_name(note.minute));
         for entry in options.skip.iter().filter(|entry| !note.skip.contains(entry)) {
@@ -106,20 +65,29 @@ impl Plan {
         }
         note.skip.clone_from(&options.skip);
         match note.action.clone() {
-            Action::Evaluate(pass) => {
+            Action::Evaluate(mut pass) => {
                 tracing::info!("pass {}, before training on it: {score}", pass.label);
-                if score.examples > 0 && !has_one_class(score) {
-                    note.withheld = objection(score, options)?
-                        .map(|why| format!("pass {} had {why}", pass.label));
+                plan.judge(&pass, score, options)?;
+                if let Some(reached) = plan.note.topic.as_ref().filter(|_| pass.is_of_topic()) {
+                    pass.day = Some(source.day_of(&pass)?);
+                    plan.events.push(json!(Record::of(reached.passes, &pass)));
                 }
                 plan.decide(Action::Train(pass));
             }
-            Action::Train(Pass { label, .. }) => {
+            Action::Train(Pass { label, day, .. }) => {
                 note.passes_since_publishing = note.passes_since_publishing.saturating_add(1);
                 let is_due =
                     (1..=note.passes_since_publishing).contains(&options.save_delta_frequency);
+                // The pass is in a checkpoint by now.
+                note.topic.iter().try_for_each(|reached| source.commit(&reached.offsets))?;
+                let ends_day =
+                    day.as_ref().is_some_and(|day| !note.day.is_empty() && *day > note.day);
+                let is_days_last = day.is_none() && note.minute >= MINUTES_A_DAY;
+                note.day = day.unwrap_or_default().max(std::mem::take(&mut note.day));
                 // The day's last pass is published after the shrink.
-                if is_due && note.minute < MINUTES_A_DAY {
+                if ends_day {
+                    plan.decide(Action::EndDay);
+                } else if is_due && !is_days_last {
                     plan.publish(label, options);
                 }
             }
@@ -129,118 +97,95 @@ impl Plan {
                 plan.publish(label, options);
             }
             Action::EndDay | Action::Publish { .. } => {}
-            Action::Save if has_test => plan.decide(Action::Test),
+            Action::Save if !source.stream.test.is_empty() => plan.decide(Action::Test),
             Action::Save | Action::Test | Action::Stop => plan.decide(Action::Stop),
         }
         Ok(plan)
     }
 
-    /// Goes on through the days and folders. False if it has to wait for one.
-    pub fn advance(&mut self, arrivals: &mut Arrivals) -> Result<bool> {
-        let options = arrivals.options;
-        while !self.is_decided {
-            let (Note { day, minute, .. }, date) = (&self.note, self.date()?);
-            if options.end_day.as_ref().is_some_and(|end| day > end) {
-                self.decide(Action::Save);
-                break;
-            }
-            let minutes = options.folder_minutes().filter(|start| start >= minute);
-            let minutes: Vec<u32> = minutes.take(options.split_per_pass as usize).collect();
-            let (Some(&first), Some(last)) = (minutes.first(), minutes.last()) else {
-                if let Some(pass) = self.postponed.take() {
-                    self.decide(Action::Evaluate(pass));
-                    break;
-                }
-                let off_grid = format!(
-                    "it is not one of the folders {} minutes apart (online.split_interval)",
-                    options.split_interval
-                );
-                arrivals.strays(day).iter().for_each(|folder| self.skip(folder, &off_grid));
-                (self.note.day, self.note.minute) =
-                    ((date + TimeDelta::days(1)).format("%Y%m%d").to_string(), 0);
-                self.decide(Action::EndDay);
-                break;
-            };
-            let (label, end) =
-                (format!("{day}-{}", folder_name(first)), last + options.split_interval);
-            let folders = minutes.iter().map(|&minute| format!("{day}/{}", folder_name(minute)));
-            let (listed, mut folders): (Vec<_>, Vec<_>) =
-                folders.partition(|folder| options.skips(folder));
-            let end_time = date.and_time(NaiveTime::MIN) + TimeDelta::minutes(end.into());
-            let Some(arrived) = arrivals.look(&folders, end_time)? else { return Ok(false) };
-            folders.retain(|folder| !arrived.late.contains(folder));
-            listed.iter().for_each(|folder| self.skip(folder, "it is in online.skip"));
-            arrived.late.iter().for_each(|folder| self.skip(folder, "it is late"));
-            self.note.minute = end;
-            if arrived.files.is_empty() {
-                folders.iter().for_each(|folder| self.skip(folder, "it holds no data"));
-            } else {
-                let mut pass = self.postponed.take().unwrap_or(Pass { label, ..Pass::default() });
-                pass.folders.extend(folders);
-                pass.files.extend(arrived.files);
-                self.decide(Action::Evaluate(pass));
-            }
-        }
-        Ok(true)
-    }
-
     /// Fits the features if this is the first pass. They are kept for good, so a pass with too few
-    /// rows is taken back, to be joined by the day's next. False if it was.
-    pub fn fit(&mut self, fleet: &crate::fleet::Fleet, stream: &Stream) -> Result<bool> {
-        let (Action::Evaluate(pass), None) = (self.note.action.clone(), &self.note.features) else {
-            return Ok(true);
-        };
-        let data = Dataset::open(stream.format, &pass.files, stream.options.clone())?;
-        let data = fleet.as_resumed(&data)?;
-        let rows = count_rows(&data)?;
-        let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !data.features.is_fitted());
-        if !is_enough && self.note.minute < MINUTES_A_DAY {
-            tracing::info!(
-                "pass {} has too few rows to fit the features on; the next joins it",
-                pass.label
-            );
-            (self.postponed, self.is_decided) = (Some(pass), false);
-        } else if rows == 0 {
-            pass.folders.iter().for_each(|folder| self.skip(folder, "it holds no rows"));
-            self.is_decided = false;
-        } else {
-            if !is_enough {
-                tracing::warn!(
-                    "the first day has only {rows} rows to fit scaling and buckets on, and they are kept for good; a later `start_day` would give better ones"
+    /// rows is taken back, to be joined by the next. False if it was.
+    pub fn fit(&mut self, fleet: &Fleet, source: &mut Source) -> Result<bool> {
+        let Action::Evaluate(pass) = self.note.action.clone() else { return Ok(true) };
+        if self.note.features.is_none() {
+            let data = source.dataset(fleet, &pass, None)?;
+            let rows = count_rows(&data)?;
+            let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !data.features.is_fitted());
+            if !is_enough && !self.is_at_end && self.note.minute < MINUTES_A_DAY {
+                tracing::info!(
+                    "pass {} has too few rows to fit the features on; the next joins it",
+                    pass.label
                 );
+                (self.postponed, self.is_decided) = (Some(pass), false);
+            } else if rows == 0 {
+                pass.folders.iter().for_each(|folder| self.skip(folder, "it holds no rows"));
+                self.is_decided = false;
+            } else {
+                if !is_enough {
+                    tracing::warn!(
+                        "there are only {rows} rows to fit scaling and buckets on, and they are kept for good; a start with more data would give better ones"
+                    );
+                }
+                warn_of_absent_columns(&data, &pass);
+                self.note.features = Some(data.features);
             }
-            self.note.features = Some(data.features);
         }
+        self.note
+            .features
+            .iter_mut()
+            .for_each(|it| it.set_open_buckets(source.options.open_buckets));
         Ok(self.is_decided)
     }
 
-    fn publish(&mut self, label: String, options: &OnlineOptions) {
+    pub fn publish(&mut self, label: String, options: &OnlineOptions) {
         let note = &mut self.note;
         if let Some(why) = &note.withheld {
             tracing::warn!("not publishing {label}, as {why}");
             return self.events.push(json!({ "withheld": label, "reason": why }));
         }
-        let is_base = note.days_since_base >= options.base_every_days;
+        let mut is_base = note.days_since_base >= options.base_every_days;
         note.passes_since_publishing = 0;
         if is_base {
             note.days_since_base = 0;
         }
+        if let Some((reached, topic)) = note.topic.as_mut().zip(options.topic.as_ref()) {
+            is_base |= reached.deltas >= topic.max_deltas;
+            reached.deltas = if is_base { 0 } else { reached.deltas + 1 };
+        }
         self.decide(Action::Publish { label, is_base });
     }
 
-    fn skip(&mut self, folder: &str, why: &str) {
-        tracing::warn!("skipping {folder}, as {why}");
-        self.events.push(json!({ "skipped": folder, "reason": why }));
+    pub fn skip(&mut self, what: &str, why: &str) {
+        tracing::warn!("skipping {what}, as {why}");
+        self.events.push(json!({ "skipped": what, "reason": why }));
     }
 
-    fn decide(&mut self, action: Action) {
+    pub fn decide(&mut self, action: Action) {
         (self.note.action, self.is_decided) = (action, true);
     }
 
-    fn date(&self) -> Result<NaiveDate> {
-        let day = &self.note.day;
-        parse_day(day)
-            .ok_or_else(|| Error::other(format!("the job has come to {day:.40?}, which is no day")))
+    fn judge(&mut self, pass: &Pass, score: &Score, options: &OnlineOptions) -> Result<()> {
+        let judged = match self.note.topic.as_mut().filter(|_| score.examples > 0) {
+            Some(reached) => reached.unjudged.add(score),
+            None => Some(*score),
+        };
+        if let Some(score) = judged.filter(|it| it.examples > 0 && !has_one_class(it)) {
+            let why = objection(&score, options)?;
+            self.note.withheld = why.map(|why| format!("pass {} had {why}", pass.label));
+        }
+        Ok(())
+    }
+}
+
+/// Messages have no header to find a misspelled name in.
+fn warn_of_absent_columns(data: &Dataset, pass: &Pass) {
+    for input in data.features.inputs().iter().filter(|_| pass.is_of_topic()) {
+        if data.features.profile(&input.name).is_some_and(|profile| profile.missing >= 1.0) {
+            tracing::warn!(
+                "no message of the first pass has a value for `{}`; check that name",
+                input.name
+            );
+        }
     }
 }
 
@@ -257,29 +202,4 @@ fn count_rows(data: &Dataset) -> Result<u64> {
     let mut batch = Batch::default();
     LaneReader::new(data.rows.clone(), plan, Cursor::default()).read(&mut batch)?;
     Ok(batch.rows as u64)
-}
-
-/// What the gate has against this score.
-fn objection(score: &Score, options: &OnlineOptions) -> Result<Option<String>> {
-    let lacks = |key: &str| {
-        Error::usage(format!(
-            "`online.{key}` does not apply to the model's first output; remove it"
-        ))
-    };
-    if let Some(least) = options.min_auc {
-        let auc = score.auc.ok_or_else(|| lacks("min_auc"))?;
-        if auc < least {
-            return Ok(Some(format!("an AUC of {auc:.4}, below online.min_auc")));
-        }
-    }
-    if let Some(tolerance) = options.calibration_tolerance {
-        let means = score.predicted_mean.zip(score.actual_mean);
-        let (predicted, actual) = means.ok_or_else(|| lacks("calibration_tolerance"))?;
-        if (predicted - actual).abs() > tolerance * actual.abs() {
-            return Ok(Some(format!(
-                "a predicted mean of {predicted:.4} against {actual:.4}, beyond online.calibration_tolerance"
-            )));
-        }
-    }
-    Ok(None)
 }

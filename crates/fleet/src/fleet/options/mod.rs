@@ -1,4 +1,5 @@
 pub(super) mod online;
+mod topic;
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -9,6 +10,7 @@ use oarlock_storage::store::is_s3;
 use oarlock_wire::{MAX_BATCH_ROWS, MAX_LANES};
 
 pub use self::online::{Late, OnlineOptions};
+pub use self::topic::TopicOptions;
 use super::Precision;
 use crate::{Error, Place, Result};
 
@@ -95,6 +97,9 @@ pub struct TrainOptions {
     /// Whether the learning rates fall to a fiftieth over the second half of each epoch. That makes
     /// the weights at its end depend less on the seed and on the last batches. Default: false.
     pub anneal: bool,
+    /// Whether the learning rates grow with the root of an update's rows beyond 2,048, and fall for
+    /// gradients that are over 8 updates old. Geo has its own rule. Default: false.
+    pub adapt_rates: bool,
     /// Whether geo's `k_steps` is a default, which may be lowered along with the batch size.
     #[doc(hidden)]
     pub is_k_steps_free: bool,
@@ -217,6 +222,7 @@ impl Default for TrainOptions {
             lanes: None,
             shuffle: true,
             anneal: false,
+            adapt_rates: false,
             is_k_steps_free: false,
         }
     }

@@ -3,8 +3,9 @@ use std::time::Duration;
 
 use chrono::NaiveDate;
 use oarlock_storage::published::Publishing;
+use oarlock_storage::saved::Compact;
 
-use super::{FleetOptions, check};
+use super::{FleetOptions, TopicOptions, check};
 use crate::{Error, Result};
 
 pub(crate) const MINUTES_A_DAY: u32 = 24 * 60;
@@ -46,6 +47,14 @@ pub struct OnlineOptions {
     pub min_auc: Option<f64>,
     /// Nor while its predicted rate was off by more than this fraction of the actual one.
     pub calibration_tolerance: Option<f64>,
+    /// How published rows are written, if not in f32 and with their counters.
+    pub compact: Option<Compact>,
+    /// Whether numbers beyond those of the first pass get buckets of their own. Default: only for a
+    /// topic.
+    pub open_buckets: bool,
+    /// Makes the data a Kafka topic. The settings for folders, up to `skip`, must then stay as
+    /// [`for_topic`](Self::for_topic) gives them.
+    pub topic: Option<TopicOptions>,
 }
 
 /// What an online job does about a late folder.
@@ -88,7 +97,15 @@ impl OnlineOptions {
             publish_to: None,
             min_auc: None,
             calibration_tolerance: None,
+            compact: None,
+            open_buckets: false,
+            topic: None,
         }
+    }
+
+    /// The defaults, for a topic.
+    pub fn for_topic(topic: TopicOptions) -> Self {
+        Self { topic: Some(topic), open_buckets: true, ..Self::new("") }
     }
 
     pub(in crate::fleet) fn check(&self) -> Result<()> {
@@ -100,6 +117,7 @@ impl OnlineOptions {
         check("keep_bases", Some(self.keep_bases), 1..=usize::MAX)?;
         check("min_auc", self.min_auc, 0.0..=1.0)?;
         check("calibration_tolerance", self.calibration_tolerance, 0.0..=1e6)?;
+        self.topic.iter().try_for_each(TopicOptions::check)?;
         self.mistake()
             .map_or(Ok(()), |(key, problem)| Err(Error::usage(format!("`{key}` {problem}"))))
     }
@@ -122,7 +140,42 @@ impl OnlineOptions {
         let wrong =
             |key, is_wrong: bool, problem: &str| is_wrong.then(|| (key, problem.to_owned()));
         let interval = self.split_interval;
-        not_a_day("start_day", &self.start_day)
+        let of_folders = |it: &Self| {
+            let Self {
+                start_day,
+                end_day,
+                split_interval,
+                split_per_pass,
+                data_donefile,
+                data_sleep,
+                late_after,
+                late,
+                skip,
+                ..
+            } = it.clone();
+            (
+                start_day,
+                end_day,
+                split_interval,
+                split_per_pass,
+                data_donefile,
+                data_sleep,
+                late_after,
+                late,
+                skip,
+            )
+        };
+        let of_source = match &self.topic {
+            Some(topic) => topic.mistake().or_else(|| {
+                wrong(
+                    "topic",
+                    of_folders(self) != of_folders(&Self::new("")),
+                    "goes with none of the settings for folders",
+                )
+            }),
+            None => not_a_day("start_day", &self.start_day),
+        };
+        of_source
             .or_else(|| not_a_day("end_day", self.end_day.as_ref()?))
             .or_else(|| wrong("end_day", *self.end_day.as_ref()? < self.start_day, "is before `start_day`"))
             .or_else(|| wrong("split_interval", !MINUTES_A_DAY.is_multiple_of(interval), "must divide a day's 1440 minutes"))

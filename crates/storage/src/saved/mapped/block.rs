@@ -1,123 +1,110 @@
-//! Blocks of records in a part file that is mapped into memory.
+//! A block of records in a part that is mapped into memory.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::ops::ControlFlow::Continue;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use memmap2::{Mmap, MmapMut};
+use oarlock_table::{prefetch, sort_key};
 
+use super::directory::Directory;
+use super::part::Part;
 use crate::saved::block::{Header, bad_block};
-use crate::saved::{Row, Saved, SavedError, Stage, part_path};
-use crate::store;
-use oarlock_table::sort_key;
+use crate::saved::{Compact, Manifest, SavedError, Stage};
 
-/// Folders up to these sizes are copied instead, which makes them immune to being overwritten.
-/// Deltas come in hundreds.
-const COPIED_BASE_BYTES: u64 = 64 << 20;
-const COPIED_DELTA_BYTES: u64 = 1 << 20;
+const CACHE_LINE: usize = 64;
 
-pub(super) struct MappedBlock {
-    part: Arc<Part>,
-    header: Header,
-    /// Of the header.
-    position: usize,
-    record_bytes: usize,
-    is_managed: bool,
-    is_whole: OnceLock<bool>,
+/// Where a block lies.
+pub(super) struct Place {
+    pub header: Header,
     pub stage: Stage,
-    pub records: usize,
+    /// Of the header, in the file.
+    pub position: u64,
+    /// Of the records, in the mapping.
+    pub start: usize,
     /// The first record's sort key.
     pub first: u64,
 }
 
-struct Part {
-    path: PathBuf,
-    bytes: Mmap,
-}
-
-/// The blocks of records in one part. Reads only their headers and first keys.
-pub(super) fn map_blocks(
-    saved: &Saved,
-    age: usize,
-    server: usize,
-) -> Result<Vec<MappedBlock>, SavedError> {
-    let (folder, manifest) = saved.link(age);
-    let path = part_path(folder, server);
-    let copied = if manifest.parent.is_some() { COPIED_DELTA_BYTES } else { COPIED_BASE_BYTES };
-    let mut file = store::of(&path).fetch(&path).map_err(SavedError::reading(&path))?;
-    let bytes = map(&file, manifest.parts[server].bytes as usize, manifest.bytes() <= copied);
-    let part = Arc::new(Part { bytes: bytes.map_err(SavedError::reading(&path))?, path });
-    let mut blocks = Vec::new();
-    saved.walk_part(age, server, &mut file, |header, position, file| {
-        let Some(stage) = header.stage().filter(|_| header.len > 0) else {
-            return Ok(Continue(()));
-        };
-        // From the file, because a fault in the mapping would read far ahead.
-        let mut key = [0; 8];
-        file.read_exact(&mut key).map_err(SavedError::reading(&part.path))?;
-        let info = &manifest.tables[header.index as usize];
-        blocks.push(MappedBlock {
-            part: part.clone(),
-            header: *header,
-            position: position as usize,
-            record_bytes: info.record_bytes(stage),
-            is_managed: info.managed.is_some(),
-            is_whole: OnceLock::new(),
-            stage,
-            records: header.len as usize / info.record_bytes(stage),
-            first: sort_key(u64::from_le_bytes(key)),
-        });
-        Ok(Continue(()))
-    })?;
-    Ok(blocks)
-}
-
-#[allow(unsafe_code)]
-fn map(mut file: &File, len: usize, is_copied: bool) -> io::Result<Mmap> {
-    if is_copied {
-        let mut copy = MmapMut::map_anon(len)?;
-        file.read_exact(&mut copy)?;
-        return copy.make_read_only();
-    }
-    // SAFETY: the file must not change while it is mapped. A saved folder is written once and then
-    // only renamed or unlinked, and neither touches a mapping. docs/serving.md asks the same of users.
-    let mapped = unsafe { Mmap::map(file) }?;
-    if mapped.len() == len { Ok(mapped) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+pub(super) struct MappedBlock {
+    part: Arc<Part>,
+    pub place: Place,
+    pub records: usize,
+    record_bytes: usize,
+    /// Where a record's weights begin, unless it is compact, and how many it has.
+    head_bytes: usize,
+    weights: usize,
+    compact: Option<Compact>,
+    /// `None` if the block is damaged.
+    directory: OnceLock<Option<Directory>>,
 }
 
 impl MappedBlock {
-    pub fn table(&self) -> usize {
-        self.header.index as usize
-    }
-
-    /// Must pass before a record is believed. Only the first call reads anything.
-    #[inline]
-    pub fn verify(&self) -> Result<(), SavedError> {
-        let check = || {
-            self.header.checksum_of(self.bytes()) == self.header.checksum
-                && self.sort_key(0) == self.first
-        };
-        match self.is_whole.get_or_init(check) {
-            true => Ok(()),
-            false => Err(bad_block(&self.part.path, self.position as u64)),
+    pub fn new(part: Arc<Part>, manifest: &Manifest, place: Place) -> Self {
+        let info = &manifest.tables[place.header.index as usize];
+        let record_bytes = manifest.record_bytes(info, place.stage);
+        Self {
+            part,
+            records: place.header.len as usize / record_bytes,
+            record_bytes,
+            head_bytes: info.record_bytes(Stage::Bare),
+            weights: info.weights(place.stage),
+            compact: manifest.compact,
+            directory: OnceLock::new(),
+            place,
         }
     }
 
-    #[inline]
+    /// Must pass before a record is believed.
+    pub fn verify(&self) -> Result<(), SavedError> {
+        let Place { header, start, first, .. } = self.place;
+        let is_whole =
+            header.checksum_of(&self.part.bytes[start..][..header.len as usize]) == header.checksum;
+        if is_whole && self.sort_key(0) == first { Ok(()) } else { Err(self.damage()) }
+    }
+
+    /// Of a sorted block, which the first call verifies.
+    #[inline(always)]
+    pub fn directory(&self) -> Result<&Directory, SavedError> {
+        let make =
+            || self.verify().ok().map(|()| Directory::new(self.records, |at| self.sort_key(at)));
+        self.directory.get_or_init(make).as_ref().ok_or_else(|| self.damage())
+    }
+
+    /// Starts fetching that record and what follows it.
+    #[inline(always)]
+    pub fn prefetch(&self, record: usize) {
+        let start = self.place.start + record * self.record_bytes;
+        let lines = (0..3).filter_map(|line| self.part.bytes.get(start + line * CACHE_LINE));
+        lines.for_each(prefetch);
+    }
+
+    #[inline(always)]
+    pub fn key(&self, record: usize) -> u64 {
+        bytemuck::pod_read_unaligned(&self.record(record)[..8])
+    }
+
+    #[inline(always)]
     pub fn sort_key(&self, record: usize) -> u64 {
-        sort_key(bytemuck::pod_read_unaligned(&self.bytes()[record * self.record_bytes..][..8]))
+        sort_key(self.key(record))
     }
 
-    #[inline]
-    pub fn row(&self, record: usize) -> Row<'_> {
-        let bytes = &self.bytes()[record * self.record_bytes..][..self.record_bytes];
-        Row::decode(self.is_managed, self.stage, bytemuck::cast_slice(bytes))
+    /// Sets `out`, one table row wide, to a record's weights. A narrow row's others are zero.
+    #[inline(always)]
+    pub fn fill(&self, record: usize, out: &mut [f32]) {
+        let (record, (own, rest)) = (self.record(record), out.split_at_mut(self.weights));
+        match self.compact {
+            Some(compact) => compact.decode(record, own),
+            None => bytemuck::cast_slice_mut(own)
+                .copy_from_slice(&record[self.head_bytes..][..4 * self.weights]),
+        }
+        rest.iter_mut().for_each(|weight| *weight = 0.0);
     }
 
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        &self.part.bytes[self.position + size_of::<Header>()..][..self.header.len as usize]
+    #[inline(always)]
+    fn record(&self, record: usize) -> &[u8] {
+        &self.part.bytes[self.place.start + record * self.record_bytes..][..self.record_bytes]
+    }
+
+    #[cold]
+    fn damage(&self) -> SavedError {
+        bad_block(&self.part.path, self.place.position)
     }
 }

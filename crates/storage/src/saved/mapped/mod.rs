@@ -1,17 +1,30 @@
 //! A model's weights as prediction reads them, with the rows left in their files.
 
 mod block;
-mod search;
+mod directory;
+mod part;
+mod share;
 
 use std::sync::Arc;
 
-use self::block::{MappedBlock, map_blocks};
-use self::search::{Search, run_all};
-use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
-use oarlock_table::{SHARDS, shard_of_key, sort_key};
+use oarlock_table::{SHARDS, prefetch, shard_of_key, sort_key};
 
-/// Few enough that the rows which their searches reach are still cached when they are copied.
-const KEYS_AT_ONCE: usize = 128;
+use self::block::MappedBlock;
+use self::directory::Directory;
+use self::part::map_blocks;
+pub use self::share::Share;
+use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
+
+/// Enough for their waits for memory to overlap, and few enough that what they fetch stays cached.
+const KEYS_AT_ONCE: usize = 64;
+
+/// Where prediction gets the rows of a model's tables.
+pub trait Rows: Send + Sync {
+    /// Fills one row of `rows` for each key.
+    fn pull(&self, table: usize, keys: &[u64], rows: &mut [f32]) -> Result<(), SavedError>;
+    /// Whether each key has weights of its own.
+    fn has(&self, table: usize, keys: &[u64]) -> Result<Vec<bool>, SavedError>;
+}
 
 /// A sorted base is searched where it lies. All that builds on it, and a base that is not sorted,
 /// shares one index, so a lookup costs the same however long the chain is.
@@ -20,17 +33,26 @@ pub struct Mapped {
     chain: Vec<Vec<PartInfo>>,
     dense: Vec<f32>,
     tables: Vec<MappedTable>,
+    share: Option<Share>,
 }
 
 struct MappedTable {
     info: TableInfo,
     /// By part and stage, the sorted base's blocks.
-    base: Vec<[Vec<Arc<MappedBlock>>; 3]>,
+    base: Arc<[[Run; 3]]>,
     /// For each shard, its part of the base.
     parts: Arc<[usize]>,
     indexed: Vec<Arc<MappedBlock>>,
     /// The newest record of each key in `indexed`, in order.
     index: Vec<Entry>,
+    directory: Directory,
+}
+
+/// Blocks in order, and their first sort keys.
+#[derive(Default)]
+struct Run {
+    firsts: Vec<u64>,
+    blocks: Vec<MappedBlock>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,55 +69,54 @@ impl Mapped {
     /// Reads the dense weights and whatever is indexed. The base's blocks are each checked before
     /// their first use. If `saved` builds on `earlier`, only what it adds is read.
     pub fn open(saved: &Saved, earlier: Option<&Self>) -> Result<Self, SavedError> {
+        Self::open_share(saved, earlier, Some(Share::WHOLE))
+    }
+
+    /// Likewise for the rows of one share, or of none. It must not be asked for any others.
+    pub fn open_share(
+        saved: &Saved,
+        earlier: Option<&Self>,
+        share: Option<Share>,
+    ) -> Result<Self, SavedError> {
         let mut chain = Vec::from_iter(saved.manifests().map(|manifest| manifest.parts.clone()));
         chain.reverse();
         let infos = &saved.manifest().tables;
         let earlier = earlier.filter(|earlier| {
             chain.starts_with(&earlier.chain)
+                && earlier.share == share
                 && earlier.tables.iter().map(|table| &table.info).eq(infos)
         });
         let mut tables = Vec::from_iter(infos.iter().enumerate().map(|(at, info)| MappedTable {
             info: info.clone(),
-            base: earlier.map_or(Vec::new(), |earlier| earlier.tables[at].base.clone()),
+            base: earlier.map_or(Arc::default(), |earlier| earlier.tables[at].base.clone()),
             parts: earlier.map_or(Arc::default(), |earlier| earlier.tables[at].parts.clone()),
             indexed: earlier.map_or(Vec::new(), |earlier| earlier.tables[at].indexed.clone()),
             index: Vec::new(),
+            directory: Directory::default(),
         }));
         let added = chain.len() - earlier.map_or(0, |earlier| earlier.chain.len());
-        for (age, manifest) in saved.manifests().enumerate().take(added) {
-            let is_searched = manifest.is_sorted && manifest.parent.is_none();
-            if is_searched {
-                let parts = Arc::from_iter((0..SHARDS).map(|shard| manifest.part_of(shard)));
-                for table in &mut tables {
-                    table.base = vec![Default::default(); manifest.parts.len()];
-                    table.parts = Arc::clone(&parts);
-                }
-            }
-            for server in 0..manifest.parts.len() {
-                for block in map_blocks(saved, age, server)? {
-                    let table = &mut tables[block.table()];
-                    if is_searched {
-                        table.base[server][block.stage as usize].push(block.into());
-                    } else {
-                        table.add_to_index(block)?;
-                    }
-                }
-            }
+        if let Some(share) = share {
+            (0..added).try_for_each(|age| add_folder(&mut tables, saved, age, share))?;
         }
         for (at, table) in tables.iter_mut().enumerate() {
-            table.index.extend(earlier.iter().flat_map(|earlier| &earlier.tables[at].index));
-            // Newer entries come first and the sort is stable. It merges runs that are in order.
-            table.index.sort_by_key(|entry| entry.sort_key);
-            table.index.dedup_by_key(|entry| entry.sort_key);
-            table.index.shrink_to_fit();
+            table.merge_index(earlier.map_or(&[], |earlier| &earlier.tables[at].index));
         }
-        Ok(Self { chain, dense: dense_weights(saved)?, tables })
+        Ok(Self { chain, dense: dense_weights(saved)?, tables, share })
     }
 
     /// Checks the blocks that have not been used yet.
     pub fn verify(&self) -> Result<(), SavedError> {
-        let parts = self.tables.iter().flat_map(|table| &table.base);
-        parts.flatten().flatten().try_for_each(|block| block.verify())
+        let runs = self.tables.iter().flat_map(|table| table.base.as_flattened());
+        for (Run { firsts, blocks }, share) in runs.zip(self.share.iter().cycle()) {
+            for (at, block) in blocks.iter().enumerate() {
+                // A block also vouches for where the one before it ends.
+                let (from, to) = (firsts[at.saturating_sub(1)], firsts.get(at + 1));
+                if *share == Share::WHOLE || share.overlaps(from, to.copied().unwrap_or(u64::MAX)) {
+                    block.directory()?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// All parameters, in the manifest's order.
@@ -103,63 +124,132 @@ impl Mapped {
         &self.dense
     }
 
-    /// How many of the keys have no weights of their own.
-    pub fn count_absent(&self, table: usize, keys: &[u64]) -> Result<usize, SavedError> {
-        keys.chunks(KEYS_AT_ONCE).try_fold(0, |count, keys| {
-            let found = &mut [None; KEYS_AT_ONCE][..keys.len()];
-            self.tables[table].find(keys, found)?;
-            Ok(count + found.iter().filter(|found| found.is_none()).count())
-        })
+    /// The weights in a row, if there is such a table.
+    pub fn dim(&self, table: usize) -> Option<usize> {
+        Some(self.tables.get(table)?.info.dim)
     }
+}
 
-    /// Fills one row of `rows` for each key.
-    pub fn pull(&self, table: usize, keys: &[u64], rows: &mut [f32]) -> Result<(), SavedError> {
+impl Rows for Mapped {
+    fn pull(&self, table: usize, keys: &[u64], rows: &mut [f32]) -> Result<(), SavedError> {
         let table = &self.tables[table];
         let dim = table.info.dim;
         for (keys, rows) in keys.chunks(KEYS_AT_ONCE).zip(rows.chunks_mut(KEYS_AT_ONCE * dim)) {
-            let found = &mut [None; KEYS_AT_ONCE][..keys.len()];
-            table.find(keys, found)?;
+            let found = table.find(keys)?;
             for ((&key, record), out) in keys.iter().zip(found).zip(rows.chunks_exact_mut(dim)) {
-                match *record {
-                    Some((block, record)) => block.row(record).fill(out),
+                match record {
+                    Some((block, record)) => block.fill(record, out),
                     None => table.info.init.row(key, out),
                 }
             }
         }
         Ok(())
     }
+
+    fn has(&self, table: usize, keys: &[u64]) -> Result<Vec<bool>, SavedError> {
+        let mut has = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            has.extend(self.tables[table].find(keys)?[..keys.len()].iter().map(Option::is_some));
+        }
+        Ok(has)
+    }
+}
+
+/// Newer folders come first.
+fn add_folder(
+    tables: &mut [MappedTable],
+    saved: &Saved,
+    age: usize,
+    share: Share,
+) -> Result<(), SavedError> {
+    let (_, manifest) = saved.link(age);
+    let is_searched = manifest.is_sorted && manifest.parent.is_none();
+    let runs = || Vec::from_iter(manifest.parts.iter().map(|_| <[Run; 3]>::default()));
+    let mut bases = Vec::from_iter(tables.iter().map(|_| runs()));
+    for (server, _) in manifest.parts.iter().enumerate() {
+        for block in map_blocks(saved, (age, server), share)? {
+            let table = block.place.header.index as usize;
+            if is_searched {
+                let run = &mut bases[table][server][block.place.stage as usize];
+                run.firsts.push(block.place.first);
+                run.blocks.push(block);
+            } else {
+                tables[table].add_to_index(block, share)?;
+            }
+        }
+    }
+    if is_searched {
+        let parts = Arc::<[usize]>::from_iter((0..SHARDS).map(|shard| manifest.part_of(shard)));
+        for (table, base) in tables.iter_mut().zip(bases) {
+            (table.base, table.parts) = (base.into(), parts.clone());
+        }
+    }
+    Ok(())
 }
 
 impl MappedTable {
-    /// A key that has no weights counts as not found.
-    fn find<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) -> Result<(), SavedError> {
-        self.find_in_index(keys, found);
-        Stage::ALL.into_iter().try_for_each(|stage| self.find_in_base(stage, keys, found))?;
-        found.iter_mut().for_each(|it| *it = it.filter(|(block, _)| block.stage != Stage::Bare));
-        Ok(())
-    }
-
-    fn add_to_index(&mut self, block: MappedBlock) -> Result<(), SavedError> {
+    fn add_to_index(&mut self, block: MappedBlock, share: Share) -> Result<(), SavedError> {
         block.verify()?;
         let number = self.indexed.len() as u32;
-        self.index.extend((0..block.records).map(|record| Entry {
+        let entries = (0..block.records).map(|record| Entry {
             sort_key: block.sort_key(record),
             block: number,
             record: record as u32,
-        }));
+        });
+        self.index.extend(entries.filter(|it| share.overlaps(it.sort_key, it.sort_key)));
         self.indexed.push(block.into());
         Ok(())
     }
 
-    fn find_in_index<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) {
-        let Some(len) = Some(self.index.len()).filter(|&len| len > 0) else { return };
-        let search = |place| Search::new(place, sort_key(keys[place]), (), len, [0, u64::MAX]);
-        let mut searches = Vec::from_iter((0..keys.len()).map(search));
-        run_all(&mut searches, |(), at| self.index[at].sort_key);
-        for search in searches {
-            let entry = search.found().map(|at| self.index[at]);
-            found[search.place] =
-                entry.map(|entry| (&*self.indexed[entry.block as usize], entry.record as usize));
+    /// Puts the entries that were added in order, among the `older` ones.
+    fn merge_index(&mut self, mut older: &[Entry]) {
+        // Newer entries come first and the sort is stable. It merges runs that are in order.
+        self.index.sort_by_key(|entry| entry.sort_key);
+        self.index.dedup_by_key(|entry| entry.sort_key);
+        let mut merged = Vec::with_capacity(self.index.len() + older.len());
+        for &entry in &self.index {
+            let before = older.iter().take_while(|it| it.sort_key < entry.sort_key).count();
+            let is_replaced = older.get(before).is_some_and(|it| it.sort_key == entry.sort_key);
+            merged.extend_from_slice(&older[..before]);
+            merged.push(entry);
+            older = &older[before + usize::from(is_replaced)..];
+        }
+        merged.extend_from_slice(older);
+        self.directory = Directory::new(merged.len(), |at| merged[at].sort_key);
+        self.index = merged;
+    }
+
+    /// Up to `KEYS_AT_ONCE`. A key that has no weights counts as not found.
+    #[inline]
+    fn find(&self, keys: &[u64]) -> Result<[Found<'_>; KEYS_AT_ONCE], SavedError> {
+        let (mut found, mut wanted) = ([None; KEYS_AT_ONCE], [0; KEYS_AT_ONCE]);
+        wanted.iter_mut().zip(keys).for_each(|(wanted, &key)| *wanted = sort_key(key));
+        if !self.index.is_empty() {
+            self.find_in_index(&wanted[..keys.len()], &mut found);
+        }
+        for stage in Stage::ALL {
+            if self.base.iter().any(|part| !part[stage as usize].blocks.is_empty()) {
+                self.find_in_base(stage, (keys, &wanted), &mut found)?;
+            }
+        }
+        Ok(found.map(|it| it.filter(|(block, _)| block.place.stage != Stage::Bare)))
+    }
+
+    /// Here and in the base, each step is taken for all keys while the next one's memory is fetched.
+    fn find_in_index<'a>(&'a self, wanted: &[u64], found: &mut [Found<'a>]) {
+        let mut starts = [0; KEYS_AT_ONCE];
+        wanted.iter().for_each(|&key| self.directory.prefetch(key));
+        for (start, &key) in starts.iter_mut().zip(wanted) {
+            *start = self.directory.start(key);
+            self.index.get(*start).into_iter().for_each(prefetch);
+        }
+        for ((found, &key), start) in found.iter_mut().zip(wanted).zip(starts) {
+            if let Some(at) = self.directory.find(key, start, |at| self.index[at].sort_key) {
+                let Entry { block, record, .. } = self.index[at];
+                let (block, record) = (&*self.indexed[block as usize], record as usize);
+                block.prefetch(record);
+                *found = Some((block, record));
+            }
         }
     }
 
@@ -168,31 +258,30 @@ impl MappedTable {
     fn find_in_base<'a>(
         &'a self,
         stage: Stage,
-        keys: &[u64],
+        (keys, wanted): (&[u64], &[u64]),
         found: &mut [Found<'a>],
     ) -> Result<(), SavedError> {
-        if self.base.iter().all(|part| part[stage as usize].is_empty()) {
-            return Ok(());
-        }
-        let mut searches = Vec::with_capacity(keys.len());
+        let mut searches = [None; KEYS_AT_ONCE];
         for (place, &key) in keys.iter().enumerate().filter(|&(place, _)| found[place].is_none()) {
-            let (run, wanted) =
-                (&self.base[self.parts[shard_of_key(key)]][stage as usize], sort_key(key));
-            let (before, after) = run.split_at(run.partition_point(|block| block.first <= wanted));
-            let next = after.first().map(|next| &**next);
-            let Some(block) = before.last() else {
-                next.map_or(Ok(()), MappedBlock::verify)?;
-                continue;
-            };
-            block.verify()?;
-            let bounds = [block.first, next.map_or(u64::MAX, |next| next.first)];
-            searches.push(Search::new(place, wanted, (&**block, next), block.records, bounds));
+            let run = &self.base[self.parts[shard_of_key(key)]][stage as usize];
+            let after = run.firsts.partition_point(|&first| first <= wanted[place]);
+            if let Some(block) = run.blocks.get(after.saturating_sub(1)) {
+                let directory = block.directory()?;
+                directory.prefetch(wanted[place]);
+                searches[place] = Some((block, directory, run.blocks.get(after), 0));
+            }
         }
-        run_all(&mut searches, |(block, _), at| block.sort_key(at));
-        for search in searches {
-            match (search.found(), search.list) {
-                (Some(record), (block, _)) => found[search.place] = Some((block, record)),
-                (None, (_, next)) => next.map_or(Ok(()), MappedBlock::verify)?,
+        for (search, &key) in searches.iter_mut().zip(wanted) {
+            if let Some((block, directory, _, start)) = search {
+                *start = directory.start(key);
+                block.prefetch(*start);
+            }
+        }
+        for ((search, &key), found) in searches.into_iter().zip(wanted).zip(found) {
+            let Some((block, directory, next, start)) = search else { continue };
+            match directory.find(key, start, |at| block.sort_key(at)) {
+                Some(record) => *found = Some((block, record)),
+                None => next.map_or(Ok(()), |next| next.directory().map(drop))?,
             }
         }
         Ok(())
