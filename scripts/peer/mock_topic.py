@@ -2,7 +2,7 @@
 
     python mock_topic.py RATE USERS ITEMS
 
-Prints the broker's address. Each line of its standard input is sent too, and the first starts the clicks.
+Prints the broker's address. Each line of its input is sent too, and the first starts the clicks.
 """
 
 import queue

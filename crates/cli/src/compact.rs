@@ -35,6 +35,13 @@ pub fn run(model: &Path, folder: &Path, args: CompactArgs) -> Result<()> {
     let compact = if args.rows == Some(RowType::F16) { Compact::F16 } else { Compact::Int8 };
     let saved = inspect::open(model)?;
     oarlock_trainer::Predictor::expect_model(saved.folder())?;
+    if args.min_shows.is_some()
+        && saved.manifest().tables.iter().any(|it| it.name == oarlock_graph::ITEM_TABLE)
+    {
+        return Err(Error::usage(
+            "a retrieval model needs the row of every item that it may recommend; leave out --min-shows",
+        ));
+    }
     let score = |folder: &Path| {
         let scored = (!args.test.is_empty()).then(|| Model::open(folder)?.evaluate(&args.test));
         Ok::<_, Error>(scored.transpose()?.map(|report| report.score))

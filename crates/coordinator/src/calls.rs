@@ -127,7 +127,7 @@ fn is_possible(request: &Request) -> bool {
             is_plain(label) && is_json(attachment)
         }
         Request::EndDay(EndDay { next_day }) => is_plain(next_day),
-        Request::Stop(_) => true,
+        Request::Stop(_) | Request::Remember(_) => true,
     }
 }
 

@@ -406,6 +406,12 @@ impl Coordinator {
                 (saver.day, saver.is_dirty) = (Some(end.next_day), true);
                 self.complete(CallResult::Saved, now, out)?;
             }
+            Request::Remember(_) => {
+                history.was_finished = false;
+                out.disk(Job::BeginTraining { job_file: String::new() });
+                saver.is_dirty = true;
+                self.complete(CallResult::Saved, now, out)?;
+            }
             Request::Publish(request) => {
                 let order = online::publish(&request, history, saver)?;
                 // Should it not be completed, the rows' marks may refer to no version.

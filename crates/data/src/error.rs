@@ -12,7 +12,7 @@ pub enum DataError {
     NoFiles { pattern: PathBuf },
     #[error("`{pattern}` is not a valid glob: {reason}")]
     BadPattern { pattern: PathBuf, reason: &'static str },
-    #[error("{topic} is a topic, which is read only to train on it; {way_out}")]
+    #[error("{topic} is a topic, and cannot be looked through as a file can; {way_out}")]
     Topic { topic: PathBuf, way_out: &'static str },
     #[error("`data.{key}` {problem}")]
     Setting { key: &'static str, problem: String },
@@ -39,7 +39,7 @@ pub enum DataError {
     Parquet { path: PathBuf, cause: String },
     #[error("{path} {problem}")]
     Unreadable { path: PathBuf, problem: String },
-    #[error("{path}{}{line}: {problem}", if crate::is_topic(path) { ", offset " } else { ":" })]
+    #[error("{path}{}{line}: {problem}", before_line(path))]
     BadRow { path: PathBuf, line: u64, problem: String },
     #[error(
         "{path}:{line}: the line is longer than the limit of {} MiB; is this a text file with one \
@@ -95,6 +95,11 @@ impl DataError {
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         |error| error.downcast().unwrap_or_else(|cause| Self::Io { path: path.to_owned(), cause })
     }
+}
+
+/// What stands between a path and a line's number, which in a topic is an offset.
+pub(crate) fn before_line(path: &Path) -> &'static str {
+    if crate::is_topic(path) { ", offset " } else { ":" }
 }
 
 /// Text from a file, made short and safe to print.

@@ -108,21 +108,23 @@ impl Features {
         }
     }
 
-    /// Takes over the scaling and buckets of the columns and labels that `earlier` has too.
-    pub fn adopt(&mut self, earlier: &Features) {
-        if let (Schema::Csv(schema), Schema::Csv(earlier)) =
-            (&mut self.saved.schema, &earlier.saved.schema)
-        {
-            schema.adopt(earlier);
-        }
+    /// Takes over the scaling and buckets of the columns and labels that `earlier` has too. Gives
+    /// whether that is all of them.
+    pub fn adopt(&mut self, earlier: &Features) -> bool {
+        let mut has_all = match (&mut self.saved.schema, &earlier.saved.schema) {
+            (Schema::Csv(schema), Schema::Csv(earlier)) => schema.adopt(earlier),
+            (own, _) => !matches!(own, Schema::Csv(_)),
+        };
         let labels = |features: &Features| {
             features.inputs().into_iter().filter(|input| input.kind.is_label())
         };
         for (label, scale) in labels(self).zip(&mut self.saved.label_scales) {
             let same =
                 labels(earlier).zip(earlier.label_scales()).find(|(other, _)| *other == label);
+            has_all &= same.is_some();
             *scale = same.map_or(*scale, |(_, earlier)| *earlier);
         }
+        has_all
     }
 
     /// Whether [`Part::Validation`](crate::Part::Validation) has rows of its own.

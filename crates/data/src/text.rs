@@ -38,9 +38,10 @@ pub(crate) fn warn_of_encoding<E>(
     static WARNED: Warned = Warned::new();
     if WARNED.is_first_for(path) {
         tracing::warn!(
-            "{}:{}: the line is not UTF-8, so it is read as Windows-1252; if the file is in another \
+            "{}{}{}: the line is not UTF-8, so it is read as Windows-1252; if the file is in another \
              encoding, such as gbk, name that in `data.encoding` or with --encoding",
             path.display(),
+            crate::error::before_line(path),
             line()?
         );
     }

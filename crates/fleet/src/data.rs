@@ -73,6 +73,8 @@ pub struct Dataset {
     pub(crate) options: DataOptions,
     /// Counts towards the training time.
     pub(crate) opening: Duration,
+    /// Whether all scaling and buckets are those of `init_from`.
+    pub(crate) has_earlier_fit: bool,
     making: Arc<Making>,
 }
 
@@ -163,7 +165,7 @@ impl Dataset {
         recipe.holdout.iter_mut().for_each(|holdout| holdout.parts_groups = rules.parts_groups);
         let mut features = recipe.fit(&files, options.seed)?;
         features.set_encoding(options.access()?.encoding);
-        options.keep_earlier_fit(&mut features)?;
+        let has_earlier_fit = options.keep_earlier_fit(&mut features)?;
         if rules.keys_by_text {
             features.key_by_text();
         }
@@ -179,7 +181,15 @@ impl Dataset {
         let held_out = held_out.map(Arc::new);
         features.fit_profiles(&rows, options.seed)?;
         let making = Origin::Fitted(format.clone().into(), files).under(rules);
-        Ok(Self { rows, held_out, features, options, opening: start.elapsed(), making })
+        Ok(Self {
+            rows,
+            held_out,
+            features,
+            options,
+            opening: start.elapsed(),
+            has_earlier_fit,
+            making,
+        })
     }
 
     /// All the rows of files whose opening began at `start`, read with these `features` or else
@@ -205,7 +215,15 @@ impl Dataset {
     ) -> Result<Self> {
         let rows = oarlock_data::Dataset::new(files.clone(), features, Labels::Required)?.into();
         let (features, making) = (features.clone(), Origin::Files(files).under(rules));
-        Ok(Self { rows, held_out: None, features, options, opening: start.elapsed(), making })
+        Ok(Self {
+            rows,
+            held_out: None,
+            features,
+            options,
+            opening: start.elapsed(),
+            has_earlier_fit: false,
+            making,
+        })
     }
 
     /// The rows that the format's [`Holdout`] left out of this data.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use oarlock_storage::failure;
 use oarlock_storage::saved::{Manifest, Saved, SavedError, Versions};
 use oarlock_storage::store::{self, Stat};
-use oarlock_storage::{exists, failure};
 use oarlock_trainer::Predictor;
 use oarlock_wire::Failure;
 use parking_lot::RwLock;
 
+use crate::folder::expect_models;
 use crate::shares::{Holders, VersionId, is_unreachable};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -27,8 +28,8 @@ pub(crate) type Current = Arc<RwLock<Result<Arc<Version>, String>>>;
 pub(crate) struct Version {
     pub name: String,
     pub predictor: Predictor,
-    /// On a front, why the holders could not give its rows when they were last asked.
-    pub outage: RwLock<Option<String>>,
+    /// On a front, since when and why the holders have been unable to give its rows.
+    pub outage: RwLock<Option<(Instant, String)>>,
     id: VersionId,
     source: Source,
 }
@@ -50,20 +51,14 @@ pub(crate) struct Follower {
     warnings: Vec<String>,
 }
 
-/// Fails unless it is a model's folder, or a `published` one that may still be empty.
-pub(crate) fn expect_models(folder: &Path) -> Result<(), Failure> {
-    let is_published = exists(&folder.join(Versions::FILE))?
-        || (folder.ends_with("published") && !Saved::is_begun_in(folder));
-    if is_published { Ok(()) } else { Predictor::expect_model(folder) }
-}
-
 fn keep(holders: &Holders, current: &Current) {
     loop {
         thread::sleep(KEEP_EVERY);
         let served = current.read().clone();
         served.iter().for_each(|it| {
-            let outage = holders.keep(&it.id).err();
-            *it.outage.write() = outage;
+            let (why, mut outage) = (holders.keep(&it.id).err(), it.outage.write());
+            let since = outage.take().map_or_else(Instant::now, |(since, _)| since);
+            *outage = why.map(|why| (since, why));
         });
     }
 }

@@ -3,6 +3,7 @@
 //! A request holds one [`Version`](follow::Version) from its first row to its last, and a version
 //! never changes, so a swap is one pointer.
 
+mod folder;
 mod follow;
 mod recommend;
 mod reply;

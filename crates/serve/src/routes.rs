@@ -29,6 +29,8 @@ const MAX_HELD_BYTES: usize = 512 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const QUEUE_DEADLINE: Duration = Duration::from_secs(10);
 const DISCARD_DEADLINE: Duration = Duration::from_secs(1);
+/// After this long, requests no longer wait for a share's holders.
+const LASTING_OUTAGE: Duration = Duration::from_secs(3);
 const NO_MODEL: &str = "no model is loaded";
 
 /// What a server answers from.
@@ -147,7 +149,7 @@ impl Service {
         let name = match &self.source {
             Source::Share(it) => it.is_ready().then_some(None).ok_or_else(|| unavailable(NO_MODEL)),
             Source::Model(_) => self.version().and_then(|it| match it.outage.read().clone() {
-                Some(outage) => Err(unavailable(outage)),
+                Some((_, outage)) => Err(unavailable(outage)),
                 None => Ok(Some(it.name.clone())),
             }),
         };
@@ -192,7 +194,12 @@ impl Service {
 
     fn version(&self) -> Result<Arc<Version>, Refusal> {
         match &self.source {
-            Source::Model(current) => current.read().clone().map_err(unavailable),
+            Source::Model(current) => {
+                let version = current.read().clone().map_err(unavailable)?;
+                let outage =
+                    version.outage.read().clone().filter(|it| it.0.elapsed() > LASTING_OUTAGE);
+                outage.map_or(Ok(version), |(_, why)| Err(unavailable(why)))
+            }
             Source::Share(_) => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
                 "this server only holds a share of the rows; send requests to its front",

@@ -384,8 +384,8 @@ impl Communicator for FromFiles<'_> {
 
     fn pull_sparse(&mut self, table: usize, rows: &mut [f32]) {
         let keys = self.feed.1.keys(self.feed.0, table).keys(0);
-        if let Err(damage) = self.rows.pull(table, &from_bytes(&keys).unwrap_or_default(), rows) {
-            self.damage = Some(damage);
+        if self.damage.is_none() {
+            self.damage = self.rows.pull(table, &from_bytes(&keys).unwrap_or_default(), rows).err();
         }
     }
 

@@ -94,4 +94,13 @@ fn numbers_beyond_those_of_the_first_pass_are_told_apart() {
     let (open, closed) = (scores("open", ""), scores("closed", "online.open_buckets=false"));
     assert!(open[0] < 0.3 && open[1] > 0.7 && open[2] < 0.3, "{open:?}");
     assert_eq!(closed, [closed[0]; 3]);
+
+    // A job that takes its buckets from a model needs no rows to fit them on.
+    let few = Broker::new(1);
+    few.send(0, rows[..50].iter().map(String::as_str));
+    let warm = format!(
+        "{} {settings} train.init_from=closed/model online.pass_seconds=0.1",
+        few.setting()
+    );
+    sandbox.start_job((0, 0), &warm).await_log("published 00000001");
 }

@@ -101,7 +101,7 @@ fn the_gate_pools_short_passes() {
     let settings = "online.pass_rows=250 online.min_auc=0.6 optimizer.dense.learning_rate=0.02";
     sandbox.train((0, 0), &format!("{} {TO_END} {settings}", broker.setting())).succeeds();
     let withheld = lines_with(&sandbox, "withheld");
-    assert!(withheld[..3].iter().all(|line| line["reason"] == "no pass has been scored yet"));
+    assert!(withheld[..3].iter().all(|line| line["reason"].to_string().contains("1000 rows")));
     assert_eq!(versions(&sandbox).len() + withheld.len(), 10);
     assert_eq!(versions(&sandbox).last().unwrap(), "pass-00000010-delta");
 }
@@ -178,6 +178,22 @@ fn a_job_may_start_at_the_end_and_shows_its_lag() {
     broker.send(0, text.lines().take(50));
     await_that("a pass", || status()["lag"] == 20 && status()["summary"]["examples"] == 100);
     assert!(sandbox.run(&format!("status 127.0.0.1:{port}")).stdout.contains("20 messages"));
+}
+
+#[test]
+fn a_start_at_the_end_outlives_a_restart_and_a_future_one_is_awaited() {
+    let (sandbox, broker) = (Sandbox::new(&[300]), Broker::new(2));
+    let (text, job) = (sandbox.read("part-0"), format!("{} {TO_END}", broker.setting()));
+    broker.send(0, text.lines().take(100));
+    sandbox.train((0, 0), &format!("{job} online.start=latest")).exits(1, "has no rows");
+    broker.send(0, text.lines().skip(100));
+    assert_eq!(
+        sandbox.train((1, 1), &format!("{job} online.start=latest")).json()["examples"],
+        200
+    );
+    sandbox
+        .start_job((0, 0), &format!("{job} online.start=2999-01-01 output=later"))
+        .await_log("waiting for 2999");
 }
 
 #[test]

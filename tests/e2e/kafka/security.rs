@@ -66,6 +66,7 @@ fn relay(mut client: impl Read + Write, port: u16, ports: &[[u16; 2]]) -> io::Re
 fn guard(broker: &Broker) -> (u16, String) {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der()).into();
+    #[allow(deprecated, reason = "it lacks only post-quantum algorithms")]
     let config =
         ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

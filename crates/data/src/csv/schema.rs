@@ -102,14 +102,17 @@ impl CsvSchema {
         start..start + own.map_or(0, |feature| feature.kind.width())
     }
 
-    pub fn adopt(&mut self, earlier: &CsvSchema) {
+    pub fn adopt(&mut self, earlier: &CsvSchema) -> bool {
+        let mut has_all = true;
         for feature in self.features.iter_mut().filter(|feature| feature.is_number()) {
             let same = earlier
                 .features
                 .iter()
                 .find(|other| other.name == feature.name && other.kind.is_like(&feature.kind));
             same.into_iter().for_each(|same| feature.kind.clone_from(&same.kind));
+            has_all &= same.is_some();
         }
+        has_all
     }
 
     pub fn set_open_buckets(&mut self, is_open: bool) {

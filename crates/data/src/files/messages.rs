@@ -69,13 +69,11 @@ impl Messages {
         if line.len() >= MAX_LINE_BYTES {
             return format!("(a-message-of-over-{}-MiB)", MAX_LINE_BYTES >> 20).into();
         }
-        for at in Vec::from_iter(memchr::memchr_iter(b'\n', &line)) {
-            line[at] = match self.breaks {
-                Breaks::Spaces => b' ',
-                Breaks::InCells => LINE_BREAK,
-                Breaks::Mistakes => return b"(a-message-of-several-lines)".into(),
-            };
+        if self.breaks == Breaks::Mistakes && memchr::memchr2(b'\n', b'\r', &line).is_some() {
+            return b"(a-message-of-several-lines)".into();
         }
+        let stand_in = if self.breaks == Breaks::Spaces { b' ' } else { LINE_BREAK };
+        line.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = stand_in);
         line
     }
 }

@@ -64,7 +64,10 @@ impl Files {
     /// Otherwise all the files are streamed.
     pub fn open_with(patterns: &[PathBuf], access: &Access) -> Result<Files, DataError> {
         if let Some(topic) = patterns.iter().find(|path| is_topic(path)) {
-            return Err(DataError::Topic { topic: topic.clone(), way_out: "name files here" });
+            return Err(DataError::Topic {
+                topic: topic.clone(),
+                way_out: "only `data.train` takes one",
+            });
         }
         let listed = access.listed(patterns)?;
         // A pipe cannot be read again in the next epoch.

@@ -11,9 +11,10 @@ use super::DataOptions;
 use crate::Result;
 
 impl DataOptions {
-    pub(super) fn keep_earlier_fit(&self, features: &mut Features) -> Result<()> {
+    /// Gives whether that leaves nothing of the new fit.
+    pub(super) fn keep_earlier_fit(&self, features: &mut Features) -> Result<bool> {
         let Some(folder) = self.init_from.as_deref().filter(|_| features.is_fitted()) else {
-            return Ok(());
+            return Ok(false);
         };
         // A run that has a checkpoint no longer needs what it started from.
         let own = self.output.as_deref().filter(|_| !Saved::is_begun_in(folder));
@@ -23,13 +24,10 @@ impl DataOptions {
         };
         if saved.is_null() {
             warn_of_refit(folder);
-        } else {
-            features.adopt(
-                &Features::deserialize(saved)
-                    .map_err(|error| SavedError::damaged(folder, error))?,
-            );
+            return Ok(false);
         }
-        Ok(())
+        let earlier = Features::deserialize(saved).map_err(|it| SavedError::damaged(folder, it))?;
+        Ok(features.adopt(&earlier))
     }
 }
 

@@ -254,6 +254,7 @@ mod tests {
             include_str!("../../../../docs/training.md"),
             include_str!("../../../../docs/tables.md"),
             include_str!("../../../../docs/online.md"),
+            include_str!("../../../../docs/kafka.md"),
             include_str!("../../../../docs/models.md"),
             include_str!("../../../../docs/retrieval.md"),
             include_str!("../../../../docs/evaluation.md"),

@@ -11,7 +11,7 @@ use oarlock_wire::Failure;
 use parking_lot::Mutex;
 
 use super::{Ask, Readiness, VersionId, Wanted};
-use crate::follow::expect_models;
+use crate::folder::expect_models;
 use crate::reply::{self, Refusal, Reply};
 
 /// A front asks for its version twice a second. After this long, one is no longer in use.

@@ -1,21 +1,13 @@
 //! Records for serving alone: a key and its weights in fewer bits, with no counters.
 
 use std::io;
-use std::path::Path;
 
 use half::{bf16, f16};
-use oarlock_table::sort_key;
+use oarlock_table::{Stage, TableInfo};
 use oarlock_wire::proto;
 use serde::{Deserialize, Serialize};
 
-use super::block::RECORDS;
-use super::mapped::Share;
-use super::{Block, Head, Manifest, PartWriter, Row, Saved, SavedError, Stage, TableInfo};
-
-const KEY_BYTES: usize = 8;
-const BLOCK_BYTES: usize = 512 << 10;
-/// An export sorts the rows of about so many saved bytes at a time.
-const BYTES_AT_ONCE: u64 = 2 << 30;
+pub(super) const KEY_BYTES: usize = 8;
 
 /// How a weight is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,14 +18,6 @@ pub enum Compact {
     F16,
     /// As a multiple, from -127 to 127, of a step that each row has of its own.
     Int8,
-}
-
-/// Of one table in an export.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Kept {
-    pub rows: u64,
-    /// Rows that were shown too seldom.
-    pub dropped: u64,
 }
 
 impl Compact {
@@ -58,7 +42,7 @@ impl Compact {
     }
 
     /// Fails for a weight that is too large for it.
-    fn encode(self, key: u64, weights: &[f32], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(super) fn encode(self, key: u64, weights: &[f32], out: &mut Vec<u8>) -> io::Result<()> {
         out.extend(key.to_le_bytes());
         let largest = weights.iter().fold(0.0_f32, |most, weight| most.max(weight.abs()));
         let limit = if self == Self::F16 { f16::MAX.to_f32() } else { bf16::MAX.to_f32() };
@@ -123,67 +107,9 @@ impl Compact {
 }
 
 /// A block is whole words long, and no record is as short as the padding.
-fn padded(mut records: Vec<u8>) -> Vec<u8> {
+pub(super) fn padded(mut records: Vec<u8>) -> Vec<u8> {
     records.resize(records.len().next_multiple_of(4), 0);
     records
-}
-
-impl Saved {
-    /// Writes this model, with all that it builds on, to an empty folder. Leaves out the rows with
-    /// fewer than `least_shows`. Gives each table's counts.
-    pub fn write_compact(
-        &self,
-        folder: &Path,
-        compact: Compact,
-        least_shows: f64,
-    ) -> Result<Vec<Kept>, SavedError> {
-        let (manifest, mut part) = (self.manifest(), PartWriter::create(folder, 0)?);
-        for index in 0..manifest.parameters.len() {
-            part.write_parameter(index, &self.parameter(index)?)?;
-        }
-        let rounds = self.bytes().div_ceil(BYTES_AT_ONCE).clamp(1, u16::MAX.into()) as u16;
-        let mut counts = vec![Kept::default(); manifest.tables.len()];
-        for ((table, info), kept) in manifest.tables.iter().enumerate().zip(&mut counts) {
-            for share in (0..rounds).map(|index| Share { index, count: rounds }) {
-                let (mut records, mut encoded) = ([const { Vec::new() }; 3], Ok(()));
-                self.for_each_row(table, |Row { head: Head { key, show, .. }, stage, floats }| {
-                    if stage == Stage::Bare || !share.has(key) || encoded.is_err() {
-                    } else if show < least_shows {
-                        kept.dropped += 1;
-                    } else {
-                        kept.rows += 1;
-                        encoded = compact.encode(key, floats, &mut records[stage as usize]);
-                    }
-                })?;
-                encoded.map_err(SavedError::io("compact", self.folder()))?;
-                for (stage, records) in Stage::ALL.into_iter().zip(records) {
-                    let len = compact.record_bytes(info.weights(stage));
-                    let mut records = Vec::from_iter(records.chunks_exact(len));
-                    records.sort_by_cached_key(|it| {
-                        sort_key(bytemuck::pod_read_unaligned(&it[..KEY_BYTES]))
-                    });
-                    for records in records.chunks(BLOCK_BYTES / len) {
-                        let (index, plane) = (table as u32, RECORDS[stage as usize]);
-                        part.write(&Block {
-                            index,
-                            plane,
-                            offset: 0,
-                            bytes: padded(records.concat()),
-                        })?;
-                    }
-                }
-            }
-        }
-        let manifest = Manifest {
-            parent: None,
-            parts: vec![part.finish()?],
-            shards: Vec::new(),
-            is_sorted: true,
-            compact: Some(compact),
-            ..manifest.clone()
-        };
-        manifest.write(folder).map(|()| counts)
-    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod block;
 mod compact;
+mod compaction;
 mod contents;
 mod conversion;
 mod install;
@@ -20,7 +21,8 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 pub use block::{Block, PartInfo};
-pub use compact::{Compact, Kept};
+pub use compact::Compact;
+pub use compaction::Kept;
 pub use contents::{Contents, TableTotals};
 pub use manifest::{Manifest, ParameterInfo};
 pub use mapped::{Mapped, Rows, Share};

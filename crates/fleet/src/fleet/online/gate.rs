@@ -20,9 +20,20 @@ pub(super) struct Pooled {
     auc: f64,
 }
 
+/// Why a gate that has judged nothing yet is shut, if there is a gate.
+pub(super) fn first_objection(options: &OnlineOptions) -> Option<String> {
+    options.min_auc.or(options.calibration_tolerance)?;
+    Some(match options.topic {
+        Some(_) => {
+            format!("the gate has yet to score {LEAST_POOLED_ROWS} rows, in passes of both classes")
+        }
+        None => "no pass has been scored yet".into(),
+    })
+}
+
 impl Pooled {
     /// Gives the mean of the scores, and begins again, once there are enough.
-    pub fn add(&mut self, score: &Score) -> Option<Score> {
+    pub fn add(&mut self, score: &Score, options: &OnlineOptions) -> Option<Score> {
         let rows = score.examples;
         let sum = |mean: Option<f64>| mean.unwrap_or(0.0) * rows as f64;
         self.rows += rows;
@@ -31,11 +42,12 @@ impl Pooled {
         if !crate::model::has_one_class(score) {
             (self.ranked_rows, self.auc) = (self.ranked_rows + rows, self.auc + sum(score.auc));
         }
-        let pooled = (self.rows >= LEAST_POOLED_ROWS && self.ranked_rows > 0)
-            .then(|| std::mem::take(self))?;
+        let pooled = (self.rows >= LEAST_POOLED_ROWS
+            && (self.ranked_rows > 0 || options.min_auc.is_none()))
+        .then(|| std::mem::take(self))?;
         let mut mean = *score;
         mean.examples = pooled.rows;
-        mean.auc = score.auc.and(Some(pooled.auc / pooled.ranked_rows as f64));
+        mean.auc = score.auc.and(Some(pooled.auc / pooled.ranked_rows.max(1) as f64));
         mean.predicted_mean = score.predicted_mean.and(Some(pooled.predicted / pooled.rows as f64));
         mean.actual_mean = score.actual_mean.and(Some(pooled.actual / pooled.rows as f64));
         Some(mean)

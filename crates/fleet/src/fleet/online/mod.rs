@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use oarlock_data::is_topic;
 use oarlock_metrics::{Summary, TestReport};
 use oarlock_wire::proto::call::Request;
-use oarlock_wire::proto::{EndDay, Proposal, Publish, Save, Standing, Stop};
+use oarlock_wire::proto::{EndDay, Proposal, Publish, Remember, Save, Standing, Stop};
 use serde::de::DeserializeOwned;
 
 use self::note::{Action, Note};
@@ -207,6 +207,7 @@ impl Loop<'_> {
             Action::Test => {
                 return fleet.scoring_call(&self.source.test(features()?)?, Purpose::Test);
             }
+            Action::Begin => Request::Remember(Remember {}),
             Action::EndDay => Request::EndDay(EndDay { next_day: note.day.clone() }),
             Action::Publish { label, is_base } => Request::Publish(Publish {
                 label: label.clone(),

@@ -42,6 +42,8 @@ pub(super) struct Reached {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Action {
+    /// Keeps the offsets that a topic is read from.
+    Begin,
     Evaluate(Pass),
     Train(Pass),
     /// `day` is then the one that begins.

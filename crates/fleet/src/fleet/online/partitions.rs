@@ -23,6 +23,7 @@ pub(super) struct Partitions<'a> {
     replayed: Option<Vec<Pass>>,
     /// When the last pass was cut, as far as this trainer can tell.
     cut_at: Instant,
+    has_awaited_start: bool,
     /// The messages that were left at the last look, until the coordinator has been told.
     pub lag: Option<u64>,
 }
@@ -61,6 +62,7 @@ impl<'a> Partitions<'a> {
             options,
             replayed,
             cut_at: Instant::now(),
+            has_awaited_start: false,
             lag: None,
         })
     }
@@ -73,6 +75,10 @@ impl<'a> Partitions<'a> {
 
     /// Decides on the next pass, or that the job ends. False if it has to wait for messages.
     pub fn find_pass(&mut self, plan: &mut Plan, online: &OnlineOptions) -> Result<bool> {
+        let is_new = !plan.is_decided && plan.note.topic.is_none() && self.replayed.is_none();
+        if is_new && !self.begin(plan)? {
+            return Ok(false);
+        }
         if plan.is_decided {
             return Ok(true);
         }
@@ -156,7 +162,11 @@ impl<'a> Partitions<'a> {
                             (range.start, has_skipped) = (first, true);
                         }
                     }
-                    has_skipped.then_some(()).ok_or(lost)?;
+                    if !has_skipped {
+                        return Err(Error::other(format!(
+                            "{lost}; by partition, its offsets are {ranges:?}"
+                        )));
+                    }
                 }
                 Err(Unread::Topic(error)) => return Err(error.into()),
                 Err(Unread::Other(error)) => return Err(error),
@@ -164,12 +174,26 @@ impl<'a> Partitions<'a> {
         }
     }
 
+    /// Finds the first offsets, or gives false if their time has yet to come.
+    fn begin(&mut self, plan: &mut Plan) -> Result<bool> {
+        let place = self.options.first_place()?;
+        if matches!(place, Place::Time(time) if time > chrono::Utc::now().timestamp_millis()) {
+            if !std::mem::replace(&mut self.has_awaited_start, true) {
+                tracing::info!("waiting for {}, which is online.start", self.options.start);
+            }
+            return Ok(false);
+        }
+        plan.note.topic =
+            Some(Reached { offsets: self.topic.offsets(place)?, ..Reached::default() });
+        // By a restart, the end would be elsewhere.
+        if place == Place::Latest {
+            plan.decide(Action::Begin);
+        }
+        Ok(true)
+    }
+
     /// `None` if no pass is due.
     fn cut(&mut self, plan: &mut Plan) -> Result<Option<Ranges>> {
-        if plan.note.topic.is_none() {
-            let offsets = self.topic.offsets(self.options.first_place()?)?;
-            plan.note.topic = Some(Reached { offsets, ..Reached::default() });
-        }
         let TopicOptions { pass_rows, pass_time, stop_at_end, .. } = *self.options;
         if stop_at_end {
             self.topic.forget_partitions();

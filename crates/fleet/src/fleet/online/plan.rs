@@ -5,7 +5,7 @@ use oarlock_metrics::Score;
 use serde_json::{Value, json};
 
 use super::OnlineOptions;
-use super::gate::objection;
+use super::gate::{first_objection, objection};
 use super::note::{Action, Note, Pass};
 use super::record::Record;
 use super::source::Source;
@@ -33,7 +33,6 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn first(options: &OnlineOptions) -> Self {
-        let has_gate = options.min_auc.or(options.calibration_tolerance).is_some();
         Self::from(Note {
             action: Action::Stop,
             day: options.start_day.clone(),
@@ -41,7 +40,7 @@ impl Plan {
             features: None,
             passes_since_publishing: 0,
             days_since_base: 0,
-            withheld: has_gate.then(|| "no pass has been scored yet".into()),
+            withheld: first_objection(options),
             skip: options.skip.clone(),
             topic: None,
         })
@@ -96,7 +95,7 @@ impl Plan {
                 let label = note.day.clone();
                 plan.publish(label, options);
             }
-            Action::EndDay | Action::Publish { .. } => {}
+            Action::Begin | Action::EndDay | Action::Publish { .. } => {}
             Action::Save if !source.stream.test.is_empty() => plan.decide(Action::Test),
             Action::Save | Action::Test | Action::Stop => plan.decide(Action::Stop),
         }
@@ -110,7 +109,8 @@ impl Plan {
         if self.note.features.is_none() {
             let data = source.dataset(fleet, &pass, None)?;
             let rows = count_rows(&data)?;
-            let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !data.features.is_fitted());
+            let needs_fit = data.features.is_fitted() && !data.has_earlier_fit;
+            let is_enough = rows >= LEAST_TO_FIT || (rows > 0 && !needs_fit);
             if !is_enough && !self.is_at_end && self.note.minute < MINUTES_A_DAY {
                 tracing::info!(
                     "pass {} has too few rows to fit the features on; the next joins it",
@@ -166,7 +166,7 @@ impl Plan {
 
     fn judge(&mut self, pass: &Pass, score: &Score, options: &OnlineOptions) -> Result<()> {
         let judged = match self.note.topic.as_mut().filter(|_| score.examples > 0) {
-            Some(reached) => reached.unjudged.add(score),
+            Some(reached) => reached.unjudged.add(score, options),
             None => Some(*score),
         };
         if let Some(score) = judged.filter(|it| it.examples > 0 && !has_one_class(it)) {
@@ -201,5 +201,9 @@ fn count_rows(data: &Dataset) -> Result<u64> {
     };
     let mut batch = Batch::default();
     LaneReader::new(data.rows.clone(), plan, Cursor::default()).read(&mut batch)?;
+    // No pass will report them while it is put off for want of rows.
+    if let Some(example) = batch.bad_row.filter(|_| batch.skipped > batch.rows as u64) {
+        tracing::warn!("most of the first rows are bad, such as {example}");
+    }
     Ok(batch.rows as u64)
 }

@@ -5,11 +5,15 @@ use std::sync::{Arc, OnceLock};
 use oarlock_table::{prefetch, sort_key};
 
 use super::directory::Directory;
-use super::part::Part;
 use crate::saved::block::{Header, bad_block};
 use crate::saved::{Compact, Manifest, SavedError, Stage};
 
 const CACHE_LINE: usize = 64;
+
+pub(super) struct Part {
+    pub path: std::path::PathBuf,
+    pub bytes: memmap2::Mmap,
+}
 
 /// Where a block lies.
 pub(super) struct Place {

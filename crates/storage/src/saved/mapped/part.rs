@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Cursor, Write};
 use std::ops::ControlFlow::Continue;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::{Mmap, MmapMut};
 use oarlock_table::sort_key;
 
 use super::Share;
-use super::block::{MappedBlock, Place};
+use super::block::{MappedBlock, Part, Place};
 use crate::saved::block::bad_block;
 use crate::saved::{Saved, SavedError, part_path};
 use crate::store::{self, Reader};
@@ -22,11 +22,6 @@ const COPIED_DELTA_BYTES: u64 = 1 << 20;
 /// As `statfs` names ext2 to ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs.
 const LOCAL_FILE_SYSTEMS: [u32; 7] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994, 0x794c_7630];
-
-pub(super) struct Part {
-    pub path: PathBuf,
-    pub bytes: Mmap,
-}
 
 /// The blocks of records in one part: at least those that have any of the share's.
 pub(super) fn map_blocks(
