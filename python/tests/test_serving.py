@@ -4,10 +4,7 @@ import json
 import subprocess
 import urllib.request
 
-import pytest
 from conftest import wait_until
-
-pytestmark = pytest.mark.isolated
 
 JOB = """
 output = "out"
@@ -29,7 +26,7 @@ def test_a_large_model_is_still_served_once_its_remote_files_are_gone(command, r
     (tmp_path / "remote").mkdir()
     run(command, "train", "job.toml")
     assert (tmp_path / "out/model/part-0000.bin").stat().st_size > 64 << 20
-    shell, log = ["unshare", "--mount", "bash", "-c", SERVE, command], tmp_path / "log"
+    shell, log = ["unshare", "-rm", "bash", "-c", SERVE, command], tmp_path / "log"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(shell, cwd=tmp_path, text=True, **pipes) as server:
         wait_until(lambda: log.exists() and "listening on" in log.read_text(), "the server")
