@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::text::MAX_LINE_BYTES;
+use crate::text::{MAX_LINE_BYTES, before_line};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -95,11 +95,6 @@ impl DataError {
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         |error| error.downcast().unwrap_or_else(|cause| Self::Io { path: path.to_owned(), cause })
     }
-}
-
-/// What stands between a path and a line's number, which in a topic is an offset.
-pub(crate) fn before_line(path: &Path) -> &'static str {
-    if crate::is_topic(path) { ", offset " } else { ":" }
 }
 
 /// Text from a file, made short and safe to print.

@@ -55,8 +55,8 @@ pub use error::DataError;
 pub use extras::Extras;
 pub use features::Features;
 pub use files::{
-    Access, Encoding, Files, Messages, Store, check_not_a_table_log, is_hidden_from, is_remote,
-    is_topic,
+    Access, Breaks, Encoding, Files, Messages, Store, check_not_a_table_log, is_hidden_from,
+    is_remote,
 };
 pub use json::{JsonReader, JsonRequest};
 pub use label::{LabelScale, Labels, MAX_CLASSES, Task};
@@ -69,3 +69,4 @@ pub use sample::{Detected, Sample};
 pub use slots::{Slot, SlotKind};
 pub use split::{Holdout, Part};
 pub use stored::Object;
+pub use text::is_topic;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::csv::{CsvOptions, CsvSchema};
 use crate::features::Schema;
 use crate::vw::VwSchema;
-use crate::{Access, DataError, Dialect, Extras, Holdout, Input, Slot, files};
+use crate::{Access, Breaks, DataError, Dialect, Extras, Holdout, Input, Slot, files};
 
 #[derive(Clone, Debug)]
 pub enum Format {
@@ -39,6 +39,16 @@ pub struct Recipe {
     pub format: Format,
     pub extras: Extras,
     pub holdout: Option<Holdout>,
+}
+
+impl Format {
+    pub fn breaks_in_messages(&self) -> Breaks {
+        match self {
+            Format::Objects(_) => Breaks::Spaces,
+            Format::Csv(_) => Breaks::InCells,
+            _ => Breaks::Mistakes,
+        }
+    }
 }
 
 impl From<Format> for Recipe {

@@ -30,6 +30,15 @@ impl Warned {
     }
 }
 
+pub fn is_topic(path: &Path) -> bool {
+    path.to_str().is_some_and(|path| path.starts_with("kafka:/"))
+}
+
+/// What stands between a path and a line's number, which in a topic is an offset.
+pub(crate) fn before_line(path: &Path) -> &'static str {
+    if is_topic(path) { ", offset " } else { ":" }
+}
+
 /// Says, once for a file, that its `line` is not UTF-8.
 pub(crate) fn warn_of_encoding<E>(
     path: &Path,
@@ -41,7 +50,7 @@ pub(crate) fn warn_of_encoding<E>(
             "{}{}{}: the line is not UTF-8, so it is read as Windows-1252; if the file is in another \
              encoding, such as gbk, name that in `data.encoding` or with --encoding",
             path.display(),
-            crate::error::before_line(path),
+            before_line(path),
             line()?
         );
     }

@@ -1,14 +1,14 @@
 //! A topic's messages as text, with one line for each offset.
 
 use std::io::{BufWriter, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tempfile::SpooledTempFile;
 
 use super::spool::cannot_write;
 use super::{Access, Encoding, Files, Form, Source, Spool, tfrecord};
+use crate::DataError;
 use crate::text::{LINE_BREAK, MAX_LINE_BYTES};
-use crate::{DataError, Format};
 
 /// Of one partition, past which its text goes to disk.
 const MOST_BYTES_IN_MEMORY: usize = 1 << 20;
@@ -25,24 +25,17 @@ pub struct Messages {
 
 /// What a line break inside a message is.
 #[derive(Clone, Copy, PartialEq)]
-enum Breaks {
+pub enum Breaks {
+    /// As in JSON.
     Spaces,
+    /// Part of a quoted cell.
     InCells,
     Mistakes,
 }
 
-pub fn is_topic(path: &Path) -> bool {
-    path.to_str().is_some_and(|path| path.starts_with("kafka:/"))
-}
-
 impl Messages {
     /// `path` names the partition, and its range begins at the offset `first`.
-    pub fn new(path: PathBuf, first: u64, format: &Format, access: &Access) -> Self {
-        let breaks = match format {
-            Format::Objects(_) => Breaks::Spaces,
-            Format::Csv(_) => Breaks::InCells,
-            _ => Breaks::Mistakes,
-        };
+    pub fn new(path: PathBuf, first: u64, breaks: Breaks, access: &Access) -> Self {
         let text = BufWriter::new(SpooledTempFile::new(MOST_BYTES_IN_MEMORY));
         Self { path, first, next: first, breaks, encoding: access.encoding, text }
     }

@@ -21,13 +21,14 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::access::{Access, Encoding, Store, is_remote};
-pub use self::messages::{Messages, is_topic};
+pub use self::messages::{Breaks, Messages};
 use self::patterns::Listed;
 pub use self::patterns::{check_not_a_table_log, is_hidden_from};
 pub(crate) use self::source::{Form, OpenSource, Remark, Source};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::streamed::Streamed;
 use crate::DataError;
+use crate::text::is_topic;
 
 /// So many files can be shared among lanes and mixed as they are. Fewer need to be read at any offset.
 const LEAST_STREAMED_FILES: usize = 16;

@@ -5,7 +5,6 @@
 mod direct;
 mod line;
 mod request;
-mod scan;
 #[cfg(test)]
 mod tests;
 

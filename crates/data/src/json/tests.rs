@@ -63,7 +63,7 @@ fn scanning_and_direct_reading_change_no_batch_and_no_error() {
     for (direct, plain) in readers().into_iter().zip(readers()) {
         let plain = JsonReader { direct: None, ..plain };
         for body in (0..4000).map(|_| body(&mut random)) {
-            if let Some(request) = scan::scan(&body, &direct.names) {
+            if let Some(request) = request::scan::scan(&body, &direct.names) {
                 assert_eq!(Ok(request), JsonRequest::read(&body, &direct.names), "{body}");
                 scanned += 1;
             }

@@ -3,8 +3,10 @@
 //! A worker keeps nothing here that the job needs. It asks server 0 where the job stands, joins the
 //! call that is under way or proposes the next, and asks again.
 
+mod after;
 mod arrivals;
 mod days;
+mod fit;
 mod gate;
 mod note;
 mod partitions;

@@ -131,7 +131,10 @@ impl<'a> Partitions<'a> {
         loop {
             let start = |(&partition, range): (&i32, &std::ops::Range<i64>)| {
                 let path = format!("{}, partition {partition}", self.url).into();
-                (partition, Messages::new(path, range.start as u64, format, access))
+                (
+                    partition,
+                    Messages::new(path, range.start as u64, format.breaks_in_messages(), access),
+                )
             };
             let (mut texts, mut latest) =
                 (std::collections::BTreeMap::from_iter(ranges.iter().map(start)), None);

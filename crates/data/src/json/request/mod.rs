@@ -1,5 +1,7 @@
 //! Finds each row's values in a request's body, without copying or converting them.
 
+pub(super) mod scan;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
@@ -61,8 +63,7 @@ impl<'a> JsonRequest<'a> {
         let text =
             str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
         let text = text.trim_start_matches('\u{feff}');
-        let mut request =
-            super::scan::scan(text, names).map_or_else(|| Self::read(text, names), Ok)?;
+        let mut request = scan::scan(text, names).map_or_else(|| Self::read(text, names), Ok)?;
         request.context.sort_by_key(|&(column, _)| column);
         match request.context.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(twice) => {

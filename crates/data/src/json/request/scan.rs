@@ -3,7 +3,7 @@
 //! It knows only flat values and lists of them, with no escapes. For anything else, and for every
 //! mistake, it gives `None`, and serde reads the body.
 
-use super::request::{Cell, JsonRequest, MAX_REQUEST_ROWS, Names};
+use super::{Cell, JsonRequest, MAX_REQUEST_ROWS, Names};
 use crate::number;
 
 struct Scanner<'a> {
@@ -11,7 +11,7 @@ struct Scanner<'a> {
     at: usize,
 }
 
-pub(super) fn scan<'a>(text: &'a str, names: &Names) -> Option<JsonRequest<'a>> {
+pub(in crate::json) fn scan<'a>(text: &'a str, names: &Names) -> Option<JsonRequest<'a>> {
     let (mut scanner, mut request) = (Scanner { text, at: 0 }, JsonRequest::default());
     let (mut has_rows, mut has_context) = (false, false);
     // A cell takes about so many bytes.
