@@ -5,6 +5,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 pub const TOPIC: &str = "clicks";
@@ -43,6 +44,15 @@ impl Broker {
             day,
             partitions.zip(messages.into_iter().map(|it| Some(it.as_bytes()))),
         );
+    }
+
+    /// The next few requests for offsets or messages each end their connection. A broker is not
+    /// taken down, since the mock aborts if its port has been taken when it comes back.
+    pub fn break_connections(&self) {
+        for request in [RDKafkaApiKey::ListOffsets, RDKafkaApiKey::Fetch] {
+            self.cluster
+                .request_errors(request, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT; 3]);
+        }
     }
 
     /// Over all partitions.

@@ -35,7 +35,7 @@ fn every_message_counts_once_through_kills_and_a_replay_gives_the_digest() {
             "{job} online.pass_rows=250 online.pass_seconds=0.1 cluster.replicas={replicas}"
         );
         let launcher = sandbox.start_job((2, 2), &live);
-        // A trainer, each server, and then the brokers.
+        // A trainer, each server, and then the brokers' connections.
         for (rows, victim) in rows[..5000].chunks(1250).zip([Some(3), Some(1), Some(0), None]) {
             let passes = lines_with(&sandbox, "trains_on").len();
             broker.send(0, rows.iter().copied());
@@ -45,11 +45,7 @@ fn every_message_counts_once_through_kills_and_a_replay_gives_the_digest() {
                     signal(pid, Signal::KILL);
                     await_that("a restart", || sandbox.pids()[victim] != pid);
                 }
-                None => {
-                    (1..=2).for_each(|id| broker.cluster.broker_down(id).unwrap());
-                    std::thread::sleep(std::time::Duration::from_millis(500));
-                    (1..=2).for_each(|id| broker.cluster.broker_up(id).unwrap());
-                }
+                None => broker.break_connections(),
             }
         }
         await_that("the commits", || broker.committed("oarlock-out") == 5000);
