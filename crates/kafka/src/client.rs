@@ -82,6 +82,8 @@ pub(crate) fn consumer(
             "write the topic in `data.train` as kafka://HOST:PORT/TOPIC, with commas between several brokers; credentials go in `online.kafka_config`".into(),
         ));
     };
+    // Left to start itself, OpenSSL frees its state at exit, under threads that may still use it.
+    openssl_sys::init();
     let mut config = ClientConfig::new();
     for (key, value) in DEFAULTS.into_iter().chain(FIXED) {
         config.set(key, value);
