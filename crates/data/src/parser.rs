@@ -168,11 +168,16 @@ impl Parser {
         }
     }
 
+    /// Whether the batch has any inputs beside the format's own.
+    pub fn adds_to(&self, batch: &Batch) -> bool {
+        batch.columns.len() > self.own_inputs
+    }
+
     /// Appends some of the window's `rows` from the first on, if those are encoded, sound, and need
     /// nothing added. Gives how many.
     #[inline]
     pub fn gather(&self, window: &Window, rows: Range<usize>, batch: &mut Batch) -> usize {
-        let adds = batch.columns.len() > self.own_inputs || !self.ids.is_empty();
+        let adds = self.adds_to(batch) || !self.ids.is_empty();
         let Some(parser) = self.of_tables().filter(|_| !adds && self.time.is_none()) else {
             return 0;
         };

@@ -33,7 +33,8 @@ struct Served {
 /// Answers with what came of reading a body of up to 4 bytes.
 async fn serve(limits: Limits, body_deadline: Duration) -> Served {
     let echo = move |mut body: Body| async move {
-        format!("{:?}", read_body(&mut body, 4, Instant::now() + body_deadline, |_| true).await)
+        let read = read_body(&mut body, 4, Instant::now() + body_deadline, |_| true).await;
+        format!("{:?}", read.map(Vec::from))
     };
     let server = Server::new(Router::new().route("/", post(echo)), limits);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

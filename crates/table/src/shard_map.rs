@@ -106,6 +106,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// Of keys that stay in this process, as one group.
+    pub fn unsorted(keys: &[u64]) -> Self {
+        let places = (0..keys.len() as u32).collect();
+        Self { keys: keys.into(), places, bounds: vec![0, keys.len()] }
+    }
+
     /// Of the keys that go to `group`.
     pub fn range(&self, group: usize) -> Range<usize> {
         self.bounds[group]..self.bounds[group + 1]

@@ -32,7 +32,7 @@ impl Lookup {
     /// `request` has its number, and any batches to wait for.
     pub(crate) fn ask(&mut self, request: &proto::Lookup, shards: &ShardMap, links: &mut Links) {
         let Self { work, prepared, .. } = self;
-        prepared.number_keys(work, shards, &mut KeyIndex::default());
+        prepared.number_keys(work, Some(shards), &mut KeyIndex::default());
         (self.asked, self.answers) = (Some(request.number), vec![None; shards.groups()]);
         for group in 0..shards.groups() {
             let keys =

@@ -9,7 +9,7 @@ use oarlock_data::{Batch, Cursor, Dataset, Features, JsonReader, LanePlan, LaneR
 use oarlock_graph::{ITEM_TABLE, Program, Rule, VarKind};
 use oarlock_metrics::Scored;
 use oarlock_storage::saved::{Manifest, Mapped, Rows, Saved, SavedError, Share};
-use oarlock_table::{KeyIndex, ShardMap};
+use oarlock_table::KeyIndex;
 use oarlock_wire::Failure;
 use oarlock_wire::tensor::from_bytes;
 use parking_lot::Mutex;
@@ -53,7 +53,6 @@ pub struct Predictor {
     items: Option<Items>,
     json: JsonReader,
     work: Work,
-    shards: ShardMap,
     /// As many as have ever been in use at once.
     idle: Mutex<Vec<Workspace>>,
     requests: Mutex<Watch>,
@@ -171,7 +170,6 @@ impl Predictor {
             rows,
             json,
             work,
-            shards: ShardMap::even(1),
             idle: Mutex::default(),
         })
     }
@@ -275,7 +273,7 @@ impl Predictor {
         let ((batches, inbox), (outbox, results)) = (mpsc::channel::<Workspace>(), mpsc::channel());
         let compute = move || {
             inbox.into_iter().try_for_each(|mut space| {
-                space.prepared.number_keys(&self.work, &self.shards, &mut space.index);
+                space.prepared.number_keys(&self.work, None, &mut space.index);
                 outbox.send(self.run(&mut space).map(|()| space)).ok()
             })
         };
@@ -309,7 +307,7 @@ impl Predictor {
             let rows = start..request.rows().min(start + step);
             (self.json.read(&mut request, rows.clone(), &mut space.prepared.batch))
                 .map_err(PredictError::Request)?;
-            space.prepared.number_keys(&self.work, &self.shards, &mut space.index);
+            space.prepared.number_keys(&self.work, None, &mut space.index);
             match self.run(&mut space) {
                 Ok(()) => start = rows.end,
                 // Row by row from here, to find the one to blame.

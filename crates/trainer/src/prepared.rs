@@ -55,12 +55,12 @@ impl Prepared {
         reader.read(&mut self.batch).map_err(data_failure)?;
         self.next = reader.cursor();
         self.annealing = work.anneals.then(|| annealing(reader.progress()));
-        self.number_keys(work, shards, index);
+        self.number_keys(work, Some(shards), index);
         Ok(())
     }
 
-    /// Deduplicates the keys of the batch that it holds.
-    pub fn number_keys(&mut self, work: &Work, shards: &ShardMap, index: &mut KeyIndex) {
+    /// Deduplicates the keys of the batch that it holds. With no map, they are all of one group.
+    pub fn number_keys(&mut self, work: &Work, shards: Option<&ShardMap>, index: &mut KeyIndex) {
         self.sets.resize_with(work.key_sets.len(), KeySet::default);
         for (table, set) in
             self.sets.iter_mut().enumerate().filter(|(table, _)| work.key_sets[*table] == *table)
@@ -92,7 +92,7 @@ impl KeySet {
         work: &Work,
         table: usize,
         batch: &Batch,
-        shards: &ShardMap,
+        shards: Option<&ShardMap>,
         index: &mut KeyIndex,
     ) {
         let lookups = &work.plan.tables[table].lookups;
@@ -107,7 +107,8 @@ impl KeySet {
                 index.number_all(run, &mut self.rows);
             }
         }
-        self.route = shards.route(index.keys());
+        self.route =
+            shards.map_or_else(|| Route::unsorted(index.keys()), |it| it.route(index.keys()));
         let (keys, places) = (std::mem::take(&mut self.route.keys), &self.route.places);
         self.rows
             .iter_mut()

@@ -128,7 +128,7 @@ impl Worker {
             Job::Take { fed, shards, mut prepared } => {
                 prepared.batch.clone_from(&fed.batch);
                 prepared.next = fed.next;
-                prepared.number_keys(&fed.work, &shards, &mut self.index);
+                prepared.number_keys(&fed.work, Some(&shards), &mut self.index);
                 Ok(Product::Prepared(Reader::Fed, fed.work.clone(), prepared))
             }
             Job::Compute { work, prepared, weights } => match self

@@ -1,21 +1,28 @@
-//! Puts a row's JSON values straight into a batch, in the formats whose columns are read apart.
+//! Puts rows' JSON values straight into a batch, in the formats whose columns are read apart.
 //!
 //! That spares writing a line and parsing it, and lets `context` be read once for all rows. What is
 //! unusual or wrong is left to the line, which also words the error.
 
 use std::ops::Range;
 
+use super::MAX_REQUEST_VALUES;
 use super::line::write_cell;
+use super::request::Cell;
 use crate::features::Schema;
 use crate::json_value::{for_each_item, text};
 use crate::parser::{FormatParser, Parser};
 use crate::text::LIST_SEPARATOR;
 use crate::{Batch, Column, Input, InputKind, Task, number};
 
+/// Enough to repay a loop for each column, and few enough that their cells stay cached.
+const ROWS_AT_ONCE: usize = 32;
+
 pub(super) struct Direct {
     labels: Vec<usize>,
     /// One for each of a request's columns.
     targets: Vec<Target>,
+    /// Whether keys are the ids that a row gives, and not hashes of its values.
+    has_ids: bool,
 }
 
 /// The inputs that a column's keys and floats go to.
@@ -26,19 +33,14 @@ struct Target {
 }
 
 /// What one value came to.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Values {
     keys: Vec<u64>,
     floats: Vec<f32>,
 }
 
-/// Lasts for the rows of one batch.
-#[derive(Default)]
-pub(super) struct Memory {
-    /// By column, once a row has taken it from `context`.
-    shared: Vec<Option<Values>>,
-    text: Vec<u8>,
-}
+/// By column, what `context` came to, unless it lacks that column or must be read in a line.
+pub(super) struct Context(Vec<Option<Values>>);
 
 impl Direct {
     pub fn new(schema: &Schema, task: &Task) -> Option<Self> {
@@ -63,92 +65,111 @@ impl Direct {
             }
             _ => return None,
         };
-        Some(Self { labels: places(InputKind::is_label).map(|(at, _)| at).collect(), targets })
+        let labels = places(InputKind::is_label).map(|(at, _)| at).collect();
+        Some(Self { labels, targets, has_ids: matches!(schema, Schema::MultiSlot { .. }) })
     }
 
-    /// Appends a row with these `cells` of its own. `None` may leave a part of it in the batch.
-    #[inline]
+    pub fn read_context(&self, parser: &Parser, cells: &[Cell]) -> Context {
+        let mut columns = Vec::from_iter(self.targets.iter().map(|_| None));
+        for cell in cells {
+            let (mut values, mut text) = (Values::default(), Vec::new());
+            let read = self.read(parser, cell, (&mut values.keys, &mut values.floats), &mut text);
+            columns[cell.column] = read.map(|()| values);
+        }
+        Context(columns)
+    }
+
+    /// A cross is made of one row at a time, and a large context must not fill the memory.
+    pub fn rows_at_once(&self, parser: &Parser, context: &Context, batch: &Batch) -> usize {
+        let values = context.0.iter().flatten().map(|it| it.keys.len() + it.floats.len());
+        let fits = values.sum::<usize>() <= MAX_REQUEST_VALUES / ROWS_AT_ONCE;
+        if fits && !parser.adds_to(batch) { ROWS_AT_ONCE } else { 1 }
+    }
+
+    /// Appends so many rows, a column at a time. `None` may leave a part of them in the batch.
     pub fn push(
         &self,
         parser: &Parser,
-        cells: &[Option<&str>],
-        memory: &mut Memory,
+        (rows, cells): (usize, &[Option<&Cell>]),
+        context: &Context,
         batch: &mut Batch,
     ) -> Option<()> {
-        self.labels.iter().for_each(|&label| batch.columns[label].floats_mut().push(0.0));
-        for (column, (target, cell)) in self.targets.iter().zip(cells).enumerate() {
-            let mut none = Values::default();
-            let (keys, floats) = target.lists(&mut batch.columns, &mut none);
-            match (*cell, &parser.format) {
-                (None, _) => {
-                    let shared = memory.shared.get(column)?.as_ref()?;
-                    keys.extend(&shared.keys);
-                    floats.extend(&shared.floats);
-                }
-                (Some(json), FormatParser::Csv(parser)) => {
-                    memory.text.clear();
-                    write_cell(json, parser.is_number(column), &mut memory.text).ok()?;
-                    // Other control characters do not come through a line as they are.
-                    memory.text.iter().all(|&byte| byte >= LIST_SEPARATOR).then_some(())?;
-                    parser.push_cell(column, memory.text.trim_ascii(), floats, keys)?;
-                }
-                (Some(json), _) => match &target.floats {
-                    None => push_all(json, number::signed_id, keys).map(drop)?,
-                    Some((_, width, _)) => {
-                        (push_all(json, number::float, floats)? == *width).then_some(())?
-                    }
-                },
+        let (all, mut own, mut text) = (batch.rows + rows, Values::default(), Vec::new());
+        self.labels.iter().for_each(|&label| batch.columns[label].floats_mut().resize(all, 0.0));
+        for (column, (target, shared)) in self.targets.iter().zip(&context.0).enumerate() {
+            let cells = cells.chunks_exact(self.targets.len()).map(|row| row[column]);
+            if let Some(input) = target.keys.filter(|_| self.has_ids)
+                && push_ids(cells.clone(), shared.as_ref(), &mut batch.columns[input])
+            {
+                continue;
             }
-            target.keys.into_iter().for_each(|input| batch.columns[input].end_row());
+            for (row, cell) in (batch.rows..).zip(cells) {
+                let keys = target.keys.map_or(&mut own.keys, |it| batch.columns[it].ids_mut().1);
+                own.floats.clear();
+                let floats = match cell {
+                    Some(cell) => {
+                        self.read(parser, cell, (keys, &mut own.floats), &mut text)?;
+                        &own.floats
+                    }
+                    None => &shared.as_ref().inspect(|it| keys.extend(&it.keys))?.floats,
+                };
+                target.keys.into_iter().for_each(|input| batch.columns[input].end_row());
+                if let Some((input, width, part)) = target.floats.clone() {
+                    let dense = batch.columns[input].floats_mut();
+                    dense.resize(all * width, 0.0);
+                    dense[row * width..][part].copy_from_slice(floats);
+                }
+            }
         }
         parser.push_unlabelled(batch).ok()
     }
 
-    /// Notes what the batch's last row has in the columns that it had no cell of its own for.
-    pub fn remember(&self, cells: &[Option<&str>], memory: &mut Memory, batch: &mut Batch) {
-        memory.shared.resize(cells.len(), None);
-        let columns = self.targets.iter().zip(cells).zip(&mut memory.shared);
-        for ((target, _), shared) in
-            columns.filter(|((_, cell), it)| cell.is_none() && it.is_none())
-        {
-            let values = shared.insert(Values::default());
-            values.keys.extend(target.keys.iter().flat_map(|&at| batch.columns[at].last_row().0));
-            if let Some((input, width, part)) = target.floats.clone() {
-                let all = batch.columns[input].floats_mut();
-                values.floats.extend(&all[all.len() - width..][part]);
+    #[inline]
+    fn read(
+        &self,
+        parser: &Parser,
+        &Cell { column, json, .. }: &Cell,
+        (keys, floats): (&mut Vec<u64>, &mut Vec<f32>),
+        text: &mut Vec<u8>,
+    ) -> Option<()> {
+        match (&parser.format, &self.targets[column].floats) {
+            (FormatParser::Csv(parser), _) => {
+                text.clear();
+                write_cell(json, parser.is_number(column), text).ok()?;
+                // Other control characters do not come through a line as they are.
+                text.iter().all(|&byte| byte >= LIST_SEPARATOR).then_some(())?;
+                parser.push_cell(column, text.trim_ascii(), floats, keys)
+            }
+            (_, None) => push_all(json, number::signed_id, keys).map(drop),
+            (_, Some((_, width, _))) => {
+                (push_all(json, number::float, floats)? == *width).then_some(())
             }
         }
     }
 }
 
-impl Target {
-    /// Its keys and its floats, with those of `none` for what it lacks.
-    #[inline(always)]
-    fn lists<'a>(
-        &self,
-        columns: &'a mut [Column],
-        none: &'a mut Values,
-    ) -> (&'a mut Vec<u64>, &'a mut Vec<f32>) {
-        match (self.keys, &self.floats) {
-            (Some(keys), Some((floats, ..))) => {
-                // A table's dense input comes before its features.
-                let (before, rest) = columns.split_at_mut(keys);
-                (rest[0].ids_mut().1, before[*floats].floats_mut())
-            }
-            (Some(keys), None) => (columns[keys].ids_mut().1, &mut none.floats),
-            (None, Some((floats, ..))) => (&mut none.keys, columns[*floats].floats_mut()),
-            (None, None) => (&mut none.keys, &mut none.floats),
-        }
-    }
+/// Does nothing, and says so, unless each row has one id.
+fn push_ids<'a>(
+    cells: impl ExactSizeIterator<Item = Option<&'a Cell<'a>>>,
+    shared: Option<&Values>,
+    column: &mut Column,
+) -> bool {
+    let shared = shared.filter(|it| it.keys.len() == 1).map(|it| it.keys[0]);
+    let ((offsets, keys), mut has_all) = (column.ids_mut(), true);
+    let before = keys.len();
+    keys.extend(cells.map(|cell| {
+        let id = cell.map_or(shared, |cell| cell.integer);
+        has_all &= id.is_some();
+        id.unwrap_or(0)
+    }));
+    keys.truncate(if has_all { keys.len() } else { before });
+    offsets.extend(before as u32 + 1..keys.len() as u32 + 1);
+    has_all
 }
 
 /// Of a slot. Gives how many values it had.
 #[inline(always)]
 fn push_all<T>(json: &str, read: impl Fn(&[u8]) -> Option<T>, out: &mut Vec<T>) -> Option<usize> {
-    if json.as_bytes().first()?.is_ascii_digit() {
-        out.push(read(json.as_bytes())?);
-        return Some(1);
-    }
     let before = out.len();
     let push = |item| {
         out.push(read(text(item)?.as_bytes().trim_ascii()).ok_or_else(String::new)?);

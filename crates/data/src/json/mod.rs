@@ -11,7 +11,7 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::direct::{Direct, Memory};
+use self::direct::Direct;
 use self::line::LineForm;
 pub use self::request::JsonRequest;
 use self::request::Names;
@@ -66,31 +66,45 @@ impl JsonReader {
     ) -> Result<(), String> {
         batch.reset(self.dataset.inputs());
         let (mut cells, mut line, mut scratch) = (Vec::new(), Vec::new(), Scratch::default());
-        let (earlier_values, mut memory) = (request.values, Memory::default());
-        for row in rows {
-            line.clear();
-            let (parser, blame) = (&self.dataset.parser, |problem| format!("row {row}: {problem}"));
-            request.cells(row, &self.names, &mut cells).map_err(blame)?;
-            let push = |direct: &Direct| direct.push(parser, &cells, &mut memory, batch);
-            if self.direct.as_ref().and_then(push).is_none() {
+        let (parser, mut text_bytes) = (&self.dataset.parser, request.text_bytes);
+        let direct = self.direct.as_ref().map(|it| (it, it.read_context(parser, &request.context)));
+        let mut step =
+            direct.as_ref().map_or(1, |(it, context)| it.rows_at_once(parser, context, batch));
+        let values =
+            |batch: &Batch| request.values + batch.columns.iter().map(values_in).sum::<usize>();
+        while batch.rows < rows.len() {
+            let (row, count) = (rows.start + batch.rows, step.min(rows.len() - batch.rows));
+            let blame = |problem| format!("row {row}: {problem}");
+            let found = request.cells(row..row + count, &self.names, &mut cells);
+            let direct = direct.as_ref().filter(|_| found.is_ok());
+            let pushed =
+                direct.and_then(|(it, context)| it.push(parser, (count, &cells), context, batch));
+            if count > 1 && (pushed.is_none() || values(batch) > MAX_REQUEST_VALUES) {
+                // Row by row from here, to find the one to blame.
                 batch.discard_partial_row(self.dataset.inputs());
-                let mut all = cells.clone();
-                request.context.iter().for_each(|&(column, it)| _ = all[column].get_or_insert(it));
+                step = 1;
+                continue;
+            }
+            if pushed.is_none() {
+                found.map_err(blame)?;
+                batch.discard_partial_row(self.dataset.inputs());
+                let mut all = Vec::from_iter(cells.iter().map(|cell| cell.map(|it| it.json)));
+                request.context.iter().for_each(|it| _ = all[it.column].get_or_insert(it.json));
+                line.clear();
                 (self.form.write(&all, &mut line))
                     .and_then(|()| parser.parse(Row::of(&line), &mut scratch, batch))
                     .map_err(blame)?;
-                self.direct.iter().for_each(|direct| direct.remember(&cells, &mut memory, batch));
+                text_bytes += line.len();
             }
-            batch.rows += 1;
-            request.values = earlier_values + batch.columns.iter().map(values_in).sum::<usize>();
-            request.text_bytes += line.len();
-            if request.values > MAX_REQUEST_VALUES || request.text_bytes > MAX_REQUEST_TEXT_BYTES {
-                return Err(format!(
-                    "row {row}: with `context` and crosses, the rows so far pass the limit of {MAX_REQUEST_VALUES} values or {} MiB; send fewer rows at a time",
+            batch.rows += count;
+            if values(batch) > MAX_REQUEST_VALUES || text_bytes > MAX_REQUEST_TEXT_BYTES {
+                return Err(blame(format!(
+                    "with `context` and crosses, the rows so far pass the limit of {MAX_REQUEST_VALUES} values or {} MiB; send fewer rows at a time",
                     MAX_REQUEST_TEXT_BYTES >> 20
-                ));
+                )));
             }
         }
+        (request.values, request.text_bytes) = (values(batch), text_bytes);
         Ok(())
     }
 }

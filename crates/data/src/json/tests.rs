@@ -20,9 +20,9 @@ fn readers() -> Vec<JsonReader> {
         { "name": "c", "kind": "vector", "items": [number, number] },
         { "name": "d", "kind": "category", "separator": ";" },
     ]);
-    let table = |rule| {
+    let table = |(rule, crosses)| {
         json!({ "format": "csv", "labels": ["y"], "positive": [], "features": features, "key_rule": rule,
-            "crosses": [["a", "d"]], "weight": "w" })
+            "crosses": crosses, "weight": "w" })
     };
     let slot = |name: &str, kind| crate::Slot { name: name.into(), kind };
     let slots = vec![
@@ -33,7 +33,9 @@ fn readers() -> Vec<JsonReader> {
         slot("d", crate::SlotKind::Sparse),
     ];
     let slots = crate::Recipe::from(crate::Format::MultiSlot(slots)).without_files().unwrap();
-    let tables = ["text", "value"].map(|rule| serde_json::from_value(table(rule)).unwrap());
+    let tables =
+        [("text", json!([["a", "d"]])), ("value", json!([["a", "d"]])), ("value", json!([]))];
+    let tables = tables.map(|it| serde_json::from_value(table(it)).unwrap());
     tables.into_iter().chain(slots).map(|features| JsonReader::new(&features).unwrap()).collect()
 }
 
@@ -44,9 +46,11 @@ fn body(random: &mut SmallRng) -> String {
             ["a", "b", "c", "D", "other"].into_iter().enumerate().filter_map(|(at, name)| {
                 let plain = PLAIN[2 * usize::from(at == 2) + random.random_range(0..2)];
                 let value = if random.random_bool(0.12) { values.choose(random)? } else { plain };
-                random.random_bool(share).then(|| format!("\"{name}\" :{value}"))
+                let space = if random.random_bool(0.1) { " " } else { "" };
+                random.random_bool(share).then(|| format!("\"{name}\" :{space}{value}{space}"))
             });
-        format!("{{{}}}", Vec::from_iter(cells).join(", "))
+        let cells = Vec::from_iter(cells);
+        format!("{{{}}}", cells.join(if random.random_bool(0.02) { " " } else { ", " }))
     };
     format!(
         r#"{{"context": {}, "rows": [{}, {},{}]}}"#,

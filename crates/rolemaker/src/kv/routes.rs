@@ -137,7 +137,7 @@ impl Shared {
             BodyError::Broken(_) => StatusCode::BAD_REQUEST,
         })?;
         // The store counts a value's length, so it must hold no spare capacity.
-        let value = value.into_boxed_slice().into();
+        let value = Vec::from(value).into_boxed_slice().into();
         self.store.lock().put(path, value).map_err(|_| StatusCode::INSUFFICIENT_STORAGE)
     }
 }

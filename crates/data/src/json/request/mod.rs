@@ -5,6 +5,7 @@ pub(super) mod scan;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -12,11 +13,17 @@ use serde_json::value::RawValue;
 
 use crate::error::excerpt;
 use crate::names::fold;
+use crate::number;
 
 pub(super) const MAX_REQUEST_ROWS: usize = 10_000;
 
-/// A column's number, and its value as JSON.
-pub(super) type Cell<'a> = (usize, &'a str);
+#[derive(Debug, PartialEq)]
+pub(super) struct Cell<'a> {
+    pub column: usize,
+    pub json: &'a str,
+    /// What it spells, if it is only digits. Finding their end has cost as much as reading them.
+    pub integer: Option<u64>,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct JsonRequest<'a> {
@@ -64,10 +71,10 @@ impl<'a> JsonRequest<'a> {
             str::from_utf8(body).map_err(|error| format!("the body is not UTF-8: {error}"))?;
         let text = text.trim_start_matches('\u{feff}');
         let mut request = scan::scan(text, names).map_or_else(|| Self::read(text, names), Ok)?;
-        request.context.sort_by_key(|&(column, _)| column);
-        match request.context.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        request.context.sort_by_key(|cell| cell.column);
+        match request.context.windows(2).find(|pair| pair[0].column == pair[1].column) {
             Some(twice) => {
-                Err(format!("`context` gives column `{}` twice", names.list[twice[0].0]))
+                Err(format!("`context` gives column `{}` twice", names.list[twice[0].column]))
             }
             None => Ok(request),
         }
@@ -86,19 +93,21 @@ impl<'a> JsonRequest<'a> {
         self.ends.len()
     }
 
-    /// Sets `cells` to each column's value in the row itself.
-    pub(super) fn cells(
-        &self,
-        row: usize,
+    /// Sets `cells` to those that the rows themselves give, with a place for each row and column.
+    pub(super) fn cells<'r>(
+        &'r self,
+        rows: Range<usize>,
         names: &Names,
-        cells: &mut Vec<Option<&'a str>>,
+        cells: &mut Vec<Option<&'r Cell<'a>>>,
     ) -> Result<(), String> {
         cells.clear();
-        cells.resize(names.list.len(), None);
-        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
-        for &(column, value) in &self.cells[start..self.ends[row]] {
-            if cells[column].replace(value).is_some() {
-                return Err(format!("column `{}` is given twice", names.list[column]));
+        cells.resize(rows.len() * names.list.len(), None);
+        for (row, cells) in rows.zip(cells.chunks_mut(names.list.len().max(1))) {
+            let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
+            for cell in &self.cells[start..self.ends[row]] {
+                if cells[cell.column].replace(cell).is_some() {
+                    return Err(format!("column `{}` is given twice", names.list[cell.column]));
+                }
             }
         }
         Ok(())
@@ -208,7 +217,8 @@ impl<'a> Visitor<'a> for Object<'_, 'a> {
                 de::Error::custom(format!("{place}: column {}: {error}", excerpt(name.as_bytes())))
             })?;
             if let Some(column) = self.names.find(&name, expected) {
-                self.cells.push((column, value.get()));
+                let json = value.get();
+                self.cells.push(Cell { column, json, integer: number::id(json.as_bytes()) });
                 expected = column + 1;
             }
         }

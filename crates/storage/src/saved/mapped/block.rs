@@ -1,7 +1,9 @@
 //! A block of records in a part that is mapped into memory.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use oarlock_table::{prefetch, sort_key};
 
 use super::directory::Directory;
@@ -11,8 +13,8 @@ use crate::saved::{Compact, Manifest, SavedError, Stage};
 const CACHE_LINE: usize = 64;
 
 pub(super) struct Part {
-    pub path: std::path::PathBuf,
-    pub bytes: memmap2::Mmap,
+    pub path: Arc<Path>,
+    pub bytes: Bytes,
 }
 
 /// Where a block lies.
@@ -28,7 +30,9 @@ pub(super) struct Place {
 }
 
 pub(super) struct MappedBlock {
-    part: Arc<Part>,
+    path: Arc<Path>,
+    /// Its records.
+    bytes: Bytes,
     pub place: Place,
     pub records: usize,
     record_bytes: usize,
@@ -41,11 +45,12 @@ pub(super) struct MappedBlock {
 }
 
 impl MappedBlock {
-    pub fn new(part: Arc<Part>, manifest: &Manifest, place: Place) -> Self {
+    pub fn new(part: &Part, manifest: &Manifest, place: Place) -> Self {
         let info = &manifest.tables[place.header.index as usize];
         let record_bytes = manifest.record_bytes(info, place.stage);
         Self {
-            part,
+            path: part.path.clone(),
+            bytes: part.bytes.slice(place.start..place.start + place.header.len as usize),
             records: place.header.len as usize / record_bytes,
             record_bytes,
             head_bytes: info.record_bytes(Stage::Bare),
@@ -58,9 +63,8 @@ impl MappedBlock {
 
     /// Must pass before a record is believed.
     pub fn verify(&self) -> Result<(), SavedError> {
-        let Place { header, start, first, .. } = self.place;
-        let is_whole =
-            header.checksum_of(&self.part.bytes[start..][..header.len as usize]) == header.checksum;
+        let Place { header, first, .. } = self.place;
+        let is_whole = header.checksum_of(&self.bytes) == header.checksum;
         if is_whole && self.sort_key(0) == first { Ok(()) } else { Err(self.damage()) }
     }
 
@@ -72,12 +76,16 @@ impl MappedBlock {
         self.directory.get_or_init(make).as_ref().ok_or_else(|| self.damage())
     }
 
-    /// Starts fetching that record and what follows it.
+    /// Starts fetching that record, if there is one. The processor follows a long one by itself.
     #[inline(always)]
     pub fn prefetch(&self, record: usize) {
-        let start = self.place.start + record * self.record_bytes;
-        let lines = (0..3).filter_map(|line| self.part.bytes.get(start + line * CACHE_LINE));
-        lines.for_each(prefetch);
+        let start = record * self.record_bytes;
+        if let Some([first, .., last]) =
+            self.bytes.get(start..start + self.record_bytes.min(CACHE_LINE + 1))
+        {
+            prefetch(first);
+            prefetch(last);
+        }
     }
 
     #[inline(always)]
@@ -99,16 +107,18 @@ impl MappedBlock {
             None => bytemuck::cast_slice_mut(own)
                 .copy_from_slice(&record[self.head_bytes..][..4 * self.weights]),
         }
-        rest.iter_mut().for_each(|weight| *weight = 0.0);
+        if !rest.is_empty() {
+            rest.fill(0.0);
+        }
     }
 
     #[inline(always)]
     fn record(&self, record: usize) -> &[u8] {
-        &self.part.bytes[self.place.start + record * self.record_bytes..][..self.record_bytes]
+        &self.bytes[record * self.record_bytes..][..self.record_bytes]
     }
 
     #[cold]
     fn damage(&self) -> SavedError {
-        bad_block(&self.part.path, self.place.position)
+        bad_block(&self.path, self.place.position)
     }
 }

@@ -3,6 +3,7 @@
 mod block;
 mod directory;
 mod part;
+mod run;
 mod share;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use oarlock_table::{SHARDS, prefetch, shard_of_key, sort_key};
 use self::block::MappedBlock;
 use self::directory::Directory;
 use self::part::map_blocks;
+use self::run::Run;
 pub use self::share::Share;
 use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
 
@@ -41,18 +43,11 @@ struct MappedTable {
     /// By part and stage, the sorted base's blocks.
     base: Arc<[[Run; 3]]>,
     /// For each shard, its part of the base.
-    parts: Arc<[usize]>,
+    parts: Arc<[u32]>,
     indexed: Vec<Arc<MappedBlock>>,
     /// The newest record of each key in `indexed`, in order.
     index: Vec<Entry>,
     directory: Directory,
-}
-
-/// Blocks in order, and their first sort keys.
-#[derive(Default)]
-struct Run {
-    firsts: Vec<u64>,
-    blocks: Vec<MappedBlock>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +59,10 @@ struct Entry {
 
 /// A key's block, and its record there.
 type Found<'a> = Option<(&'a MappedBlock, usize)>;
+
+fn has_weights((block, _): &(&MappedBlock, usize)) -> bool {
+    block.place.stage != Stage::Bare
+}
 
 impl Mapped {
     /// Reads the dense weights and whatever is indexed. The base's blocks are each checked before
@@ -107,16 +106,7 @@ impl Mapped {
     /// Checks the blocks that have not been used yet.
     pub fn verify(&self) -> Result<(), SavedError> {
         let runs = self.tables.iter().flat_map(|table| table.base.as_flattened());
-        for (Run { firsts, blocks }, share) in runs.zip(self.share.iter().cycle()) {
-            for (at, block) in blocks.iter().enumerate() {
-                // A block also vouches for where the one before it ends.
-                let (from, to) = (firsts[at.saturating_sub(1)], firsts.get(at + 1));
-                if *share == Share::WHOLE || share.overlaps(from, to.copied().unwrap_or(u64::MAX)) {
-                    block.directory()?;
-                }
-            }
-        }
-        Ok(())
+        runs.zip(self.share.iter().cycle()).try_for_each(|(run, &share)| run.verify(share))
     }
 
     /// All parameters, in the manifest's order.
@@ -135,9 +125,10 @@ impl Rows for Mapped {
         let table = &self.tables[table];
         let dim = table.info.dim;
         for (keys, rows) in keys.chunks(KEYS_AT_ONCE).zip(rows.chunks_mut(KEYS_AT_ONCE * dim)) {
-            let found = table.find(keys)?;
-            for ((&key, record), out) in keys.iter().zip(found).zip(rows.chunks_exact_mut(dim)) {
-                match record {
+            let mut found = [None; KEYS_AT_ONCE];
+            table.find(keys, &mut found)?;
+            for ((&key, &record), out) in keys.iter().zip(&found).zip(rows.chunks_exact_mut(dim)) {
+                match record.filter(has_weights) {
                     Some((block, record)) => block.fill(record, out),
                     None => table.info.init.row(key, out),
                 }
@@ -149,7 +140,9 @@ impl Rows for Mapped {
     fn has(&self, table: usize, keys: &[u64]) -> Result<Vec<bool>, SavedError> {
         let mut has = Vec::with_capacity(keys.len());
         for keys in keys.chunks(KEYS_AT_ONCE) {
-            has.extend(self.tables[table].find(keys)?[..keys.len()].iter().map(Option::is_some));
+            let mut found = [None; KEYS_AT_ONCE];
+            self.tables[table].find(keys, &mut found)?;
+            has.extend(found[..keys.len()].iter().map(|it| it.filter(has_weights).is_some()));
         }
         Ok(has)
     }
@@ -170,16 +163,14 @@ fn add_folder(
         for block in map_blocks(saved, (age, server), share)? {
             let table = block.place.header.index as usize;
             if is_searched {
-                let run = &mut bases[table][server][block.place.stage as usize];
-                run.firsts.push(block.place.first);
-                run.blocks.push(block);
+                bases[table][server][block.place.stage as usize].push(block);
             } else {
                 tables[table].add_to_index(block, share)?;
             }
         }
     }
     if is_searched {
-        let parts = Arc::<[usize]>::from_iter((0..SHARDS).map(|shard| manifest.part_of(shard)));
+        let parts = Arc::<[u32]>::from_iter((0..SHARDS).map(|it| manifest.part_of(it) as u32));
         for (table, base) in tables.iter_mut().zip(bases) {
             (table.base, table.parts) = (base.into(), parts.clone());
         }
@@ -219,32 +210,26 @@ impl MappedTable {
         self.index = merged;
     }
 
-    /// Up to `KEYS_AT_ONCE`. A key that has no weights counts as not found.
-    #[inline]
-    fn find(&self, keys: &[u64]) -> Result<[Found<'_>; KEYS_AT_ONCE], SavedError> {
-        let (mut found, mut wanted) = ([None; KEYS_AT_ONCE], [0; KEYS_AT_ONCE]);
-        wanted.iter_mut().zip(keys).for_each(|(wanted, &key)| *wanted = sort_key(key));
+    /// Up to `KEYS_AT_ONCE`. Here and in the base, each step is taken for all keys while the next
+    /// one's memory is fetched.
+    fn find<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) -> Result<(), SavedError> {
         if !self.index.is_empty() {
-            self.find_in_index(&wanted[..keys.len()], &mut found);
+            self.find_in_index(keys, found);
         }
-        for stage in Stage::ALL {
-            if self.base.iter().any(|part| !part[stage as usize].blocks.is_empty()) {
-                self.find_in_base(stage, (keys, &wanted), &mut found)?;
-            }
-        }
-        Ok(found.map(|it| it.filter(|(block, _)| block.place.stage != Stage::Bare)))
+        let is_used = |stage: &Stage| self.base.iter().any(|it| !it[*stage as usize].is_empty());
+        Stage::ALL.into_iter().filter(is_used).try_for_each(|it| self.find_in_base(it, keys, found))
     }
 
-    /// Here and in the base, each step is taken for all keys while the next one's memory is fetched.
-    fn find_in_index<'a>(&'a self, wanted: &[u64], found: &mut [Found<'a>]) {
-        let mut starts = [0; KEYS_AT_ONCE];
-        wanted.iter().for_each(|&key| self.directory.prefetch(key));
-        for (start, &key) in starts.iter_mut().zip(wanted) {
-            *start = self.directory.start(key);
-            self.index.get(*start).into_iter().for_each(prefetch);
+    fn find_in_index<'a>(&'a self, keys: &[u64], found: &mut [Found<'a>]) {
+        let begin = |key| (key, self.directory.bucket(key), None);
+        let mut searches = Vec::from_iter(keys.iter().copied().map(sort_key).map(begin));
+        for (key, bucket, guess) in &mut searches {
+            *guess = bucket.guess(*key);
+            guess.and_then(|at| self.index.get(at)).into_iter().for_each(prefetch);
         }
-        for ((found, &key), start) in found.iter_mut().zip(wanted).zip(starts) {
-            if let Some(at) = self.directory.find(key, start, |at| self.index[at].sort_key) {
+        for (found, (key, _, guess)) in found.iter_mut().zip(searches) {
+            let find = |guess| self.directory.find(key, guess, |at| self.index[at].sort_key);
+            if let Some(at) = guess.and_then(find) {
                 let Entry { block, record, .. } = self.index[at];
                 let (block, record) = (&*self.indexed[block as usize], record as usize);
                 block.prefetch(record);
@@ -258,30 +243,29 @@ impl MappedTable {
     fn find_in_base<'a>(
         &'a self,
         stage: Stage,
-        (keys, wanted): (&[u64], &[u64]),
+        keys: &[u64],
         found: &mut [Found<'a>],
     ) -> Result<(), SavedError> {
-        let mut searches = [None; KEYS_AT_ONCE];
-        for (place, &key) in keys.iter().enumerate().filter(|&(place, _)| found[place].is_none()) {
-            let run = &self.base[self.parts[shard_of_key(key)]][stage as usize];
-            let after = run.firsts.partition_point(|&first| first <= wanted[place]);
-            if let Some(block) = run.blocks.get(after.saturating_sub(1)) {
-                let directory = block.directory()?;
-                directory.prefetch(wanted[place]);
-                searches[place] = Some((block, directory, run.blocks.get(after), 0));
+        let mut searches = Vec::with_capacity(keys.len());
+        for (&key, found) in keys.iter().zip(found).filter(|(_, found)| found.is_none()) {
+            let (wanted, part) = (sort_key(key), self.parts[shard_of_key(key)] as usize);
+            if let blocks @ [block, ..] = self.base[part][stage as usize].blocks_from(wanted) {
+                searches.push((wanted, blocks, block.directory()?.bucket(wanted), found));
             }
         }
-        for (search, &key) in searches.iter_mut().zip(wanted) {
-            if let Some((block, directory, _, start)) = search {
-                *start = directory.start(key);
-                block.prefetch(*start);
-            }
+        for (wanted, blocks, bucket, found) in &mut searches {
+            **found = bucket.guess(*wanted).map(|guess| (&blocks[0], guess));
+            found.iter().for_each(|(block, guess)| block.prefetch(*guess));
         }
-        for ((search, &key), found) in searches.into_iter().zip(wanted).zip(found) {
-            let Some((block, directory, next, start)) = search else { continue };
-            match directory.find(key, start, |at| block.sort_key(at)) {
-                Some(record) => *found = Some((block, record)),
-                None => next.map_or(Ok(()), |next| next.directory().map(drop))?,
+        for (wanted, blocks, _, found) in searches {
+            if let Some((block, guess)) = *found
+                && (guess >= block.records || block.sort_key(guess) != wanted)
+            {
+                let record = block.directory()?.find(wanted, guess, |at| block.sort_key(at));
+                *found = record.map(|record| (block, record));
+            }
+            if let (None, [_, next, ..]) = (found, blocks) {
+                next.directory()?;
             }
         }
         Ok(())

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, Cursor, Write};
 use std::ops::ControlFlow::Continue;
 use std::path::Path;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use memmap2::{Mmap, MmapMut};
 use oarlock_table::sort_key;
 
@@ -54,8 +54,9 @@ pub(super) fn map_blocks(
         out.flush().map_err(cannot_copy(&path))?;
         (places, map(&copy))
     };
-    let part = Arc::new(Part { bytes: bytes.map_err(&failed)?, path: path.clone() });
-    Ok(places.into_iter().map(|place| MappedBlock::new(part.clone(), manifest, place)).collect())
+    let part =
+        Part { bytes: Bytes::from_owner(bytes.map_err(&failed)?), path: path.as_path().into() };
+    Ok(places.into_iter().map(|place| MappedBlock::new(&part, manifest, place)).collect())
 }
 
 /// `None` if it must be copied there. Over a network, a file that another machine removes is gone
