@@ -22,6 +22,7 @@ use oarlock_wire::Failure;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
 
 use self::follow::Follower;
 use self::routes::{Source, routes};
@@ -67,13 +68,11 @@ pub fn serve(
     // A front's threads also wait for rows.
     let usual = if let Role::Front(_) = role { 4 * cores } else { cores };
     let threads = threads.map_or(usual, |threads| threads.get().into());
-    // Network threads only move bytes; the blocking ones parse and compute.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads.div_ceil(4))
-        .max_blocking_threads(threads)
-        .enable_all()
-        .build()
-        .map_err(Failure::other)?;
+    let runtime =
+        Builder::new_multi_thread().worker_threads(threads.div_ceil(4)).enable_all().build();
+    // Apart from the network's own, on which a front looks its holders' names up while requests wait.
+    let pool = Builder::new_current_thread().max_blocking_threads(threads).build();
+    let (runtime, pool) = (runtime.map_err(Failure::other)?, pool.map_err(Failure::other)?);
     let listener = runtime.block_on(TcpListener::bind(listen)).map_err(|error| {
         Failure::usage(format!(
             "cannot listen on {listen}: {error}; give --listen a free HOST:PORT of this machine"
@@ -93,8 +92,8 @@ pub fn serve(
         tracing::warn!("anyone who can reach {address} can query this model; set OARLOCK_TOKEN");
     }
     tracing::info!("listening on {address}");
-    let server =
-        Server::new(routes(source, token, threads), LIMITS).within(files_for_connections());
+    let routes = routes(source, token, pool.handle().clone(), threads);
+    let server = Server::new(routes, LIMITS).within(files_for_connections());
     let stop = async {
         while !is_stopping.load(Ordering::Relaxed) {
             tokio::time::sleep(SIGNAL_POLL).await;
@@ -105,7 +104,7 @@ pub fn serve(
     if !runtime.block_on(connections.drain(DRAIN_DEADLINE)) {
         tracing::warn!("closed the connections that were still open after {DRAIN_DEADLINE:?}");
     }
-    runtime.shutdown_background();
+    [runtime, pool].into_iter().for_each(Runtime::shutdown_background);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use oarlock_status::{Figure, METRICS_TYPE, exposition};
 use oarlock_trainer::{ColumnCoverage, PredictError};
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -42,16 +43,24 @@ pub(crate) enum Source {
 struct Service {
     source: Source,
     token: Option<String>,
-    threads: Arc<Semaphore>,
+    /// Its blocking threads compute.
+    pool: Handle,
+    /// Two for each of those, so that a thread finds its next request waiting and need not be woken.
+    places: Arc<Semaphore>,
     held_bytes: Semaphore,
     /// Requests for predictions, those that failed, and the seconds of all.
     totals: Mutex<[f64; 3]>,
 }
 
-pub(crate) fn routes(source: Source, token: Option<String>, threads: usize) -> Router {
-    let (threads, held_bytes) = (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
+pub(crate) fn routes(
+    source: Source,
+    token: Option<String>,
+    pool: Handle,
+    threads: usize,
+) -> Router {
+    let (places, held_bytes) = (Semaphore::new(2 * threads).into(), Semaphore::new(MAX_HELD_BYTES));
     let service =
-        Arc::new(Service { source, token, threads, held_bytes, totals: Mutex::default() });
+        Arc::new(Service { source, token, pool, places, held_bytes, totals: Mutex::default() });
     let only = |allowed: &'static str| any(move |request| wrong_method(request, allowed));
     Router::new()
         .route("/predict", only("POST").post(predict))
@@ -218,14 +227,14 @@ impl Service {
         };
         let deadline = (Instant::now() + BODY_DEADLINE).into();
         let body = read_body(body, MAX_BODY_BYTES, deadline, reserve).await.map_err(unread)?;
-        let turn = timeout(QUEUE_DEADLINE, self.threads.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| busy())?;
+        let place = timeout(QUEUE_DEADLINE, self.places.clone().acquire_owned()).await;
+        let place = place.map_err(|_| busy())?;
         let service = self.clone();
         let compute = move || {
-            let _turn = turn;
+            let _place = place;
             computation(&service, &body)
         };
-        (tokio::task::spawn_blocking(compute).await)
+        (self.pool.spawn_blocking(compute).await)
             .map_err(|fault| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault))?
     }
 }

@@ -16,8 +16,9 @@ fn start(sandbox: &Sandbox, model: &str, port: u16, flags: &str) -> Server {
 }
 
 fn front(sandbox: &Sandbox, model: &str, ports: &[u16]) -> Server {
-    let addresses = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
-    start(sandbox, model, 0, &format!("--holders {}", addresses.join(",")))
+    // The names must be looked up while its one thread waits for them.
+    let addresses = Vec::from_iter(ports.iter().map(|port| format!("localhost:{port}")));
+    start(sandbox, model, 0, &format!("--threads 1 --holders {}", addresses.join(",")))
 }
 
 fn await_readiness(server: &Server, words: &str) {
