@@ -17,6 +17,7 @@ mod world;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use oarlock_graph::Mode;
 
@@ -28,9 +29,10 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In 2436 a disk stalls after many errors. In the others, a server under a memory limit must answer
+/// In 2436 a disk stalls after many errors. In 784 and 852 a coordinator is replaced before anyone
+/// has missed it. In the others, a server under a memory limit must answer
 /// a replay's pull out of turn.
-const RARE_SEEDS: [u64; 7] = [306, 766, 2436, 2484, 2516, 2672, 3020];
+const RARE_SEEDS: [u64; 9] = [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
@@ -49,7 +51,7 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
     job.check(&undisturbed);
     let (mut faults, mut runs, mut rollbacks) = (BTreeSet::new(), 0, 0);
     let rare = RARE_SEEDS.into_iter().filter(|_| std::env::var_os("OARLOCK_SEEDS").is_none());
-    for seed in seeds().chain(rare).filter(|seed| seed % 4 == first) {
+    let mut run = |seed: u64| {
         println!("seed {seed}");
         let outcome = World::new(&job, seed, kinds, 1 + seed / 4 % 12).run();
         job.check(&outcome);
@@ -63,7 +65,12 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
         assert!(may_go_back || outcome.summary.rollbacks == 0, "after {:?}", outcome.faults);
         faults.extend(outcome.faults);
         (runs, rollbacks) = (runs + 1, outcome.summary.rollbacks.max(rollbacks));
-    }
+    };
+    // One failure must not hide the others of a long run.
+    let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| run(seed))).is_err();
+    let own = seeds().chain(rare).filter(|seed| seed % 4 == first);
+    let failed = Vec::from_iter(own.filter(fails));
+    assert!(failed.is_empty(), "the seeds {failed:?} failed");
     assert!(runs < 50 || faults.len() == kinds.len(), "only {faults:?} were tried");
     rollbacks
 }

@@ -476,12 +476,11 @@ impl<'a> World<'a> {
         }
         match (&mut process.role, process.place) {
             (Role::Server(server), _) => {
-                let (event, vitals) =
-                    (server.next_event(&mut self.random), server.node.take_vitals());
+                let event = server.next_event(&mut self.random);
+                let vitals =
+                    ((self.ticks % 10, round) == (0, 0)).then(|| server.node.take_vitals());
                 self.tell_server(pid, event);
-                if (self.ticks % 10, round) == (0, 0) {
-                    self.tell_server(pid, Event::Vitals(vitals));
-                }
+                vitals.into_iter().for_each(|it| self.tell_server(pid, Event::Vitals(it)));
             }
             (Role::Trainer(trainer), Place::Trainer(index)) => {
                 trainer.compute(self.now, || match self.manner {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use oarlock_coordinator::{Coordinator, CoordinatorConfig, Effect as Order, Effects as Orders};
 use oarlock_status::{Figure, Status};
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Goodbye, Hello, Leaving, Release, Vitals, Welcome};
+use oarlock_wire::proto::{AskMode, Goodbye, Hello, Holder, Leaving, Release, Vitals, Welcome};
 use oarlock_wire::{Failure, MAX_SERVERS, Message, PeerId, RELEASE, Received, redial_grace};
 
 use crate::config::JobConfig;
@@ -67,13 +67,13 @@ impl Job {
         let mut job = Self {
             config: config.coordinator(&plan),
             host: Host::new(&hello, plan.threads, config.clone()),
+            search: Search::new(&hello, &config.addresses),
             hello,
             coordinator: None,
             orders: Orders::default(),
             messages: 0,
             uplink: None,
             absence: None,
-            search: Search::new(config.index, &config.addresses),
             peers: BTreeMap::new(),
             is_started: false,
             is_leaving: false,
@@ -374,6 +374,15 @@ impl Service for Job {
                 self.coordinator.iter_mut().for_each(|(coordinator, _)| coordinator.on_lookup(now));
                 self.host.look_up(from, lookup, now, out)
             }
+            (_, Message::Replacement(newest)) => {
+                if newest.address == self.hello.address
+                    && newest.incarnation > self.hello.incarnation
+                {
+                    let failure = self.here(Failure::usage("a newer process has taken its place"));
+                    out.queue.push_back(Action::End(Err(failure)));
+                }
+                Ok(())
+            }
             (_, message) => {
                 self.messages += 1;
                 return self.coordinate(|coordinator, orders| {
@@ -498,7 +507,13 @@ impl Service for Job {
         self.uplink.as_mut().is_some_and(|uplink| uplink.send(last, out))
     }
 
-    fn mode(&self) -> Result<Welcome, Failure> {
+    fn mode(&mut self, question: AskMode, out: &mut Actions) -> Result<Welcome, Failure> {
+        let map = self.host.state().and_then(|state| state.map.as_ref());
+        let is_new =
+            |asker: &Holder| map.is_some_and(|map| map.holders.values().all(|it| it != asker));
+        if let Some((uplink, asker)) = self.uplink.as_mut().zip(question.asker.filter(is_new)) {
+            uplink.note_server(asker, out);
+        }
         Ok(Welcome { mode: self.config.mode.name().into(), ..self.introduction() })
     }
 

@@ -161,8 +161,9 @@ impl Node {
     fn on_greeting(&mut self, link: LinkId, message: Message, now: Duration, emit: Emit) {
         let outcome = match message {
             Message::Hello(hello) => self.greet(link, &hello, now, emit),
-            Message::AskMode(_) => {
-                self.service.mode().map(|mode| emit(Effect::Send(link, Message::Welcome(mode))))
+            Message::AskMode(question) => {
+                let mode = self.service.mode(question, &mut self.out);
+                mode.map(|mode| emit(Effect::Send(link, Message::Welcome(mode))))
             }
             _ => Err(Failure::other("a link must begin with a hello")),
         };

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oarlock_wire::Message;
-use oarlock_wire::proto::{AskMode, Rank};
+use oarlock_wire::proto::{AskMode, Hello, Holder, Rank};
 
 use crate::events::{Effect, Event, LinkId};
 use crate::service::Actions;
@@ -16,6 +16,7 @@ const ASK_EVERY: Duration = Duration::from_millis(40);
 
 pub(crate) struct Search {
     own: usize,
+    question: Message,
     /// Of every server that has been heard of.
     pub addresses: BTreeMap<u32, String>,
     since: Option<Duration>,
@@ -37,9 +38,11 @@ enum Answer {
 }
 
 impl Search {
-    pub fn new(own: usize, addresses: &[String]) -> Self {
+    pub fn new(own: &Hello, addresses: &[String]) -> Self {
         let addresses = (0..).zip(addresses.iter().cloned()).collect();
-        Self { own, addresses, since: None, probes: BTreeMap::new() }
+        let asker = Some(Holder { address: own.address.clone(), incarnation: own.incarnation });
+        let question = Message::AskMode(AskMode { asker });
+        Self { own: own.index as usize, question, addresses, since: None, probes: BTreeMap::new() }
     }
 
     /// Begins or goes on.
@@ -50,8 +53,9 @@ impl Search {
             match self.probes.get_mut(&server) {
                 _ if server == self.own => {}
                 Some(probe) => {
-                    let is_due = probe.ask_at.take_if(|at| *at <= now);
-                    is_due.into_iter().for_each(|_| ask(server, out));
+                    if probe.ask_at.take_if(|at| *at <= now).is_some() {
+                        self.ask_one(server, out);
+                    }
                 }
                 None => self.dial(server, out),
             }
@@ -106,10 +110,10 @@ impl Search {
         let address = self.addresses.get(&(server as u32)).cloned().unwrap_or_default();
         self.probes.insert(server, Probe { answer: Answer::Awaited, ask_at: None });
         out.effect(Effect::Dial(LinkId::Probe(server), address));
-        ask(server, out);
+        self.ask_one(server, out);
     }
-}
 
-fn ask(server: usize, out: &mut Actions) {
-    out.effect(Effect::Send(LinkId::Probe(server), Message::AskMode(AskMode {})));
+    fn ask_one(&self, server: usize, out: &mut Actions) {
+        out.effect(Effect::Send(LinkId::Probe(server), self.question.clone()));
+    }
 }

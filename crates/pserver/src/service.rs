@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use oarlock_status::{Figure, Status};
-use oarlock_wire::proto::{Hello, Vitals, Welcome};
+use oarlock_wire::proto::{AskMode, Hello, Vitals, Welcome};
 use oarlock_wire::{Failure, Message, PeerId};
 
 use crate::events::{Effect, Event};
@@ -54,8 +54,8 @@ pub(crate) trait Service: Send {
         false
     }
 
-    /// The answer to a process that does not know its mode yet.
-    fn mode(&self) -> Result<Welcome, Failure>;
+    /// The answer to a process that does not know its mode, or its coordinator, yet.
+    fn mode(&mut self, question: AskMode, out: &mut Actions) -> Result<Welcome, Failure>;
 
     fn take_vitals(&mut self) -> Vitals;
 

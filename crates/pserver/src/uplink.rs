@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oarlock_wire::proto::Hello;
+use oarlock_wire::proto::{Hello, Holder};
 use oarlock_wire::{ACKNOWLEDGE_EVERY, Connection, Message, Received};
 
 use crate::events::{Effect, LinkId};
@@ -14,12 +14,15 @@ pub(crate) struct Uplink {
     hello: Hello,
     pub connection: Connection,
     next_acknowledgement: Duration,
+    /// The newest process at `address` that the coordinator has been told of.
+    replacement: u64,
 }
 
 impl Uplink {
     pub fn open(server: usize, address: String, hello: Hello, out: &mut Actions) -> Self {
-        let (connection, next_acknowledgement) = Default::default();
-        let mut uplink = Self { server, address, hello, connection, next_acknowledgement };
+        let (connection, next_acknowledgement, replacement) = Default::default();
+        let mut uplink =
+            Self { server, address, hello, connection, next_acknowledgement, replacement };
         uplink.dial(out);
         uplink
     }
@@ -42,6 +45,15 @@ impl Uplink {
     pub fn receive(&mut self, message: Message, out: &mut Actions) -> Received {
         let link = self.link();
         self.connection.receive(message, |reply| out.effect(Effect::Send(link, reply)))
+    }
+
+    /// A process that has been given the coordinator's address cannot reach it, and neither can any
+    /// other that dials from now on. So those that still have a link must tell it.
+    pub fn note_server(&mut self, server: Holder, out: &mut Actions) {
+        if server.address == self.address && server.incarnation > self.replacement {
+            self.replacement = server.incarnation;
+            out.report(Message::Replacement(server));
+        }
     }
 
     pub fn tick(&mut self, now: Duration, out: &mut Actions) {

@@ -71,7 +71,8 @@ fn ask(network: &Network, patience: Duration) -> Result<String> {
     let (mut mailbox, deadline) = (Mailbox::default(), Instant::now() + patience);
     while Instant::now() < deadline {
         // Any server that listens has the mode already, and server 0 may be gone.
-        let ask = |server| mailbox.dial(&*network.dialer(), server, Message::AskMode(AskMode {}));
+        let ask =
+            |server| mailbox.dial(&*network.dialer(), server, Message::AskMode(AskMode::default()));
         let links = Vec::from_iter((0..network.servers()).map(ask));
         while let Some((link, mail)) = signals::next_mail(&mailbox, deadline)? {
             match mail {

@@ -8,7 +8,7 @@ use oarlock_storage::saved::{PartInfo, SnapshotKind};
 use oarlock_wire::proto::direct::ask::Request;
 use oarlock_wire::proto::direct::{Answer, Ask, Ticket, Written};
 use oarlock_wire::proto::failure::Kind;
-use oarlock_wire::proto::{Hello, Vitals, Welcome};
+use oarlock_wire::proto::{AskMode, Hello, Vitals, Welcome};
 use oarlock_wire::{DIRECT_PROGRAM, Failure, Message, PeerId, RELEASE};
 
 use super::files;
@@ -94,7 +94,7 @@ impl Service for DirectService {
         Ok(())
     }
 
-    fn mode(&self) -> Result<Welcome, Failure> {
+    fn mode(&mut self, _: AskMode, _: &mut Actions) -> Result<Welcome, Failure> {
         Err(only_for_clients())
     }
 
