@@ -16,7 +16,7 @@ const PIECE_BYTES: usize = 4 << 20;
 /// gRPC's own limit: a piece and its framing.
 pub(crate) const MAX_FRAME_BYTES: usize = PIECE_BYTES + 64;
 /// Up to this size, waking another thread to move a message costs more than moving it.
-pub(crate) const SHORT_BYTES: usize = 128 << 10;
+pub(crate) const SHORT_BYTES: usize = 256 << 10;
 /// How long a link waits before it asks a full inbox again.
 pub(crate) const WHILE_FULL: Duration = Duration::from_millis(1);
 /// More than an honest peer can have outstanding, since each lane's batches are bounded.

@@ -67,12 +67,13 @@ impl SparseTable {
                     match found {
                         Some(_) if !replaces => {}
                         // Nearly all that a standby does.
-                        Some((_, row)) if spec.policy.is_none() => {
+                        _ if spec.policy.is_none() => {
+                            let row = partition.settle(keys[at], hash, found, Stage::Full);
                             let show = partition.full.put_plain(row, record);
                             partition.full.restored(row, show as f64);
                         }
                         _ => {
-                            let row = Row::decode(spec.policy.is_some(), stage, record);
+                            let row = Row::decode(true, stage, record);
                             partition.put(spec, row, hash, found);
                         }
                     }
