@@ -399,17 +399,13 @@ impl Coordinator {
                     self.enter(Stage::Pass(pass.into()), now);
                 }
             }
-            Request::EndDay(end) => {
-                history.was_finished = false;
+            Request::EndDay(_) | Request::Remember(_) => {
+                (history.was_finished, saver.is_dirty) = (false, true);
                 out.disk(Job::BeginTraining { job_file: String::new() });
-                generation.edit(Edit { kind: edit::Kind::Shrink.into(), ..Edit::default() });
-                (saver.day, saver.is_dirty) = (Some(end.next_day), true);
-                self.complete(CallResult::Saved, now, out)?;
-            }
-            Request::Remember(_) => {
-                history.was_finished = false;
-                out.disk(Job::BeginTraining { job_file: String::new() });
-                saver.is_dirty = true;
+                if let Request::EndDay(end) = request {
+                    generation.edit(Edit { kind: edit::Kind::Shrink.into(), ..Edit::default() });
+                    saver.day = Some(end.next_day);
+                }
                 self.complete(CallResult::Saved, now, out)?;
             }
             Request::Publish(request) => {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::saved::{Manifest, Saved, Version, Versions, is_plain};
+use crate::saved::{Manifest, Saved, Version, Versions};
 use oarlock_wire::Failure;
 
 use crate::folders::{Folders, cannot, discard, failure, list, write};
@@ -111,10 +111,8 @@ fn announce(folder: &Path, mut index: Versions) -> Result<Option<Version>, Failu
 }
 
 fn remove_before(folder: &Path, first_kept: &str) -> Result<(), Failure> {
-    let is_version =
-        |name: &str| is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"));
     for name in list(folder)? {
-        if is_version(&name) && name.as_str() < first_kept {
+        if Version::is_name(&name) && name.as_str() < first_kept {
             discard(&folder.join(name));
         }
     }

@@ -24,7 +24,10 @@ impl Fleet {
         self.logit_shifts.clear();
         // A shift moves the mean by less than its own size, so a second pass measures by how much.
         let first = gaps(&self.score(dataset, Purpose::Calibration)?);
-        self.logit_shifts.clone_from(&first);
+        if first.is_empty() {
+            return Ok(());
+        }
+        self.logit_shifts = first;
         let left = gaps(&self.score(dataset, Purpose::Calibration)?);
         for (output, shift) in &mut self.logit_shifts {
             let closed = 1.0 - left.get(output).unwrap_or(&0.0) / *shift;

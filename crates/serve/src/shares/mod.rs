@@ -9,7 +9,7 @@ mod holder;
 
 use std::fmt;
 
-use oarlock_storage::saved::{Saved, Share};
+use oarlock_storage::saved::{Saved, Share, Version};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::front::{Holders, is_unreachable};
@@ -51,7 +51,7 @@ struct Readiness {
 impl VersionId {
     pub fn of(saved: &Saved) -> Self {
         let name = saved.folder().file_name().and_then(|name| name.to_str());
-        let name = name.filter(|name| name.ends_with("-base") || name.ends_with("-delta"));
+        let name = name.filter(|name| Version::is_name(name));
         Self { name: name.map(Into::into), fingerprint: saved.fingerprint() }
     }
 }

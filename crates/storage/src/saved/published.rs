@@ -29,6 +29,13 @@ pub struct Version {
     pub call: u64,
 }
 
+impl Version {
+    /// Whether a version's folder could be called so.
+    pub fn is_name(name: &str) -> bool {
+        is_plain(name) && (name.ends_with("-base") || name.ends_with("-delta"))
+    }
+}
+
 impl Versions {
     pub const FILE: &str = "versions.json";
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use oarlock_data::{Access, Files, Format, Messages};
-use oarlock_kafka::{Offsets, Options, Place, Ranges, Topic, TopicError};
+use oarlock_kafka::{Options, Place, Ranges, Topic, TopicError};
 
 use super::note::{Action, Pass, Reached};
 use super::plan::Plan;
@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 const SHORTEST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
+const DELETED: &str = "they were deleted";
 const SKIP_ADVICE: &str = "set `online.skip_lost = true` to go on without them";
 
 pub(super) struct Partitions<'a> {
@@ -24,6 +25,8 @@ pub(super) struct Partitions<'a> {
     /// When the last pass was cut, as far as this trainer can tell.
     cut_at: Instant,
     has_awaited_start: bool,
+    /// Offsets that went between the cutting of their pass and its reading, until a plan records them.
+    lost_since_cut: Vec<String>,
     /// The messages that were left at the last look, until the coordinator has been told.
     pub lag: Option<u64>,
 }
@@ -63,6 +66,7 @@ impl<'a> Partitions<'a> {
             replayed,
             cut_at: Instant::now(),
             has_awaited_start: false,
+            lost_since_cut: Vec::new(),
             lag: None,
         })
     }
@@ -75,6 +79,7 @@ impl<'a> Partitions<'a> {
 
     /// Decides on the next pass, or that the job ends. False if it has to wait for messages.
     pub fn find_pass(&mut self, plan: &mut Plan, online: &OnlineOptions) -> Result<bool> {
+        self.lost_since_cut.drain(..).for_each(|lost| plan.skip(&lost, DELETED));
         let is_new = !plan.is_decided && plan.note.topic.is_none() && self.replayed.is_none();
         if is_new && !self.begin(plan)? {
             return Ok(false);
@@ -158,10 +163,7 @@ impl<'a> Partitions<'a> {
                         let first =
                             earliest.get(&partition).map_or(range.start, |&it| it.min(range.end));
                         if first > range.start {
-                            tracing::warn!(
-                                "skipping {}, as they were deleted",
-                                self.lost(partition, range.start, first)?
-                            );
+                            self.lost_since_cut.push(self.lost(partition, range.start, first)?);
                             (range.start, has_skipped) = (first, true);
                         }
                     }
@@ -202,33 +204,22 @@ impl<'a> Partitions<'a> {
             self.topic.forget_partitions();
         }
         let ends = self.topic.offsets(Place::Latest)?;
-        let left = |plan: &Plan| {
-            let start = |partition| {
-                plan.note
-                    .topic
-                    .as_ref()
-                    .and_then(|it| it.offsets.get(partition))
-                    .map_or(0, |it| *it)
-            };
-            Ranges::from_iter(
-                ends.iter().map(|(partition, &end)| (*partition, start(partition)..end)),
-            )
-        };
-        let (lag, is_cut_back) =
-            (rows_in(&left(plan)), left(plan).values().any(|it| it.start > it.end));
+        let reached = &plan.note.topic.get_or_insert_default().offsets;
+        let start = |partition| reached.get(partition).map_or(0, |it| *it);
+        let mut left = Ranges::from_iter(ends.iter().map(|(it, &end)| (*it, start(it)..end)));
+        let (lag, is_cut_back) = (rows_in(&left), left.values().any(|it| it.start > it.end));
         let is_due =
             lag >= pass_rows || (lag > 0 && (stop_at_end || self.cut_at.elapsed() >= pass_time));
         if is_due || is_cut_back {
-            self.pass_over_losses(plan, &left(plan))?;
+            self.pass_over_losses(plan, &mut left)?;
         }
-        let left = left(plan);
         (self.lag, plan.is_at_end) = (Some(rows_in(&left)), stop_at_end && rows_in(&left) == 0);
         Ok(Some(first_rows(&left, pass_rows)).filter(|ranges| is_due && !ranges.is_empty()))
     }
 
     /// Moves the job past offsets that are gone, if it may.
-    fn pass_over_losses(&mut self, plan: &mut Plan, left: &Ranges) -> Result<()> {
-        let (earliest, mut moved) = (self.topic.offsets(Place::Earliest)?, Offsets::new());
+    fn pass_over_losses(&mut self, plan: &mut Plan, left: &mut Ranges) -> Result<()> {
+        let earliest = self.topic.offsets(Place::Earliest)?;
         for (&partition, range) in left {
             let Some(&first) = earliest.get(&partition) else { continue };
             if range.start > range.end {
@@ -242,14 +233,16 @@ impl<'a> Partitions<'a> {
                     )));
                 }
                 plan.skip(&format!("back to offset {end}"), &why);
-                moved.insert(partition, end);
+                range.start = end;
             } else if range.start < first {
                 let first = first.min(range.end);
-                plan.skip(&self.lost(partition, range.start, first)?, "they were deleted");
-                moved.insert(partition, first);
+                plan.skip(&self.lost(partition, range.start, first)?, DELETED);
+                range.start = first;
+            } else {
+                continue;
             }
+            plan.note.topic.get_or_insert_default().offsets.insert(partition, range.start);
         }
-        plan.note.topic.get_or_insert_default().offsets.append(&mut moved);
         Ok(())
     }
 

@@ -140,38 +140,11 @@ impl OnlineOptions {
         let wrong =
             |key, is_wrong: bool, problem: &str| is_wrong.then(|| (key, problem.to_owned()));
         let interval = self.split_interval;
-        let of_folders = |it: &Self| {
-            let Self {
-                start_day,
-                end_day,
-                split_interval,
-                split_per_pass,
-                data_donefile,
-                data_sleep,
-                late_after,
-                late,
-                skip,
-                ..
-            } = it.clone();
-            (
-                start_day,
-                end_day,
-                split_interval,
-                split_per_pass,
-                data_donefile,
-                data_sleep,
-                late_after,
-                late,
-                skip,
-            )
-        };
         let of_source = match &self.topic {
             Some(topic) => topic.mistake().or_else(|| {
-                wrong(
-                    "topic",
-                    of_folders(self) != of_folders(&Self::new("")),
-                    "goes with none of the settings for folders",
-                )
+                let usual = Self::new("");
+                let is_wrong = self.for_folders() != usual.for_folders();
+                wrong("topic", is_wrong, "goes with none of the settings for folders")
             }),
             None => not_a_day("start_day", &self.start_day),
         };
@@ -185,6 +158,12 @@ impl OnlineOptions {
                 let entry = self.skip.iter().find(|entry| !is_folder(entry))?;
                 Some(("skip", format!("holds {entry:.40?}; write YYYYMMDD, or YYYYMMDD/HHMM for one of the folders, which are {interval} minutes apart")))
             })
+    }
+
+    fn for_folders(&self) -> impl PartialEq {
+        let days = (&self.start_day, &self.end_day, &self.skip);
+        let waits = (&self.data_donefile, self.data_sleep, self.late_after, self.late);
+        (days, waits, self.split_interval, self.split_per_pass)
     }
 
     pub(crate) fn folder_minutes(&self) -> impl Iterator<Item = u32> + use<> {
