@@ -29,10 +29,10 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In 2436 a disk stalls after many errors. In 784 and 852 a coordinator is replaced before anyone
-/// has missed it. In the others, a server under a memory limit must answer
+/// In 2436 a disk stalls after many errors. In 784, 852 and 3164 a coordinator is replaced while it
+/// lives. In the others, a server under a memory limit must answer
 /// a replay's pull out of turn.
-const RARE_SEEDS: [u64; 9] = [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020];
+const RARE_SEEDS: [u64; 10] = [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
@@ -144,16 +144,38 @@ fn online_and_fed_jobs_fail_over_too() {
     }
 }
 
-#[test]
-fn failovers_moves_and_rollbacks_may_come_in_the_middle_of_each_other() {
-    let plan = |mode| Plan { replicas: 2, ..Plan::new(mode) };
-    let plans = [
-        Plan { lanes: 7, batch_size: 4, is_cramped: true, ..plan(Mode::Sync) },
-        Plan { lanes: 2, model: Model::Linear, ..plan(Mode::Async { max_staleness: 1 }) },
-        Plan { course: Course::Online, ..plan(Mode::Sync) },
-        plan(GEO),
-    ];
-    (0..).zip(plans).for_each(|(first, plan)| _ = survives(plan, faults::ALL, first));
+/// Failovers, moves, rollbacks and changes of coordinator may come in the middle of each other.
+mod overlapping {
+    use super::*;
+
+    fn plan(mode: Mode) -> Plan {
+        Plan { replicas: 2, ..Plan::new(mode) }
+    }
+
+    #[test]
+    fn in_sync_under_a_memory_limit() {
+        survives(
+            Plan { lanes: 7, batch_size: 4, is_cramped: true, ..plan(Mode::Sync) },
+            faults::ALL,
+            0,
+        );
+    }
+
+    #[test]
+    fn in_async() {
+        let mode = Mode::Async { max_staleness: 1 };
+        survives(Plan { lanes: 2, model: Model::Linear, ..plan(mode) }, faults::ALL, 1);
+    }
+
+    #[test]
+    fn in_an_online_job() {
+        survives(Plan { course: Course::Online, ..plan(Mode::Sync) }, faults::ALL, 2);
+    }
+
+    #[test]
+    fn in_geo() {
+        survives(plan(GEO), faults::ALL, 3);
+    }
 }
 
 /// Each batch is its own update on two async lanes, and a geo trainer's share is known if it has

@@ -23,6 +23,7 @@ use crate::process::{Place, Process, Role, Server, Trainer};
 const TICK: Duration = Duration::from_millis(50);
 /// Far beyond any run that makes progress.
 const MOST_TICKS: u64 = 60_000;
+const LOCKED: &str = "another running job is using";
 
 pub struct World<'a> {
     pub job: &'a Job,
@@ -165,8 +166,12 @@ impl<'a> World<'a> {
         assert!(self.ticks < MOST_TICKS, "the job hangs after {:?}", self.faults);
         let (kinds, wanted) = self.wanted_faults;
         if let Some((cause, deadline)) = &self.failing {
+            // Standbys may have taken over, and over slow links the job can take longer than that.
+            let goes_on = || {
+                cause.starts_with("server") && self.placement().is_some_and(|it| it.1.is_running)
+            };
             assert!(
-                self.now < *deadline,
+                self.now < *deadline || goes_on(),
                 "no failure named {cause} after {:?}: {:?}",
                 self.faults,
                 self.failures
@@ -308,6 +313,14 @@ impl<'a> World<'a> {
                 self.failures.push(format!("bad disk: {failure}"));
             }
             Err(_) if is_replaced => {}
+            // One that was replaced has woken and taken `output`, and must be killed.
+            Err(failure)
+                if failure.message.contains(LOCKED)
+                    && self.processes.values().any(|it| it.is_replaced) =>
+            {
+                self.expect_failure(LOCKED.into(), TIMEOUT);
+                self.failures.push(failure.message);
+            }
             Err(failure) if failure.kind() == Kind::Interrupted => self.start_soon(place),
             Err(failure) => {
                 let is_expected = self.failing.is_some() || self.manner != Manner::Usual;

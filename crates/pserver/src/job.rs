@@ -378,7 +378,7 @@ impl Service for Job {
                 if newest.address == self.hello.address
                     && newest.incarnation > self.hello.incarnation
                 {
-                    let failure = self.here(Failure::usage("a newer process has taken its place"));
+                    let failure = self.here(Failure::other("a newer process has taken its place"));
                     out.queue.push_back(Action::End(Err(failure)));
                 }
                 Ok(())
