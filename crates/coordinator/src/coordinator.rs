@@ -166,6 +166,8 @@ impl Coordinator {
             None if is_news => tracing::info!("{who} has left"),
             None => {}
         }
+        let Members { trainers, departed, .. } = &mut self.job.members;
+        departed.extend(trainers.get(&peer).filter(|_| reason.is_none()).map(|it| it.index));
         self.job.members.remove(peer);
         self.exports.remove(peer);
         let was_trainer = self.job.calls.callers.remove(&peer).is_some();

@@ -40,6 +40,8 @@ pub(crate) struct Members {
     pub runs: BTreeSet<u64>,
     /// Processes that came back and are not yet counted on disk.
     pub new_restarts: u64,
+    /// The indices of trainers that have left of their own accord.
+    pub departed: BTreeSet<u32>,
     /// The newest process in each place, by its kind and index.
     incarnations: BTreeMap<(Kind, u32), u64>,
     /// Each way of computing that has been met, with the first trainer that had it.
@@ -78,6 +80,7 @@ impl Members {
             halt: None,
             runs: BTreeSet::new(),
             new_restarts: 0,
+            departed: BTreeSet::new(),
             incarnations: BTreeMap::new(),
             arithmetics: BTreeMap::new(),
         }
@@ -121,6 +124,7 @@ impl Members {
             }
             Kind::Trainer | Kind::Client | Kind::Primary => {
                 self.compare_arithmetic(hello);
+                self.departed.remove(&hello.index);
                 let threads = hello.threads.clamp(1, MAX_LANES);
                 self.trainers
                     .insert(peer, Trainer { index: hello.index, threads, is_stalled: false });

@@ -166,7 +166,10 @@ impl View<'_> {
         }
         let here = members.trainers.values().map(|trainer| (trainer.index, trainer.threads));
         let here = BTreeMap::from_iter(here);
-        let trainers = members.known(Kind::Trainer).map(|index| {
+        // While the job goes on without them, those that were meant to go are not missed.
+        let goes_on = !here.is_empty() && !stage.is_ending();
+        let is_listed = |index: &u32| !(goes_on && members.departed.contains(index));
+        let trainers = members.known(Kind::Trainer).filter(is_listed).map(|index| {
             let (threads, spent) = (here.get(&index).copied(), account.trainers.get(&index));
             // A geo trainer is heard of only when it trades.
             let is_timed = threads.is_some() && phase == Phase::Training && !config.mode.is_geo();

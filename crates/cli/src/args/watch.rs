@@ -4,7 +4,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct WatchArgs {
-    /// Where server 0 serves the status page; port 0 takes a free one [variable: OARLOCK_STATUS]
+    /// Where the coordinator serves the status page; port 0 takes a free one [variable: OARLOCK_STATUS]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     pub status: Option<String>,
     /// Where each process offers /metrics and /healthz; a launcher's count up from this port

@@ -94,6 +94,7 @@ impl Fleet {
             let mut proposal =
                 Proposal { number: standing.call, after: standing.last.clone(), ..run.proposal() };
             let note = if let Some(current) = &standing.current {
+                run.source.forget_losses();
                 proposal.note.clone_from(current);
                 parse(current)?
             } else {

@@ -26,7 +26,7 @@ pub(super) struct Partitions<'a> {
     cut_at: Instant,
     has_awaited_start: bool,
     /// Offsets that went between the cutting of their pass and its reading, until a plan records them.
-    lost_since_cut: Vec<String>,
+    pub lost_since_cut: Vec<String>,
     /// The messages that were left at the last look, until the coordinator has been told.
     pub lag: Option<u64>,
 }

@@ -53,6 +53,11 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// Another trainer has planned the next call, and has recorded them.
+    pub fn forget_losses(&mut self) {
+        self.partitions.iter_mut().for_each(|it| it.lost_since_cut.clear());
+    }
+
     pub fn take_lag(&mut self) -> Option<u64> {
         self.partitions.as_mut()?.lag.take()
     }
