@@ -52,8 +52,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def command():
-    """The `oarlock` command that cargo built."""
-    path = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "oarlock"
+    """The `oarlock` command that cargo built, or the copy that OARLOCK_BINARY names."""
+    built = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug" / "oarlock"
+    path = Path(os.environ.get("OARLOCK_BINARY", built))
     assert path.exists(), "run scripts/develop first"
     return path
 
