@@ -1,5 +1,6 @@
 //! A table of rows under u64 keys. Rows hold their whole key, so no two keys ever share one.
 
+mod arena;
 mod copying;
 mod life;
 mod managed;
@@ -15,6 +16,7 @@ mod tier;
 
 use std::convert::Infallible;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use copying::Purge;
 pub use life::Publication;
@@ -88,9 +90,11 @@ impl SparseTable {
     }
 
     fn empty(spec: Spec, is_limited: bool, cold: Option<ColdRows>) -> Self {
+        let arenas = Stage::ALL.map(|_| (!is_limited).then(Arc::default));
         let partition = |at: usize| {
-            let [full, narrow, bare] =
-                Stage::ALL.map(|stage| Rows::new(spec.shape(stage), is_limited, 160 + at * 3 / 4));
+            let [full, narrow, bare] = Stage::ALL.map(|stage| {
+                Rows::new(spec.shape(stage), arenas[stage as usize].clone(), 160 + at * 3 / 4)
+            });
             Partition { full, narrow, bare }
         };
         Self {

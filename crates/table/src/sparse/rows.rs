@@ -1,20 +1,19 @@
 //! One partition's rows of one stage, with what checkpoints and the memory limit must know of each.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::Counts;
+use super::arena::Arena;
 use super::slabs::{Slabs, prefetch};
 use crate::record::{Head, Stage};
 
 /// A plain row starts with its key (two words), and the low words of its show and click counts.
 const PLAIN_HEADER: usize = 4;
 const MANAGED_HEADER: usize = size_of::<Head>() / 4;
-/// Words in a slab. Under a limit, the many part-filled slabs must stay cheap.
-const SLAB_WORDS: usize = 16 * 1024;
-const LIMITED_SLAB_WORDS: usize = 1024;
 /// In a row's byte of `uses`: the disk tier holds it as it was before any change.
 const ON_DISK: u8 = 0x80;
 /// The most that old shows count for, so that a key that was once common can still cool.
@@ -68,10 +67,11 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn new(shape: Shape, is_limited: bool, fullest: usize) -> Self {
-        let slab_words = if is_limited { LIMITED_SLAB_WORDS } else { SLAB_WORDS };
+    /// A limited table has no `arena`.
+    pub fn new(shape: Shape, arena: Option<Arc<Arena>>, fullest: usize) -> Self {
+        let is_limited = arena.is_none();
         Self {
-            slabs: Slabs::new(shape.words(), slab_words, fullest),
+            slabs: Slabs::new(shape.words(), arena, fullest),
             changed: Vec::new(),
             unpublished: Vec::new(),
             owed: Vec::new(),

@@ -1,14 +1,22 @@
 //! An open-addressed index into slabs of equal rows, each of which starts with its key.
 
+use std::sync::Arc;
+
+use super::arena::{Arena, Slab};
 use crate::hash::mix;
 
 const FEWEST_SLOTS: usize = 16;
+/// Words in a slab. Under a limit, the many part-filled slabs must stay cheap.
+const SLAB_WORDS: usize = 16 * 1024;
+const LIMITED_SLAB_WORDS: usize = 1024;
 
 /// Rows are numbered from 0 without gaps. Slabs never move, so growth copies nothing but the index.
 pub(super) struct Slabs {
     /// 0 if empty; otherwise the row's number plus one, below as many hash bits as fit.
     slots: Vec<u32>,
-    slabs: Vec<Box<[u32]>>,
+    slabs: Vec<Slab>,
+    /// None under a limit, where memory must go back in small pieces.
+    arena: Option<Arc<Arena>>,
     slab_bits: u32,
     row_words: usize,
     rows: u32,
@@ -17,10 +25,12 @@ pub(super) struct Slabs {
 }
 
 impl Slabs {
-    pub fn new(row_words: usize, slab_words: usize, fullest: usize) -> Self {
+    pub fn new(row_words: usize, arena: Option<Arc<Arena>>, fullest: usize) -> Self {
+        let slab_words = if arena.is_some() { SLAB_WORDS } else { LIMITED_SLAB_WORDS };
         Self {
             slots: vec![0; FEWEST_SLOTS],
             slabs: Vec::new(),
+            arena,
             slab_bits: (slab_words / row_words).max(1).ilog2(),
             row_words,
             rows: 0,
@@ -94,12 +104,23 @@ impl Slabs {
         }
         let row = self.rows;
         if (row >> self.slab_bits) as usize == self.slabs.len() {
-            self.slabs.push(vec![0; self.row_words << self.slab_bits].into_boxed_slice());
+            self.add_slab();
         }
         self.rows += 1;
         self.row_mut(row)[..2].copy_from_slice(&[key as u32, (key >> 32) as u32]);
         self.link(row, hash);
+        // The processor does not foresee the growth of so many partitions.
+        let (slab, start) = self.locate(row);
+        self.slabs[slab].get(start + 2 * self.row_words - 1).into_iter().for_each(prefetch);
         row
+    }
+
+    #[cold]
+    fn add_slab(&mut self) {
+        let len = self.row_words << self.slab_bits;
+        // A small table would leave most of a huge page empty.
+        let arena = self.arena.as_ref().filter(|_| !self.slabs.is_empty());
+        self.slabs.push(arena.map_or_else(|| Slab::on_heap(len), |arena| arena.take(len)));
     }
 
     /// The last row takes the removed one's number.
