@@ -3,7 +3,8 @@ use std::ops::Range;
 use oarlock_graph::{Rule, slice_len};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Init, all_finite, update};
+use crate::rule::update_part;
+use crate::{Init, all_finite};
 
 /// The run of one dense parameter that a server holds, with its optimizer state.
 pub struct DenseSlice {
@@ -40,7 +41,8 @@ impl DenseSlice {
     /// or its state stopped being finite.
     #[must_use]
     pub fn apply(&mut self, values: &[f32], factor: f32) -> bool {
-        apply(self.rule.map(|rule| rule.scaled(factor)), &mut self.weights, &mut self.state, values)
+        let rule = self.rule.map(|rule| rule.scaled(factor));
+        self.blocks(usize::MAX).into_iter().all(|block| block.apply(rule, values))
     }
 
     /// Runs of `len` weights, which threads can update at once, with the same result as `apply`.
@@ -86,27 +88,14 @@ impl DenseBlock<'_> {
     /// False if a weight or its state stopped being finite.
     #[must_use]
     pub fn apply(mut self, rule: Option<Rule>, values: &[f32]) -> bool {
-        if let ([state], []) = (&mut self.planes[..], &self.scalars[..]) {
-            return apply(rule, self.weights, state, values);
+        let mut planes = self.planes;
+        planes.push(&mut self.scalars);
+        match rule {
+            Some(rule) => update_part(rule, self.weights, &mut planes, values),
+            None => self.weights.iter_mut().zip(values).for_each(|(weight, by)| *weight += by),
         }
-        let parts = self.planes.iter().map(|plane| &plane[..]).chain([&self.scalars[..]]);
-        let mut state = Vec::from_iter(parts).concat();
-        let is_finite = apply(rule, self.weights, &mut state, values);
-        self.planes.into_iter().fold(&state[..], |state, plane| {
-            let (own, rest) = state.split_at(plane.len());
-            plane.copy_from_slice(own);
-            rest
-        });
-        is_finite
+        all_finite(self.weights) && planes.iter().all(|plane| all_finite(plane))
     }
-}
-
-fn apply(rule: Option<Rule>, weights: &mut [f32], state: &mut [f32], values: &[f32]) -> bool {
-    match rule {
-        Some(rule) => update(rule, weights, state, values),
-        None => weights.iter_mut().zip(values).for_each(|(weight, delta)| *weight += delta),
-    }
-    all_finite(weights) && all_finite(state)
 }
 
 /// The run of a dense table that a server holds, where no program has placed it. It may be empty.
@@ -126,6 +115,7 @@ fn blocks_change_no_bit() {
         Optimizer::adagrad(0.1),
         Optimizer::adam(0.1),
         Optimizer::rmsprop(0.1),
+        Optimizer::ftrl(0.1),
     ];
     for rule in optimizers.map(|it| Some(Rule::from(it).per_weight())).into_iter().chain([None]) {
         for len in [3, 5, 10] {
@@ -133,9 +123,12 @@ fn blocks_change_no_bit() {
             let [mut whole, mut parted] = [(); 2].map(|()| DenseSlice::new(0, 0, 10, &init, rule));
             for step in 0..3 {
                 let gradient = Vec::from_iter((0..10).map(|at| ((at + 10 * step) as f32).sin()));
-                assert!(whole.apply(&gradient, 0.5));
-                let mut blocks = parted.blocks(len).into_iter().zip(gradient.chunks(len));
                 let halved = rule.map(|rule| rule.scaled(0.5));
+                match halved {
+                    Some(it) => crate::update(it, &mut whole.weights, &mut whole.state, &gradient),
+                    None => assert!(whole.apply(&gradient, 0.5)),
+                }
+                let mut blocks = parted.blocks(len).into_iter().zip(gradient.chunks(len));
                 assert!(blocks.all(|(block, gradient)| block.apply(halved, gradient)));
             }
             assert_eq!((whole.weights, whole.state), (parted.weights, parted.state), "{rule:?}");

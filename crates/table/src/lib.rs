@@ -9,6 +9,7 @@ mod error;
 mod hash;
 mod init;
 mod key_index;
+mod planes;
 mod pslib;
 mod record;
 mod row_sums;

@@ -2,6 +2,7 @@
 
 use oarlock_graph::{Pslib, PslibKind};
 
+use crate::planes::Planes;
 use crate::subnormal::flush;
 
 /// Adam's last two floats are the powers of its betas; all else starts at zero.
@@ -24,22 +25,22 @@ pub(crate) fn gradient_scale(rule: Pslib, examples: f32, shows: u32) -> f32 {
 }
 
 #[inline(never)]
-pub(crate) fn step(
+pub(crate) fn step<'a>(
     rule: Pslib,
     rate: f32,
     weights: &mut [f32],
-    state: &mut [f32],
+    state: impl Planes<'a>,
     gradient: &[f32],
 ) {
     step_scaled(rule, rate, weights, state, (gradient, 1.0));
 }
 
 #[inline(always)]
-pub(crate) fn step_scaled(
+pub(crate) fn step_scaled<'a>(
     rule: Pslib,
     rate: f32,
     weights: &mut [f32],
-    state: &mut [f32],
+    mut state: impl Planes<'a>,
     (gradient, scale): (&[f32], f32),
 ) {
     let len = weights.len();
@@ -49,25 +50,26 @@ pub(crate) fn step_scaled(
     match rule.kind {
         PslibKind::Naive => pairs.for_each(|(w, g)| *w -= rate * g),
         PslibKind::Adagrad { initial_g2sum: c, per_row: true, .. } => {
-            let rate = rate * (c / (c + state[0])).sqrt();
+            let sum = &mut state.cut(1)[0];
+            let rate = rate * (c / (c + *sum)).sqrt();
             pairs.for_each(|(w, g)| *w -= rate * g);
-            state[0] += mean_square();
+            *sum += mean_square();
         }
         PslibKind::Adagrad { initial_g2sum: c, per_row: false, .. } => {
-            for ((w, g), sum) in pairs.zip(state) {
+            for ((w, g), sum) in pairs.zip(state.cut(len)) {
                 *w -= rate * (c / (c + *sum)).sqrt() * g;
                 *sum += g * g;
             }
         }
         PslibKind::AdagradV2 { .. } => {
-            state[0] += mean_square();
-            let rate = rate / (state[0].sqrt() + 1e-8);
+            let sum = &mut state.cut(1)[0];
+            *sum += mean_square();
+            let rate = rate / (sum.sqrt() + 1e-8);
             pairs.for_each(|(w, g)| *w -= rate * g);
         }
         PslibKind::Adam { beta1, beta2, epsilon, per_row } => {
             let kept = if per_row { 1 } else { len };
-            let (first, rest) = state.split_at_mut(kept);
-            let (second, powers) = rest.split_at_mut(kept);
+            let (first, second, powers) = (state.cut(kept), state.cut(kept), state.cut(2));
             let rate = rate * (1.0 - powers[1]).sqrt() / (1.0 - powers[0]);
             let mut sums = (0.0, 0.0);
             for (at, (w, g)) in pairs.enumerate() {

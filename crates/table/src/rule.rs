@@ -6,12 +6,25 @@
 use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
+use crate::planes::Planes;
 use crate::subnormal::flush;
 
 /// Applies one gradient. `state` is [`Rule::state_len`] long.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn update(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
     step(rule, weights, state, gradient);
+}
+
+/// Likewise for some of a parameter's weights, with their part of each plane and then the scalars.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn update_part(
+    rule: Rule,
+    weights: &mut [f32],
+    planes: &mut [&mut [f32]],
+    gradient: &[f32],
+) {
+    let mut planes = Vec::from_iter(planes.iter_mut().map(|plane| &mut **plane));
+    step(rule, weights, &mut planes[..], gradient);
 }
 
 /// Applies gradient `i` to row `rows[i]` of `table`, whose rows are `dim` weights and their state.
@@ -48,7 +61,12 @@ pub(crate) fn is_finite(values: &[f32]) -> bool {
 }
 
 #[inline(always)]
-pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
+pub(crate) fn step<'a>(
+    rule: Rule,
+    weights: &mut [f32],
+    mut state: impl Planes<'a>,
+    gradient: &[f32],
+) {
     let (len, rate) = (weights.len(), rule.rate);
     let gradient = &gradient[..len];
     let decayed = |w: f32, g: f32| g + rule.weight_decay * w;
@@ -56,25 +74,25 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
     match rule.formula {
         Formula::Sgd => pairs.for_each(|(g, w)| *w -= rate * g),
         Formula::Momentum { momentum, nesterov } => {
-            for ((g, w), u) in pairs.zip(&mut state[..len]) {
+            for ((g, w), u) in pairs.zip(state.cut(len)) {
                 *u = flush(momentum * *u + g);
                 *w -= rate * if nesterov { g + momentum * *u } else { *u };
             }
         }
         Formula::Adagrad { epsilon, per_row: true, .. } => {
-            state[0] += pairs.map(|(g, _)| g * g).sum::<f32>() / len as f32;
-            let rate = rate / (state[0].sqrt() + epsilon);
+            let sum = &mut state.cut(1)[0];
+            *sum += pairs.map(|(g, _)| g * g).sum::<f32>() / len as f32;
+            let rate = rate / (sum.sqrt() + epsilon);
             weights.iter_mut().zip(gradient).for_each(|(w, &g)| *w -= rate * decayed(*w, g));
         }
         Formula::Adagrad { epsilon, per_row: false, .. } => {
-            for ((g, w), sum) in pairs.zip(&mut state[..len]) {
+            for ((g, w), sum) in pairs.zip(state.cut(len)) {
                 *sum += g * g;
                 *w -= rate * g / (sum.sqrt() + epsilon);
             }
         }
         Formula::Adam { beta1, beta2, epsilon, of_step } => {
-            let (first, rest) = state.split_at_mut(len);
-            let (second, scalars) = rest.split_at_mut(len);
+            let (first, second, scalars) = (state.cut(len), state.cut(len), state.cut(2));
             let seen = count_update([beta1, beta2], of_step, scalars);
             let (rate, unbias) = (rate / seen[0], 1.0 / seen[1]);
             for (((g, w), m), v) in pairs.zip(first).zip(second) {
@@ -84,8 +102,8 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
             }
         }
         Formula::RmsProp { rho, epsilon, momentum, centered } => {
-            let (squares, rest) = state.split_at_mut(len);
-            let (velocities, means) = rest.split_at_mut(len);
+            let (squares, velocities) = (state.cut(len), state.cut(len));
+            let means = if centered { state.cut(len) } else { &mut [] };
             for (at, (((g, w), r), u)) in pairs.zip(squares).zip(velocities).enumerate() {
                 *r = flush(rho * *r + (1.0 - rho) * g * g);
                 let mut spread = *r;
@@ -104,13 +122,13 @@ pub(crate) fn step(rule: Rule, weights: &mut [f32], state: &mut [f32], gradient:
         Formula::Pslib(pslib) => crate::pslib::step(pslib, rate, weights, state, gradient),
         Formula::Ftrl { .. } => {
             // z is kept multiplied by the rate, so that a rate of 0 divides nothing.
-            let (linear, squares) = state.split_at_mut(len);
-            for (((g, w), z), n) in pairs.zip(linear).zip(squares) {
+            let (linear, squares) = (state.cut(len), state.cut(len));
+            for (((g, w), z), n) in pairs.zip(&mut *linear).zip(&mut *squares) {
                 let before = n.sqrt();
                 *n += g * g;
                 *z += rate * g - (n.sqrt() - before) * *w;
             }
-            settle(rule, weights, state);
+            settle(rule, weights, linear, squares);
         }
     }
 }
@@ -131,10 +149,9 @@ fn count_update(betas: [f32; 2], of_step: Option<[f32; 2]>, scalars: &mut [f32])
 
 /// Sets weights that are a function of the state, after a step or after geo deltas were added.
 #[inline(always)]
-pub(crate) fn settle(rule: Rule, weights: &mut [f32], state: &[f32]) {
+pub(crate) fn settle(rule: Rule, weights: &mut [f32], linear: &[f32], squares: &[f32]) {
     let Formula::Ftrl { l1, l2, beta } = rule.formula else { return };
     let rate = rule.rate;
-    let (linear, squares) = state.split_at(weights.len());
     // A weight that has had no gradient keeps its starting value.
     for ((w, z), n) in weights.iter_mut().zip(linear).zip(squares).filter(|(_, n)| **n > 0.0) {
         *w = if z.abs() <= rate * l1 {

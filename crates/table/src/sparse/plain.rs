@@ -122,7 +122,7 @@ fn update_targets(
             let width = dim + rule.summed_state_len(dim);
             add_delta(rule, weights, state, &change.values[at * width..][..width]);
         } else {
-            step(rule, weights, state, &change.values[at * dim..][..dim]);
+            step(rule, weights, &mut *state, &change.values[at * dim..][..dim]);
         }
         if !(is_finite(weights) & is_finite(state)) {
             return Err(NotFinite(change.keys[at]));
@@ -137,5 +137,7 @@ pub(super) fn add_delta(rule: Rule, weights: &mut [f32], state: &mut [f32], delt
     let (of_weights, of_state) = delta.split_at(weights.len());
     weights.iter_mut().zip(of_weights).for_each(|(weight, delta)| *weight += delta);
     state.iter_mut().zip(of_state).for_each(|(state, delta)| *state += delta);
-    settle(rule, weights, state);
+    if let Some((linear, squares)) = state.split_at_checked(weights.len()) {
+        settle(rule, weights, linear, squares);
+    }
 }
