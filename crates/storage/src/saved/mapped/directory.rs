@@ -57,6 +57,7 @@ impl Directory {
     pub fn bucket(&self, key: u64) -> &Bucket {
         let bucket = self.buckets.get(self.stretches.of(key)).unwrap_or(&Bucket::EMPTY);
         prefetch(bucket);
+        prefetch(&bucket.fingerprints[FINGERPRINTS - 1]);
         bucket
     }
 

@@ -157,7 +157,7 @@ fn add_folder(
 ) -> Result<(), SavedError> {
     let (_, manifest) = saved.link(age);
     let is_searched = manifest.is_sorted && manifest.parent.is_none();
-    let runs = || Vec::from_iter(manifest.parts.iter().map(|_| <[Run; 3]>::default()));
+    let runs = || Vec::from_iter(manifest.parts.iter().map(|_| <[Vec<MappedBlock>; 3]>::default()));
     let mut bases = Vec::from_iter(tables.iter().map(|_| runs()));
     for (server, _) in manifest.parts.iter().enumerate() {
         for block in map_blocks(saved, (age, server), share)? {
@@ -172,7 +172,8 @@ fn add_folder(
     if is_searched {
         let parts = Arc::<[u32]>::from_iter((0..SHARDS).map(|it| manifest.part_of(it) as u32));
         for (table, base) in tables.iter_mut().zip(bases) {
-            (table.base, table.parts) = (base.into(), parts.clone());
+            table.base = base.into_iter().map(|stages| stages.map(Run::new)).collect();
+            table.parts = parts.clone();
         }
     }
     Ok(())

@@ -5,20 +5,27 @@ use super::block::MappedBlock;
 use super::directory::Stretches;
 use crate::saved::SavedError;
 
-#[derive(Default)]
+/// So many that a block seldom begins within one.
+const STRETCHES_PER_BLOCK: usize = 32;
+
 pub(super) struct Run {
     blocks: Vec<MappedBlock>,
     /// Their first sort keys.
     firsts: Vec<u64>,
-    /// All blocks but the last are of one size, so these nearly match them.
     stretches: Stretches,
+    /// For each stretch, the last block that begins before it, or the first.
+    guesses: Vec<u32>,
 }
 
 impl Run {
-    pub fn push(&mut self, block: MappedBlock) {
-        self.firsts.push(block.place.first);
-        self.stretches = Stretches::new(self.firsts[0], block.place.first, self.blocks.len());
-        self.blocks.push(block);
+    pub fn new(blocks: Vec<MappedBlock>) -> Self {
+        let firsts = Vec::from_iter(blocks.iter().map(|block| block.place.first));
+        let count = STRETCHES_PER_BLOCK * blocks.len();
+        let stretches = Stretches::new(0, u64::MAX, count);
+        let guess = |stretch| {
+            firsts.partition_point(|&it| stretches.of(it) < stretch).saturating_sub(1) as u32
+        };
+        Self { guesses: (0..count).map(guess).collect(), blocks, firsts, stretches }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -28,7 +35,7 @@ impl Run {
     /// From the one that would have this sort key on.
     #[inline(always)]
     pub fn blocks_from(&self, key: u64) -> &[MappedBlock] {
-        let guess = self.stretches.of(key);
+        let guess = self.guesses.get(self.stretches.of(key)).map_or(0, |&guess| guess as usize);
         match self.firsts.get(guess..) {
             Some(&[first, next, ..]) if (first..next).contains(&key) => &self.blocks[guess..],
             _ => &self.blocks[self.firsts.partition_point(|&it| it <= key).saturating_sub(1)..],
