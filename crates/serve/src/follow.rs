@@ -13,6 +13,7 @@ use oarlock_wire::Failure;
 use parking_lot::RwLock;
 
 use crate::folder::expect_models;
+use crate::pace::Pace;
 use crate::shares::{Holders, VersionId, is_unreachable};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -30,6 +31,8 @@ pub(crate) struct Version {
     pub predictor: Predictor,
     /// On a front, since when and why the holders have been unable to give its rows.
     pub outage: RwLock<Option<(Instant, String)>>,
+    /// None on a front, whose requests wait for the network's threads.
+    pub pace: Option<Arc<Pace>>,
     id: VersionId,
     source: Source,
 }
@@ -218,6 +221,7 @@ impl Version {
         }
         predictor.items().iter().for_each(|items| items.vectors.prepare());
         let id = VersionId::of(&saved);
-        Ok(Self { name: id.to_string(), predictor, outage: RwLock::default(), id, source })
+        let pace = holders.is_none().then(Arc::default);
+        Ok(Self { name: id.to_string(), predictor, outage: RwLock::default(), pace, id, source })
     }
 }

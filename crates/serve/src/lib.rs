@@ -5,6 +5,7 @@
 
 mod folder;
 mod follow;
+mod pace;
 mod recommend;
 mod reply;
 mod routes;
@@ -69,7 +70,7 @@ pub fn serve(
     let usual = if let Role::Front(_) = role { 4 * cores } else { cores };
     let threads = threads.map_or(usual, |threads| threads.get().into());
     let runtime =
-        Builder::new_multi_thread().worker_threads(threads.div_ceil(4)).enable_all().build();
+        Builder::new_multi_thread().worker_threads(threads.min(cores)).enable_all().build();
     // Apart from the network's own, on which a front looks its holders' names up while requests wait.
     let pool = Builder::new_current_thread().max_blocking_threads(threads).build();
     let (runtime, pool) = (runtime.map_err(Failure::other)?, pool.map_err(Failure::other)?);

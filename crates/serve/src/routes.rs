@@ -43,9 +43,9 @@ pub(crate) enum Source {
 struct Service {
     source: Source,
     token: Option<String>,
-    /// Its blocking threads compute.
+    /// Its blocking threads compute the requests that are not short.
     pool: Handle,
-    /// Two for each of those, so that a thread finds its next request waiting and need not be woken.
+    /// One for each request that may be computed at once.
     places: Arc<Semaphore>,
     held_bytes: Semaphore,
     /// Requests for predictions, those that failed, and the seconds of all.
@@ -58,7 +58,7 @@ pub(crate) fn routes(
     pool: Handle,
     threads: usize,
 ) -> Router {
-    let (places, held_bytes) = (Semaphore::new(2 * threads).into(), Semaphore::new(MAX_HELD_BYTES));
+    let (places, held_bytes) = (Semaphore::new(threads).into(), Semaphore::new(MAX_HELD_BYTES));
     let service =
         Arc::new(Service { source, token, pool, places, held_bytes, totals: Mutex::default() });
     let only = |allowed: &'static str| any(move |request| wrong_method(request, allowed));
@@ -112,6 +112,8 @@ async fn rows(State(service): State<Arc<Service>>, request: Request) -> Reply {
 }
 
 async fn counted(service: Arc<Service>, mut request: Request, computation: Computation) -> Reply {
+    // The work of the other routes does not follow from their bodies' length.
+    let computation = (computation, request.uri().path() == "/predict");
     let (start, outcome) = (Instant::now(), service.compute(request.body_mut(), computation).await);
     let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
     service.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
@@ -219,7 +221,7 @@ impl Service {
     async fn compute(
         self: &Arc<Self>,
         body: &mut Body,
-        computation: Computation,
+        (computation, is_paced): (Computation, bool),
     ) -> Result<Reply, Refusal> {
         let mut held = self.held_bytes.try_acquire_many(0).map_err(|_| busy())?;
         let reserve = |bytes| {
@@ -229,11 +231,18 @@ impl Service {
         let body = read_body(body, MAX_BODY_BYTES, deadline, reserve).await.map_err(unread)?;
         let place = timeout(QUEUE_DEADLINE, self.places.clone().acquire_owned()).await;
         let place = place.map_err(|_| busy())?;
+        let pace = self.version().ok().filter(|_| is_paced).and_then(|it| it.pace.clone());
+        let is_short = pace.as_ref().is_some_and(|pace| pace.is_short(body.len()));
         let service = self.clone();
         let compute = move || {
-            let _place = place;
-            computation(&service, &body)
+            let (_place, start) = (place, Instant::now());
+            let reply = computation(&service, &body)?;
+            pace.iter().for_each(|pace| pace.note(body.len(), start.elapsed()));
+            Ok(reply)
         };
+        if is_short {
+            return compute();
+        }
         (self.pool.spawn_blocking(compute).await)
             .map_err(|fault| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault))?
     }
