@@ -95,8 +95,9 @@ impl Instructions {
     }
 }
 
-/// Intel's server cores do two 512-bit multiply-adds a cycle, and Zen 4 one. It decides only which
-/// kernel is faster, and so changes no bit.
+/// Intel's server cores do two 512-bit multiply-adds a cycle, and Zen 4 one. Zen 5 does two, but
+/// was measured to break even nearer to Zen 4. It decides only which kernel is faster, and so
+/// changes no bit.
 pub(super) fn has_two_wide_multipliers() -> bool {
     static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
         cfg_select! {
