@@ -5,7 +5,7 @@ use super::partition::Partition;
 use crate::hash::{mix, partition_of};
 
 /// Keys that are given at once. As many have their rows on the way, and as many their slots.
-pub(super) const PROBE_BATCH: usize = 8;
+pub(super) const PROBE_BATCH: usize = 16;
 
 /// A key on its way through the index, by its position in the request.
 #[derive(Clone, Copy, Default)]
