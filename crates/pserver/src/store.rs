@@ -98,16 +98,6 @@ impl Store {
         self.purge.iter_mut().for_each(|purge| *purge = Purge::default());
     }
 
-    /// The rows of these keys, which are for each table in turn and have just been updated.
-    pub fn records<'a>(&self, keys: impl Iterator<Item = &'a [u64]>) -> Vec<Records> {
-        let tables = (0..).zip(self.weights.tables.iter().zip(keys));
-        let records = tables.flat_map(|(table, (rows, keys))| {
-            let stages = (0..).zip(rows.records(keys)).filter(|(_, bytes)| !bytes.is_empty());
-            stages.map(move |(stage, bytes)| Records { table, stage, bytes: bytes.into() })
-        });
-        records.collect()
-    }
-
     /// Those of the records that are of these shards.
     pub fn select(&self, records: &[Records], shards: &ShardSet) -> Vec<Records> {
         let select = |records: &Records| {
@@ -266,7 +256,7 @@ impl Store {
         shares: &[usize],
         gradient: Gradient,
         steps: u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<Vec<Records>, Failure> {
         self.encoded_dense.remove(shares);
         self.weights.optimize(workers, shares, gradient, steps)
     }

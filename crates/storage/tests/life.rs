@@ -80,6 +80,7 @@ impl Run {
                     is_delta: false,
                     examples: 4.0,
                     step,
+                    gives_records: false,
                 },
             )
             .unwrap();

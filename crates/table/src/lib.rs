@@ -32,6 +32,6 @@ pub use scratch::ScratchFolder;
 pub use shard_map::{Route, ShardMap, ShardSet};
 pub use sparse::{
     Change, Counts, DiskTier, NotFinite, Publication, Purge, Reading, SnapshotKind, SparseTable,
-    Spec, make_room, prefetch, raise_open_files_limit,
+    Spec, StageRecords, make_room, prefetch, raise_open_files_limit,
 };
 pub use workers::Workers;

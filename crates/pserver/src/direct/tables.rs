@@ -232,6 +232,7 @@ impl Tables {
         let gradient = Gradient {
             rate_factor: 1.0,
             step_offset: 0,
+            gives_records: false,
             dense: &[],
             tables: &[],
             scale: 1.0 / pushes as f32,
@@ -240,7 +241,7 @@ impl Tables {
         match (dense, self.slice_of(at), &mut self.store.weights) {
             (None, _, weights) => {
                 let gradient = Gradient { tables: &[rows.total(workers)?], ..gradient };
-                weights.optimize_table(workers, at, gradient, (factor, self.updates))
+                weights.optimize_table(workers, at, gradient, (factor, self.updates)).map(drop)
             }
             (Some(sum), Some(slice), weights) => weights.optimize_slices(
                 workers,

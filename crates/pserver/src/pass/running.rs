@@ -345,14 +345,14 @@ impl Pass {
             let rate_factor = update.spans.iter().find_map(|span| span.rate_factor).unwrap_or(1.0);
             let rate_factor = rate_factor * adaptation;
             let gradient = Gradient::mean_of(dense.get(), &tables, examples);
+            let Clock { steps, step_offset, .. } = self.clock;
             let gradient =
-                Gradient { rate_factor, step_offset: self.clock.step_offset, ..gradient };
-            work.store.optimize(work.workers, &self.place.shares, gradient, self.clock.steps)?;
+                Gradient { rate_factor, step_offset, gives_records: forward.is_some(), ..gradient };
+            let rows = work.store.optimize(work.workers, &self.place.shares, gradient, steps)?;
             work.pauses.note_update(work.now);
             if let Some(forward) = &mut forward {
-                forward.rows = work.store.records(tables.iter().map(|&(keys, ..)| keys));
                 (forward.dense, forward.examples) = (Some(Floats::into_bytes(dense)), examples);
-                forward.rate_factor = rate_factor;
+                (forward.rows, forward.rate_factor) = (rows, rate_factor);
             }
         }
         self.sums.iter_mut().for_each(TableSum::clear);

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use oarlock_table::{Change, NotFinite, RowGradients, Workers};
+use oarlock_table::{Change, NotFinite, RowGradients, StageRecords, Workers};
 use oarlock_wire::Failure;
+use oarlock_wire::proto::Records;
 
 use super::Weights;
 use super::plan::OptimizeBlock;
@@ -32,13 +33,23 @@ pub struct Gradient<'a> {
     pub rate_factor: f32,
     /// How many more steps have trained the weights than the job has made.
     pub step_offset: i64,
+    /// Whether another holder needs the updated rows.
+    pub gives_records: bool,
 }
 
 impl<'a> Gradient<'a> {
     /// From sums over so many examples.
     pub(crate) fn mean_of(dense: &'a [f32], tables: &'a [RowGradients<'a>], examples: f64) -> Self {
         let (scale, examples) = ((1.0 / examples) as f32, examples as f32);
-        Self { dense, tables, scale, examples, rate_factor: 1.0, step_offset: 0 }
+        Self {
+            dense,
+            tables,
+            scale,
+            examples,
+            rate_factor: 1.0,
+            step_offset: 0,
+            gives_records: false,
+        }
     }
 }
 
@@ -51,7 +62,7 @@ impl Weights {
         shares: &[usize],
         gradient: Gradient,
         steps: u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<Vec<Records>, Failure> {
         self.check(shares, gradient)?;
         let factors = self.plan.rate_factors(steps).map(|factor| factor * gradient.rate_factor);
         let ([dense_factor, sparse_factor], mut rest) = (factors, gradient.dense);
@@ -61,15 +72,15 @@ impl Weights {
             let slices = self.plan.slices_of(share);
             self.optimize_slices(workers, slices, Gradient { dense, ..gradient }, dense_factor)?;
         }
-        for (table, &rows) in gradient.tables.iter().enumerate() {
-            self.optimize_table(
-                workers,
-                table,
-                Gradient { tables: &[rows], ..gradient },
-                (sparse_factor, steps),
-            )?;
+        let mut records = Vec::new();
+        for (table, &rows) in (0..).zip(gradient.tables) {
+            let gradient = Gradient { tables: &[rows], ..gradient };
+            let stages =
+                self.optimize_table(workers, table as usize, gradient, (sparse_factor, steps))?;
+            let stages = (0..).zip(stages).filter(|(_, bytes)| !bytes.is_empty());
+            records.extend(stages.map(|(stage, it)| Records { table, stage, bytes: it.into() }));
         }
-        Ok(())
+        Ok(records)
     }
 
     /// Runs one table's block on the first of the gradient's tables, with a rate factor and the steps so far.
@@ -79,7 +90,7 @@ impl Weights {
         table: usize,
         gradient: Gradient,
         (factor, step): (f32, u64),
-    ) -> Result<(), Failure> {
+    ) -> Result<StageRecords, Failure> {
         let (plan, table, (keys, counts, sums)) =
             (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
         table.set_rate_factor(factor);
@@ -93,6 +104,7 @@ impl Weights {
             is_delta: plan.block.adds_delta,
             examples: gradient.examples,
             step,
+            gives_records: gradient.gives_records,
         };
         table.apply(workers, change).map_err(|NotFinite(key)| {
             not_finite(plan.block, &format!("key {key} in table `{}`", plan.name))

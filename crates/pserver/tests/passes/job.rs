@@ -200,8 +200,16 @@ impl Link {
         let ([dense, rows], examples) = (&self.kept, ROWS as f32);
         let tables = &[(&KEYS[..], &[Counts { show: 1, click: 0 }; KEYS.len()][..], &rows[..])];
         let (scale, rate_factor) = (1.0 / examples, 1.0);
-        let gradient = Gradient { dense, tables, scale, examples, rate_factor, step_offset: 0 };
-        Ok(server.optimize(workers, &[0], gradient, step)?)
+        let gradient = Gradient {
+            dense,
+            tables,
+            scale,
+            examples,
+            rate_factor,
+            step_offset: 0,
+            gives_records: false,
+        };
+        Ok(server.optimize(workers, &[0], gradient, step).map(drop)?)
     }
 }
 

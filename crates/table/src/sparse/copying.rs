@@ -17,22 +17,6 @@ const PURGE_ROWS_IN_MEMORY: usize = 100_000;
 const PURGE_ROWS_ON_DISK: usize = 8192;
 
 impl SparseTable {
-    /// By stage, the checkpoint records of those of the keys that have a row in memory.
-    pub fn records(&self, keys: &[u64]) -> [Vec<u8>; 3] {
-        let mut records: [Vec<u8>; 3] = Default::default();
-        records[0].reserve(keys.len() * self.record_bytes(Stage::Full));
-        let mut probes = Probes::new(keys, 0);
-        while let probes @ [_, ..] = probes.next(&self.partitions) {
-            for &Probe { at, hash, guess } in probes {
-                let partition = &self.partitions[partition_of(hash)];
-                if let Some((stage, row)) = partition.find(keys[at], hash, guess) {
-                    partition[stage].write_record(row, true, &mut records[stage as usize]);
-                }
-            }
-        }
-        records
-    }
-
     /// In a checkpoint.
     pub fn record_bytes(&self, stage: Stage) -> usize {
         self.spec.info("", true).record_bytes(stage)
@@ -160,5 +144,39 @@ impl Purge {
             *self = Self { table: self.table + 1, ..Self::default() };
         }
         Ok(true)
+    }
+}
+
+#[test]
+fn an_updates_records_give_another_table_the_same_rows() {
+    use oarlock_graph::{Optimizer, TableOptions};
+
+    use crate::{Change, Counts, Init, ShardMap};
+
+    let mut admitting = TableOptions::default();
+    admitting.admit_after = 2;
+    for (policy, threads) in [(None, 1), (None, 4), (Some(admitting), 4)] {
+        let spec = Spec::new(1, Optimizer::adagrad(0.1).into(), Init::zeros(), policy);
+        let [mut primary, mut standby] = [(); 2].map(|()| SparseTable::new(spec.clone()));
+        let workers = Workers::new(threads);
+        for first in [0, 5000] {
+            let keys = ShardMap::even(1).route(&Vec::from_iter(first..first + 10_000)).keys;
+            let values = Vec::from_iter(keys.iter().map(|&key| (key as f32).cos()));
+            let (keys, values, counts) = (&keys, &values, &[Counts { show: 1, click: 0 }; 10_000]);
+            let change = Change { keys, counts, values, gives_records: true, ..Change::default() };
+            let records = primary.apply(&workers, change).unwrap();
+            for (stage, bytes) in Stage::ALL.into_iter().zip(records).filter(|it| !it.1.is_empty())
+            {
+                let floats = bytemuck::pod_collect_to_vec(&bytes);
+                let keys = standby.keys_in(stage, &floats).unwrap();
+                standby.put_records(&workers, (stage, &floats), &keys, true);
+            }
+        }
+        let [wanted, found] = [&primary, &standby].map(|table| {
+            let mut rows = vec![0.0; 30_000];
+            table.pull(&workers, &Vec::from_iter(0..15_000), 2, &mut rows);
+            (table.rows(), rows)
+        });
+        assert!(found == wanted && found.0 == 15_000 && found.1[2 * 7000] != 0.0);
     }
 }

@@ -8,7 +8,7 @@ use super::life::score;
 use super::partition::Partition;
 use super::plain::add_delta;
 use super::probes::{Probe, Probes};
-use super::{Change, Counts, NotFinite, Spec};
+use super::{Change, Counts, NotFinite, Spec, StageRecords};
 use crate::hash::{mix, partition_of};
 use crate::pslib;
 use crate::record::{Head, Stage};
@@ -63,12 +63,13 @@ pub(super) fn apply(
     partitions: &mut [Partition],
     first: usize,
     change: Change,
+    records: &mut StageRecords,
 ) -> Result<(), NotFinite> {
     let scaled = |rule: Rule| rule.scaled(spec.rate_factor).after(spec.steps);
     let (rule, embed_rule) = (scaled(spec.rule), spec.embed_rule.map(scaled));
     let embed_state = spec.shape(Stage::Narrow).state;
     let update = Update { spec, policy, change, rule, embed_rule, embed_state };
-    with_constant_dim!(apply_rows(spec.dim, &update, partitions, first))
+    with_constant_dim!(apply_rows(spec.dim, &update, partitions, first, records))
 }
 
 #[inline(always)]
@@ -77,12 +78,19 @@ fn apply_rows(
     update: &Update,
     partitions: &mut [Partition],
     first: usize,
+    records: &mut StageRecords,
 ) -> Result<(), NotFinite> {
     let mut probes = Probes::new(update.change.keys, first);
     let mut copy = vec![0.0; update.spec.shape(Stage::Full).floats()];
     while let probes @ [_, ..] = probes.next(partitions) {
-        for probe in probes {
-            update.row(dim, &mut partitions[partition_of(probe.hash) - first], probe, &mut copy)?;
+        for probe @ &Probe { at, hash, guess } in probes {
+            let partition = &mut partitions[partition_of(hash) - first];
+            update.row(dim, partition, probe, &mut copy)?;
+            if update.change.gives_records
+                && let Some((stage, row)) = partition.find(update.change.keys[at], hash, guess)
+            {
+                partition[stage].write_record(row, true, &mut records[stage as usize]);
+            }
         }
     }
     Ok(())

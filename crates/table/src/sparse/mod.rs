@@ -18,6 +18,8 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 pub use copying::Purge;
 pub use life::Publication;
 pub use memory::make_room;
@@ -72,7 +74,12 @@ pub struct Change<'a> {
     pub examples: f32,
     /// The job's steps before this one. Seeds admission and rounding.
     pub step: u64,
+    /// Whether to give the updated rows, for another holder. They cost least while they are cached.
+    pub gives_records: bool,
 }
+
+/// By stage, rows as a checkpoint has them.
+pub type StageRecords = [Vec<u8>; 3];
 
 /// The update of this key overflowed. The table must not be read or saved afterwards.
 #[derive(Debug, PartialEq, Eq)]
@@ -148,8 +155,9 @@ impl SparseTable {
 
     /// Updates each key's row, creating it if need be. In a limited table, `fetch` comes first.
     /// Only keys in order of partition are shared out among threads.
-    pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<(), NotFinite> {
-        let spec = &self.spec;
+    pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<StageRecords, NotFinite> {
+        let record_bytes = if change.gives_records { self.record_bytes(Stage::Full) } else { 0 };
+        let (spec, parts) = (&self.spec, Mutex::new(Vec::new()));
         let width = if change.is_delta { spec.shared_width() } else { spec.dim };
         share_out(workers, &mut self.partitions, change.keys, |partitions, first, own| {
             let change = Change {
@@ -158,11 +166,22 @@ impl SparseTable {
                 values: &change.values[own.start * width..own.end * width],
                 ..change
             };
+            let mut records = [Vec::with_capacity(own.len() * record_bytes), vec![], vec![]];
             match &spec.policy {
-                None => plain::apply(spec, partitions, first, change),
-                Some(policy) => managed::apply(spec, policy, partitions, first, change),
-            }
-        })
+                None => plain::apply(spec, partitions, first, change, &mut records[0]),
+                Some(it) => managed::apply(spec, it, partitions, first, change, &mut records),
+            }?;
+            parts.lock().push((first, records));
+            Ok(())
+        })?;
+        // In order of partition, so that the other holder can share them out too.
+        let mut parts = parts.into_inner();
+        parts.sort_by_key(|&(first, _)| first);
+        let join = |mut all: StageRecords, more: StageRecords| {
+            all.iter_mut().zip(more).for_each(|(all, more)| all.extend(more));
+            all
+        };
+        Ok(parts.into_iter().map(|(_, records)| records).reduce(join).unwrap_or_default())
     }
 
     /// Puts back a saved row, in place of any that its key has. If its floats are only weights,

@@ -57,8 +57,9 @@ pub(super) fn apply(
     partitions: &mut [Partition],
     first: usize,
     change: Change,
+    records: &mut Vec<u8>,
 ) -> Result<(), NotFinite> {
-    with_constant_dim!(apply_rows(spec.dim, spec, partitions, first, change))
+    with_constant_dim!(apply_rows(spec.dim, spec, partitions, first, change, records))
 }
 
 #[inline(always)]
@@ -68,6 +69,7 @@ fn apply_rows(
     partitions: &mut [Partition],
     first: usize,
     change: Change,
+    records: &mut Vec<u8>,
 ) -> Result<(), NotFinite> {
     let mut probes = Probes::new(change.keys, first);
     let mut targets = [Target::default(); PROBE_BATCH];
@@ -95,6 +97,11 @@ fn apply_rows(
             }
             _ => update_targets(dim, rule, partitions, targets, change),
         }?;
+        if change.gives_records {
+            for &Target { partition, row, .. } in targets {
+                partitions[partition].full.write_record(row, true, records);
+            }
+        }
     }
     Ok(())
 }
