@@ -6,6 +6,7 @@ use axum::http::{Response, StatusCode};
 use oarlock_trainer::Scores;
 use serde::{Serialize, Serializer};
 use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) type Reply = Response<Body>;
 
@@ -13,9 +14,9 @@ pub(crate) struct Refusal(Box<Reply>);
 
 #[derive(Serialize)]
 struct Prediction<'a> {
-    scores: Option<ByRow<'a>>,
+    scores: Option<&'a RawValue>,
     #[serde(serialize_with = "by_name")]
-    outputs: &'a [Scores<'a>],
+    outputs: &'a [(&'a str, Box<RawValue>)],
     model_version: &'a str,
 }
 
@@ -23,7 +24,10 @@ struct Prediction<'a> {
 struct ByRow<'a>(&'a Scores<'a>);
 
 pub(crate) fn scores(outputs: &[Scores], model_version: &str) -> Reply {
-    ok(&Prediction { scores: outputs.first().map(ByRow), outputs, model_version })
+    // The first is given twice, and spelled once.
+    let spelled = outputs.iter().map(|it| (it.name, to_raw_value(&ByRow(it)).unwrap_or_default()));
+    let outputs = &Vec::from_iter(spelled);
+    ok(&Prediction { scores: outputs.first().map(|(_, rows)| &**rows), outputs, model_version })
 }
 
 pub(crate) fn ok(value: &impl Serialize) -> Reply {
@@ -65,6 +69,6 @@ impl Serialize for ByRow<'_> {
     }
 }
 
-fn by_name<S: Serializer>(outputs: &[Scores], json: S) -> Result<S::Ok, S::Error> {
-    json.collect_map(outputs.iter().map(|output| (output.name, ByRow(output))))
+fn by_name<S: Serializer>(outputs: &[(&str, Box<RawValue>)], json: S) -> Result<S::Ok, S::Error> {
+    json.collect_map(outputs.iter().map(|(name, rows)| (name, rows)))
 }

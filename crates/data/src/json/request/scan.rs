@@ -81,11 +81,17 @@ fn object<'a>(
             }
         };
         scanner.at = from + key.text.len();
-        let (first, start) = (scanner.peek()?, scanner.at);
-        let integer = match first {
-            b'[' => list(scanner).map(|end| scanner.at = end).and(Some(None)),
-            _ => scanner.scalar(),
-        }?;
+        let mut start = scanner.at;
+        let integer = if let Some(id) = scanner.id() {
+            Some(id)
+        } else {
+            let first = scanner.peek()?;
+            start = scanner.at;
+            match first {
+                b'[' => list(scanner).map(|end| scanner.at = end).and(Some(None)),
+                _ => scanner.scalar(),
+            }?
+        };
         if let Some(column) = key.column {
             cells.push(Cell { column, json: scanner.text.get(start..scanner.at)?, integer });
             expected = column + 1;
@@ -149,6 +155,15 @@ impl<'a> Scanner<'a> {
         let len = rest.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
         self.at += len + 1;
         self.text.get(start..start + len).filter(|_| rest[len] == b'"')
+    }
+
+    /// The usual value, which is a whole number with a comma behind it. Otherwise it stays.
+    #[inline(always)]
+    fn id(&mut self) -> Option<u64> {
+        let bytes = self.text.as_bytes();
+        matches!(bytes.get(self.at)?, b'1'..=b'9').then_some(())?;
+        let (id, end) = number::leading_integer(bytes, self.at)?;
+        (bytes.get(end) == Some(&b',')).then(|| self.at = end).and(Some(id))
     }
 
     /// Gives its value if it is only digits.

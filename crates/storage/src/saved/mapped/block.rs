@@ -104,8 +104,7 @@ impl MappedBlock {
         let (record, (own, rest)) = (self.record(record), out.split_at_mut(self.weights));
         match self.compact {
             Some(compact) => compact.decode(record, own),
-            None => bytemuck::cast_slice_mut(own)
-                .copy_from_slice(&record[self.head_bytes..][..4 * self.weights]),
+            None => copy_short(&record[self.head_bytes..], bytemuck::cast_slice_mut(own)),
         }
         if !rest.is_empty() {
             rest.fill(0.0);
@@ -120,5 +119,22 @@ impl MappedBlock {
     #[cold]
     fn damage(&self) -> SavedError {
         bad_block(&self.path, self.place.position)
+    }
+}
+
+/// The usual widths are copied with no call, which would cost more than they do.
+#[inline(always)]
+fn copy_short(from: &[u8], to: &mut [u8]) {
+    match to.len() {
+        32 => copy_array::<32>(from, to),
+        64 => copy_array::<64>(from, to),
+        len => to.copy_from_slice(&from[..len]),
+    }
+}
+
+#[inline(always)]
+fn copy_array<const LEN: usize>(from: &[u8], to: &mut [u8]) {
+    if let (Some(from), Some(to)) = (from.first_chunk::<LEN>(), to.first_chunk_mut()) {
+        *to = *from;
     }
 }

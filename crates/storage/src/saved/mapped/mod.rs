@@ -18,7 +18,7 @@ pub use self::share::Share;
 use super::{PartInfo, Saved, SavedError, Stage, TableInfo};
 
 /// Enough for their waits for memory to overlap, and few enough that what they fetch stays cached.
-const KEYS_AT_ONCE: usize = 64;
+const KEYS_AT_ONCE: usize = 128;
 
 /// Where prediction gets the rows of a model's tables.
 pub trait Rows: Send + Sync {
@@ -249,7 +249,8 @@ impl MappedTable {
     ) -> Result<(), SavedError> {
         let mut searches = Vec::with_capacity(keys.len());
         for (&key, found) in keys.iter().zip(found).filter(|(_, found)| found.is_none()) {
-            let (wanted, part) = (sort_key(key), self.parts[shard_of_key(key)] as usize);
+            let part = if self.base.len() > 1 { self.parts[shard_of_key(key)] as usize } else { 0 };
+            let wanted = sort_key(key);
             if let blocks @ [block, ..] = self.base[part][stage as usize].blocks_from(wanted) {
                 searches.push((wanted, blocks, block.directory()?.bucket(wanted), found));
             }

@@ -6,7 +6,7 @@ use super::directory::Stretches;
 use crate::saved::SavedError;
 
 /// So many that a block seldom begins within one.
-const STRETCHES_PER_BLOCK: usize = 32;
+const STRETCHES_PER_BLOCK: usize = 16;
 
 pub(super) struct Run {
     blocks: Vec<MappedBlock>,
