@@ -1,5 +1,5 @@
 //! Tells which requests are short enough to be computed on their connection's thread. Handing one
-//! to another thread and back costs a tenth of a usual request, but a long one would hold up probes.
+//! to another thread and back wakes two threads, but a long one would hold up probes.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;

@@ -1,5 +1,5 @@
 //! Memory for slabs. A large table's rows lie in huge pages, since finding a small page costs about
-//! as much as fetching the row from it. `benches/growth.rs` shows it.
+//! as much as fetching the row from it. A profile of `scripts/bench peer`'s `light` shows it.
 
 // Slabs of one mapping belong to different threads, and no safe type cuts a mapping up.
 #![allow(unsafe_code)]
