@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 
 use crate::client::Reports;
 
-/// How long the last commit is waited for.
+/// How long the last commit, and the consumer's closing, are waited for.
 const FAREWELL: Duration = Duration::from_secs(5);
 
 /// Has a thread and a consumer of its own, as a consumer reads nothing while its commit is stuck.
@@ -44,6 +44,8 @@ impl Commits {
                     );
                 }
             }
+            // The library's threads end with it, and must not run while the process exits.
+            drop(consumer);
             drop(busy);
         };
         std::thread::Builder::new().name("commits".into()).spawn(run)?;
