@@ -1,5 +1,6 @@
 //! What each path answers, and the limits on a request.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -84,36 +85,39 @@ async fn admit(State(service): State<Arc<Service>>, request: Request, next: Next
     answer(request, Err(refusal.with_header(WWW_AUTHENTICATE, "Bearer"))).await
 }
 
-/// Makes the answer to a body.
-type Computation = fn(&Service, &[u8]) -> Result<Reply, Refusal>;
+struct Computation {
+    /// Makes the answer to a body.
+    run: fn(&Service, &[u8]) -> Result<Reply, Refusal>,
+    /// Whether its work follows from the body's length.
+    is_paced: bool,
+}
 
 async fn predict(State(service): State<Arc<Service>>, request: Request) -> Reply {
-    let scores: Computation = |service, body| {
+    let run = |service: &Service, body: &[u8]| {
         let version = service.version()?;
         Ok(reply::scores(&version.predictor.predict_json(body).map_err(unscored)?, &version.name))
     };
-    counted(service, request, scores).await
+    counted(service, request, Computation { run, is_paced: true }).await
 }
 
 async fn recommend(State(service): State<Arc<Service>>, request: Request) -> Reply {
-    let items: Computation =
-        |service, body| crate::recommend::answer(&*service.version()?, body).map_err(unscored);
-    counted(service, request, items).await
+    let run = |service: &Service, body: &[u8]| {
+        crate::recommend::answer(&*service.version()?, body).map_err(unscored)
+    };
+    counted(service, request, Computation { run, is_paced: false }).await
 }
 
 async fn rows(State(service): State<Arc<Service>>, request: Request) -> Reply {
-    let rows: Computation = |service, body| match &service.source {
+    let run = |service: &Service, body: &[u8]| match &service.source {
         Source::Share(holder) => holder.answer(body),
         Source::Model(_) => {
             Err(Refusal::new(StatusCode::NOT_FOUND, "it was started without --share"))
         }
     };
-    counted(service, request, rows).await
+    counted(service, request, Computation { run, is_paced: false }).await
 }
 
 async fn counted(service: Arc<Service>, mut request: Request, computation: Computation) -> Reply {
-    // The work of the other routes does not follow from their bodies' length.
-    let computation = (computation, request.uri().path() == "/predict");
     let (start, outcome) = (Instant::now(), service.compute(request.body_mut(), computation).await);
     let added = [1.0, outcome.is_err().into(), start.elapsed().as_secs_f64()];
     service.totals.lock().iter_mut().zip(added).for_each(|(total, added)| *total += added);
@@ -221,7 +225,7 @@ impl Service {
     async fn compute(
         self: &Arc<Self>,
         body: &mut Body,
-        (computation, is_paced): (Computation, bool),
+        Computation { run, is_paced }: Computation,
     ) -> Result<Reply, Refusal> {
         let mut held = self.held_bytes.try_acquire_many(0).map_err(|_| busy())?;
         let reserve = |bytes| {
@@ -236,15 +240,17 @@ impl Service {
         let service = self.clone();
         let compute = move || {
             let (_place, start) = (place, Instant::now());
-            let reply = computation(&service, &body)?;
-            pace.iter().for_each(|pace| pace.note(body.len(), start.elapsed()));
-            Ok(reply)
+            let outcome = catch_unwind(AssertUnwindSafe(|| run(&service, &body)))
+                .unwrap_or_else(|_| Err(internal("internal error: a computation panicked")));
+            // A body may be refused unread, so its speed vouches for no other.
+            let bytes = if outcome.is_ok() { body.len() } else { 0 };
+            pace.iter().for_each(|pace| pace.note(bytes, start.elapsed()));
+            outcome
         };
         if is_short {
             return compute();
         }
-        (self.pool.spawn_blocking(compute).await)
-            .map_err(|fault| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault))?
+        self.pool.spawn_blocking(compute).await.map_err(internal)?
     }
 }
 
@@ -272,6 +278,10 @@ fn unread(error: BodyError) -> Refusal {
         BodyError::NoRoom => busy(),
         BodyError::Broken(error) => Refusal::new(StatusCode::BAD_REQUEST, error),
     }
+}
+
+fn internal(fault: impl ToString) -> Refusal {
+    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, fault)
 }
 
 fn busy() -> Refusal {
