@@ -120,18 +120,24 @@ fn blocks_change_no_bit() {
     for rule in optimizers.map(|it| Some(Rule::from(it).per_weight())).into_iter().chain([None]) {
         for len in [3, 5, 10] {
             let init = Init::new(Distribution::Uniform(0.5), 1, "w");
-            let [mut whole, mut parted] = [(); 2].map(|()| DenseSlice::new(0, 0, 10, &init, rule));
+            let [mut wanted, mut whole, mut parted] =
+                [(); 3].map(|()| DenseSlice::new(0, 0, 10, &init, rule));
             for step in 0..3 {
                 let gradient = Vec::from_iter((0..10).map(|at| ((at + 10 * step) as f32).sin()));
                 let halved = rule.map(|rule| rule.scaled(0.5));
                 match halved {
-                    Some(it) => crate::update(it, &mut whole.weights, &mut whole.state, &gradient),
-                    None => assert!(whole.apply(&gradient, 0.5)),
+                    Some(it) => {
+                        crate::update(it, &mut wanted.weights, &mut wanted.state, &gradient)
+                    }
+                    None => wanted.weights.iter_mut().zip(&gradient).for_each(|(it, by)| *it += by),
                 }
+                assert!(whole.apply(&gradient, 0.5));
                 let mut blocks = parted.blocks(len).into_iter().zip(gradient.chunks(len));
                 assert!(blocks.all(|(block, gradient)| block.apply(halved, gradient)));
             }
-            assert_eq!((whole.weights, whole.state), (parted.weights, parted.state), "{rule:?}");
+            for found in [whole, parted] {
+                assert!(found.weights == wanted.weights && found.state == wanted.state, "{rule:?}");
+            }
         }
     }
 }
