@@ -116,7 +116,7 @@ fn read_settings(file: &Path, config: &mut ClientConfig) -> Result<(), TopicErro
             Some(("bootstrap.servers" | "metadata.broker.list", _)) => {
                 "the brokers are those in `data.train`; remove this".into()
             }
-            Some((key, _)) if FIXED.iter().any(|(fixed, _)| *fixed == key) => {
+            Some((key, _)) if is_fixed(key) => {
                 format!(
                     "`{key}` must stay as Oarlock sets it, for each message to count once; remove it"
                 )
@@ -129,4 +129,10 @@ fn read_settings(file: &Path, config: &mut ClientConfig) -> Result<(), TopicErro
         return Err(TopicError::Setting(format!("{place}:{number}: {problem}")));
     }
     Ok(())
+}
+
+/// The library also takes a topic's settings with a prefix, and this one under an older name.
+fn is_fixed(key: &str) -> bool {
+    let key = key.strip_prefix("topic.").unwrap_or(key);
+    key == "auto.commit.enable" || FIXED.iter().any(|(fixed, _)| *fixed == key)
 }

@@ -212,6 +212,8 @@ fn mistakes_in_a_topics_settings_are_named() {
     for (line, words) in [
         ("sasl.pasword=secret", "`sasl.pasword`"),
         ("isolation.level=read_uncommitted", "client.properties:2|must stay"),
+        ("topic.auto.offset.reset=earliest", "client.properties:2|must stay"),
+        ("auto.commit.enable=true", "client.properties:2|must stay"),
         ("secret", "client.properties:2: expected KEY=VALUE"),
         (
             "security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512",
