@@ -1,18 +1,17 @@
 //! `export` and `import-paddle`.
 
-use std::fs::Permissions;
+use std::fs::File;
 use std::io::BufWriter;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
+use oarlock_convert::Draft;
 use oarlock_convert::paddle::{
     self, ExportOptions, ImportOptions, Imported, Layout, Rule, TableChoice,
 };
 use oarlock_graph::MAX_TABLE_DIM;
 use serde_json::{Value, json};
-use tempfile::Builder;
 
 use super::compact::CompactArgs;
 use super::scoring::write_named;
@@ -122,16 +121,15 @@ pub fn export(args: ExportArgs) -> Result<()> {
 
 fn export_vectors(model: &Model, path: &Path) -> Result<()> {
     let failed = |error| Error::other(format!("cannot write {}: {error}", path.display()));
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    let create = |()| Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let file = std::fs::create_dir_all(folder).and_then(create);
-    let (mut out, mut items) = (BufWriter::new(file.map_err(failed)?), 0);
+    let draft = Draft::of(&[path])?;
+    let (mut out, mut items) = (BufWriter::new(File::create(draft.path(path)).map_err(failed)?), 0);
     model.item_vectors(|item, vector| {
         items += 1;
         write_named(&mut out, item, vector).map_err(failed)
     })?;
     let file = out.into_inner().map_err(|error| failed(error.into_error()))?;
-    file.persist(path).map_err(|error| failed(error.error))?;
+    file.sync_all().map_err(failed)?;
+    draft.place(path)?;
     stdout::json(
         &json!({ "vectors": path.display().to_string(), "items": items, "dim": model.width() }),
     )

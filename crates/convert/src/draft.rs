@@ -9,7 +9,7 @@ use oarlock_wire::Failure;
 use tempfile::TempDir;
 
 /// Removed when it is dropped.
-pub(crate) struct Draft {
+pub struct Draft {
     folder: TempDir,
     beside: PathBuf,
 }

@@ -6,4 +6,5 @@ mod onnx;
 pub mod paddle;
 
 pub use compact::export_compact;
+pub use draft::Draft;
 pub use onnx::export_onnx;
