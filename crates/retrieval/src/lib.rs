@@ -20,6 +20,8 @@ const LEAST_CODED_ITEMS: usize = 50_000;
 const MOST_CODED_QUERIES: usize = 16;
 /// For each item that is wanted, so many that the codes rate best are scored exactly.
 const SHORTLIST: usize = 32;
+/// Likewise for each excluded item. Those may be the best, and scores lie closer further down.
+const SHORTLIST_PER_EXCLUDED: usize = 8;
 
 /// Vectors of length 1, by their items' places.
 pub struct Vectors {
@@ -90,8 +92,9 @@ impl Vectors {
         match (rows <= MOST_CODED_QUERIES).then(|| self.codes()).flatten() {
             Some(codes) => {
                 for (row, (query, best)) in queries.chunks(self.dim).zip(&mut best).enumerate() {
-                    let mut shortlist =
-                        Best::new(top.max(8) * SHORTLIST, distinct(excluded.get(row)));
+                    let excluded = distinct(excluded.get(row));
+                    let len = top.max(8) * SHORTLIST + excluded.len() * SHORTLIST_PER_EXCLUDED;
+                    let mut shortlist = Best::new(len, excluded);
                     codes.rate(query, &mut shortlist);
                     for (place, _) in shortlist.finish() {
                         best.add(place, &[dot(query, self.get(place))]);
@@ -189,5 +192,17 @@ mod tests {
         });
         assert!(found.sum::<usize>() >= rows * 10 * 98 / 100);
         assert!(vectors.codes.get().is_some());
+    }
+
+    #[test]
+    fn the_codes_find_the_next_best_once_thousands_are_excluded() {
+        let (dim, excluded) = (64, 3000);
+        let vectors = Vectors::new(random(LEAST_CODED_ITEMS * dim, 5), dim);
+        let queries = random((MOST_CODED_QUERIES + 1) * dim, 6);
+        let exact = vectors.nearest(&queries, excluded + 10, &[]);
+        for (query, exact) in queries.chunks(dim).zip(exact) {
+            let best = Vec::from_iter(exact[..excluded].iter().map(|&(place, _)| place));
+            assert_eq!(vectors.nearest(query, 10, &[best])[0], exact[excluded..]);
+        }
     }
 }
