@@ -78,6 +78,7 @@ fn scores_recommendations_vectors_and_the_server_agree() {
 
     sandbox.run("export out/model --vectors items.tsv").succeeds();
     let vectors = sandbox.read("items.tsv");
+    sandbox.run("export out/model --vectors test.csv").exits(2, "test.csv exists");
     let queries = sandbox.run("predict out/model test.csv").succeeds().stdout;
     let (vectors, queries) = (cells(&vectors, '\t'), cells(&queries, '\t'));
     let unfiltered = sandbox.run("recommend out/model test.csv --top 1").succeeds().stdout;
@@ -100,6 +101,15 @@ fn scores_recommendations_vectors_and_the_server_agree() {
     assert_eq!((status, &answer["items"]), (200, &json!(found)));
     assert_eq!(ask(json!({ "rows": [], "top": 0 })).0, 400);
     sandbox.run("recommend out/model test.csv --exclude sen").exits(2, "sen");
+}
+
+#[test]
+fn init_finds_the_history_of_labels_that_are_spelled_as_floats() {
+    let sandbox = Sandbox::empty();
+    let row = |at: usize| format!("{}|{},{}.0\n", at % ITEMS, (at + 1) % ITEMS, (at + 2) % ITEMS);
+    sandbox.write("train.csv", format!("seen,next\n{}", String::from_iter((0..1000).map(row))));
+    sandbox.run("init train.csv --label next --task retrieval").succeeds();
+    assert!(sandbox.read("job.toml").contains(r#"history = "seen""#));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use self::detect::{detect_table, detect_tokens};
 use crate::cell::{Decimal, is_gap, is_missing, read_time};
 use crate::chunks::Chunks;
 use crate::csv::{Cells, Head, Layout, Quoting, Syntax};
+use crate::keys::{ColumnKeys, KeyRule};
 use crate::label::{LabelRule, class_spelling};
 use crate::libsvm::{Parts, is_comment};
 use crate::lines::tokens;
@@ -184,6 +185,11 @@ impl Sample {
             items.extend(str::from_utf8(item).ok().filter(|item| !Sample::is_missing(item)))
         });
         items
+    }
+
+    /// Equal for the spellings of one category, such as `7` and `7.0`.
+    pub fn key(item: &str) -> u64 {
+        KeyRule::Value.key(ColumnKeys::new(""), item.as_bytes())
     }
 
     /// What a vector would make of the cell, with NaN for a gap.

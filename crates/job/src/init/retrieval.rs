@@ -40,12 +40,12 @@ pub(super) fn survey(sample: &Sample, label: usize, columns: &mut [Column]) -> O
 
 /// The column of lists in which most items are labels too, with its separator.
 fn find_history(sample: &Sample, label: usize) -> Option<(usize, Option<char>)> {
-    let labels = HashSet::<&str>::from_iter(sample.rows.iter().map(|row| &*row[label]));
+    let labels = HashSet::<u64>::from_iter(sample.rows.iter().map(|row| Sample::key(&row[label])));
     let tried = || sample.rows.iter().step_by(sample.rows.len().div_ceil(TRIED_ROWS));
     let overlap = |(column, separator): (usize, Option<char>)| {
-        let lists = tried().map(|row| Sample::items(&row[column], separator));
+        let lists = tried().map(|row| keys(&row[column], separator));
         let items = Vec::from_iter(lists.filter(|items| items.len() > 1).flatten());
-        let known = items.iter().filter(|item| labels.contains(**item)).count();
+        let known = items.iter().filter(|item| labels.contains(item)).count();
         let share = known as f64 / items.len() as f64;
         (share >= 0.1 && 10 * items.len() >= tried().count())
             .then_some(((column, separator), share))
@@ -59,11 +59,11 @@ fn find_history(sample: &Sample, label: usize) -> Option<(usize, Option<char>)> 
 
 fn describe(sample: &Sample, label: usize, column: usize, separator: Option<char>) -> History {
     let lists =
-        sample.rows.iter().map(|row| (Sample::items(&row[column], separator), &*row[label]));
+        sample.rows.iter().map(|row| (keys(&row[column], separator), Sample::key(&row[label])));
     let lists = Vec::from_iter(lists);
     let repeats = lists.iter().filter(|(items, label)| items.contains(label)).count();
     let asked = lists.iter().filter_map(|(items, label)| Some([*items.last()?, *label]));
-    let asked = HashSet::<[&str; 2]>::from_iter(asked);
+    let asked = HashSet::<[u64; 2]>::from_iter(asked);
     let ends = Vec::from_iter(lists.iter().filter_map(|(items, _)| items.last_chunk::<2>()));
     // If every item had a row, the sample would hold its share of those.
     let sampled = (sample.rows.len() as f64 / sample.estimated_rows.max(1) as f64).min(1.0);
@@ -73,13 +73,17 @@ fn describe(sample: &Sample, label: usize, column: usize, separator: Option<char
     History { column, repeats: 100 * repeats > lists.len(), unasked }
 }
 
+fn keys(cell: &str, separator: Option<char>) -> Vec<u64> {
+    Sample::items(cell, separator).into_iter().map(Sample::key).collect()
+}
+
 /// Whether rows of one item agree in this column, far more than any two rows do.
 fn follows_item(sample: &Sample, label: usize, column: usize) -> bool {
     let (mut first, mut pairs, mut agreeing) = (HashMap::new(), 0, 0);
     let mut counts = HashMap::<&String, usize>::new();
     for row in &sample.rows {
         *counts.entry(&row[column]).or_default() += 1;
-        if let Some(earlier) = first.insert(&row[label], &row[column]) {
+        if let Some(earlier) = first.insert(Sample::key(&row[label]), &row[column]) {
             (pairs, agreeing) = (pairs + 1, agreeing + usize::from(*earlier == row[column]));
         }
     }

@@ -118,6 +118,8 @@ fn label(Survey { sample, label, .. }: &Survey) -> Vec<String> {
                 lines.extend(unasked.map(|_| {
                     "learn_history = true  # its items have no rows of their own, so ask for them too".into()
                 }));
+            } else {
+                lines.push("# No list of earlier items was found. If a column has them, name it in `history`.".into());
             }
         }
         Kind::Regression => lines.push("task = \"regression\"".into()),
