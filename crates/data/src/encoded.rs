@@ -44,6 +44,14 @@ impl EncodedColumn {
             self.ends.push(self.keys.len() as u32);
         }
     }
+
+    /// Likewise for so many rows, of one key each.
+    pub fn end_rows(&mut self, rows: usize) {
+        self.rows += rows;
+        if self.keys.len() > self.rows {
+            self.ends.extend((self.keys.len() - rows) as u32 + 1..=self.keys.len() as u32);
+        }
+    }
 }
 
 impl Encoded {

@@ -99,26 +99,3 @@ impl ColumnKeys {
         self.category(format!("#{index:+}").as_bytes())
     }
 }
-
-/// Remembers the keys of one column's latest integers, since ids recur and spelling one is slow.
-#[derive(Default)]
-pub(crate) struct IntegerKeys(Vec<(i64, u64)>);
-
-impl IntegerKeys {
-    const BITS: u32 = 12;
-
-    /// Under either rule, that of its digits.
-    #[inline]
-    pub fn key(&mut self, keys: ColumnKeys, integer: i64) -> u64 {
-        let spelled = |integer| keys.category(itoa::Buffer::new().format(integer).as_bytes());
-        if self.0.is_empty() {
-            self.0 = vec![(0, spelled(0)); 1 << Self::BITS];
-        }
-        let slot = integer.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::BITS);
-        let known = &mut self.0[slot as usize];
-        if known.0 != integer {
-            *known = (integer, spelled(integer));
-        }
-        known.1
-    }
-}

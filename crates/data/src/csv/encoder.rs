@@ -104,10 +104,15 @@ impl Encoder {
         keys: &mut Vec<u64>,
     ) {
         floats.push(numeric.scaled(value));
-        keys.push(self.bucket_keys[numeric.bucket(value)]);
+        keys.push(self.bucket_key(numeric, value));
         if let Some(bucket) = numeric.outer_bucket(value) {
             keys.push(self.keys.outer_bucket(bucket));
         }
+    }
+
+    #[inline]
+    pub fn bucket_key(&self, numeric: &Numeric, value: f64) -> u64 {
+        self.bucket_keys[numeric.bucket(value)]
     }
 
     /// There must be a value for each of the `items`, which is NaN if it is missing.

@@ -9,6 +9,7 @@ mod feature;
 mod fit;
 mod head;
 mod infer;
+mod integer_keys;
 mod layout;
 mod numeric;
 mod object;

@@ -4,12 +4,12 @@ use super::CsvParser;
 use super::derived::{self, Derived};
 use super::encoder::{Encoder, Spelling};
 use super::feature::FeatureKind;
+use super::integer_keys::IntegerKeys;
 use super::layout::Layout;
 use super::numeric::Numeric;
 use crate::DataError;
 use crate::cell::{Decimal, unexpected};
 use crate::encoded::{Encoded, EncodedColumn};
-use crate::keys::IntegerKeys;
 use crate::label::LabelRule;
 use crate::parquet::{Rows, Scalars, Values};
 use crate::text::{LINE_BREAK, LIST_SEPARATOR, MAX_LINE_BYTES, restore_breaks};
@@ -96,30 +96,37 @@ impl Reading<'_> {
         let own = &values[0];
         match (&encoder.kind, own.scalars()) {
             (FeatureKind::Category, Some(scalars)) if !encoder.has_separator() => match scalars {
-                Scalars::Int32(items) => self.push_keys(values, encoder, |integers, row| {
-                    Some(integers.key(encoder.keys, items[row].into()))
-                }),
-                Scalars::Int64(items) => self.push_keys(values, encoder, |integers, row| {
-                    Some(integers.key(encoder.keys, items[row]))
-                }),
-                Scalars::Text(items) => {
-                    self.push_keys(values, encoder, |_, row| encoder.plain_key(items.value(row)))
-                }
-                Scalars::Float64(_) => self.push_keys(values, encoder, |_, _| None),
+                Scalars::Int32(items) => self.push_integers(own, encoder, items),
+                Scalars::Int64(items) => self.push_integers(own, encoder, items),
+                Scalars::Text(items) => self.push_each(values, |reading, row| {
+                    let key = match own.is_null(row) {
+                        true => encoder.keys.missing(),
+                        false => encoder.plain_key(items.value(row))?,
+                    };
+                    reading.column.keys.push(key);
+                    Some(())
+                })?,
+                Scalars::Float64(_) => self.push_each(values, |_, _| None)?,
             },
             (FeatureKind::Number(numeric), scalars) if !own.is_list() => {
+                let is_finite = |number: &f64| number.abs() <= f32::MAX.into();
                 let fit = (encoder, numeric);
-                match scalars {
-                    Some(Scalars::Int32(items)) => {
-                        self.push_numbers(values, fit, |row| Some(items[row].into()))
-                    }
+                match scalars.filter(|_| !numeric.is_open) {
+                    Some(Scalars::Int32(items)) => self.push_numbers(own, fit, items, f64::from),
                     Some(Scalars::Int64(items)) => {
-                        self.push_numbers(values, fit, |row| Some(items[row] as f64))
+                        self.push_numbers(own, fit, items, |it| it as f64)
                     }
-                    Some(Scalars::Float64(items)) => self.push_numbers(values, fit, |row| {
-                        Some(items[row]).filter(|number| number.abs() <= f32::MAX.into())
-                    }),
-                    _ => self.push_numbers(values, fit, |row| own.number(row)),
+                    Some(Scalars::Float64(items)) if items.iter().all(is_finite) => {
+                        self.push_numbers(own, fit, items, |it| it)
+                    }
+                    _ => self.push_each(values, |reading, row| {
+                        let EncodedColumn { floats, keys, .. } = &mut reading.column;
+                        match own.is_null(row) {
+                            true => encoder.push_gap(floats, keys),
+                            false => encoder.push_number(numeric, own.number(row)?, floats, keys),
+                        }
+                        Some(())
+                    })?,
                 }
             }
             (FeatureKind::Vector { items }, _) => self.push_each(values, |reading, row| {
@@ -129,40 +136,38 @@ impl Reading<'_> {
                 let EncodedColumn { floats, keys, .. } = &mut reading.column;
                 encoder.push_vector(items, numbers.into_iter(), floats, keys);
                 Some(())
-            }),
-            _ => self.push_each(values, |_, _| None),
+            })?,
+            _ => self.push_each(values, |_, _| None)?,
         }
+        Ok(())
     }
 
-    fn push_keys(
-        &mut self,
-        values: &[Values],
-        encoder: &Encoder,
-        key: impl Fn(&mut IntegerKeys, usize) -> Option<u64>,
-    ) -> Result<(), DataError> {
-        self.push_each(values, |reading, row| {
-            let is_null = values[0].is_null(row);
-            let key =
-                if is_null { encoder.keys.missing() } else { key(&mut reading.integers, row)? };
-            reading.column.keys.push(key);
-            Some(())
-        })
+    fn push_integers(&mut self, own: &Values, encoder: &Encoder, items: &[impl Copy + Into<i64>]) {
+        self.integers.extend(encoder.keys, items, &mut self.column.keys);
+        self.end_rows(own, encoder);
     }
 
-    fn push_numbers(
+    /// Each must be finite, and get one bucket.
+    fn push_numbers<T: Copy>(
         &mut self,
-        values: &[Values],
+        own: &Values,
         (encoder, numeric): (&Encoder, &Numeric),
-        number: impl Fn(usize) -> Option<f64>,
-    ) -> Result<(), DataError> {
-        self.push_each(values, |reading, row| {
-            let EncodedColumn { floats, keys, .. } = &mut reading.column;
-            match values[0].is_null(row) {
-                true => encoder.push_gap(floats, keys),
-                false => encoder.push_number(numeric, number(row)?, floats, keys),
-            }
-            Some(())
-        })
+        items: &[T],
+        number: impl Fn(T) -> f64,
+    ) {
+        let EncodedColumn { floats, keys, .. } = &mut self.column;
+        let first = floats.len();
+        floats.extend(items.iter().map(|&item| numeric.scaled(number(item))));
+        own.nulls().for_each(|row| floats[first + row] = 0.0);
+        keys.extend(items.iter().map(|&item| encoder.bucket_key(numeric, number(item))));
+        self.end_rows(own, encoder);
+    }
+
+    /// For rows that have been given one key each, the nulls among them too.
+    fn end_rows(&mut self, own: &Values, encoder: &Encoder) {
+        let first = self.column.keys.len() - own.rows();
+        own.nulls().for_each(|row| self.column.keys[first + row] = encoder.keys.missing());
+        self.column.end_rows(own.rows());
     }
 
     /// `push` gives `None` for a value that must be spelled to be read.

@@ -47,9 +47,8 @@ pub(super) struct CheckedPages<R> {
     pub values_left: u64,
 }
 
-impl<R: PageReader> PageReader for CheckedPages<R> {
-    fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let page = self.pages.get_next_page()?;
+impl<R> CheckedPages<R> {
+    fn check(&mut self, page: Option<Page>) -> Result<Option<Page>> {
         let is_plausible = match &page {
             Some(Page::DictionaryPage { buf, num_values, .. }) => {
                 *num_values as usize <= buf.len() + 2
@@ -62,6 +61,23 @@ impl<R: PageReader> PageReader for CheckedPages<R> {
             _ => true,
         };
         if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
+    }
+}
+
+impl<R: PageReader> PageReader for CheckedPages<R> {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let page = self.pages.get_next_page()?;
+        self.check(page)
+    }
+
+    /// A column of many values has a large dictionary, which only its first pages use.
+    fn supports_deferred_dictionary(&self) -> bool {
+        self.pages.supports_deferred_dictionary()
+    }
+
+    fn take_deferred_dictionary(&mut self) -> Result<Option<Page>> {
+        let page = self.pages.take_deferred_dictionary()?;
+        self.check(page)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {

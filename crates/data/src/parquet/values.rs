@@ -91,6 +91,12 @@ impl Values {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(item))
     }
 
+    /// The items that are.
+    pub fn nulls(&self) -> impl Iterator<Item = usize> {
+        let nulls = self.nulls.as_ref().map(|nulls| !nulls.inner());
+        nulls.map(|nulls| Vec::from_iter(nulls.set_indices())).into_iter().flatten()
+    }
+
     /// What the item's text would be read as, if it is a plain number and finite as an `f32`.
     #[inline]
     pub fn number(&self, item: usize) -> Option<f64> {
