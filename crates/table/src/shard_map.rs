@@ -87,7 +87,7 @@ impl ShardSet {
 
     /// The records whose keys it has, of those in `bytes`, which are each `len` long.
     pub fn select(&self, bytes: &[u8], len: usize) -> Vec<u8> {
-        let mut selected = Vec::new();
+        let mut selected = Vec::with_capacity(bytes.len() / 2);
         for record in bytes.chunks_exact(len) {
             if self.has_key(bytemuck::pod_read_unaligned(&record[..8])) {
                 selected.extend_from_slice(record);

@@ -13,8 +13,6 @@ pub struct Snapshot {
     ready: VecDeque<Block>,
     is_checkpoint: bool,
     readings: Vec<Reading>,
-    /// Unless it takes every row.
-    shards: Option<ShardSet>,
 }
 
 impl Block {
@@ -35,7 +33,7 @@ impl Snapshot {
         let is_checkpoint = kind.is_checkpoint();
         let readings =
             tables.iter_mut().map(|table| Reading::begin(kind, table)).collect::<Result<_, _>>()?;
-        let mut snapshot = Self { ready: VecDeque::new(), is_checkpoint, readings, shards: None };
+        let mut snapshot = Self { ready: VecDeque::new(), is_checkpoint, readings };
         for slice in dense {
             let state = if is_checkpoint { &slice.state[..] } else { &[] };
             let (planes, scalars) = state.split_at(state.len().saturating_sub(slice.scalars()));
@@ -52,8 +50,9 @@ impl Snapshot {
     }
 
     /// Leaves out the rows of other shards.
-    pub fn only(self, shards: Option<ShardSet>) -> Self {
-        Self { shards, ..self }
+    pub fn only(mut self, shards: Option<ShardSet>) -> Self {
+        self.readings.iter_mut().for_each(|reading| reading.shards.clone_from(&shards));
+        self
     }
 
     /// Whether rows may not leave memory yet.
@@ -77,9 +76,6 @@ impl Snapshot {
                 self.readings[index].advance(&mut tables[index], BLOCK_BYTES)?
             {
                 let record = tables[index].spec().info("", self.is_checkpoint).record_bytes(stage);
-                if let Some(shards) = &self.shards {
-                    bytes = shards.select(&bytes, record);
-                }
                 while !bytes.is_empty() {
                     let rest = bytes.split_off(bytes.len().min(MAX_BLOCK / record * record));
                     self.ready.push_back(Block {

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use super::partition::{Partition, Place};
 use super::probes::{Probe, Probes};
 use super::tier::Scan;
-use super::{SparseTable, Spec, share_out};
+use super::{SparseTable, Spec, plain, share_out};
 use crate::error::SavedError;
 use crate::hash::partition_of;
 use crate::record::{Row, Stage};
@@ -41,25 +41,24 @@ impl SparseTable {
     ) {
         let (len, spec) = (self.record_bytes(stage) / 4, &self.spec);
         let Ok(()) = share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
-            let (keys, records) = (&keys[own.clone()], &records[own.start * len..]);
+            let (keys, records) = (&keys[own.clone()], &records[own.start * len..own.end * len]);
+            if replaces && spec.policy.is_none() {
+                plain::replace(spec, partitions, first, keys, records);
+                return Ok(());
+            }
             let mut probes = Probes::new(keys, first);
             while let probes @ [_, ..] = probes.next(partitions) {
                 for &Probe { at, hash, guess } in probes {
                     let partition = &mut partitions[partition_of(hash) - first];
                     let found = partition.find(keys[at], hash, guess);
-                    let record = &records[at * len..][..len];
-                    match found {
-                        Some(_) if !replaces => {}
-                        // Nearly all that a standby does.
-                        _ if spec.policy.is_none() => {
-                            let row = partition.settle(keys[at], hash, found, Stage::Full);
-                            let show = partition.full.put_plain(row, record);
-                            partition.full.restored(row, show as f64);
-                        }
-                        _ => {
-                            let row = Row::decode(true, stage, record);
-                            partition.put(spec, row, hash, found);
-                        }
+                    if replaces || found.is_none() {
+                        let record = &records[at * len..][..len];
+                        partition.put(
+                            spec,
+                            Row::decode(spec.policy.is_some(), stage, record),
+                            hash,
+                            found,
+                        );
                     }
                 }
             }

@@ -99,11 +99,42 @@ fn apply_rows(
         }?;
         if change.gives_records {
             for &Target { partition, row, .. } in targets {
-                partitions[partition].full.write_record(row, true, records);
+                partitions[partition].full.write_plain(dim, row, records);
             }
         }
     }
     Ok(())
+}
+
+/// Nearly all that a standby does.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn replace(
+    spec: &Spec,
+    partitions: &mut [Partition],
+    first: usize,
+    keys: &[u64],
+    records: &[f32],
+) {
+    with_constant_dim!(replace_rows(spec.dim, partitions, first, keys, records));
+}
+
+#[inline(always)]
+fn replace_rows(
+    dim: usize,
+    partitions: &mut [Partition],
+    first: usize,
+    keys: &[u64],
+    records: &[f32],
+) {
+    let (mut probes, len) = (Probes::new(keys, first), records.len() / keys.len().max(1));
+    while let probes @ [_, ..] = probes.next(partitions) {
+        for &Probe { at, hash, guess } in probes {
+            let partition = &mut partitions[partition_of(hash) - first].full;
+            let found = partition.slabs.find(keys[at], hash, guess);
+            let row = found.unwrap_or_else(|| partition.insert(keys[at], hash));
+            partition.put_plain(dim, row, &records[at * len..][..len]);
+        }
+    }
 }
 
 /// Where the row of the request's key number `at` is.

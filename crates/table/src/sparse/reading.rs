@@ -6,6 +6,7 @@ use super::tier::Scan;
 use super::{SparseTable, Spec};
 use crate::error::SavedError;
 use crate::record::{Head, Stage};
+use crate::shard_map::ShardSet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SnapshotKind {
@@ -30,6 +31,8 @@ const SCAN_STEP: usize = 16 * 1024;
 
 pub struct Reading {
     kind: SnapshotKind,
+    /// Those whose rows it takes, unless it takes every row.
+    pub shards: Option<ShardSet>,
     source: Source,
     /// By stage, records that do not yet fill a block.
     records: [Vec<u8>; 3],
@@ -65,7 +68,7 @@ impl Reading {
             }
             None => Source::Sorted { next: 0, left: Vec::new() },
         };
-        Ok(Self { kind, source, records: Default::default() })
+        Ok(Self { kind, shards: None, source, records: Default::default() })
     }
 
     /// Ends any reading of the table, so that updates set no more rows aside. The next checkpoint
@@ -94,7 +97,9 @@ impl Reading {
         table: &mut SparseTable,
         bytes: usize,
     ) -> Result<Vec<(Stage, Vec<u8>)>, SavedError> {
-        let Self { kind, source, records } = self;
+        let Self { kind, shards, source, records } = self;
+        // Sorting costs most, so there other shards' rows are left out first.
+        let among = shards.as_ref().filter(|_| !matches!(source, Source::Sorted { .. }));
         let is_full = |records: &[Vec<u8>; 3]| records.iter().any(|records| records.len() >= bytes);
         let mut is_done = true;
         match source {
@@ -113,7 +118,8 @@ impl Reading {
             Source::Sorted { next, left } => {
                 if left.is_empty() {
                     let taken = |rows: &super::Rows, row| {
-                        kind.takes(&table.spec, rows.shape.stage, || rows.head(row))
+                        shards.as_ref().is_none_or(|it| it.has_key(rows.slabs.key(row)))
+                            && kind.takes(&table.spec, rows.shape.stage, || rows.head(row))
                     };
                     let partition = &table.partitions[*next];
                     *left = match (*kind, &table.spec.policy) {
@@ -157,7 +163,15 @@ impl Reading {
         let least = if is_done { 1 } else { bytes };
         let ready =
             Stage::ALL.into_iter().zip(records).filter(|(_, records)| records.len() >= least);
-        Ok(ready.map(|(stage, records)| (stage, std::mem::take(records))).collect())
+        let take = |(stage, records): (Stage, &mut Vec<u8>)| {
+            let (records, info) =
+                (std::mem::take(records), table.spec.info("", kind.is_checkpoint()));
+            match among {
+                Some(shards) => (stage, shards.select(&records, info.record_bytes(stage))),
+                None => (stage, records),
+            }
+        };
+        Ok(ready.map(take).collect())
     }
 }
 

@@ -267,14 +267,32 @@ impl Rows {
         self.note_unpublished(row as usize / 64, 1 << (row % 64));
     }
 
-    /// The inverse of [`write_record`](Self::write_record) for a plain row, with its state. Gives its shows.
+    /// [`write_record`](Self::write_record) for a plain row with its state. With a constant `dim`,
+    /// it makes no call.
     #[inline(always)]
-    pub fn put_plain(&mut self, row: u32, record: &[f32]) -> u64 {
+    pub fn write_plain(&self, dim: usize, row: u32, out: &mut Vec<u8>) {
+        out.extend_from_slice(bytemuck::bytes_of(&self.plain_head(row)));
+        let (weights, state) = self.floats(row).split_at(dim);
+        out.extend_from_slice(bytemuck::cast_slice(weights));
+        match state {
+            [only] => out.extend_from_slice(bytemuck::bytes_of(only)),
+            _ => out.extend_from_slice(bytemuck::cast_slice(state)),
+        }
+    }
+
+    /// Its inverse.
+    #[inline(always)]
+    pub fn put_plain(&mut self, dim: usize, row: u32, record: &[f32]) {
         let (head, floats) = record.split_at(size_of::<[u64; 3]>() / 4);
         let [key, show, click]: [u64; 3] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(head));
         self.set_counts(row, key, show, click);
-        self.floats_mut(row).copy_from_slice(floats);
-        show
+        let (weights, state) = self.floats_mut(row).split_at_mut(dim);
+        weights.copy_from_slice(&floats[..dim]);
+        match state {
+            [only] => *only = floats[dim],
+            _ => state.copy_from_slice(&floats[dim..]),
+        }
+        self.restored(row, show as f64);
     }
 
     /// Appends the row as a record of the saved format.
@@ -403,6 +421,7 @@ impl Rows {
 
     /// A saved row's recent uses are unknown, so its shows stand in for them. A pull and its
     /// update are a use each.
+    #[inline(always)]
     pub fn restored(&mut self, row: u32, show: f64) {
         self.edit_uses(row, |_| (2.0 * show).min(RESTORED_USES) as u8);
     }
