@@ -19,6 +19,8 @@ const LEAST_FOR_ROWS: u64 = MIB;
 const DENSE_COPIES: u64 = 8;
 /// Old rows that updates may set aside for a checkpoint before they wait for the disk.
 const MAX_BACKLOG_BYTES: u64 = 32 * MIB;
+/// Freed memory that a server without a limit keeps for its next messages.
+const KEPT_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone)]
 pub struct MemoryLimit {
@@ -213,6 +215,13 @@ pub(crate) fn table_figures((rows, bytes): (u64, u64)) -> [Figure; 2] {
 
 fn bytes_of(tables: &[SparseTable]) -> u64 {
     tables.iter().map(|table| table.bytes() as u64).sum()
+}
+
+/// glibc gives the top of its heap back to the system after each large message, and the next one
+/// pays a page fault for every 4 KiB. It keeps twice the largest block that has been freed, so one
+/// is freed here, untouched. `scripts/bench replicas` shows the gain.
+pub(crate) fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(KEPT_BYTES / 2)));
 }
 
 // glibc keeps what is freed for the thread that first took it, so rows that move between threads

@@ -12,7 +12,9 @@ use oarlock_wire::proto::{Records, Tensor};
 use oarlock_wire::tensor::{Buffers, from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_MESSAGE_BYTES};
 
-use crate::memory::{Budget, MemoryLimit, backlog_limit, release_freed_memory, size_of_tables};
+use crate::memory::{
+    Budget, MemoryLimit, backlog_limit, keep_freed_memory, release_freed_memory, size_of_tables,
+};
 use crate::sums::key_count;
 use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, ServerPlan, Weights};
 
@@ -42,6 +44,9 @@ impl Store {
         generation: u64,
     ) -> Result<Self, SavedError> {
         let tier = limit.map(|limit| limit.open_tier(plan.server, generation)).transpose()?;
+        if limit.is_none() {
+            keep_freed_memory();
+        }
         Ok(Self {
             shards: ShardSet::even(plan.server, plan.servers),
             purge: None,
