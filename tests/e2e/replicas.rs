@@ -17,7 +17,11 @@ struct Launched {
 
 impl Launched {
     fn new(flags: &str, settings: &str) -> Self {
-        let (sandbox, status) = (sandbox(), format!("127.0.0.1:{}", free_port()));
+        Self::in_sandbox(sandbox(), flags, settings)
+    }
+
+    fn in_sandbox(sandbox: Sandbox, flags: &str, settings: &str) -> Self {
+        let status = format!("127.0.0.1:{}", free_port());
         let settings = format!("{JOB} {settings} train.epochs=100000").replace(' ', " --set ");
         let launcher =
             sandbox.start(&format!("launch {flags} --status {status} job.toml --set {settings}"));
@@ -42,8 +46,9 @@ impl Launched {
         })
     }
 
-    /// Stops it, and has one process finish the epochs that it has begun, and one more.
-    fn finish(self, settings: &str) {
+    /// Stops it, and has one process finish the epochs that it has begun, and one more. Gives how
+    /// many those are, and the summary.
+    fn finish_alone(self, settings: &str) -> (Sandbox, u64, Value) {
         let status = self.await_status("training", |status| status["phase"] == "training");
         assert_eq!(status["summary"]["rollbacks"], 0);
         self.launcher.signal(Signal::INT);
@@ -54,11 +59,18 @@ impl Launched {
         let epochs = 2 + cursors.iter().map(|it| it["epoch"].as_u64().unwrap()).max().unwrap();
         let settings = format!("{JOB} {settings} train.epochs={epochs}");
         let summary = self.sandbox.train((0, 0), &settings).json();
-        assert!(summary["rollbacks"] == 0 && summary["examples"] == 4000 * epochs, "{summary}");
-        self.sandbox.assert_counts("out", epochs);
+        assert_eq!(summary["rollbacks"], 0);
         if summary["mode"] == "sync" {
             assert_eq!(self.sandbox.digest("out"), self.sandbox.undisturbed_digest(&settings));
         }
+        (self.sandbox, epochs, summary)
+    }
+
+    /// Likewise, and every example of [`sandbox`] has counted once in each epoch.
+    fn finish(self, settings: &str) {
+        let (sandbox, epochs, summary) = self.finish_alone(settings);
+        assert_eq!(summary["examples"], 4000 * epochs);
+        sandbox.assert_counts("out", epochs);
     }
 }
 
@@ -153,14 +165,16 @@ fn rows_on_disk_and_keys_that_await_admission_move_too() {
         format!("1 {} 2 0.5 1 1 {} 1 {} 1 {}\n", at % 2, at / 3, 50_000 + at / 4, 90_000 + at)
     };
     sandbox.write("part-1", rows.map(row).collect::<String>());
-    let settings =
-        format!("train.epochs=4 train.batch_size=64 checkpoint.every_steps=100 {settings}");
-    let launcher = sandbox.start_job((3, 1), &settings);
-    launcher.await_log("epoch 2");
-    sandbox.run("resize --server-num 2").succeeds();
-    signal(sandbox.pids()[1], Signal::KILL);
-    assert_eq!(launcher.wait().json()["rollbacks"], 0);
-    assert_eq!(sandbox.digest("out"), sandbox.undisturbed_digest(&settings));
+    // The first checkpoint is early in the second epoch, before the last slot's keys are admitted.
+    let settings = format!("train.batch_size=64 checkpoint.every_steps=100 {settings}");
+    let flags = "--server-num 3 --trainer-num 1 --max-restart 0";
+    let job = Launched::in_sandbox(sandbox, flags, &settings);
+    job.sandbox.run("resize --server-num 2").succeeds();
+    job.await_holders(&[0, 1]);
+    signal(job.sandbox.pids()[1], Signal::KILL);
+    job.await_holders(&[0]);
+    let (_, epochs, summary) = job.finish_alone(&settings);
+    assert!(summary["mode"] == "sync" && summary["examples"] == 23_000 * epochs, "{summary}");
 }
 
 #[test]
