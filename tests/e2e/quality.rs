@@ -52,6 +52,16 @@ fn a_time_decides_validation_and_is_found_to_matter() {
     let test = &sandbox.json("out/summary.json")["test"];
     assert_eq!((&test["segments"], &test["importance"]), (segments, importance));
     sandbox.run("eval out/model visits.csv --by noise").exits(2, "over 1000 values");
+
+    let predict = |at: &str| {
+        sandbox.write("one.csv", format!("at,user,region,noise\n{at},u1,north,0.5\n"));
+        sandbox.run("predict out/model one.csv")
+    };
+    assert_eq!(predict("2026-03-02 09:00").succeeds().stdout, predict("1772442000").stdout);
+    predict("1970-01-02").succeeds();
+    for at in ["46083.375", "20260302"] {
+        predict(at).exits(1, "one.csv:2|column `at`|count of days");
+    }
 }
 
 #[test]

@@ -100,6 +100,17 @@ pub(crate) fn read_time(cell: &[u8], decimal: Decimal) -> Result<f64, &'static s
     })
 }
 
+/// In seconds. Numbers such as a spreadsheet's 45352.5, or 20240301, would pass for times soon
+/// after 1970, with the wrong hour and day.
+pub(crate) fn read_unix_time(cell: &[u8], decimal: Decimal) -> Result<f64, &'static str> {
+    match read_time(cell, decimal)? {
+        1e4..1e8 if decimal.read(cell).is_ok() => Err(
+            "a Unix time after 1973, or a time such as 2024-01-31 13:45:00, not a spreadsheet's count of days or a date without dashes",
+        ),
+        time => Ok(seconds_of(time)),
+    }
+}
+
 /// A time since 1970 in seconds, from one in seconds or in their thousandths, millionths or billionths.
 pub(crate) fn seconds_of(mut time: f64) -> f64 {
     // As seconds, this is in the year 5138.

@@ -2,7 +2,7 @@
 
 use super::feature::{Feature, FeatureKind};
 use super::numeric::Numeric;
-use crate::cell::{Decimal, is_gap, read_time, seconds_of};
+use crate::cell::{Decimal, is_gap, read_unix_time};
 use crate::keys::{ColumnKeys, KeyRule};
 use crate::list;
 
@@ -67,8 +67,7 @@ impl Encoder {
                 self.push_number(numeric, spelling.decimal.read(cell)?, floats, keys)
             }
             FeatureKind::Time => {
-                let hours =
-                    (seconds_of(read_time(cell, spelling.decimal)?) / 3600.0).floor() as i64;
+                let hours = (read_unix_time(cell, spelling.decimal)? / 3600.0).floor() as i64;
                 let (hour, day) = (hours.rem_euclid(HOURS as i64), hours.div_euclid(HOURS as i64));
                 let buckets = [hour as usize, HOURS + day.rem_euclid(WEEKDAYS as i64) as usize];
                 keys.extend(buckets.map(|bucket| self.bucket_keys[bucket]));
