@@ -148,14 +148,10 @@ fn saved_weights(folder: &Path, vocabulary: u64) -> Vec<(String, Vec<f32>)> {
         })
         .collect();
     saved.restore(Held::whole(&mut dense, &mut tables)).unwrap();
-    let rows = tables.iter().map(|table| {
-        let mut rows = vec![0.0; vocabulary as usize * table.spec().dim];
-        table.pull(
-            &Workers::default(),
-            &Vec::from_iter(0..vocabulary),
-            table.spec().dim,
-            &mut rows,
-        );
+    let rows = tables.iter_mut().map(|table| {
+        let (keys, dim) = (Vec::from_iter(0..vocabulary), table.spec().dim);
+        let mut rows = vec![0.0; keys.len() * dim];
+        table.pull(&Workers::default(), &keys, dim, &mut rows).unwrap();
         ("emb".to_owned(), rows)
     });
     manifest

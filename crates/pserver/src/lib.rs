@@ -33,4 +33,4 @@ pub use events::{Effect, Event, LinkId};
 pub use memory::{MemoryLimit, Overflow};
 pub use node::Node;
 pub use server::{Server, ServerHandle};
-pub use weights::{Gradient, ServerPlan, TablePlan, Weights};
+pub use weights::{Gradient, Room, ServerPlan, TablePlan, Weights};

@@ -16,7 +16,7 @@ use crate::memory::{
     Budget, MemoryLimit, backlog_limit, keep_freed_memory, release_freed_memory, size_of_tables,
 };
 use crate::sums::key_count;
-use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, ServerPlan, Weights};
+use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, Room, ServerPlan, Weights};
 
 pub(crate) struct Store {
     pub weights: Weights,
@@ -44,6 +44,7 @@ impl Store {
         generation: u64,
     ) -> Result<Self, SavedError> {
         let tier = limit.map(|limit| limit.open_tier(plan.server, generation)).transpose()?;
+        let room = limit.zip(tier).map(|(limit, tier)| Room { bytes: limit.bytes as usize, tier });
         if limit.is_none() {
             keep_freed_memory();
         }
@@ -53,7 +54,7 @@ impl Store {
             encoded_dense: BTreeMap::new(),
             buffers: Buffers::default(),
             budget: limit.map(|limit| Budget::new(limit.clone(), plan.dense_len())),
-            weights: Weights::start(plan, tier),
+            weights: Weights::start(plan, room),
         })
     }
 
@@ -135,10 +136,11 @@ impl Store {
             let Incoming { table, stage, keys, floats } = self.read_records(records)?;
             let table = &mut self.weights.tables[table];
             if !replaces {
-                table.fetch(workers, &keys).map_err(Failure::other)?;
                 self.budget.iter_mut().for_each(Budget::forget_size);
             }
-            table.put_records(workers, (stage, &floats), &keys, replaces);
+            table
+                .put_records(workers, (stage, &floats), &keys, replaces)
+                .map_err(Failure::other)?;
         }
         Ok(())
     }
@@ -229,8 +231,7 @@ impl Store {
             (&mut self.weights.tables[table], from_bytes::<u64>(keys).unwrap_or_default());
         let width = if with_state { table.spec().shared_width() } else { table.spec().dim };
         let mut rows = vec![0.0; keys.len() * width];
-        table.fetch(workers, &keys).map_err(Failure::other)?;
-        table.pull(workers, &keys, width, &mut rows);
+        table.pull(workers, &keys, width, &mut rows).map_err(Failure::other)?;
         Ok(rows)
     }
 

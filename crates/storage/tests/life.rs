@@ -51,7 +51,7 @@ impl Run {
     fn table(spec: &Spec, is_limited: bool, disk: Option<PathBuf>) -> SparseTable {
         let tier = disk.map(|folder| DiskTier::open(folder).unwrap());
         if is_limited {
-            SparseTable::limited(spec.clone(), tier.as_ref())
+            SparseTable::limited(spec.clone(), ROOM, tier.as_ref())
         } else {
             SparseTable::new(spec.clone())
         }
@@ -67,8 +67,7 @@ impl Run {
             })
             .collect();
         let mut pulled = vec![0.0; keys.len() * DIM];
-        table.fetch(&workers, keys).unwrap();
-        table.pull(&workers, keys, DIM, &mut pulled);
+        table.pull(&workers, keys, DIM, &mut pulled).unwrap();
         let values: Vec<f32> = pulled.iter().map(|weight| weight - 0.3).collect();
         table
             .apply(
@@ -270,7 +269,7 @@ fn narrow_and_half_rows_take_less_memory_and_a_model_is_sorted() {
     let keys: Vec<u64> = (0..400_000).collect();
     let bytes = |policy| {
         let spec = Spec::new(16, Optimizer::adagrad(0.1).into(), Init::zeros(), policy);
-        let mut table = SparseTable::limited(spec, None);
+        let mut table = SparseTable::limited(spec, ROOM, None);
         let (counts, values) =
             (vec![Counts { show: 1, click: 0 }; keys.len()], vec![0.1; 16 * keys.len()]);
         table

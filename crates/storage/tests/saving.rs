@@ -7,7 +7,7 @@ use oarlock_graph::{Distribution, Optimizer};
 use oarlock_storage::saved::{
     Held, Manifest, PartWriter, Saved, SavedError, Snapshot, SnapshotKind,
 };
-use oarlock_table::{Change, Counts, Init, NotFinite, SparseTable, Spec, Workers, server_of};
+use oarlock_table::{Change, Counts, Init, SparseTable, Spec, UpdateError, Workers, server_of};
 
 /// Each key's shows, and its one weight.
 type Rows = BTreeMap<u64, (u64, f32)>;
@@ -89,7 +89,7 @@ fn no_two_keys_share_a_row_and_a_pull_creates_none() {
     }
     let keys: Vec<u64> = rows.keys().copied().chain([1 << 63]).collect();
     let mut weights = vec![0.0; keys.len()];
-    table.pull(&Workers::new(2), &keys, 1, &mut weights);
+    table.pull(&Workers::new(2), &keys, 1, &mut weights).unwrap();
     assert!(weights.into_iter().eq(rows.values().map(|(_, weight)| *weight).chain([0.5])));
     assert_eq!(table.rows(), rows.len());
 }
@@ -147,7 +147,7 @@ fn an_overflow_names_its_key() {
         values: &[f32::MAX; 2],
         ..Change::default()
     };
-    assert_eq!(table().apply(&Workers::default(), change), Err(NotFinite(9)));
+    assert!(matches!(table().apply(&Workers::default(), change), Err(UpdateError::NotFinite(9))));
 }
 
 #[test]

@@ -51,7 +51,9 @@ fn pull_and_push(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(KEYS as u64));
     group.bench_function("pull", |bencher| {
         bencher.iter(|| {
-            table.pull(&Workers::default(), batches.next().unwrap(), DIM, black_box(&mut rows))
+            table
+                .pull(&Workers::default(), batches.next().unwrap(), DIM, black_box(&mut rows))
+                .unwrap()
         });
     });
     group.bench_function("push", |bencher| {

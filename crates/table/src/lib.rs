@@ -31,7 +31,7 @@ pub use rule::{all_finite, scale_into, update, update_rows};
 pub use scratch::ScratchFolder;
 pub use shard_map::{Route, ShardMap, ShardSet};
 pub use sparse::{
-    Change, Counts, DiskTier, NotFinite, Publication, Purge, Reading, SnapshotKind, SparseTable,
-    Spec, StageRecords, make_room, prefetch, raise_open_files_limit,
+    Change, Counts, DiskTier, Publication, Purge, Reading, SnapshotKind, SparseTable, Spec,
+    StageRecords, UpdateError, make_room, prefetch, raise_open_files_limit,
 };
 pub use workers::Workers;

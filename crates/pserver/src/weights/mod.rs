@@ -18,17 +18,22 @@ pub struct Weights {
     pub dense: Vec<DenseSlice>,
     pub tables: Vec<SparseTable>,
     plan: ServerPlan,
-    tier: Option<Option<DiskTier>>,
+    room: Option<Room>,
     /// A table's mean gradient, kept for its allocation.
     mean: Vec<f32>,
 }
 
+/// What the tables share under a memory limit.
+pub struct Room {
+    pub bytes: usize,
+    pub tier: Option<DiskTier>,
+}
+
 impl Weights {
-    /// Runs the start-up program. `tier` is given under a memory limit, and holds the disk tier if
-    /// there is one.
-    pub fn start(plan: ServerPlan, tier: Option<Option<DiskTier>>) -> Self {
+    /// Runs the start-up program.
+    pub fn start(plan: ServerPlan, room: Option<Room>) -> Self {
         let mut weights =
-            Self { dense: Vec::new(), tables: Vec::new(), plan, tier, mean: Vec::new() };
+            Self { dense: Vec::new(), tables: Vec::new(), plan, room, mean: Vec::new() };
         weights.reset(|_| true, |_| true);
         weights
     }
@@ -111,8 +116,10 @@ impl Weights {
     }
 
     fn new_table(&self, spec: Spec) -> SparseTable {
-        match &self.tier {
-            Some(tier) => SparseTable::limited(spec, tier.as_ref()),
+        match &self.room {
+            Some(Room { bytes, tier }) => {
+                SparseTable::limited(spec, bytes / self.plan.tables.len().max(1), tier.as_ref())
+            }
             None => SparseTable::new(spec),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use oarlock_table::{Change, NotFinite, RowGradients, StageRecords, Workers};
+use oarlock_table::{Change, RowGradients, StageRecords, UpdateError, Workers};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::Records;
 
@@ -95,7 +95,6 @@ impl Weights {
             (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
         table.set_rate_factor(factor);
         table.set_steps(step.saturating_add_signed(gradient.step_offset));
-        table.fetch(workers, keys).map_err(Failure::other)?;
         let values = merge_lanes(plan.block, sums, gradient.scale, &mut self.mean);
         let change = Change {
             keys,
@@ -106,8 +105,11 @@ impl Weights {
             step,
             gives_records: gradient.gives_records,
         };
-        table.apply(workers, change).map_err(|NotFinite(key)| {
-            not_finite(plan.block, &format!("key {key} in table `{}`", plan.name))
+        table.apply(workers, change).map_err(|error| match error {
+            UpdateError::NotFinite(key) => {
+                not_finite(plan.block, &format!("key {key} in table `{}`", plan.name))
+            }
+            UpdateError::Disk(error) => Failure::other(error),
         })
     }
 

@@ -85,7 +85,7 @@ impl Job {
         let mut link = Link::new(plans[0].clone(), self.mode.is_geo());
         let mut losses = Vec::new();
         for step in 0..STEPS {
-            link.pull(&server, &workers, step)?;
+            link.pull(&mut server, &workers, step)?;
             run_batch(&plans, &mut executors, &mut link)?;
             let loss = origin.main.loss.as_ref().and_then(|loss| executors[0].fetch(&Batch, loss));
             losses.push(loss.ok_or("the trainer has no loss")?[0]);
@@ -177,14 +177,14 @@ impl Link {
         }
     }
 
-    fn pull(&mut self, server: &Weights, workers: &Workers, step: u64) -> Result<()> {
+    fn pull(&mut self, server: &mut Weights, workers: &Workers, step: u64) -> Result<()> {
         self.dense = server.dense.iter().flat_map(|slice| slice.weights.clone()).collect();
         if self.dense.len() != self.plan.weights_len() || server.tables.len() != 1 {
             return Err("the server does not hold the trainer's weights".into());
         }
         let width = server.plan().tables[0].push_width();
         self.rows = vec![0.0; KEYS.len() * width];
-        server.tables[0].pull(workers, &KEYS, width, &mut self.rows);
+        server.tables[0].pull(workers, &KEYS, width, &mut self.rows)?;
         self.rate_factors = server.plan().rate_factors(step);
         let kept = |pulled: &Vec<f32>| if self.is_geo { pulled.clone() } else { Vec::new() };
         self.kept = [&self.dense, &self.rows].map(kept);

@@ -1,11 +1,9 @@
 //! Rows on their way between tables: from a primary to its standby, or to a shard's next holder.
 
-use std::convert::Infallible;
-
 use super::partition::{Partition, Place};
 use super::probes::{Probe, Probes};
 use super::tier::Scan;
-use super::{SparseTable, Spec, plain, share_out};
+use super::{SparseTable, Spec, fetching, plain, share_out};
 use crate::error::SavedError;
 use crate::hash::partition_of;
 use crate::record::{Row, Stage};
@@ -31,20 +29,24 @@ impl SparseTable {
     }
 
     /// Puts in the records that [`keys_in`](Self::keys_in) gave these keys of. Unless it `replaces`,
-    /// rows that are here stay as they are, and in a limited table `fetch` comes first.
+    /// rows that are here stay as they are.
     pub fn put_records(
         &mut self,
         workers: &Workers,
         (stage, records): (Stage, &[f32]),
         keys: &[u64],
         replaces: bool,
-    ) {
+    ) -> Result<(), SavedError> {
         let (len, spec) = (self.record_bytes(stage) / 4, &self.spec);
-        let Ok(()) = share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
+        let cold = fetching::in_use(&mut self.cold)?;
+        share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
             let (keys, records) = (&keys[own.clone()], &records[own.start * len..own.end * len]);
             if replaces && spec.policy.is_none() {
                 plain::replace(spec, partitions, first, keys, records);
                 return Ok(());
+            }
+            if !replaces && self.is_limited {
+                fetching::fetch(cold, partitions, first, keys)?;
             }
             let mut probes = Probes::new(keys, first);
             while let probes @ [_, ..] = probes.next(partitions) {
@@ -62,8 +64,8 @@ impl SparseTable {
                     }
                 }
             }
-            Ok::<(), Infallible>(())
-        });
+            Ok(())
+        })
     }
 }
 
@@ -168,12 +170,12 @@ fn an_updates_records_give_another_table_the_same_rows() {
             {
                 let floats = bytemuck::pod_collect_to_vec(&bytes);
                 let keys = standby.keys_in(stage, &floats).unwrap();
-                standby.put_records(&workers, (stage, &floats), &keys, true);
+                standby.put_records(&workers, (stage, &floats), &keys, true).unwrap();
             }
         }
-        let [wanted, found] = [&primary, &standby].map(|table| {
+        let [wanted, found] = [&mut primary, &mut standby].map(|table| {
             let mut rows = vec![0.0; 30_000];
-            table.pull(&workers, &Vec::from_iter(0..15_000), 2, &mut rows);
+            table.pull(&workers, &Vec::from_iter(0..15_000), 2, &mut rows).unwrap();
             (table.rows(), rows)
         });
         assert!(found == wanted && found.0 == 15_000 && found.1[2 * 7000] != 0.0);

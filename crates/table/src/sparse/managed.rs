@@ -18,11 +18,12 @@ use crate::rule::{is_finite, step, with_constant_dim};
 pub(super) fn pull(
     spec: &Spec,
     partitions: &[Partition],
+    first: usize,
     keys: &[u64],
     width: usize,
     out: &mut [f32],
 ) {
-    with_constant_dim!(pull_rows(spec.dim, spec, partitions, keys, width, out));
+    with_constant_dim!(pull_rows(spec.dim, spec, partitions, first, keys, width, out));
 }
 
 #[inline(always)]
@@ -30,16 +31,17 @@ fn pull_rows(
     dim: usize,
     spec: &Spec,
     partitions: &[Partition],
+    first: usize,
     keys: &[u64],
     width: usize,
     out: &mut [f32],
 ) {
-    let mut probes = Probes::new(keys, 0);
+    let mut probes = Probes::new(keys, first);
     let is_usual = width == dim && !spec.shape(Stage::Full).is_half;
     while let probes @ [_, ..] = probes.next(partitions) {
         for &Probe { at, hash, guess } in probes {
             let (weights, state) = out[at * width..][..width].split_at_mut(dim);
-            let partition = &partitions[partition_of(hash)];
+            let partition = &partitions[partition_of(hash) - first];
             match partition.find(keys[at], hash, guess) {
                 Some((Stage::Full, row)) if is_usual => {
                     weights.copy_from_slice(&partition.full.managed_floats(row)[..dim])

@@ -1,15 +1,12 @@
-//! Keeps tables within a memory limit: the coldest rows leave, and come back from disk on use.
+//! Keeps tables within a memory limit: the coldest rows leave.
 
 use std::io;
 
+use super::SparseTable;
 use super::partition::{Partition, ROWS_AHEAD};
-use super::probes::{Probe, Probes};
 use super::rows::{HOTTEST, Rows};
 use super::tier::{Batch, ColdRows};
-use super::{SparseTable, share_out};
-use crate::Workers;
 use crate::error::SavedError;
-use crate::hash::{mix, partition_of};
 use crate::record::Stage;
 
 /// Uses are halved about as often as all of the memory could have been replaced twice.
@@ -53,42 +50,6 @@ pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedE
 }
 
 impl SparseTable {
-    /// In a limited table, counts a use of each key, and brings its row in if it is on disk.
-    pub fn fetch(&mut self, workers: &Workers, keys: &[u64]) -> Result<(), SavedError> {
-        if !self.is_limited {
-            return Ok(());
-        }
-        self.cold.as_mut().map_or(Ok(()), |cold| cold.poll())?;
-        let cold = self.cold.as_ref().filter(|cold| cold.is_used());
-        share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
-            let (keys, mut missed) = (&keys[own], Vec::new());
-            let mut probes = Probes::new(keys, first);
-            while let probes @ [_, ..] = probes.next(partitions) {
-                for &Probe { at, hash, guess } in probes {
-                    let partition = &mut partitions[partition_of(hash) - first];
-                    match partition.find(keys[at], hash, guess) {
-                        Some((stage, row)) => partition[stage].warm(row),
-                        None => missed.push(keys[at]),
-                    }
-                }
-            }
-            let Some(cold) = cold else { return Ok(()) };
-            cold.get(missed, |saved| {
-                let (key, hash) = (saved.head.key, mix(saved.head.key));
-                let partition = &mut partitions[partition_of(hash) - first];
-                // A key may be listed twice.
-                if partition.find(key, hash, None).is_none() {
-                    let rows = &mut partition[saved.stage];
-                    let row = rows.insert(key, hash);
-                    rows.put(row, saved.head, saved.floats);
-                    rows.restored(row, saved.head.show);
-                    rows.set_on_disk(row);
-                    rows.warm(row);
-                }
-            })
-        })
-    }
-
     /// Once any row is on disk, brings the disk up to date with all of them.
     pub(super) fn flush(&mut self) -> Result<(), SavedError> {
         let rows = self.rows();

@@ -2,6 +2,7 @@
 
 mod arena;
 mod copying;
+mod fetching;
 mod life;
 mod managed;
 mod memory;
@@ -14,9 +15,7 @@ mod slabs;
 mod spec;
 mod tier;
 
-use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -30,6 +29,7 @@ pub use tier::{DiskTier, raise_open_files_limit};
 
 use self::partition::Partition;
 use self::rows::Rows;
+use self::slabs::SlabSource;
 use self::tier::ColdRows;
 use crate::error::SavedError;
 use crate::hash::{PARTITION_BITS, mix, partition_of};
@@ -81,33 +81,41 @@ pub struct Change<'a> {
 /// By stage, rows as a checkpoint has them.
 pub type StageRecords = [Vec<u8>; 3];
 
-/// The update of this key overflowed. The table must not be read or saved afterwards.
-#[derive(Debug, PartialEq, Eq)]
-pub struct NotFinite(pub u64);
+/// The update of this key overflowed.
+struct NotFinite(u64);
+
+/// The table must not be read or saved afterwards.
+#[derive(Debug)]
+pub enum UpdateError {
+    /// The update of this key overflowed.
+    NotFinite(u64),
+    Disk(SavedError),
+}
 
 impl SparseTable {
     pub fn new(spec: Spec) -> Self {
-        Self::empty(spec, false, None)
+        Self::empty(spec, None, None)
     }
 
     /// A table that [`make_room`] can take rows from: to `tier`, or with none, for good.
-    pub fn limited(spec: Spec, tier: Option<&DiskTier>) -> Self {
+    /// `bytes` is about the most memory that it will get.
+    pub fn limited(spec: Spec, bytes: usize, tier: Option<&DiskTier>) -> Self {
         let cold = tier.map(|tier| ColdRows::new(tier, &spec));
-        Self::empty(spec, true, cold)
+        Self::empty(spec, Some(bytes), cold)
     }
 
-    fn empty(spec: Spec, is_limited: bool, cold: Option<ColdRows>) -> Self {
-        let arenas = Stage::ALL.map(|_| (!is_limited).then(Arc::default));
+    fn empty(spec: Spec, limit: Option<usize>, cold: Option<ColdRows>) -> Self {
+        let sources = Stage::ALL.map(|_| SlabSource::new(limit));
         let partition = |at: usize| {
             let [full, narrow, bare] = Stage::ALL.map(|stage| {
-                Rows::new(spec.shape(stage), arenas[stage as usize].clone(), 160 + at * 3 / 4)
+                Rows::new(spec.shape(stage), sources[stage as usize].clone(), 160 + at * 3 / 4)
             });
             Partition { full, narrow, bare }
         };
         Self {
             partitions: (0..1 << PARTITION_BITS).map(partition).collect(),
             spec,
-            is_limited,
+            is_limited: limit.is_some(),
             overflows: 0,
             cold,
         }
@@ -129,18 +137,23 @@ impl SparseTable {
     }
 
     /// Reads the first `width` floats of each key's row. An absent key gives its starting values
-    /// and stays absent. In a limited table, [`fetch`](Self::fetch) comes first.
-    pub fn pull(&self, workers: &Workers, keys: &[u64], width: usize, out: &mut [f32]) {
+    /// and stays absent.
+    pub fn pull(
+        &mut self,
+        workers: &Workers,
+        keys: &[u64],
+        width: usize,
+        out: &mut [f32],
+    ) -> Result<(), SavedError> {
+        if self.is_limited {
+            return self.pull_limited(workers, keys, width, out);
+        }
         let per_part = keys.len().div_ceil(workers.parts(keys.len(), KEYS_PER_THREAD)).max(1);
         let parts = keys.chunks(per_part).zip(out.chunks_mut(per_part * width));
-        let (spec, partitions) = (&self.spec, &self.partitions);
-        let Ok(()) = workers.try_each(parts, |(keys, out)| {
-            match spec.policy {
-                None => plain::pull(spec, partitions, keys, width, out),
-                Some(_) => managed::pull(spec, partitions, keys, width, out),
-            }
-            Ok::<(), Infallible>(())
-        });
+        workers.try_each(parts, |(keys, out)| {
+            pull_part(&self.spec, &self.partitions, 0, keys, width, out);
+            Ok(())
+        })
     }
 
     /// Multiplies the learning rates from now on, for a schedule.
@@ -153,24 +166,42 @@ impl SparseTable {
         self.spec.steps = steps;
     }
 
-    /// Updates each key's row, creating it if need be. In a limited table, `fetch` comes first.
+    /// Updates each key's row, creating it if need be.
     /// Only keys in order of partition are shared out among threads.
-    pub fn apply(&mut self, workers: &Workers, change: Change) -> Result<StageRecords, NotFinite> {
+    pub fn apply(
+        &mut self,
+        workers: &Workers,
+        change: Change,
+    ) -> Result<StageRecords, UpdateError> {
         let record_bytes = if change.gives_records { self.record_bytes(Stage::Full) } else { 0 };
         let (spec, parts) = (&self.spec, Mutex::new(Vec::new()));
         let width = if change.is_delta { spec.shared_width() } else { spec.dim };
+        let cold = fetching::in_use(&mut self.cold).map_err(UpdateError::Disk)?;
         share_out(workers, &mut self.partitions, change.keys, |partitions, first, own| {
-            let change = Change {
-                keys: &change.keys[own.clone()],
-                counts: &change.counts[own.clone()],
-                values: &change.values[own.start * width..own.end * width],
-                ..change
-            };
             let mut records = [Vec::with_capacity(own.len() * record_bytes), vec![], vec![]];
-            match &spec.policy {
-                None => plain::apply(spec, partitions, first, change, &mut records[0]),
-                Some(it) => managed::apply(spec, it, partitions, first, change, &mut records),
-            }?;
+            let mut apply = |partitions: &mut [Partition], block: Range<usize>| {
+                let change = Change {
+                    keys: &change.keys[block.clone()],
+                    counts: &change.counts[block.clone()],
+                    values: &change.values[block.start * width..block.end * width],
+                    ..change
+                };
+                match &spec.policy {
+                    None => plain::apply(spec, partitions, first, change, &mut records[0]),
+                    Some(it) => managed::apply(spec, it, partitions, first, change, &mut records),
+                }
+                .map_err(|NotFinite(key)| UpdateError::NotFinite(key))
+            };
+            if self.is_limited {
+                // The pull has brought in nearly all, so few reads lose by going block by block.
+                for block in fetching::blocks(own) {
+                    fetching::fetch(cold, partitions, first, &change.keys[block.clone()])
+                        .map_err(UpdateError::Disk)?;
+                    apply(partitions, block)?;
+                }
+            } else {
+                apply(partitions, own)?;
+            }
             parts.lock().push((first, records));
             Ok(())
         })?;
@@ -204,6 +235,20 @@ impl SparseTable {
 
     fn all_rows_mut(&mut self) -> impl Iterator<Item = &mut Rows> {
         self.partitions.iter_mut().flat_map(Partition::stages_mut)
+    }
+}
+
+fn pull_part(
+    spec: &Spec,
+    partitions: &[Partition],
+    first: usize,
+    keys: &[u64],
+    width: usize,
+    out: &mut [f32],
+) {
+    match spec.policy {
+        None => plain::pull(spec, partitions, first, keys, width, out),
+        Some(_) => managed::pull(spec, partitions, first, keys, width, out),
     }
 }
 

@@ -13,11 +13,12 @@ use crate::rule::{is_finite, settle, step, with_constant_dim};
 pub(super) fn pull(
     spec: &Spec,
     partitions: &[Partition],
+    first: usize,
     keys: &[u64],
     width: usize,
     out: &mut [f32],
 ) {
-    with_constant_dim!(pull_rows(spec.dim, spec, partitions, keys, width, out));
+    with_constant_dim!(pull_rows(spec.dim, spec, partitions, first, keys, width, out));
 }
 
 #[inline(always)]
@@ -25,15 +26,16 @@ fn pull_rows(
     dim: usize,
     spec: &Spec,
     partitions: &[Partition],
+    first: usize,
     keys: &[u64],
     width: usize,
     out: &mut [f32],
 ) {
-    let mut probes = Probes::new(keys, 0);
+    let mut probes = Probes::new(keys, first);
     while let probes @ [_, ..] = probes.next(partitions) {
         for &Probe { at, hash, guess } in probes {
             let (weights, state) = out[at * width..][..width].split_at_mut(dim);
-            let partition = &partitions[partition_of(hash)].full;
+            let partition = &partitions[partition_of(hash) - first].full;
             // Nothing is inserted meanwhile, so no guess means no row.
             let found =
                 if guess.is_some() { partition.slabs.find(keys[at], hash, guess) } else { None };

@@ -1,14 +1,12 @@
 //! One partition's rows of one stage, with what checkpoints and the memory limit must know of each.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::Counts;
-use super::arena::Arena;
-use super::slabs::{Slabs, prefetch};
+use super::slabs::{SlabSource, Slabs, prefetch};
 use crate::record::{Head, Stage};
 
 /// A plain row starts with its key (two words), and the low words of its show and click counts.
@@ -68,10 +66,10 @@ pub(super) struct Rows {
 
 impl Rows {
     /// A limited table has no `arena`.
-    pub fn new(shape: Shape, arena: Option<Arc<Arena>>, fullest: usize) -> Self {
-        let is_limited = arena.is_none();
+    pub fn new(shape: Shape, source: SlabSource, fullest: usize) -> Self {
+        let is_limited = matches!(source, SlabSource::Heap(_));
         Self {
-            slabs: Slabs::new(shape.words(), arena, fullest),
+            slabs: Slabs::new(shape.words(), source, fullest),
             changed: Vec::new(),
             unpublished: Vec::new(),
             owed: Vec::new(),

@@ -6,16 +6,37 @@ use super::arena::{Arena, Slab};
 use crate::hash::mix;
 
 const FEWEST_SLOTS: usize = 16;
-/// Words in a slab. Under a limit, the many part-filled slabs must stay cheap.
 const SLAB_WORDS: usize = 16 * 1024;
-const LIMITED_SLAB_WORDS: usize = 1024;
+const FEWEST_SLAB_WORDS: usize = 1024;
+/// A limited table has about this many slabs. Its part-filled ones, of which each partition has one
+/// for each stage, then waste under 2%, and the list of them stays in the cache.
+const LIMITED_SLABS: usize = 12 * 1024;
+
+#[derive(Clone)]
+pub(super) enum SlabSource {
+    Arena(Arc<Arena>),
+    /// Under a limit, memory must go back in small pieces, of at most so many words.
+    Heap(usize),
+}
+
+impl SlabSource {
+    /// For a table of at most so many bytes.
+    pub fn new(limit: Option<usize>) -> Self {
+        match limit {
+            None => Self::Arena(Arc::default()),
+            Some(bytes) => {
+                Self::Heap((bytes / 4 / LIMITED_SLABS).clamp(FEWEST_SLAB_WORDS, SLAB_WORDS))
+            }
+        }
+    }
+}
 
 /// Rows are numbered from 0 without gaps. Slabs never move, so growth copies nothing but the index.
 pub(super) struct Slabs {
     /// 0 if empty; otherwise the row's number plus one, below as many hash bits as fit.
     slots: Vec<u32>,
     slabs: Vec<Slab>,
-    /// None under a limit, where memory must go back in small pieces.
+    /// None under a limit.
     arena: Option<Arc<Arena>>,
     slab_bits: u32,
     row_words: usize,
@@ -25,8 +46,11 @@ pub(super) struct Slabs {
 }
 
 impl Slabs {
-    pub fn new(row_words: usize, arena: Option<Arc<Arena>>, fullest: usize) -> Self {
-        let slab_words = if arena.is_some() { SLAB_WORDS } else { LIMITED_SLAB_WORDS };
+    pub fn new(row_words: usize, source: SlabSource, fullest: usize) -> Self {
+        let (arena, slab_words) = match source {
+            SlabSource::Arena(arena) => (Some(arena), SLAB_WORDS),
+            SlabSource::Heap(words) => (None, words),
+        };
         Self {
             slots: vec![0; FEWEST_SLOTS],
             slabs: Vec::new(),

@@ -8,6 +8,8 @@ use crate::sparse::slabs::prefetch;
 
 /// At 16 bits a key, one in 200 absent keys costs a read.
 const KEYS_PER_WORD: usize = 4;
+/// How far from its estimate a fence is looked for, before all are searched.
+const NEAR_FENCES: usize = 4;
 
 pub(super) struct Index {
     /// A Bloom filter of one word a key. Words follow the order of the keys, so that a run fills
@@ -78,8 +80,23 @@ impl Index {
 
     /// The part of the file that would hold this sort key. The last has no end.
     pub fn locate(&self, order: u64) -> Range<u64> {
-        let after = self.fences.partition_point(|&(first, _)| first <= order).max(1);
+        let near = self.near(order);
+        let after = near.start + self.fences[near].partition_point(|&(first, _)| first <= order);
+        let after = after.max(1);
         self.fences[after - 1].1..self.fences.get(after).map_or(u64::MAX, |&(_, offset)| offset)
+    }
+
+    /// Fences that include this sort key's. Sort keys are spread evenly, so two interpolations
+    /// come close, where a bisection would miss the cache at most of its steps.
+    fn near(&self, order: u64) -> Range<usize> {
+        let len = self.fences.len();
+        let fences_in = |distance: i128| ((distance * len as i128) >> 64) as isize;
+        let at = fences_in(order.into()) as usize;
+        let at = at.saturating_add_signed(fences_in(order as i128 - self.fences[at].0 as i128));
+        let near = at.saturating_sub(NEAR_FENCES).min(len - 1)..(at + NEAR_FENCES).min(len);
+        let is_within = self.fences[near.start].0 <= order
+            && self.fences.get(near.end).is_none_or(|&(first, _)| first > order);
+        if is_within { near } else { 0..len }
     }
 
     #[inline(always)]
@@ -99,5 +116,20 @@ impl Index {
         self.fences = self.fences.iter().copied().step_by(2).collect();
         self.fences.shrink_to_fit();
         self.stride = self.stride.saturating_mul(2);
+    }
+}
+
+#[test]
+fn a_key_is_located_however_the_blocks_are_spread() {
+    for (blocks, shift) in [(1, 0), (3, 0), (5000, 0), (5000, 1), (5000, 30)] {
+        let mut firsts = Vec::from_iter((1..=blocks).map(|at| mix(at) >> shift));
+        firsts.sort();
+        let mut index = Index::new(1, usize::MAX);
+        (0..).zip(&firsts).for_each(|(offset, &first)| index.add_block(first, offset));
+        let edges = firsts.iter().flat_map(|&first| [first - 1, first]);
+        for order in edges.chain([0, u64::MAX]) {
+            let block = firsts.partition_point(|&first| first <= order).saturating_sub(1);
+            assert_eq!(index.locate(order).start, block as u64);
+        }
     }
 }

@@ -150,34 +150,41 @@ impl ColdRows {
         self.index_bytes = (table_bytes / INDEX_SHARE).max(1);
     }
 
-    /// Shows the row of each of `keys` that has one.
-    pub fn get(&self, mut keys: Vec<u64>, mut visit: impl FnMut(Row)) -> Result<(), SavedError> {
-        keys.retain(|&key| !self.deletions.contains_key(&sort_key(key)));
+    /// Of the keys at the positions `wanted`, shows each that has a row: its position, and the row.
+    pub fn get(
+        &self,
+        keys: &[u64],
+        mut wanted: Vec<usize>,
+        mut visit: impl FnMut(usize, Row),
+    ) -> Result<(), SavedError> {
+        wanted.retain(|&at| !self.deletions.contains_key(&sort_key(keys[at])));
         let (mut buffer, mut slow) = (Vec::new(), Vec::new());
         // Gives whether the run has an entry for the key, unless the disk has yet to answer.
-        let mut look = |run: &Run, key: u64, waits: bool| -> io::Result<Option<bool>> {
-            let Some(blocks) = run.read(key, waits, &mut buffer)? else { return Ok(None) };
-            let entry = run::find(blocks, self.lengths, key)?;
+        let mut look = |run: &Run, at: usize, waits: bool| -> io::Result<Option<bool>> {
+            let Some(blocks) = run.read(keys[at], waits, &mut buffer)? else { return Ok(None) };
+            let entry = run::find(blocks, self.lengths, keys[at])?;
             if let Some(Entry { stage: Some(stage), record, .. }) = entry {
-                visit(Row::decode(self.is_managed, stage, bytemuck::cast_slice(record)));
+                visit(at, Row::decode(self.is_managed, stage, bytemuck::cast_slice(record)));
             }
             Ok(Some(entry.is_some()))
         };
         let search = self.runs.iter().rev().try_for_each(|run| {
             let mut left = 0;
-            for at in 0..keys.len() {
-                keys.get(at + KEYS_AHEAD).inspect(|&&key| run.index.prefetch(key));
-                let key = keys[at];
-                match if run.index.may_have(key) { look(run, key, false)? } else { Some(false) } {
+            wanted.iter().take(KEYS_AHEAD).for_each(|&at| run.index.prefetch(keys[at]));
+            for turn in 0..wanted.len() {
+                wanted.get(turn + KEYS_AHEAD).inspect(|&&at| run.index.prefetch(keys[at]));
+                let at = wanted[turn];
+                let may_have = run.index.may_have(keys[at]);
+                match if may_have { look(run, at, false)? } else { Some(false) } {
                     Some(true) => {}
-                    Some(false) => (keys[left], left) = (key, left + 1),
-                    None => slow.push(key),
+                    Some(false) => (wanted[left], left) = (at, left + 1),
+                    None => slow.push(at),
                 }
             }
-            keys.truncate(left);
+            wanted.truncate(left);
             // The disk has been working on all of these at once.
-            for key in slow.drain(..) {
-                keys.extend((look(run, key, true)? == Some(false)).then_some(key));
+            for at in slow.drain(..) {
+                wanted.extend((look(run, at, true)? == Some(false)).then_some(at));
             }
             Ok(())
         });

@@ -29,8 +29,9 @@ fn write(cold: &mut ColdRows, keys: &[u64], value: u64) {
 }
 
 fn get(cold: &ColdRows, keys: impl Iterator<Item = u64>) -> Result<BTreeMap<u64, u64>, SavedError> {
-    let mut found = BTreeMap::new();
-    cold.get(keys.collect(), |row| _ = found.insert(row.head.key, row.head.show as u64))?;
+    let (keys, mut found) = (Vec::from_iter(keys), BTreeMap::new());
+    let visit = |at: usize, row: Row| _ = found.insert(keys[at], row.head.show as u64);
+    cold.get(&keys, (0..keys.len()).collect(), visit)?;
     Ok(found)
 }
 
@@ -101,12 +102,11 @@ fn a_table_that_is_not_in_use_keeps_its_index() {
     let folder = tempfile::tempdir().unwrap();
     let tier = DiskTier::open(folder.path().join("tier")).unwrap();
     let spec = Spec::new(8, Optimizer::sgd(0.1).into(), Init::zeros(), None);
-    let mut tables = [0, 1].map(|_| SparseTable::limited(spec.clone(), Some(&tier)));
+    let mut tables = [0, 1].map(|_| SparseTable::limited(spec.clone(), 2 << 20, Some(&tier)));
     let (counts, values, workers) = ([Counts::default(); 5000], [0.1; 40_000], Workers::default());
     for step in 0..40 {
         let table = &mut tables[usize::from(step >= 10)];
         let keys = Vec::from_iter(step % 10 * 5000..(step % 10 + 1) * 5000);
-        table.fetch(&workers, &keys).unwrap();
         let change = Change { keys: &keys, counts: &counts, values: &values, ..Change::default() };
         table.apply(&workers, change).unwrap();
         make_room(&mut tables, 2 << 20).unwrap();

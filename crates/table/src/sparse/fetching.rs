@@ -1,0 +1,119 @@
+//! Under a memory limit, each use of a row is counted, and brings it back from disk.
+
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::partition::Partition;
+use super::probes::{Probe, Probes};
+use super::tier::ColdRows;
+use super::{SparseTable, pull_part, share_out};
+use crate::Workers;
+use crate::error::SavedError;
+use crate::hash::{mix, partition_of};
+
+/// So many keys' rows are still in the cache when they are looked up again, to be read or updated.
+const BLOCK_KEYS: usize = 512;
+
+impl SparseTable {
+    pub(super) fn pull_limited(
+        &mut self,
+        workers: &Workers,
+        keys: &[u64],
+        width: usize,
+        out: &mut [f32],
+    ) -> Result<(), SavedError> {
+        let (spec, cold, out) = (&self.spec, in_use(&mut self.cold)?, Mutex::new(out));
+        share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
+            let read = |partitions: &[Partition], keys: &[u64]| {
+                let mut rows = vec![0.0; keys.len() * width];
+                pull_part(spec, partitions, first, keys, width, &mut rows);
+                rows
+            };
+            let mut missed = Vec::new();
+            for block in blocks(own) {
+                warm(partitions, first, keys, block.clone(), &mut missed);
+                let rows = read(partitions, &keys[block.clone()]);
+                out.lock()[block.start * width..block.end * width].copy_from_slice(&rows);
+            }
+            // All at once, so that the disk has many reads to overlap.
+            let found = bring_in(cold, partitions, first, keys, missed)?;
+            let rows = read(partitions, &Vec::from_iter(found.iter().map(|&at| keys[at])));
+            let mut out = out.lock();
+            for (at, row) in found.into_iter().zip(rows.chunks(width)) {
+                out[at * width..][..width].copy_from_slice(row);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The disk tier, once any row may be there.
+pub(super) fn in_use(cold: &mut Option<ColdRows>) -> Result<Option<&ColdRows>, SavedError> {
+    cold.as_mut().map_or(Ok(()), ColdRows::poll)?;
+    Ok(cold.as_ref().filter(|cold| cold.is_used()))
+}
+
+pub(super) fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    keys.clone().step_by(BLOCK_KEYS).map(move |start| start..keys.end.min(start + BLOCK_KEYS))
+}
+
+/// Counts a use of each of these keys, and brings its row in if it is on disk.
+pub(super) fn fetch(
+    cold: Option<&ColdRows>,
+    partitions: &mut [Partition],
+    first: usize,
+    keys: &[u64],
+) -> Result<(), SavedError> {
+    let mut missed = Vec::new();
+    warm(partitions, first, keys, 0..keys.len(), &mut missed);
+    bring_in(cold, partitions, first, keys, missed).map(drop)
+}
+
+/// Counts a use of each key in `block`, or notes its position if its row is not in memory.
+fn warm(
+    partitions: &mut [Partition],
+    first: usize,
+    keys: &[u64],
+    block: Range<usize>,
+    missed: &mut Vec<usize>,
+) {
+    let (start, keys) = (block.start, &keys[block]);
+    let mut probes = Probes::new(keys, first);
+    while let probes @ [_, ..] = probes.next(partitions) {
+        for &Probe { at, hash, guess } in probes {
+            let partition = &mut partitions[partition_of(hash) - first];
+            match partition.find(keys[at], hash, guess) {
+                Some((stage, row)) => partition[stage].warm(row),
+                None => missed.push(start + at),
+            }
+        }
+    }
+}
+
+/// Gives those of the positions `missed` whose rows were on disk, and are now in memory.
+fn bring_in(
+    cold: Option<&ColdRows>,
+    partitions: &mut [Partition],
+    first: usize,
+    keys: &[u64],
+    missed: Vec<usize>,
+) -> Result<Vec<usize>, SavedError> {
+    let mut found = Vec::new();
+    let Some(cold) = cold else { return Ok(found) };
+    cold.get(keys, missed, |at, saved| {
+        let (key, hash) = (keys[at], mix(keys[at]));
+        let partition = &mut partitions[partition_of(hash) - first];
+        // A key may be listed twice.
+        if partition.find(key, hash, None).is_none() {
+            let rows = &mut partition[saved.stage];
+            let row = rows.insert(key, hash);
+            rows.put(row, saved.head, saved.floats);
+            rows.restored(row, saved.head.show);
+            rows.set_on_disk(row);
+            rows.warm(row);
+        }
+        found.push(at);
+    })?;
+    Ok(found)
+}
