@@ -4,11 +4,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::{Lock, Reader, Stat, Store, Writer, unique};
 
 /// A swap starts again when a rival's overlaps with it.
 const SWAP_TRIES: usize = 100;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 pub(super) struct Folder;
 
@@ -68,7 +70,7 @@ impl Store for Folder {
         let folder = parent(file);
         let prefix = format!(".{}.swap-", file.file_name().unwrap_or_default().display());
         for _ in 0..SWAP_TRIES {
-            let own = format!("{prefix}{}", unique()?);
+            let (began, own) = (Instant::now(), format!("{prefix}{}", unique()?));
             let draft = Draft::write(folder.join(&own), new)?;
             for name in self.list(folder)? {
                 if name.starts_with(&prefix) && name != own {
@@ -81,6 +83,9 @@ impl Store for Folder {
             if found(fs::rename(&draft.0, file))?.is_some() {
                 return sync_folder(folder).map(|()| true);
             }
+            // Rivals that try again at once can go on removing each other's drafts in turn.
+            let tries = getrandom::u32().map_err(io::Error::other)? % 8;
+            std::thread::sleep((began.elapsed() * tries).min(LONGEST_BACKOFF));
         }
         Err(io::Error::other("other processes keep writing it"))
     }
