@@ -65,7 +65,6 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    /// A limited table has no `arena`.
     pub fn new(shape: Shape, source: SlabSource, fullest: usize) -> Self {
         let is_limited = matches!(source, SlabSource::Heap(_));
         Self {
