@@ -94,6 +94,7 @@ def recommend(bench: Bench) -> None:
     from_init(bench, train, ["--label=item", "--task=retrieval"], "model.kind=two_tower", *short)
 
     model, files = str(bench.work / "output" / "model"), [folder / f"{n}.tsv" for n in "vqf"]
+    files[0].unlink(missing_ok=True)
     output_of([bench.oarlock, "export", model, f"--vectors={files[0]}"])
     files[1].write_text(output_of([bench.oarlock, "predict", model, str(users)]))
     with serving(bench, Path(model)):
