@@ -23,7 +23,7 @@ use oarlock_wire::Failure;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 use self::follow::Follower;
 use self::routes::{Source, routes};
@@ -53,7 +53,8 @@ pub enum Role {
     Front(Vec<String>),
 }
 
-/// Serves until SIGTERM or SIGINT, and then answers the requests that it has begun.
+/// Serves until SIGTERM or SIGINT, and then answers the requests that it has begun. Its threads end
+/// only with the process.
 pub fn serve(
     model: &Path,
     listen: &str,
@@ -105,7 +106,8 @@ pub fn serve(
     if !runtime.block_on(connections.drain(DRAIN_DEADLINE)) {
         tracing::warn!("closed the connections that were still open after {DRAIN_DEADLINE:?}");
     }
-    [runtime, pool].into_iter().for_each(Runtime::shutdown_background);
+    // A front's threads block on these until the process ends, and would panic if they were shut down.
+    std::mem::forget([runtime, pool]);
     Ok(())
 }
 

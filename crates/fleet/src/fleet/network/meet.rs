@@ -46,7 +46,9 @@ impl Network {
         let mut rendezvous = self.rendezvous(limit)?;
         let (canceller, waives) =
             (rendezvous.canceller(), self.waives_launch_barrier.load(Relaxed));
+        let threads = self.threads.clone();
         thread::Builder::new().name("barrier".into()).spawn(move || {
+            let _threads = threads;
             loop {
                 match rendezvous.start_up(waives) {
                     // Its host may come back, with an empty store. The links keep the deadline.
@@ -158,4 +160,23 @@ fn to_failure(error: RendezvousError) -> Failure {
 /// For the processes that wait at the barrier but do not decide what follows from it.
 pub(in crate::fleet) fn warn_of(outcome: Result<(), Failure>) {
     outcome.unwrap_or_else(|failure| tracing::warn!("{failure}"));
+}
+
+#[test]
+fn a_barrier_that_outlasts_its_network_ends_without_a_panic() {
+    let ports = oarlock_rolemaker::Ports::claim(1).unwrap();
+    let vars = [
+        ("PADDLE_PSERVERS_IP_PORT_LIST", format!("127.0.0.1:{}", ports.numbers[0])),
+        ("PADDLE_TRAINERS_NUM", "1".into()),
+        ("TRAINING_ROLE", "TRAINER".into()),
+        ("PADDLE_TRAINER_ID", "0".into()),
+    ];
+    let role = oarlock_rolemaker::Role::cloud(&vars.map(|(k, v)| (k.into(), v)).into());
+    let mut options = crate::fleet::FleetOptions::new("unused");
+    options.recovery_timeout = Duration::from_millis(300);
+    let (sender, outcome) = std::sync::mpsc::channel();
+    let network = Network::new(&role.unwrap(), &options).unwrap();
+    network.gather(move |outcome| sender.send(outcome).unwrap()).unwrap();
+    drop(network);
+    assert!(outcome.recv_timeout(Duration::from_secs(60)).unwrap().is_err());
 }

@@ -26,7 +26,8 @@ use super::{FleetOptions, cores};
 use crate::Result;
 
 pub(super) struct Network {
-    _threads: NetworkThreads,
+    /// Shared with any other thread that blocks on them, which would panic if they ended first.
+    threads: Arc<NetworkThreads>,
     pub handle: Handle,
     role: Role,
     pub credentials: Credentials,
@@ -55,7 +56,7 @@ impl Network {
         let &FleetOptions { bind, timeout, recovery_timeout, .. } = options;
         let network = Self {
             handle: threads.handle.clone(),
-            _threads: threads,
+            threads: Arc::new(threads),
             role: role.clone(),
             credentials,
             store: KvServer::new(BTreeMap::new()).with_token(token.as_deref()),
