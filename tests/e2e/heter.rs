@@ -99,3 +99,22 @@ fn a_heter_worker_that_never_starts_is_named() {
         .exits(1, "heter worker 127.0.0.1|did not answer");
     server.wait().exits(1, "heter worker 127.0.0.1");
 }
+
+#[test]
+fn heter_workers_whose_arithmetic_differs_are_named() {
+    let (sandbox, port, mut members) = (Sandbox::new(&[200]), free_port(), members().to_vec());
+    members.push(with(&members[2], "PADDLE_PORT", &port.to_string()));
+    for vars in &mut members {
+        vars.insert("PADDLE_STAGE_TRAINERS_NUM".into(), "[1, 2]".into());
+        let is_list = |name: &str| name.contains("ALL_HETER") || name.contains("NEXT_HETER");
+        let lists = vars.iter_mut().filter(|(name, _)| is_list(name));
+        lists.for_each(|(_, list)| *list += &format!(",127.0.0.1:{port}"));
+    }
+    let members = [0, 1, 2, 3].map(|member| {
+        sandbox
+            .start_member(&members[member], if member == 3 { "train.precision=bf16" } else { "" })
+    });
+    let [_, trainer, ..] = members.map(|member| member.wait().succeeds());
+    trainer
+        .exits(0, &format!("heter worker 127.0.0.1:{port}|bf16 on a CPU|f32 on a CPU|last bits"));
+}

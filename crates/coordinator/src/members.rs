@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use oarlock_wire::proto::hello::Kind;
 use oarlock_wire::proto::{Hello, Holder, Progress, Release, ShardMap};
-use oarlock_wire::{Failure, MAX_LANES, Message, PeerId};
+use oarlock_wire::{Arithmetics, Failure, MAX_LANES, Message, PeerId};
 
 use crate::effects::Effects;
 use crate::placement::{self, Holders};
-
-/// Further ones are not warned of.
-const MOST_ARITHMETICS: usize = 16;
 
 pub(crate) struct Members {
     /// The servers in it are the job's holders. Any other waits to be given shards.
@@ -44,8 +41,8 @@ pub(crate) struct Members {
     pub departed: BTreeSet<u32>,
     /// The newest process in each place, by its kind and index.
     incarnations: BTreeMap<(Kind, u32), u64>,
-    /// Each way of computing that has been met, with the first trainer that had it.
-    arithmetics: BTreeMap<String, u32>,
+    /// Of the trainers.
+    arithmetics: Arithmetics,
 }
 
 struct Server {
@@ -82,7 +79,7 @@ impl Members {
             new_restarts: 0,
             departed: BTreeSet::new(),
             incarnations: BTreeMap::new(),
-            arithmetics: BTreeMap::new(),
+            arithmetics: Arithmetics::default(),
         }
     }
 
@@ -123,7 +120,7 @@ impl Members {
                 self.missing.remove(&index);
             }
             Kind::Trainer | Kind::Client | Kind::Primary => {
-                self.compare_arithmetic(hello);
+                self.arithmetics.compare(hello, &hello.arithmetic);
                 self.departed.remove(&hello.index);
                 let threads = hello.threads.clamp(1, MAX_LANES);
                 self.trainers
@@ -131,18 +128,6 @@ impl Members {
             }
         }
         Ok(())
-    }
-
-    fn compare_arithmetic(&mut self, Hello { arithmetic, index, .. }: &Hello) {
-        if self.arithmetics.contains_key(arithmetic) || self.arithmetics.len() > MOST_ARITHMETICS {
-            return;
-        }
-        if let Some((other, first)) = self.arithmetics.first_key_value() {
-            tracing::warn!(
-                "trainer {index} computes in {arithmetic:.200}, and trainer {first} in {other:.200}; training goes on, but the weights' last bits depend on which of them takes a batch"
-            );
-        }
-        self.arithmetics.insert(arithmetic.clone(), *index);
     }
 
     pub fn remove(&mut self, peer: PeerId) {

@@ -2,6 +2,7 @@
 //! over a Unix socket or within one process, and the sessions that outlive those links. It knows
 //! nothing of training.
 
+mod arithmetic;
 mod channel;
 mod connection;
 mod definition;
@@ -29,6 +30,7 @@ pub mod proto {
     }
 }
 
+pub use arithmetic::Arithmetics;
 pub use channel::{ACKNOWLEDGE_EVERY, Channel, PeerId};
 pub use connection::{Connection, Received};
 pub use limits::{

@@ -7,7 +7,9 @@ use oarlock_compute::Handover;
 use oarlock_graph::{Program, VarKind};
 use oarlock_wire::proto::{Hello, Tensors, hello};
 use oarlock_wire::tensor::to_bytes;
-use oarlock_wire::{Dialer, Failure, LEAST_FOR_WORK, Mailbox, Message, Outbox, RELEASE};
+use oarlock_wire::{
+    Arithmetics, Dialer, Failure, LEAST_FOR_WORK, Mailbox, Message, Outbox, RELEASE,
+};
 use parking_lot::Mutex;
 
 use super::weights::StageWeights;
@@ -32,6 +34,8 @@ pub struct Stage {
     parameters: Vec<String>,
     /// For each worker, the digest of the weights that this trainer last sent it.
     sent: Arc<[Mutex<Option<u64>>]>,
+    /// Of its workers.
+    arithmetics: Arc<Mutex<Arithmetics>>,
 }
 
 pub(crate) enum Interruption {
@@ -68,6 +72,7 @@ impl Stage {
     pub fn new(endpoints: Vec<String>, dialer: Arc<dyn Dialer>, program: &Program) -> Self {
         Self {
             sent: endpoints.iter().map(|_| Mutex::default()).collect(),
+            arithmetics: Arc::default(),
             endpoints,
             dialer,
             program: program.to_string(),
@@ -231,7 +236,10 @@ impl Route {
         let (link, worker) = (&self.links[at], self.links[at].worker);
         let name = format_args!("heter worker {}", stage.endpoints[worker]);
         match mail {
-            Ok(Message::Welcome(_)) => self.links[at].is_welcomed = true,
+            Ok(Message::Welcome(welcome)) => {
+                stage.arithmetics.lock().compare(name, &welcome.arithmetic);
+                self.links[at].is_welcomed = true
+            }
             Ok(Message::Tensors(answer)) => return Ok(Some(answer)),
             Ok(Message::Failure(failure)) => return Err(failure.at(name)),
             Ok(_) => {

@@ -19,6 +19,7 @@ use crate::gpu_use::gpu_use;
 /// Its threads end once it and its links are dropped.
 pub struct HeterWorker {
     program: Arc<str>,
+    arithmetic: String,
     /// Holds at most one request for each link.
     requests: Sender<Request>,
 }
@@ -62,6 +63,7 @@ struct Batch {
 struct PeerInbox {
     peer: Arc<Peer>,
     program: Arc<str>,
+    arithmetic: String,
     requests: Sender<Request>,
 }
 
@@ -77,7 +79,7 @@ impl HeterWorker {
             let shared = shared.clone();
             crate::threads::spawn_compute_thread(number, move || shared.0.work(&shared.1))?;
         }
-        Ok(Self { program: text, requests })
+        Ok(Self { program: text, arithmetic: device.arithmetic(), requests })
     }
 }
 
@@ -167,6 +169,7 @@ impl Acceptor for HeterWorker {
         Box::new(PeerInbox {
             peer: Arc::new(peer),
             program: self.program.clone(),
+            arithmetic: self.arithmetic.clone(),
             requests: self.requests.clone(),
         })
     }
@@ -178,7 +181,10 @@ impl Inbox for PeerInbox {
         match message {
             _ if peer.outbox.lock().is_none() => {}
             Message::Hello(hello) => match hello.check(&self.program, "this stage's") {
-                Ok(()) => peer.answer(Message::Welcome(Welcome::default())),
+                Ok(()) => {
+                    let arithmetic = self.arithmetic.clone();
+                    peer.answer(Message::Welcome(Welcome { arithmetic, ..Welcome::default() }))
+                }
                 Err(why) => peer.refuse(Failure::usage(format!("refused {hello}: {why}"))),
             },
             Message::Tensors(request) if peer.may_ask.swap(false, SeqCst) => {
