@@ -49,10 +49,15 @@ fn formats(criterion: &mut Criterion) {
         columns: Some(columns),
         ..CsvOptions::default()
     };
-    let csv = text(|row| log_line(row, ","));
+    let csv = text(|row| log_line(row, ",", random_id));
     measure(criterion, "csv", Format::Csv(options.clone()), csv.clone());
-    measure(criterion, "criteo", Format::Criteo, text(|row| log_line(row, "\t")));
-    measure(criterion, "parquet", Format::Parquet(options), parquet());
+    measure(criterion, "criteo", Format::Criteo, text(|row| log_line(row, "\t", random_id)));
+    measure(criterion, "parquet", Format::Parquet(options.clone()), parquet("binary", random_id));
+    let recurring = |field, bits| format!("{:08x}", draw(rank(field, bits), field) >> 32);
+    let table = || Format::Parquet(options.clone());
+    measure(criterion, "parquet, recurring strings", table(), parquet("binary", recurring));
+    let recurring = |field, bits| rank(field, bits).to_string();
+    measure(criterion, "parquet, recurring integers", table(), parquet("int64", recurring));
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     gzip.write_all(&csv).unwrap();
@@ -103,13 +108,13 @@ fn text(line: impl Fn(u64) -> String) -> Vec<u8> {
     (0..ROWS).map(|row| line(row) + "\n").collect::<String>().into()
 }
 
-/// The rows of [`log_line`], as 14 columns of integers and 26 of strings.
-fn parquet() -> Vec<u8> {
+/// The rows of [`log_line`], as 14 columns of integers and 26 of `id_type`.
+fn parquet(id_type: &str, id: fn(u64, u64) -> String) -> Vec<u8> {
     let field =
-        |index| format!("optional {} c{index};", if index < 14 { "int64" } else { "binary" });
+        |index| format!("optional {} c{index};", if index < 14 { "int64" } else { id_type });
     let values = |cell: &str| Vec::from_iter((!cell.is_empty()).then(|| cell.to_owned()));
     let rows: Vec<_> =
-        (0..ROWS).map(|row| log_line(row, ",").split(',').map(values).collect()).collect();
+        (0..ROWS).map(|row| log_line(row, ",", id).split(',').map(values).collect()).collect();
     parquet_writer::write(
         &(0..40).map(field).collect::<String>(),
         &rows,
@@ -131,14 +136,25 @@ fn multislot_line(row: u64) -> String {
 }
 
 /// A row like Criteo's, with counts of uneven length and a tenth of the cells empty.
-fn log_line(row: u64, delimiter: &str) -> String {
+fn log_line(row: u64, delimiter: &str, id: fn(u64, u64) -> String) -> String {
     let cell = |field| match (field, draw(row, field)) {
         (0, bits) => (bits % 2).to_string(),
         (_, bits) if bits % 10 == 0 => String::new(),
         (..14, bits) => (bits >> (50 + bits % 14)).to_string(),
-        (_, bits) => format!("{:08x}", bits >> 32),
+        (_, bits) => id(field, bits),
     };
     (0..40).map(cell).collect::<Vec<_>>().join(delimiter)
+}
+
+/// It never recurs, which is the worst case for Parquet.
+fn random_id(_field: u64, bits: u64) -> String {
+    format!("{:08x}", bits >> 32)
+}
+
+/// By Zipf's law, among 4 ids in the first column and 8 million in the last, about as in Criteo's.
+fn rank(field: u64, bits: u64) -> u64 {
+    let most_bits = 2.0 + 21.0 * (field - 14) as f64 / 25.0;
+    (most_bits * (bits >> 11) as f64 / (1_u64 << 53) as f64).exp2() as u64
 }
 
 fn draw(row: u64, field: u64) -> u64 {
