@@ -168,10 +168,12 @@ fn a_barrier_that_outlasts_its_network_ends_without_a_panic() {
     let vars = [
         ("PADDLE_PSERVERS_IP_PORT_LIST", format!("127.0.0.1:{}", ports.numbers[0])),
         ("PADDLE_TRAINERS_NUM", "1".into()),
+        ("POD_IP", "127.0.0.1".into()),
+        ("PADDLE_PORT", "1".into()),
         ("TRAINING_ROLE", "TRAINER".into()),
         ("PADDLE_TRAINER_ID", "0".into()),
     ];
-    let role = oarlock_rolemaker::Role::cloud(&vars.map(|(k, v)| (k.into(), v)).into());
+    let role = oarlock_rolemaker::Role::from_vars(&vars.map(|(k, v)| (k.into(), v)).into());
     let mut options = crate::fleet::FleetOptions::new("unused");
     options.recovery_timeout = Duration::from_millis(300);
     let (sender, outcome) = std::sync::mpsc::channel();
