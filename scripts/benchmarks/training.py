@@ -1,6 +1,5 @@
 """The speed and memory of training."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -12,12 +11,9 @@ from statistics import median
 from benchmarks.harness import (
     MODES,
     OVER_GRPC,
-    PEER,
     Bench,
     cluster,
-    output_of,
     table,
-    with_jobs,
 )
 
 
@@ -163,23 +159,6 @@ def tables(bench: Bench) -> None:
         for name, run in bench.medians(runs).items()
     ]
     table("Table | Examples/s | Test AUC | Server MiB", rows)
-
-
-def disk(bench: Bench) -> None:
-    """A table of Zipf keys that grows to over ten times memory_limit; one round."""
-    folder = bench.work / "zipf"
-    if not (folder / "test.txt").exists():
-        folder.mkdir(exist_ok=True)
-        output_of([bench.python, str(PEER / "make_zipf.py"), str(folder / "part-0.txt"), "3200000"])
-        (folder / "test.txt").touch()
-    job, rows = with_jobs(folder) / "light.toml", []
-    for limit in ["none", "512MiB", "104MiB"]:
-        settings = [f"table.memory_limit={limit}"] if limit != "none" else []
-        run = bench.train(job, "strategy.mode=sync", "checkpoint.every_steps=800", *settings)
-        found = json.loads(output_of([bench.oarlock, "inspect", f"{bench.work}/output/model"]))
-        figures = f"{run['server_mib']:,.0f} | {run['rate']:,.0f} | {found['tables'][0]['rows']:,}"
-        rows.append(f"{limit} | {figures} | {found['digest'][:8]}")
-    table("Limit | Server's peak, MiB | Examples/s | Rows | Digest", rows)
 
 
 def models(bench: Bench) -> None:

@@ -50,6 +50,8 @@ pub(crate) struct Host {
     stalls: u32,
     /// Whether the coordinator has been told that the rows do not fit.
     is_full: bool,
+    /// Whether rows may have come into memory since it last [settled](Self::settle).
+    has_grown: bool,
 }
 
 /// Borrows only the fields that a [`Workplace`] has, or returns if there are no weights.
@@ -81,6 +83,7 @@ impl Host {
             writing: None,
             stalls: 0,
             is_full: false,
+            has_grown: false,
             config,
         }
     }
@@ -146,7 +149,8 @@ impl Host {
             (Message::Copy(copy), _, Some(moving)) => moving.take(copy, work)?,
             _ => {}
         }
-        self.keep_within_limit(out)
+        self.has_grown = true;
+        Ok(())
     }
 
     /// Of this server's own stream to another.
@@ -232,6 +236,17 @@ impl Host {
         self.work(now, out)
     }
 
+    /// Moves rows to and from the disk. Its replies have left, so the trainers compute meanwhile.
+    pub fn settle(&mut self, out: &mut Actions) -> Result<(), Failure> {
+        if !std::mem::take(&mut self.has_grown) {
+            return Ok(());
+        }
+        if let Some((groups, store)) = self.groups.as_mut().zip(self.store.as_mut()) {
+            groups.fetch_ahead(store, &self.workers)?;
+        }
+        self.keep_within_limit(out)
+    }
+
     pub fn forget(&mut self, peer: PeerId) {
         self.lookups.retain(|&(from, _), _| from != peer);
         self.groups.iter_mut().for_each(|groups| groups.forget(peer));
@@ -271,8 +286,10 @@ impl Host {
             groups.advance(work)?;
         }
         self.moving.iter_mut().try_for_each(|moving| moving.advance(&mut self.saving, work))?;
+        self.has_grown = true;
+        let must_evict_first = work.store.has_large_steps();
         self.answer_lookups(out)?;
-        self.keep_within_limit(out)
+        if must_evict_first { self.keep_within_limit(out) } else { Ok(()) }
     }
 
     fn answer_lookups(&mut self, out: &mut Actions) -> Result<(), Failure> {
@@ -295,7 +312,7 @@ impl Host {
             store
                 .check_pull(&lookup.keys)
                 .map_err(|why| Failure::other(format!("refused a pull: {why}")))?;
-            let tables = store.pull(&self.workers, &lookup.keys, false, Encoding::F32)?;
+            let (tables, _) = store.pull(&self.workers, &lookup.keys, false, Encoding::F32)?;
             let dense = store.dense_bytes(&self.workers, &map.shares_of(group));
             out.send(from, Message::Found(Found { number: lookup.number, group, tables, dense }));
         }

@@ -451,6 +451,7 @@ impl Service for Job {
     /// something to send, so that other servers need not wait for this one's work.
     fn settle(&mut self, now: Duration, out: &mut Actions) -> Result<(), Failure> {
         while out.queue.is_empty() {
+            self.host.settle(out).map_err(|failure| self.here(failure))?;
             if let Some(order) = self.orders.0.pop_front() {
                 self.messages += u64::from(matches!(order, Order::Send(..)));
                 match order {

@@ -1,5 +1,6 @@
 //! Keeps a server within its memory limit.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -19,8 +20,14 @@ const LEAST_FOR_ROWS: u64 = MIB;
 const DENSE_COPIES: u64 = 8;
 /// Old rows that updates may set aside for a checkpoint before they wait for the disk.
 const MAX_BACKLOG_BYTES: u64 = 32 * MIB;
+/// Rows that leave a few at a time leave gaps in the heap, which only new rows can fill.
+const MOST_FOR_GAPS: u64 = 4 * MIB;
+/// How far below its room a load stays, where that may cost rows.
+const MOST_EVICTED_FOR_STEPS: u64 = 64 * MIB;
 /// Freed memory that a server without a limit keeps for its next messages.
 const KEPT_BYTES: usize = 16 << 20;
+/// Under a limit, freed memory goes back to the system once it is this fraction of that.
+const RELEASES_PER_LIMIT: u64 = 32;
 
 #[derive(Debug, Clone)]
 pub struct MemoryLimit {
@@ -52,6 +59,8 @@ pub(crate) struct Budget {
     /// The rows' bytes when they were last looked at, and the most that they have grown at once.
     last: u64,
     surge: u64,
+    /// By rows that have left since memory last went back to the system.
+    freed: Cell<u64>,
 }
 
 impl MemoryLimit {
@@ -126,6 +135,7 @@ impl Budget {
             held: 0,
             last: u64::MAX,
             surge: 0,
+            freed: Cell::new(0),
         }
     }
 
@@ -162,12 +172,35 @@ impl Budget {
         self.last = bytes;
     }
 
+    /// Whether steps take so much of the limit that no memory may be spent on speed.
+    pub fn has_large_steps(&self) -> bool {
+        self.for_steps() > self.limit.in_flight
+    }
+
     pub fn is_exceeded(&self, tables: &[SparseTable]) -> bool {
         bytes_of(tables) > self.room()
     }
 
     /// Fails with `NoRoom` if the rows do not fit and none may leave, or if one step does not fit.
     pub fn enforce(&self, tables: &mut [SparseTable]) -> Result<(), SavedError> {
+        let for_gaps = match self.limit.overflow {
+            Overflow::Disk { .. } => MOST_FOR_GAPS.min(self.room() / 4),
+            _ => 0,
+        };
+        self.keep_within(self.room() - for_gaps, tables)
+    }
+
+    /// Likewise during a load. What the steps need is not known yet, so it leaves them some room.
+    pub fn enforce_while_loading(&self, tables: &mut [SparseTable]) -> Result<(), SavedError> {
+        let for_steps = match self.limit.overflow {
+            Overflow::Disk { .. } => self.room() / 4,
+            Overflow::Evict => MOST_EVICTED_FOR_STEPS.min(self.room() / 4),
+            Overflow::Stop => 0,
+        };
+        self.keep_within(self.room() - for_steps, tables)
+    }
+
+    fn keep_within(&self, room: u64, tables: &mut [SparseTable]) -> Result<(), SavedError> {
         let (bytes, limit) = (bytes_of(tables), ByteSize(self.limit.bytes));
         // The estimate is generous, so it may eat into the slack.
         if self.for_steps() > self.for_rows + self.limit.bytes / 8 {
@@ -177,7 +210,7 @@ impl Budget {
                 ByteSize(self.for_rows)
             )));
         }
-        if bytes <= self.room() {
+        if bytes <= room {
             return Ok(());
         }
         if self.limit.overflow == Overflow::Stop {
@@ -185,9 +218,14 @@ impl Budget {
                 "its rows have reached `memory_limit` ({limit}); raise it, add servers, or set `table.when_full` to \"disk\" or \"evict\""
             )));
         }
-        // A quarter at a time, so that the disk gets few and large files.
-        make_room(tables, self.room() as usize / 4 * 3)?;
-        release_freed_memory();
+        // With no disk tier, a checkpoint needs room in which training can go on meanwhile.
+        let spare = if self.limit.overflow == Overflow::Evict { room / 5 } else { 0 };
+        make_room(tables, (room - spare) as usize)?;
+        self.freed.update(|freed| freed + bytes.saturating_sub(bytes_of(tables)));
+        if self.freed.get() >= self.limit.bytes / RELEASES_PER_LIMIT {
+            self.freed.set(0);
+            release_freed_memory();
+        }
         Ok(())
     }
 

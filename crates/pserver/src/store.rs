@@ -180,9 +180,10 @@ impl Store {
     ) -> Result<(), SavedError> {
         let Self { weights: Weights { dense, tables, .. }, budget, shards, .. } = self;
         let make_room = &|tables: &mut [SparseTable]| {
-            budget.as_ref().map_or(Ok(()), |budget| budget.enforce(tables))
+            budget.as_ref().map_or(Ok(()), |budget| budget.enforce_while_loading(tables))
         };
         load(Held { shards: shards.clone(), dense, tables, make_room })
+            .map(|()| release_freed_memory())
     }
 
     /// `keys` are for each table in turn.
@@ -206,16 +207,17 @@ impl Store {
         tables.map(|(keys, table)| keys.len() / 2 * table.push_width()).sum()
     }
 
-    /// The rows of a checked pull.
+    /// The rows of a checked pull, and each table's hints for their update.
     pub fn pull(
         &mut self,
         workers: &Workers,
         keys: &[Bytes],
         with_state: bool,
         encoding: Encoding,
-    ) -> Result<Vec<Tensor>, Failure> {
+    ) -> Result<(Vec<Tensor>, Vec<Vec<u32>>), Failure> {
         let rows = |(table, keys): (usize, &Bytes)| {
-            Ok(Tensor::encode(self.rows(workers, table, keys, with_state)?, encoding))
+            let (rows, hints) = self.rows(workers, table, keys, with_state)?;
+            Ok((Tensor::encode(rows, encoding), hints))
         };
         keys.iter().enumerate().map(rows).collect()
     }
@@ -226,13 +228,21 @@ impl Store {
         table: usize,
         keys: &[u8],
         with_state: bool,
-    ) -> Result<Vec<f32>, Failure> {
+    ) -> Result<(Vec<f32>, Vec<u32>), Failure> {
         let (table, keys) =
             (&mut self.weights.tables[table], from_bytes::<u64>(keys).unwrap_or_default());
         let width = if with_state { table.spec().shared_width() } else { table.spec().dim };
         let mut rows = vec![0.0; keys.len() * width];
-        table.pull(workers, &keys, width, &mut rows).map_err(Failure::other)?;
-        Ok(rows)
+        let hints = table.pull(workers, &keys, width, &mut rows).map_err(Failure::other)?;
+        Ok((rows, hints))
+    }
+
+    /// Brings in from disk the rows of a checked pull that cannot be answered yet.
+    pub fn fetch_ahead(&mut self, workers: &Workers, keys: &[Bytes]) -> Result<(), Failure> {
+        self.weights.tables.iter_mut().zip(keys).try_for_each(|(table, keys)| {
+            let keys = from_bytes(keys).unwrap_or_default();
+            table.fetch_ahead(workers, &keys).map_err(Failure::other)
+        })
     }
 
     pub fn dense_bytes(&mut self, workers: &Workers, shares: &[usize]) -> Bytes {
@@ -279,6 +289,10 @@ impl Store {
     /// Of gradients and answers that are kept between two messages.
     pub fn note_held(&mut self, bytes: usize) {
         self.budget.iter_mut().for_each(|budget| budget.note_held(bytes));
+    }
+
+    pub fn has_large_steps(&self) -> bool {
+        self.budget.as_ref().is_some_and(Budget::has_large_steps)
     }
 
     pub fn is_over_limit(&self) -> bool {

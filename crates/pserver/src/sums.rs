@@ -76,6 +76,8 @@ pub(crate) struct Rows {
     keys: Bytes,
     counts: Bytes,
     values: Floats,
+    /// From the pull of these keys, if it is remembered.
+    pub hints: Vec<u32>,
 }
 
 impl Rows {
@@ -103,12 +105,14 @@ impl Rows {
             keys: aligned::<u64>(update.keys),
             counts: aligned::<Counts>(update.counts),
             values,
+            hints: Vec::new(),
         })
     }
 
     pub fn get(&self) -> RowGradients<'_> {
         let keys = bytemuck::try_cast_slice(&self.keys).unwrap_or_default();
-        (keys, bytemuck::try_cast_slice(&self.counts).unwrap_or_default(), self.values.get())
+        let counts = bytemuck::try_cast_slice(&self.counts).unwrap_or_default();
+        (keys, counts, self.values.get(), &self.hints)
     }
 
     pub fn bytes(&self) -> usize {

@@ -77,6 +77,7 @@ impl Run {
                     counts: &counts,
                     values: &values,
                     is_delta: false,
+                    hints: &[],
                     examples: 4.0,
                     step,
                     gives_records: false,
@@ -87,9 +88,7 @@ impl Run {
     }
 
     fn keep_within_limit(tables: &mut [SparseTable]) {
-        if tables[0].bytes() > ROOM {
-            make_room(tables, ROOM / 4 * 3).unwrap();
-        }
+        make_room(tables, ROOM).unwrap();
     }
 
     fn step(&mut self, step: u64) -> Vec<f32> {

@@ -32,7 +32,7 @@ fn main() {
         };
         let mut out = vec![0.0; KEYS as usize * DIM];
         let (pull, _) = measure(known(), |keys| {
-            table.pull(&Workers::default(), keys, DIM, black_box(&mut out)).unwrap()
+            table.pull(&Workers::default(), keys, DIM, black_box(&mut out)).unwrap();
         });
         let (push, _) = measure(known(), |keys| pusher.push(&mut table, keys));
         let pause = longest_snapshot_step(&mut table).as_secs_f64() * 1e3;

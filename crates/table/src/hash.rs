@@ -5,6 +5,7 @@ const SHARD_BITS: u32 = 12;
 pub const SHARDS: usize = 1 << SHARD_BITS;
 /// A table's partitions grow one at a time, and are what threads share out.
 pub(crate) const PARTITION_BITS: u32 = 6;
+pub(crate) const PARTITIONS: usize = 1 << PARTITION_BITS;
 
 /// The SplitMix64 finaliser: a bijection that spreads sequential and strided keys evenly.
 #[inline(always)]

@@ -1,11 +1,12 @@
 //! Sums several batches' gradients for one table by key, in the order in which they are given.
 
 use crate::key_index::KeyIndex;
-use crate::sparse::Counts;
+use crate::sparse::{Counts, NO_ROW};
 use crate::workers::Workers;
 
-/// Distinct keys in order of partition, their counts, and a row of floats for each.
-pub type RowGradients<'a> = (&'a [u64], &'a [Counts], &'a [f32]);
+/// Distinct keys in order of partition, their counts, a row of floats for each, and their pull's
+/// hints, if those are known.
+pub type RowGradients<'a> = (&'a [u64], &'a [Counts], &'a [f32], &'a [u32]);
 
 /// One key occurs over 2^32 times.
 #[derive(Debug)]
@@ -17,7 +18,7 @@ pub struct RowSums {
     per_part: usize,
     parts: Vec<Part>,
     /// The parts' sums, one after another.
-    whole: (Vec<u64>, Vec<Counts>, Vec<f32>),
+    whole: (Vec<u64>, Vec<Counts>, Vec<f32>, Vec<u32>),
 }
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ struct Part {
     numbers: Vec<u32>,
     counts: Vec<Counts>,
     values: Vec<f32>,
+    hints: Vec<u32>,
 }
 
 impl RowSums {
@@ -43,10 +45,11 @@ impl RowSums {
         let together = workers.partitions_per_part(keys) / self.per_part;
         workers.try_each(self.parts.chunks_mut(together).enumerate(), |(thread, parts)| {
             for (at, part) in (thread * together..).zip(parts) {
-                for ((keys, counts, values), runs) in batches.iter().zip(&runs) {
+                for ((keys, counts, values, hints), runs) in batches.iter().zip(&runs) {
                     let run = runs[at].clone();
                     let values = &values[run.start * width..run.end * width];
-                    part.add(width, (&keys[run.clone()], &counts[run], values))?;
+                    let hints = hints.get(run.clone()).unwrap_or_default();
+                    part.add(width, (&keys[run.clone()], &counts[run], values, hints))?;
                 }
             }
             Ok(())
@@ -55,18 +58,23 @@ impl RowSums {
 
     pub fn sums(&mut self) -> RowGradients<'_> {
         if let [only] = &self.parts[..] {
-            return (only.index.keys(), &only.counts, &only.values);
+            return (only.index.keys(), &only.counts, &only.values, &only.hints);
         }
-        let (keys, counts, values) = &mut self.whole;
+        let (keys, counts, values, hints) = &mut self.whole;
         keys.clear();
         counts.clear();
         values.clear();
+        hints.clear();
         for part in &self.parts {
+            if !part.hints.is_empty() {
+                hints.resize(keys.len(), NO_ROW);
+            }
             keys.extend_from_slice(part.index.keys());
             counts.extend_from_slice(&part.counts);
             values.extend_from_slice(&part.values);
+            hints.extend_from_slice(&part.hints);
         }
-        (keys, counts, values)
+        (keys, counts, values, hints)
     }
 
     /// Keeps its memory.
@@ -75,6 +83,7 @@ impl RowSums {
             part.index.clear();
             part.counts.clear();
             part.values.clear();
+            part.hints.clear();
         }
     }
 
@@ -91,11 +100,15 @@ impl Part {
     fn add(
         &mut self,
         width: usize,
-        (keys, counts, values): RowGradients,
+        (keys, counts, values, hints): RowGradients,
     ) -> Result<(), TooManyShows> {
         self.numbers.clear();
         self.index.number_all(keys, &mut self.numbers);
         self.counts.resize(self.index.keys().len(), Counts::default());
+        if !hints.is_empty() {
+            self.hints.resize(self.index.keys().len(), NO_ROW);
+        }
+        self.numbers.iter().zip(hints).for_each(|(&at, &hint)| self.hints[at as usize] = hint);
         // Adding to negative zero changes no bit, so one batch's sums are its own gradients.
         self.values.resize(self.index.keys().len() * width, -0.0);
         for ((&number, counts), row) in
@@ -133,9 +146,9 @@ mod tests {
         for workers in [1, 2, 3, 8].map(Workers::new) {
             let mut sums = RowSums::new(&workers, 1);
             let batches =
-                batches.each_ref().map(|batch| (&batch.0[..], &batch.1[..], &batch.2[..]));
+                batches.each_ref().map(|batch| (&batch.0[..], &batch.1[..], &batch.2[..], &[][..]));
             batches.chunks(2).for_each(|some| sums.add(&workers, some).unwrap());
-            let (keys, counts, values) = sums.sums();
+            let (keys, counts, values, _) = sums.sums();
             let rows = counts.iter().zip(values).map(|(counts, value)| (counts.show, *value));
             assert_eq!(keys.len(), expected.len());
             assert_eq!(BTreeMap::from_iter(keys.iter().copied().zip(rows)), expected);

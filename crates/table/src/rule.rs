@@ -81,9 +81,8 @@ pub(crate) fn step<'a>(
         }
         Formula::Adagrad { epsilon, per_row: true, .. } => {
             let sum = &mut state.cut(1)[0];
-            *sum += pairs.map(|(g, _)| g * g).sum::<f32>() / len as f32;
-            let rate = rate / (sum.sqrt() + epsilon);
-            weights.iter_mut().zip(gradient).for_each(|(w, &g)| *w -= rate * decayed(*w, g));
+            *sum += row_adagrad::mean_square(rule, weights, gradient);
+            row_adagrad::descend(rule, row_adagrad::rate(rule, *sum, epsilon), weights, gradient);
         }
         Formula::Adagrad { epsilon, per_row: false, .. } => {
             for ((g, w), sum) in pairs.zip(state.cut(len)) {
@@ -130,6 +129,35 @@ pub(crate) fn step<'a>(
             }
             settle(rule, weights, linear, squares);
         }
+    }
+}
+
+/// The parts of Adagrad with one sum of squares for a row.
+pub(crate) mod row_adagrad {
+    use oarlock_graph::Rule;
+
+    #[inline(always)]
+    pub fn mean_square(rule: Rule, weights: &[f32], gradient: &[f32]) -> f32 {
+        let pairs = weights.iter().zip(&gradient[..weights.len()]);
+        let decayed = pairs.map(|(w, g)| g + rule.weight_decay * w);
+        decayed.map(|g| g * g).sum::<f32>() / weights.len() as f32
+    }
+
+    #[inline(always)]
+    pub fn rate(rule: Rule, sum: f32, epsilon: f32) -> f32 {
+        rule.rate / (sum.sqrt() + epsilon)
+    }
+
+    #[inline(always)]
+    pub fn descend(rule: Rule, rate: f32, weights: &mut [f32], gradient: &[f32]) {
+        let moved = |w: f32, g: f32| w - rate * (g + rule.weight_decay * w);
+        let (gradient, last) = gradient[..weights.len()].as_chunks::<8>();
+        let (weights, rest) = weights.as_chunks_mut::<8>();
+        // By value, or the compiler fears that the two overlap and goes weight by weight.
+        for (w, &g) in weights.iter_mut().zip(gradient) {
+            *w = std::array::from_fn(|at| moved(w[at], g[at]));
+        }
+        rest.iter_mut().zip(last).for_each(|(w, &g)| *w = moved(*w, g));
     }
 }
 

@@ -2,11 +2,10 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::hash::{PARTITION_BITS, mix, partition_of};
+use crate::hash::{PARTITIONS, mix, partition_of};
 
 /// The fewest keys that repay waking another thread.
 pub(crate) const KEYS_PER_THREAD: usize = 2048;
-const PARTITIONS: usize = 1 << PARTITION_BITS;
 
 /// The threads that a server spreads large pulls and updates over.
 ///

@@ -25,6 +25,8 @@ use crate::work::{DenseMessage, Exchange, Reading, Work};
 
 /// One message takes no more pulls once it has this many bytes of keys.
 const MOST_KEY_BYTES: usize = 4 << 20;
+/// The whole batches' worth of keys that a server may be given a step before it can answer.
+const MOST_EARLY_PULLS: usize = 16;
 
 pub(crate) struct Schedule {
     pub pass: Option<PassId>,
@@ -86,6 +88,11 @@ impl Schedule {
         };
         let (local_steps, is_sync) =
             (LocalSteps::for_work(&work, &shards, assign.k_steps), grouping == Grouping::Step);
+        // Servers under a memory limit can then fetch a step's rows while the one before is computed.
+        let pulls_ahead = is_sync
+            && assign.max_bytes_in_flight.is_some()
+            && assign.lanes as usize <= MOST_EARLY_PULLS * shards.groups();
+        let depth = work.exchange.depth() + u32::from(pulls_ahead);
         Self {
             pass: assign.pass,
             grouping,
@@ -94,7 +101,7 @@ impl Schedule {
             all_lanes: assign.lanes,
             batch_size: assign.batch_size as usize,
             k_steps: assign.k_steps,
-            lanes: Lanes::new(work.exchange.depth().into(), local_steps.is_some(), is_sync),
+            lanes: Lanes::new(depth.into(), local_steps.is_some(), is_sync),
             fed: VecDeque::new(),
             outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
             resting: Vec::new(),

@@ -159,7 +159,7 @@ impl Tables {
                 ));
             }
             answers.push(to_bytes(match (defined.definition.is_sparse, self.slice_of(at)) {
-                (true, _) => self.store.rows(&self.workers, at, &part.keys, false)?,
+                (true, _) => self.store.rows(&self.workers, at, &part.keys, false)?.0,
                 (false, Some(slice)) => self.store.weights.dense[slice].weights.clone(),
                 (false, None) => Vec::new(),
             }));
@@ -257,7 +257,7 @@ impl Tables {
         let (at, width) = self.find(name).map(|(at, defined)| (at, defined.width))?;
         match (values, self.slice_of(at)) {
             (Values::Sparse(rows), _) => {
-                let (keys, _, values) = rows.get();
+                let (keys, _, values, _) = rows.get();
                 for (&key, floats) in keys.iter().zip(values.chunks_exact(width)) {
                     let row = Row { head: Head::counted(key, 0, 0), stage: Stage::Full, floats };
                     self.store.weights.tables[at].restore(row).map_err(Failure::other)?;

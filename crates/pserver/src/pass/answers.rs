@@ -24,6 +24,8 @@ pub(super) struct Answers {
     waiting: Vec<VecDeque<Waiting>>,
     /// The lanes whose oldest pull may have become answerable, each after its place in line.
     due: BTreeSet<(usize, usize)>,
+    /// Under a memory limit, the lanes whose newest pull's rows may yet have to be fetched.
+    unfetched: BTreeSet<usize>,
     /// For each trainer, the version of the dense weights that it last got.
     dense_sent: BTreeMap<PeerId, u64>,
     /// Not yet sent, each with the bytes of its rows.
@@ -71,7 +73,7 @@ impl Overwritten {
         let mut rows = vec![HashMap::new(); store.weights.tables.len()];
         for records in changed {
             let Incoming { table, keys, .. } = store.read_records(records)?;
-            let before = store.rows(workers, table, bytemuck::cast_slice(&keys), false)?;
+            let (before, _) = store.rows(workers, table, bytemuck::cast_slice(&keys), false)?;
             let before = before.chunks(store.weights.tables[table].spec().dim).map(Vec::from);
             rows[table].extend(keys.into_iter().zip(before));
         }
@@ -85,7 +87,7 @@ impl Overwritten {
         current: &mut Current,
     ) -> Result<Vec<Tensor>, Failure> {
         let table = |(table, (keys, before)): (usize, (&Bytes, &HashMap<u64, Vec<f32>>))| {
-            let mut rows = current.store.rows(current.workers, table, keys, false)?;
+            let (mut rows, _) = current.store.rows(current.workers, table, keys, false)?;
             let dim = current.store.weights.tables[table].spec().dim;
             for (key, row) in from_bytes(keys).unwrap_or_default().iter().zip(rows.chunks_mut(dim))
             {
@@ -118,6 +120,7 @@ impl Answers {
             group,
             waiting: (0..lanes).map(|_| VecDeque::new()).collect(),
             due: BTreeSet::new(),
+            unfetched: BTreeSet::new(),
             dense_sent: BTreeMap::new(),
             replies: BTreeMap::new(),
             kept: keeps.then(Kept::default),
@@ -170,7 +173,20 @@ impl Answers {
         self.most_bytes =
             self.most_bytes.max(2 * (current.store.row_bytes(&pull.keys) + bytes_of(&pull)));
         self.waiting[number].push_back(Waiting { from, pull, encoding });
+        self.unfetched.extend(current.store.budget.is_some().then_some(number));
         self.wake(number);
+        Ok(())
+    }
+
+    /// Readies the rows of the first pulls that still wait, as far as those may be in flight.
+    pub fn fetch_ahead(&mut self, store: &mut Store, workers: &Workers) -> Result<(), Failure> {
+        let mut room = store.budget.as_ref().map_or(0, |it| it.limit.in_flight as usize / 2);
+        for lane in std::mem::take(&mut self.unfetched) {
+            let Some(Waiting { pull, .. }) = self.waiting[lane].back() else { continue };
+            let Some(left) = room.checked_sub(store.row_bytes(&pull.keys)) else { break };
+            store.fetch_ahead(workers, &pull.keys)?;
+            room = left;
+        }
         Ok(())
     }
 
@@ -258,10 +274,17 @@ impl Answers {
         out: &mut Actions,
     ) -> Result<(), Failure> {
         let Current { store, workers, shares, version, rate_factors, .. } = current;
-        let tables = store.pull(workers, &pull.keys, rate_factors.is_some(), encoding)?;
+        let (tables, hints) = store.pull(workers, &pull.keys, rate_factors.is_some(), encoding)?;
         let bytes = tables.iter().map(|rows| rows.values.len()).sum::<usize>();
         if pull.batch >= lane.received.batches {
             lane.note_pull(current.updates);
+            // A trade's keys are not those of its pulls.
+            if rate_factors.is_none()
+                && lane.hints.len() < MAX_IN_FLIGHT
+                && !store.has_large_steps()
+            {
+                lane.hints.push_back((pull.batch, hints));
+            }
             if let Some(kept) = &mut self.kept {
                 kept.rows.insert(pull.lane as usize, (bytes_of(&pull), tables.clone()));
                 kept.bytes += bytes;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use oarlock_table::Workers;
 use oarlock_wire::proto::{
     BeginPass, CaughtUp, Exchange, Fenced, Forward, PassDone, PassId, Paused, Position, ShardMap,
     Vitals,
@@ -14,6 +15,7 @@ use super::running::Pass;
 use super::standby::Standby;
 use super::workplace::{Place, Workplace};
 use crate::service::Actions;
+use crate::store::Store;
 
 pub(crate) struct Groups {
     begin: BeginPass,
@@ -160,6 +162,10 @@ impl Groups {
             work.out.report(message);
         }
         Ok(())
+    }
+
+    pub fn fetch_ahead(&mut self, store: &mut Store, workers: &Workers) -> Result<(), Failure> {
+        self.primaries.values_mut().try_for_each(|pass| pass.fetch_ahead(store, workers))
     }
 
     pub fn report_if_due(&mut self, now: Duration, out: &mut Actions) {

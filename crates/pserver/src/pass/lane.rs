@@ -20,6 +20,8 @@ pub(super) struct Lane {
     pub batches: u64,
     /// The pass's updates at the pulls of its batches that are not applied yet.
     pub pulled_at: VecDeque<u64>,
+    /// For the batches whose pushes are awaited: each one's number, and its pull's hints by table.
+    pub hints: VecDeque<(u64, Vec<Vec<u32>>)>,
     /// For its latest applied batches: how many there then were, and the weights' version.
     versions: VecDeque<(u64, u64)>,
 }
@@ -42,7 +44,15 @@ impl Lane {
             applied: start,
             batches: 0,
             pulled_at: VecDeque::new(),
+            hints: VecDeque::new(),
             versions: VecDeque::new(),
+        }
+    }
+
+    pub fn receive(&mut self, span: &mut Span) {
+        self.received = span.end;
+        while let Some((_, hints)) = self.hints.pop_front_if(|it| it.0 < span.end.batches) {
+            span.tables.iter_mut().zip(hints).for_each(|(rows, hints)| rows.hints = hints);
         }
     }
 

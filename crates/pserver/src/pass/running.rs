@@ -217,6 +217,10 @@ impl Pass {
         Ok(())
     }
 
+    pub fn fetch_ahead(&mut self, store: &mut Store, workers: &Workers) -> Result<(), Failure> {
+        self.answers.fetch_ahead(store, workers)
+    }
+
     pub fn report_if_due(&mut self, now: Duration, out: &mut Actions) {
         if self.reporter.as_ref().is_some_and(|reporter| reporter.is_due(now)) {
             self.report(false, now, out);
@@ -255,7 +259,7 @@ impl Pass {
         Ok(())
     }
 
-    fn add(&mut self, push: Push, work: &mut Workplace) -> Result<(), String> {
+    fn add(&mut self, mut push: Push, work: &mut Workplace) -> Result<(), String> {
         let is_too_far = |span: &Span| {
             span.first - self.lanes[span.lane].applied.batches >= MAX_IN_FLIGHT as u64
         };
@@ -266,8 +270,8 @@ impl Pass {
             }
             Next::Merge(_) => {}
         }
-        for span in &push.spans {
-            self.lanes[span.lane].received = span.end;
+        for span in &mut push.spans {
+            self.lanes[span.lane].receive(span);
             self.open -= usize::from(span.end.is_finished);
         }
         let (rows, dense) = push.bytes();
@@ -407,6 +411,7 @@ impl Pass {
             let Some(lane) = self.lanes.get_mut(number) else { break };
             lane.lease = fence.lease;
             lane.pulled_at.truncate((lane.received.batches - lane.applied.batches) as usize);
+            lane.hints.clear();
             self.answers.drop_lane(number);
             received.push(lane.received);
         }

@@ -198,7 +198,8 @@ impl Link {
             }
         }
         let ([dense, rows], examples) = (&self.kept, ROWS as f32);
-        let tables = &[(&KEYS[..], &[Counts { show: 1, click: 0 }; KEYS.len()][..], &rows[..])];
+        let counts = [Counts { show: 1, click: 0 }; KEYS.len()];
+        let tables = &[(&KEYS[..], &counts[..], &rows[..], &[][..])];
         let (scale, rate_factor) = (1.0 / examples, 1.0);
         let gradient = Gradient {
             dense,

@@ -4,30 +4,35 @@
 // Slabs of one mapping belong to different threads, and no safe type cuts a mapping up.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 
-const CHUNK_BYTES: usize = 16 << 20;
+pub(super) const CHUNK_BYTES: usize = 4 << 20;
 
-/// Gives out slabs of one size. A chunk goes back to the system with its last slab.
+/// Gives out slabs of one size, from the first chunks that have room. The last chunk goes back to
+/// the system with its last slab.
+pub(super) struct Arena {
+    slab_words: usize,
+    state: Mutex<State>,
+}
+
 #[derive(Default)]
-pub(super) struct Arena(Mutex<Vec<Weak<Chunk>>>);
-
-struct Chunk {
-    memory: MmapRaw,
-    /// The slabs of it that nobody has.
-    free: Mutex<Vec<Words>>,
+struct State {
+    chunks: Vec<MmapRaw>,
+    /// The slabs that nobody has, numbered through all chunks.
+    free: BTreeSet<usize>,
 }
 
 /// Its words may be left from earlier use.
 pub(super) struct Slab {
     words: Words,
-    /// `None` if they are from the heap.
-    chunk: Option<Arc<Chunk>>,
+    /// With its number there, unless it is from the heap.
+    arena: Option<(Arc<Arena>, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,45 +44,72 @@ unsafe impl Send for Words {}
 unsafe impl Sync for Words {}
 
 impl Arena {
-    /// `len` must be the same in every call.
-    pub fn take(&self, len: usize) -> Slab {
-        let chunks = &mut *self.0.lock();
-        let mut live = chunks.iter().rev().filter_map(Weak::upgrade);
-        let slab = live.find_map(Chunk::take).or_else(|| {
-            let chunk = Arc::new(Chunk::new(len)?);
-            chunks.retain(|chunk| chunk.strong_count() > 0);
-            chunks.push(Arc::downgrade(&chunk));
-            chunk.take()
+    pub fn new(slab_words: usize) -> Arc<Self> {
+        Arc::new(Self { slab_words, state: Mutex::default() })
+    }
+
+    pub fn take(self: &Arc<Self>) -> Slab {
+        let (state, per_chunk) = (&mut *self.state.lock(), self.per_chunk());
+        if state.free.is_empty()
+            && per_chunk > 0
+            && let Ok(memory) = MmapOptions::new().len(CHUNK_BYTES).map_anon()
+        {
+            #[cfg(target_os = "linux")]
+            memory.advise(memmap2::Advice::HugePage).ok();
+            state.free.extend((0..per_chunk).map(|at| state.chunks.len() * per_chunk + at));
+            state.chunks.push(memory.into());
+        }
+        let slab = state.free.pop_first().and_then(|number| {
+            let chunk = state.chunks[number / per_chunk].as_mut_ptr().cast::<u32>();
+            let first = NonNull::new(chunk.wrapping_add(number % per_chunk * self.slab_words))?;
+            let words = Words(NonNull::slice_from_raw_parts(first, self.slab_words));
+            Some(Slab { words, arena: Some((self.clone(), number)) })
         });
-        slab.unwrap_or_else(|| Slab::on_heap(len))
-    }
-}
-
-impl Chunk {
-    fn new(len: usize) -> Option<Self> {
-        let memory = MmapRaw::from(MmapOptions::new().len(CHUNK_BYTES).map_anon().ok()?);
-        #[cfg(target_os = "linux")]
-        memory.advise(memmap2::Advice::HugePage).ok();
-        let chunk = Self { memory, free: Mutex::default() };
-        let start = chunk.memory.as_mut_ptr().cast::<u32>();
-        let words = |at: usize| {
-            let first = NonNull::new(start.wrapping_add(at * len))?;
-            Some(Words(NonNull::slice_from_raw_parts(first, len)))
-        };
-        // Taken from the front, so that pages fill one by one.
-        chunk.free.lock().extend((0..CHUNK_BYTES / 4 / len).rev().filter_map(words));
-        Some(chunk)
+        slab.unwrap_or_else(|| Slab::on_heap(self.slab_words))
     }
 
-    fn take(self: Arc<Self>) -> Option<Slab> {
-        let words = self.free.lock().pop()?;
-        Some(Slab { words, chunk: Some(self) })
+    /// Moves a slab's words to a new one.
+    pub fn adopt(self: &Arc<Self>, slab: &mut Slab) {
+        let mut moved = self.take();
+        moved.copy_from_slice(slab);
+        *slab = moved;
+    }
+
+    pub fn has_chunks(&self) -> bool {
+        !self.state.lock().chunks.is_empty()
+    }
+
+    /// Empties the last chunks into the gaps of the others, so that less than one chunk is spare.
+    /// It must be shown every slab that has been taken.
+    pub fn compact<'a>(self: &Arc<Self>, slabs: impl Iterator<Item = &'a mut Slab>) {
+        let (state, per_chunk) = (self.state.lock(), self.per_chunk().max(1));
+        let (spare, chunks) = (state.free.len() / per_chunk, state.chunks.len());
+        drop(state);
+        if spare > 0 {
+            let is_past = |&(_, number): &(_, usize)| number >= (chunks - spare) * per_chunk;
+            slabs.filter(|it| it.arena.as_ref().is_some_and(is_past)).for_each(|it| self.adopt(it));
+        }
+    }
+
+    fn give_back(&self, number: usize) {
+        let (State { chunks, free }, per_chunk) = (&mut *self.state.lock(), self.per_chunk());
+        free.insert(number);
+        while let Some(first) = chunks.len().checked_sub(1).map(|last| last * per_chunk)
+            && free.range(first..).count() == per_chunk
+        {
+            free.split_off(&first);
+            chunks.pop();
+        }
+    }
+
+    fn per_chunk(&self) -> usize {
+        CHUNK_BYTES / 4 / self.slab_words
     }
 }
 
 impl Slab {
     pub fn on_heap(len: usize) -> Self {
-        Self { words: Words(Box::leak(vec![0; len].into_boxed_slice()).into()), chunk: None }
+        Self { words: Words(Box::leak(vec![0; len].into_boxed_slice()).into()), arena: None }
     }
 }
 
@@ -86,7 +118,8 @@ impl Deref for Slab {
 
     #[inline(always)]
     fn deref(&self) -> &[u32] {
-        // SAFETY: they are initialised, no other slab overlaps them, and `chunk` keeps them mapped.
+        // SAFETY: they are initialised, no other slab overlaps them, and their chunk stays mapped
+        // until this one is given back.
         unsafe { self.words.0.as_ref() }
     }
 }
@@ -101,8 +134,8 @@ impl DerefMut for Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        match &self.chunk {
-            Some(chunk) => chunk.free.lock().push(self.words),
+        match &self.arena {
+            Some((arena, number)) => arena.give_back(*number),
             // SAFETY: `on_heap` leaked this box.
             None => drop(unsafe { Box::from_raw(self.words.0.as_ptr()) }),
         }
@@ -112,15 +145,18 @@ impl Drop for Slab {
 #[test]
 fn slabs_lie_apart_and_their_memory_is_reused_or_given_back() {
     const LEN: usize = CHUNK_BYTES / 4 / 3;
-    let arena = Arena::default();
-    let chunks = || arena.0.lock().iter().filter(|chunk| chunk.strong_count() > 0).count();
-    let mut slabs = Vec::from_iter((0..7).map(|_| arena.take(LEN)));
+    let arena = Arena::new(LEN);
+    let chunks = || arena.state.lock().chunks.len();
+    let marks = |slabs: &[Slab]| Vec::from_iter(slabs.iter().map(|it| (it[0] + it[LEN - 1]) / 2));
+    let mut slabs = Vec::from_iter((0..10).map(|_| arena.take()));
     slabs.iter_mut().zip(1..).for_each(|(slab, mark)| slab.fill(mark));
-    assert!(slabs.iter().zip(1..).all(|(slab, mark)| [slab[0], slab[LEN - 1]] == [mark; 2]));
-    assert_eq!(chunks(), 3);
+    assert_eq!((marks(&slabs), chunks()), (Vec::from_iter(1..=10), 4));
 
-    slabs.truncate(6);
+    slabs.truncate(9);
     slabs.remove(1);
-    assert_eq!((arena.take(LEN)[0], chunks()), (2, 2));
-    assert_eq!(Arena::default().take(CHUNK_BYTES).len(), CHUNK_BYTES);
+    assert_eq!((arena.take()[0], chunks()), (2, 3));
+    slabs.retain(|slab| slab[0] % 3 != 0);
+    arena.compact(slabs.iter_mut());
+    assert_eq!((marks(&slabs), chunks()), (vec![1, 4, 5, 7, 8], 2));
+    assert_eq!(Arena::new(CHUNK_BYTES).take().len(), CHUNK_BYTES);
 }

@@ -46,7 +46,7 @@ impl SparseTable {
                 return Ok(());
             }
             if !replaces && self.is_limited {
-                fetching::fetch(cold, partitions, first, keys)?;
+                fetching::fetch(cold, partitions, first, keys, &[])?;
             }
             let mut probes = Probes::new(keys, first);
             while let probes @ [_, ..] = probes.next(partitions) {
@@ -124,6 +124,7 @@ impl Purge {
                     }
                     rows.slabs.trim();
                 }
+                table.compact();
                 self.partition += 1;
             }
             if let Some(cold) = table.cold.as_mut().filter(|cold| cold.is_used()) {

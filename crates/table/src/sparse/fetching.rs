@@ -5,43 +5,69 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 use super::partition::Partition;
-use super::probes::{Probe, Probes};
+use super::probes::{NO_ROW, Probe, Probes};
 use super::tier::ColdRows;
-use super::{SparseTable, pull_part, share_out};
+use super::{Pulled, SparseTable, pull_part, share_out};
 use crate::Workers;
 use crate::error::SavedError;
 use crate::hash::{mix, partition_of};
+use crate::record::Stage;
 
-/// So many keys' rows are still in the cache when they are looked up again, to be read or updated.
+/// So many keys' rows are still in the cache when their uses have been counted, or are to be.
 const BLOCK_KEYS: usize = 512;
 
 impl SparseTable {
+    /// Brings these keys' rows in for a pull that is to come, if reads have lately had to wait for
+    /// the disk. From the page cache, that pull gets them at less cost itself.
+    pub fn fetch_ahead(&mut self, workers: &Workers, keys: &[u64]) -> Result<(), SavedError> {
+        let Some(cold) = in_use(&mut self.cold)?.filter(|cold| cold.is_slow()) else {
+            return Ok(());
+        };
+        share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
+            fetch(Some(cold), partitions, first, &keys[own], &[])
+        })
+    }
+
     pub(super) fn pull_limited(
         &mut self,
         workers: &Workers,
         keys: &[u64],
         width: usize,
-        out: &mut [f32],
+        out: Pulled,
     ) -> Result<(), SavedError> {
         let (spec, cold, out) = (&self.spec, in_use(&mut self.cold)?, Mutex::new(out));
         share_out(workers, &mut self.partitions, keys, |partitions, first, own| {
             let read = |partitions: &[Partition], keys: &[u64]| {
-                let mut rows = vec![0.0; keys.len() * width];
-                pull_part(spec, partitions, first, keys, width, &mut rows);
-                rows
+                let (mut rows, mut hints) = (vec![0.0; keys.len() * width], vec![0; keys.len()]);
+                pull_part(spec, partitions, first, keys, width, (&mut rows, &mut hints));
+                (rows, hints)
             };
             let mut missed = Vec::new();
             for block in blocks(own) {
-                warm(partitions, first, keys, block.clone(), &mut missed);
-                let rows = read(partitions, &keys[block.clone()]);
-                out.lock()[block.start * width..block.end * width].copy_from_slice(&rows);
+                let (rows, hints) = read(partitions, &keys[block.clone()]);
+                for (at, &hint) in block.clone().zip(&hints) {
+                    let hash = mix(keys[at]);
+                    let partition = &mut partitions[partition_of(hash) - first];
+                    let found = match hint {
+                        NO_ROW => partition.find_lesser(keys[at], hash),
+                        row => Some((Stage::Full, row)),
+                    };
+                    match found {
+                        Some((stage, row)) => partition[stage].warm(row),
+                        None => missed.push(at),
+                    }
+                }
+                let out = &mut *out.lock();
+                out.0[block.start * width..block.end * width].copy_from_slice(&rows);
+                out.1[block].copy_from_slice(&hints);
             }
             // All at once, so that the disk has many reads to overlap.
             let found = bring_in(cold, partitions, first, keys, missed)?;
-            let rows = read(partitions, &Vec::from_iter(found.iter().map(|&at| keys[at])));
-            let mut out = out.lock();
-            for (at, row) in found.into_iter().zip(rows.chunks(width)) {
-                out[at * width..][..width].copy_from_slice(row);
+            let (rows, hints) = read(partitions, &Vec::from_iter(found.iter().map(|&at| keys[at])));
+            let out = &mut *out.lock();
+            for ((at, row), hint) in found.into_iter().zip(rows.chunks(width)).zip(hints) {
+                out.0[at * width..][..width].copy_from_slice(row);
+                out.1[at] = hint;
             }
             Ok(())
         })
@@ -64,31 +90,19 @@ pub(super) fn fetch(
     partitions: &mut [Partition],
     first: usize,
     keys: &[u64],
+    hints: &[u32],
 ) -> Result<(), SavedError> {
-    let mut missed = Vec::new();
-    warm(partitions, first, keys, 0..keys.len(), &mut missed);
-    bring_in(cold, partitions, first, keys, missed).map(drop)
-}
-
-/// Counts a use of each key in `block`, or notes its position if its row is not in memory.
-fn warm(
-    partitions: &mut [Partition],
-    first: usize,
-    keys: &[u64],
-    block: Range<usize>,
-    missed: &mut Vec<usize>,
-) {
-    let (start, keys) = (block.start, &keys[block]);
-    let mut probes = Probes::new(keys, first);
+    let (mut probes, mut missed) = (Probes::hinted(keys, hints, first), Vec::new());
     while let probes @ [_, ..] = probes.next(partitions) {
         for &Probe { at, hash, guess } in probes {
             let partition = &mut partitions[partition_of(hash) - first];
             match partition.find(keys[at], hash, guess) {
                 Some((stage, row)) => partition[stage].warm(row),
-                None => missed.push(start + at),
+                None => missed.push(at),
             }
         }
     }
+    bring_in(cold, partitions, first, keys, missed).map(drop)
 }
 
 /// Gives those of the positions `missed` whose rows were on disk, and are now in memory.

@@ -115,6 +115,7 @@ impl SparseTable {
         let are_copies = cold.is_some();
         cold.map_or(Ok(()), |cold| cold.sweep(changes_all, &edit))?;
         self.partitions.iter_mut().for_each(|partition| partition.sweep(are_copies, &edit));
+        self.compact();
         Ok(())
     }
 }

@@ -7,8 +7,8 @@ use oarlock_graph::{Formula, Rule, TableOptions};
 use super::life::score;
 use super::partition::Partition;
 use super::plain::add_delta;
-use super::probes::{Probe, Probes};
-use super::{Change, Counts, NotFinite, Spec, StageRecords};
+use super::probes::{NO_ROW, Probe, Probes};
+use super::{Change, Counts, Pulled, Spec, StageRecords, UpdateError};
 use crate::hash::{mix, partition_of};
 use crate::pslib;
 use crate::record::{Head, Stage};
@@ -21,7 +21,7 @@ pub(super) fn pull(
     first: usize,
     keys: &[u64],
     width: usize,
-    out: &mut [f32],
+    out: Pulled,
 ) {
     with_constant_dim!(pull_rows(spec.dim, spec, partitions, first, keys, width, out));
 }
@@ -34,7 +34,7 @@ fn pull_rows(
     first: usize,
     keys: &[u64],
     width: usize,
-    out: &mut [f32],
+    (out, hints): Pulled,
 ) {
     let mut probes = Probes::new(keys, first);
     let is_usual = width == dim && !spec.shape(Stage::Full).is_half;
@@ -42,7 +42,9 @@ fn pull_rows(
         for &Probe { at, hash, guess } in probes {
             let (weights, state) = out[at * width..][..width].split_at_mut(dim);
             let partition = &partitions[partition_of(hash) - first];
-            match partition.find(keys[at], hash, guess) {
+            let found = partition.find(keys[at], hash, guess);
+            hints[at] = if let Some((Stage::Full, row)) = found { row } else { NO_ROW };
+            match found {
                 Some((Stage::Full, row)) if is_usual => {
                     weights.copy_from_slice(&partition.full.managed_floats(row)[..dim])
                 }
@@ -66,7 +68,7 @@ pub(super) fn apply(
     first: usize,
     change: Change,
     records: &mut StageRecords,
-) -> Result<(), NotFinite> {
+) -> Result<(), UpdateError> {
     let scaled = |rule: Rule| rule.scaled(spec.rate_factor).after(spec.steps);
     let (rule, embed_rule) = (scaled(spec.rule), spec.embed_rule.map(scaled));
     let embed_state = spec.shape(Stage::Narrow).state;
@@ -81,8 +83,8 @@ fn apply_rows(
     partitions: &mut [Partition],
     first: usize,
     records: &mut StageRecords,
-) -> Result<(), NotFinite> {
-    let mut probes = Probes::new(update.change.keys, first);
+) -> Result<(), UpdateError> {
+    let mut probes = Probes::hinted(update.change.keys, update.change.hints, first);
     let mut copy = vec![0.0; update.spec.shape(Stage::Full).floats()];
     while let probes @ [_, ..] = probes.next(partitions) {
         for probe @ &Probe { at, hash, guess } in probes {
@@ -118,7 +120,7 @@ impl Update<'_> {
         partition: &mut Partition,
         &Probe { at, hash, guess }: &Probe,
         copy: &mut [f32],
-    ) -> Result<(), NotFinite> {
+    ) -> Result<(), UpdateError> {
         let (key, counts) = (self.change.keys[at], self.change.counts[at]);
         let found = partition.find(key, hash, guess);
         let mut head =
@@ -144,7 +146,7 @@ impl Update<'_> {
             } else {
                 self.learn(dim, at, floats.split_at_mut(1))
             };
-            return is_finite.then_some(()).ok_or(NotFinite(key));
+            return is_finite.then_some(()).ok_or(UpdateError::NotFinite(key));
         }
 
         let (weights, state) = copy.split_at_mut(dim);
@@ -176,7 +178,7 @@ impl Update<'_> {
             round_by_chance(weights, hash ^ mix(self.change.step));
         }
         if !(is_finite(weights) & is_finite(state)) {
-            return Err(NotFinite(key));
+            return Err(UpdateError::NotFinite(key));
         }
         let row = partition.settle(key, hash, found, stage);
         partition[stage].change(row);

@@ -1,55 +1,88 @@
-//! Keeps tables within a memory limit: the coldest rows leave.
+//! Keeps tables within a memory limit. Partitions take turns to give up their coldest rows, so no
+//! update waits for more than a small part of the table.
 
 use std::io;
 
 use super::SparseTable;
+use super::arena::CHUNK_BYTES;
 use super::partition::{Partition, ROWS_AHEAD};
 use super::rows::{HOTTEST, Rows};
 use super::tier::{Batch, ColdRows};
 use crate::error::SavedError;
+use crate::hash::PARTITIONS;
 use crate::record::Stage;
 
 /// Uses are halved about as often as all of the memory could have been replaced twice.
-const OVERFLOWS_TO_COOL: u64 = 8;
+const TURNS_TO_COOL: usize = 8;
+/// One is enough, unless part-filled slabs take much of the room.
+const MOST_ROUNDS: usize = 4;
 
-/// Takes the least used rows of all tables out of memory, until about `target` bytes are left.
-/// No snapshot may be reading their memory.
-pub fn make_room(tables: &mut [SparseTable], target: usize) -> Result<(), SavedError> {
-    let total = |tables: &[SparseTable]| tables.iter().map(SparseTable::bytes).sum::<usize>();
+/// Takes little used rows of all tables out of memory, until at most `room` bytes are left if that
+/// can be. No snapshot may be reading their memory.
+pub fn make_room(tables: &mut [SparseTable], room: usize) -> Result<(), SavedError> {
     // By all of a table's rows, since one that is not in use has few in memory.
     let rows =
         |table: &SparseTable| table.rows() + table.cold.as_ref().map_or(0, ColdRows::entries);
-    let each = target as f64 / tables.iter().map(rows).sum::<usize>().max(1) as f64;
-    for table in tables.iter_mut() {
-        table.all_rows_mut().for_each(|rows| rows.slabs.trim());
-        let share = (rows(table) as f64 * each) as usize;
-        table.cold.iter_mut().for_each(|cold| cold.set_room(share));
-    }
-
-    let mut bytes_by_heat = [0; HOTTEST as usize + 1];
-    for rows in tables.iter().flat_map(SparseTable::all_rows) {
-        (0..rows.slabs.len())
-            .for_each(|row| bytes_by_heat[rows.heat(row) as usize] += rows.slabs.row_bytes());
-    }
-    let (mut excess, mut limit) = (total(tables).saturating_sub(target), (u8::MAX, 0.0));
-    for (heat, bytes) in (0..).zip(bytes_by_heat) {
-        if bytes >= excess {
-            limit = (heat, excess as f64 / bytes.max(1) as f64);
+    let each = room as f64 * 0.75 / tables.iter().map(rows).sum::<usize>().max(1) as f64;
+    for _ in 0..MOST_ROUNDS * PARTITIONS {
+        if tables.iter().map(SparseTable::bytes).sum::<usize>() <= room {
             break;
         }
-        excess -= bytes;
-    }
-    for table in tables {
-        table.evict(limit)?;
-        table.overflows += 1;
-        if table.overflows.is_multiple_of(OVERFLOWS_TO_COOL) {
-            table.all_rows_mut().for_each(Rows::cool);
+        for table in tables.iter_mut() {
+            let share = (rows(table) as f64 * each) as usize;
+            table.cold.iter_mut().for_each(|cold| cold.set_room(share));
         }
+        let for_rows = room.saturating_sub(tables.iter().map(SparseTable::other_bytes).sum());
+        // It is then as far above its share by its next turn, so a round frees a quarter of all.
+        let limit = heat_limit(tables, for_rows / PARTITIONS / 8 * 7);
+        tables.iter_mut().try_for_each(|table| table.evict(limit))?;
     }
     Ok(())
 }
 
+/// What leaves the partitions whose turn it is `target` bytes in all: a heat, and the share of the
+/// rows with that heat that must go.
+fn heat_limit(tables: &mut [SparseTable], target: usize) -> (u8, f64) {
+    let (mut bytes_by_heat, mut total) = ([0; HOTTEST as usize + 1], 0);
+    for rows in tables.iter_mut().flat_map(|it| it.partitions[it.turns % PARTITIONS].stages_mut()) {
+        rows.slabs.trim();
+        total += rows.bytes();
+        (0..rows.slabs.len())
+            .for_each(|row| bytes_by_heat[rows.heat(row) as usize] += rows.slabs.row_bytes());
+    }
+    // The rest of a partition's memory shrinks with its rows.
+    let share = total.saturating_sub(target) as f64 / total.max(1) as f64;
+    let mut excess = (bytes_by_heat.iter().sum::<usize>() as f64 * share).ceil() as usize;
+    for (heat, bytes) in (0..).zip(bytes_by_heat) {
+        if bytes >= excess {
+            return (heat, excess as f64 / bytes.max(1) as f64);
+        }
+        excess -= bytes;
+    }
+    (u8::MAX, 0.0)
+}
+
 impl SparseTable {
+    /// What it holds beside its partitions: the disk tier's indexes, and under a limit, as much as
+    /// its arenas may have spare.
+    pub(super) fn other_bytes(&self) -> usize {
+        let has_chunks = |stage: &Stage| {
+            let arena = self.sources[*stage as usize].arena.as_ref();
+            self.is_limited && arena.is_some_and(|arena| arena.has_chunks())
+        };
+        CHUNK_BYTES * Stage::ALL.into_iter().filter(has_chunks).count()
+            + self.cold.as_ref().map_or(0, ColdRows::bytes)
+    }
+
+    /// After rows have gone, gives their memory back to the system.
+    pub(super) fn compact(&mut self) {
+        for (stage, source) in Stage::ALL.into_iter().zip(&self.sources) {
+            if let Some(arena) = &source.arena {
+                arena.compact(self.partitions.iter_mut().flat_map(|it| &mut it[stage].slabs.slabs));
+            }
+        }
+    }
+
     /// Once any row is on disk, brings the disk up to date with all of them.
     pub(super) fn flush(&mut self) -> Result<(), SavedError> {
         let rows = self.rows();
@@ -59,7 +92,8 @@ impl SparseTable {
         })
     }
 
-    /// Takes out the rows below this heat, and this share of those that have it.
+    /// From the partition whose turn it is, takes out the rows below this heat, and this share of
+    /// those that have it.
     fn evict(&mut self, (heat, share): (u8, f64)) -> Result<(), SavedError> {
         let mut owed = 0.0;
         let mut is_cold = |rows: &Rows, row: u32| {
@@ -71,27 +105,25 @@ impl SparseTable {
             owed -= f64::from(is_due);
             is_due
         };
-        let rows = self.rows();
-        let mut take_out = |mut batch: Option<&mut Batch>| {
-            self.partitions.iter_mut().try_for_each(|partition| {
-                let leaves = partition.stages().map(|rows| {
-                    Vec::from_iter((0..rows.slabs.len()).map(|row| is_cold(rows, row)))
-                });
-                let leaves = |stage: Stage, row: u32| leaves[stage as usize][row as usize];
-                batch.as_mut().map_or(Ok(()), |batch| partition.write(batch, leaves))?;
-                for stage in Stage::ALL {
-                    partition[stage].retain(|row| !leaves(stage, row));
-                }
-                Ok(())
-            })
-        };
-        match &mut self.cold {
-            Some(cold) => cold.write(rows, |batch| take_out(Some(batch))),
-            None => {
-                take_out(None).expect("nothing is written");
-                Ok(())
+        let (rows, turn) = (self.rows(), self.turns);
+        let partition = &mut self.partitions[turn % PARTITIONS];
+        let leaves = (partition.stages())
+            .map(|rows| Vec::from_iter((0..rows.slabs.len()).map(|row| is_cold(rows, row))));
+        let has_leavers = leaves.iter().any(|leaves| leaves.contains(&true));
+        let leaves = |stage: Stage, row: u32| leaves[stage as usize][row as usize];
+        self.turns += 1;
+        let is_last = self.turns.is_multiple_of(PARTITIONS);
+        if let Some(cold) = self.cold.as_mut().filter(|_| has_leavers || is_last) {
+            cold.append(rows, is_last, |batch| partition.write(batch, leaves))?;
+        }
+        for stage in Stage::ALL {
+            partition[stage].retain(|row| !leaves(stage, row));
+            if (turn / PARTITIONS + 1).is_multiple_of(TURNS_TO_COOL) {
+                partition[stage].cool();
             }
         }
+        self.compact();
+        Ok(())
     }
 }
 

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 pub use copying::Purge;
 pub use life::Publication;
 pub use memory::make_room;
+pub(crate) use probes::NO_ROW;
 pub use reading::{Reading, SnapshotKind};
 pub use slabs::prefetch;
 pub use spec::Spec;
@@ -29,10 +30,10 @@ pub use tier::{DiskTier, raise_open_files_limit};
 
 use self::partition::Partition;
 use self::rows::Rows;
-use self::slabs::SlabSource;
+use self::slabs::{SlabSource, Slabs};
 use self::tier::ColdRows;
 use crate::error::SavedError;
-use crate::hash::{PARTITION_BITS, mix, partition_of};
+use crate::hash::{PARTITIONS, mix, partition_of};
 use crate::record::{Row, Stage};
 use crate::workers::{KEYS_PER_THREAD, Workers};
 
@@ -41,7 +42,10 @@ pub struct SparseTable {
     partitions: Vec<Partition>,
     /// Whether rows' uses are counted, so that the coldest can be told.
     is_limited: bool,
-    overflows: u64,
+    /// How many partitions have had their turn to give up rows.
+    turns: usize,
+    /// By stage.
+    sources: [SlabSource; 3],
     cold: Option<ColdRows>,
 }
 
@@ -67,6 +71,8 @@ impl Counts {
 pub struct Change<'a> {
     pub keys: &'a [u64],
     pub counts: &'a [Counts],
+    /// What a pull of these keys gave, or nothing.
+    pub hints: &'a [u32],
     /// A mean gradient of `dim` floats, or if `is_delta`, [`Spec::shared_width`] floats to add.
     pub values: &'a [f32],
     pub is_delta: bool,
@@ -81,8 +87,8 @@ pub struct Change<'a> {
 /// By stage, rows as a checkpoint has them.
 pub type StageRecords = [Vec<u8>; 3];
 
-/// The update of this key overflowed.
-struct NotFinite(u64);
+/// Where a pull puts its keys' floats, and their hints.
+type Pulled<'a> = (&'a mut [f32], &'a mut [u32]);
 
 /// The table must not be read or saved afterwards.
 #[derive(Debug)]
@@ -105,18 +111,20 @@ impl SparseTable {
     }
 
     fn empty(spec: Spec, limit: Option<usize>, cold: Option<ColdRows>) -> Self {
-        let sources = Stage::ALL.map(|_| SlabSource::new(limit));
+        let sources = Stage::ALL.map(|stage| SlabSource::new(spec.shape(stage).words(), limit));
         let partition = |at: usize| {
             let [full, narrow, bare] = Stage::ALL.map(|stage| {
-                Rows::new(spec.shape(stage), sources[stage as usize].clone(), 160 + at * 3 / 4)
+                let slabs = Slabs::new(sources[stage as usize].clone(), 160 + at * 3 / 4);
+                Rows::new(spec.shape(stage), slabs, limit.is_some())
             });
             Partition { full, narrow, bare }
         };
         Self {
-            partitions: (0..1 << PARTITION_BITS).map(partition).collect(),
+            partitions: (0..PARTITIONS).map(partition).collect(),
             spec,
             is_limited: limit.is_some(),
-            overflows: 0,
+            turns: 0,
+            sources,
             cold,
         }
     }
@@ -132,28 +140,29 @@ impl SparseTable {
 
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        self.all_rows().map(Rows::bytes).sum::<usize>()
-            + self.cold.as_ref().map_or(0, ColdRows::bytes)
+        self.all_rows().map(Rows::bytes).sum::<usize>() + self.other_bytes()
     }
 
     /// Reads the first `width` floats of each key's row. An absent key gives its starting values
-    /// and stays absent.
+    /// and stays absent. Gives a hint for each key, by which an update finds its row sooner.
     pub fn pull(
         &mut self,
         workers: &Workers,
         keys: &[u64],
         width: usize,
         out: &mut [f32],
-    ) -> Result<(), SavedError> {
+    ) -> Result<Vec<u32>, SavedError> {
+        let mut hints = vec![0; keys.len()];
         if self.is_limited {
-            return self.pull_limited(workers, keys, width, out);
+            return self.pull_limited(workers, keys, width, (out, &mut hints)).map(|()| hints);
         }
         let per_part = keys.len().div_ceil(workers.parts(keys.len(), KEYS_PER_THREAD)).max(1);
-        let parts = keys.chunks(per_part).zip(out.chunks_mut(per_part * width));
-        workers.try_each(parts, |(keys, out)| {
+        let outs = out.chunks_mut(per_part * width).zip(hints.chunks_mut(per_part));
+        workers.try_each(keys.chunks(per_part).zip(outs), |(keys, out)| {
             pull_part(&self.spec, &self.partitions, 0, keys, width, out);
-            Ok(())
-        })
+            Ok::<(), SavedError>(())
+        })?;
+        Ok(hints)
     }
 
     /// Multiplies the learning rates from now on, for a schedule.
@@ -183,6 +192,7 @@ impl SparseTable {
                 let change = Change {
                     keys: &change.keys[block.clone()],
                     counts: &change.counts[block.clone()],
+                    hints: change.hints.get(block.clone()).unwrap_or_default(),
                     values: &change.values[block.start * width..block.end * width],
                     ..change
                 };
@@ -190,12 +200,12 @@ impl SparseTable {
                     None => plain::apply(spec, partitions, first, change, &mut records[0]),
                     Some(it) => managed::apply(spec, it, partitions, first, change, &mut records),
                 }
-                .map_err(|NotFinite(key)| UpdateError::NotFinite(key))
             };
             if self.is_limited {
                 // The pull has brought in nearly all, so few reads lose by going block by block.
                 for block in fetching::blocks(own) {
-                    fetching::fetch(cold, partitions, first, &change.keys[block.clone()])
+                    let hints = change.hints.get(block.clone()).unwrap_or_default();
+                    fetching::fetch(cold, partitions, first, &change.keys[block.clone()], hints)
                         .map_err(UpdateError::Disk)?;
                     apply(partitions, block)?;
                 }
@@ -244,7 +254,7 @@ fn pull_part(
     first: usize,
     keys: &[u64],
     width: usize,
-    out: &mut [f32],
+    out: Pulled,
 ) {
     match spec.policy {
         None => plain::pull(spec, partitions, first, keys, width, out),

@@ -22,9 +22,15 @@ pub(super) type Place = (Stage, u32);
 impl Partition {
     #[inline(always)]
     pub fn find(&self, key: u64, hash: u64, guess: Option<u32>) -> Option<Place> {
-        if let Some(row) = self.full.slabs.find(key, hash, guess) {
-            return Some((Stage::Full, row));
+        match self.full.slabs.find(key, hash, guess) {
+            Some(row) => Some((Stage::Full, row)),
+            None => self.find_lesser(key, hash),
         }
+    }
+
+    /// Among the rows that are not full.
+    #[inline(always)]
+    pub fn find_lesser(&self, key: u64, hash: u64) -> Option<Place> {
         if !self.full.shape.is_managed {
             return None;
         }

@@ -4,10 +4,10 @@ use multiversion::multiversion;
 use oarlock_graph::{Formula, Rule};
 
 use super::partition::Partition;
-use super::probes::{PROBE_BATCH, Probe, Probes};
-use super::{Change, NotFinite, Spec};
+use super::probes::{NO_ROW, PROBE_BATCH, Probe, Probes};
+use super::{Change, Pulled, Spec, UpdateError};
 use crate::hash::partition_of;
-use crate::rule::{is_finite, settle, step, with_constant_dim};
+use crate::rule::{is_finite, row_adagrad, settle, step, with_constant_dim};
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn pull(
@@ -16,7 +16,7 @@ pub(super) fn pull(
     first: usize,
     keys: &[u64],
     width: usize,
-    out: &mut [f32],
+    out: Pulled,
 ) {
     with_constant_dim!(pull_rows(spec.dim, spec, partitions, first, keys, width, out));
 }
@@ -29,7 +29,7 @@ fn pull_rows(
     first: usize,
     keys: &[u64],
     width: usize,
-    out: &mut [f32],
+    (out, hints): Pulled,
 ) {
     let mut probes = Probes::new(keys, first);
     while let probes @ [_, ..] = probes.next(partitions) {
@@ -39,6 +39,7 @@ fn pull_rows(
             // Nothing is inserted meanwhile, so no guess means no row.
             let found =
                 if guess.is_some() { partition.slabs.find(keys[at], hash, guess) } else { None };
+            hints[at] = found.unwrap_or(NO_ROW);
             match found {
                 Some(row) => {
                     let floats = partition.floats(row);
@@ -60,7 +61,7 @@ pub(super) fn apply(
     first: usize,
     change: Change,
     records: &mut Vec<u8>,
-) -> Result<(), NotFinite> {
+) -> Result<(), UpdateError> {
     with_constant_dim!(apply_rows(spec.dim, spec, partitions, first, change, records))
 }
 
@@ -72,8 +73,8 @@ fn apply_rows(
     first: usize,
     change: Change,
     records: &mut Vec<u8>,
-) -> Result<(), NotFinite> {
-    let mut probes = Probes::new(change.keys, first);
+) -> Result<(), UpdateError> {
+    let mut probes = Probes::hinted(change.keys, change.hints, first);
     let mut targets = [Target::default(); PROBE_BATCH];
     let rule = spec.rule.scaled(spec.rate_factor).after(spec.steps);
     while let probes @ [_, ..] = probes.next(partitions) {
@@ -81,7 +82,7 @@ fn apply_rows(
             let (key, number) = (change.keys[at], partition_of(hash) - first);
             let partition = &mut partitions[number].full;
             let found = partition.slabs.find(key, hash, guess);
-            let row = found.unwrap_or_else(|| partition.insert(key, hash));
+            let row = if let Some(row) = found { row } else { partition.insert(key, hash) };
             partition.count(row, change.counts[at]);
             if found.is_none() {
                 let (weights, state) = partition.floats_mut(row).split_at_mut(dim);
@@ -89,13 +90,10 @@ fn apply_rows(
             }
             *target = Target { at, partition: number, row };
         }
-        // A short loop of its own lets several rows' roots and divisions overlap, and the default
-        // rule gets one with no choice left in it.
         let targets = &targets[..probes.len()];
         match rule.formula {
-            Formula::Adagrad { per_row: true, epsilon, initial } => {
-                let formula = Formula::Adagrad { per_row: true, epsilon, initial };
-                update_targets(dim, Rule { formula, ..rule }, partitions, targets, change)
+            Formula::Adagrad { per_row: true, epsilon, .. } if !change.is_delta => {
+                update_by_row_adagrad(dim, (rule, epsilon), partitions, targets, change)
             }
             _ => update_targets(dim, rule, partitions, targets, change),
         }?;
@@ -154,7 +152,7 @@ fn update_targets(
     partitions: &mut [Partition],
     targets: &[Target],
     change: Change,
-) -> Result<(), NotFinite> {
+) -> Result<(), UpdateError> {
     for &Target { at, partition, row } in targets {
         let floats = &mut partitions[partition].full.floats_mut(row)[..dim + rule.state_len(dim)];
         let (weights, state) = floats.split_at_mut(dim);
@@ -165,7 +163,33 @@ fn update_targets(
             step(rule, weights, &mut *state, &change.values[at * dim..][..dim]);
         }
         if !(is_finite(weights) & is_finite(state)) {
-            return Err(NotFinite(change.keys[at]));
+            return Err(UpdateError::NotFinite(change.keys[at]));
+        }
+    }
+    Ok(())
+}
+
+/// The default rule, in three loops, so that all the rows' roots and divisions are vectorised too.
+#[inline(always)]
+fn update_by_row_adagrad(
+    dim: usize,
+    (rule, epsilon): (Rule, f32),
+    partitions: &mut [Partition],
+    targets: &[Target],
+    change: Change,
+) -> Result<(), UpdateError> {
+    let mut sums = [1.0; PROBE_BATCH];
+    for (&Target { at, partition, row }, sum) in targets.iter().zip(&mut sums) {
+        let floats = &mut partitions[partition].full.floats_mut(row)[..=dim];
+        floats[dim] += row_adagrad::mean_square(rule, &floats[..dim], &change.values[at * dim..]);
+        *sum = floats[dim];
+    }
+    let rates = sums.map(|sum| row_adagrad::rate(rule, sum, epsilon));
+    for (&Target { at, partition, row }, rate) in targets.iter().zip(rates) {
+        let floats = &mut partitions[partition].full.floats_mut(row)[..=dim];
+        row_adagrad::descend(rule, rate, &mut floats[..dim], &change.values[at * dim..]);
+        if !(is_finite(&floats[..dim]) & floats[dim].is_finite()) {
+            return Err(UpdateError::NotFinite(change.keys[at]));
         }
     }
     Ok(())

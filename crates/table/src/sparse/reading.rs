@@ -165,9 +165,9 @@ impl Reading {
             Stage::ALL.into_iter().zip(records).filter(|(_, records)| records.len() >= least);
         let take = |(stage, records): (Stage, &mut Vec<u8>)| {
             let (records, info) =
-                (std::mem::take(records), table.spec.info("", kind.is_checkpoint()));
+                (std::mem::take(records), || table.spec.info("", kind.is_checkpoint()));
             match among {
-                Some(shards) => (stage, shards.select(&records, info.record_bytes(stage))),
+                Some(shards) => (stage, shards.select(&records, info().record_bytes(stage))),
                 None => (stage, records),
             }
         };

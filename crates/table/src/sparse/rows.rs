@@ -6,7 +6,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::Counts;
-use super::slabs::{SlabSource, Slabs, prefetch};
+use super::slabs::{Slabs, prefetch};
 use crate::record::{Head, Stage};
 
 /// A plain row starts with its key (two words), and the low words of its show and click counts.
@@ -65,10 +65,9 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn new(shape: Shape, source: SlabSource, fullest: usize) -> Self {
-        let is_limited = matches!(source, SlabSource::Heap(_));
+    pub fn new(shape: Shape, slabs: Slabs, is_limited: bool) -> Self {
         Self {
-            slabs: Slabs::new(shape.words(), source, fullest),
+            slabs,
             changed: Vec::new(),
             unpublished: Vec::new(),
             owed: Vec::new(),
@@ -89,12 +88,23 @@ impl Rows {
     /// As [`Slabs::guess`], and starts fetching what an update marks too.
     #[inline(always)]
     pub fn guess(&self, hash: u64) -> Option<u32> {
-        let row = self.slabs.guess(hash)?;
-        match &self.uses {
-            Some(uses) => prefetch(&uses[row as usize]),
-            None => prefetch(&self.changed[row as usize / 64]),
+        self.slabs.guess(hash).inspect(|&row| self.prefetch_marks(row))
+    }
+
+    /// Likewise for a row number that may be out of date. Gives whether there is such a row.
+    #[inline(always)]
+    pub fn prefetch(&self, row: u32) -> bool {
+        if row < self.slabs.len() {
+            self.slabs.prefetch_row(row);
+            self.prefetch_marks(row);
         }
-        Some(row)
+        row < self.slabs.len()
+    }
+
+    #[inline(always)]
+    fn prefetch_marks(&self, row: u32) {
+        prefetch(&self.changed[row as usize / 64]);
+        self.uses.iter().for_each(|uses| prefetch(&uses[row as usize]));
     }
 
     /// Adds a row for a key that has none, with plain counters of zero.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arena::{Arena, Slab};
+use super::arena::{Arena, CHUNK_BYTES, Slab};
 use crate::hash::mix;
 
 const FEWEST_SLOTS: usize = 16;
@@ -11,32 +11,33 @@ const FEWEST_SLAB_WORDS: usize = 1024;
 /// A limited table has about this many slabs. Its part-filled ones, of which each partition has one
 /// for each stage, then waste under 2%, and the list of them stays in the cache.
 const LIMITED_SLABS: usize = 12 * 1024;
+/// Under a lower limit, the chunks that an arena has spare would take too much of it.
+const LEAST_FOR_HUGE_PAGES: usize = 32 * CHUNK_BYTES;
 
+/// Where one stage's rows get their memory, in all of a table's partitions.
 #[derive(Clone)]
-pub(super) enum SlabSource {
-    Arena(Arc<Arena>),
-    /// Under a limit, memory must go back in small pieces, of at most so many words.
-    Heap(usize),
+pub(super) struct SlabSource {
+    pub arena: Option<Arc<Arena>>,
+    slab_bits: u32,
+    row_words: usize,
 }
 
 impl SlabSource {
-    /// For a table of at most so many bytes.
-    pub fn new(limit: Option<usize>) -> Self {
-        match limit {
-            None => Self::Arena(Arc::default()),
-            Some(bytes) => {
-                Self::Heap((bytes / 4 / LIMITED_SLABS).clamp(FEWEST_SLAB_WORDS, SLAB_WORDS))
-            }
-        }
+    /// For a table of at most `limit` bytes.
+    pub fn new(row_words: usize, limit: Option<usize>) -> Self {
+        let limit = limit.unwrap_or(usize::MAX);
+        let most_words = (limit / 4 / LIMITED_SLABS).clamp(FEWEST_SLAB_WORDS, SLAB_WORDS);
+        let slab_bits = (most_words / row_words).max(1).ilog2();
+        let arena = (limit >= LEAST_FOR_HUGE_PAGES).then(|| Arena::new(row_words << slab_bits));
+        Self { arena, slab_bits, row_words }
     }
 }
 
-/// Rows are numbered from 0 without gaps. Slabs never move, so growth copies nothing but the index.
+/// Rows are numbered from 0 without gaps. Growth copies nothing but the index.
 pub(super) struct Slabs {
     /// 0 if empty; otherwise the row's number plus one, below as many hash bits as fit.
     slots: Vec<u32>,
-    slabs: Vec<Slab>,
-    /// None under a limit.
+    pub slabs: Vec<Slab>,
     arena: Option<Arc<Arena>>,
     slab_bits: u32,
     row_words: usize,
@@ -46,20 +47,9 @@ pub(super) struct Slabs {
 }
 
 impl Slabs {
-    pub fn new(row_words: usize, source: SlabSource, fullest: usize) -> Self {
-        let (arena, slab_words) = match source {
-            SlabSource::Arena(arena) => (Some(arena), SLAB_WORDS),
-            SlabSource::Heap(words) => (None, words),
-        };
-        Self {
-            slots: vec![0; FEWEST_SLOTS],
-            slabs: Vec::new(),
-            arena,
-            slab_bits: (slab_words / row_words).max(1).ilog2(),
-            row_words,
-            rows: 0,
-            fullest,
-        }
+    pub fn new(SlabSource { arena, slab_bits, row_words }: SlabSource, fullest: usize) -> Self {
+        let slots = vec![0; FEWEST_SLOTS];
+        Self { slots, slabs: Vec::new(), arena, slab_bits, row_words, rows: 0, fullest }
     }
 
     pub fn len(&self) -> u32 {
@@ -141,10 +131,17 @@ impl Slabs {
 
     #[cold]
     fn add_slab(&mut self) {
-        let len = self.row_words << self.slab_bits;
-        // A small table would leave most of a huge page empty.
-        let arena = self.arena.as_ref().filter(|_| !self.slabs.is_empty());
-        self.slabs.push(arena.map_or_else(|| Slab::on_heap(len), |arena| arena.take(len)));
+        match (&self.arena, &mut self.slabs[..]) {
+            // A small table would leave most of a huge page empty.
+            (None, _) | (_, []) => self.slabs.push(Slab::on_heap(self.row_words << self.slab_bits)),
+            (Some(arena), held) => {
+                // The first rows are the most used.
+                if let [first] = held {
+                    arena.adopt(first);
+                }
+                self.slabs.push(arena.take());
+            }
+        }
     }
 
     /// The last row takes the removed one's number.

@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
-use crate::hash::{mix, sort_key};
+use crate::hash::{PARTITIONS, mix, sort_key};
 use crate::sparse::slabs::prefetch;
 
 /// At 16 bits a key, one in 200 absent keys costs a read.
 const KEYS_PER_WORD: usize = 4;
 /// How far from its estimate a fence is looked for, before all are searched.
 const NEAR_FENCES: usize = 4;
+/// How many keys before its turn a key's part of the filter is fetched.
+const KEYS_AHEAD: usize = 16;
 
 pub(super) struct Index {
     /// A Bloom filter of one word a key. Words follow the order of the keys, so that a run fills
@@ -54,6 +56,10 @@ impl Index {
 
     /// Gives back what was set aside for more than these keys.
     pub fn fit(&mut self, keys: usize) {
+        // A run of only some partitions uses only their part of the filter.
+        let is_used = |part: &&[u64]| part.iter().any(|&word| word != 0);
+        let parts = self.filter.chunks(self.filter.len().div_ceil(PARTITIONS));
+        let keys = keys * parts.len() / parts.filter(is_used).count().max(1);
         while self.filter.len() * KEYS_PER_WORD > keys * 3 / 2 && self.halve_filter() {}
         self.fences.shrink_to_fit();
     }
@@ -67,9 +73,23 @@ impl Index {
         self.bytes() < before
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, key: u64) {
-        prefetch(&self.filter[self.place(key).0]);
+    /// Takes out those of the positions `wanted` whose keys the run may have, each with the part of
+    /// the file that would hold it. No system call comes between them, so their cache misses overlap.
+    pub fn take_located(&self, keys: &[u64], wanted: &mut Vec<usize>) -> Vec<(usize, Range<u64>)> {
+        let fetch = |&at: &usize| prefetch(&self.filter[self.place(keys[at]).0]);
+        wanted.iter().take(KEYS_AHEAD).for_each(fetch);
+        let (mut taken, mut left) = (Vec::new(), 0);
+        for turn in 0..wanted.len() {
+            wanted.get(turn + KEYS_AHEAD).into_iter().for_each(fetch);
+            match wanted[turn] {
+                at if self.may_have(keys[at]) => taken.push(at),
+                at => (wanted[left], left) = (at, left + 1),
+            }
+        }
+        wanted.truncate(left);
+        let estimates = Vec::from_iter(taken.iter().map(|&at| self.estimate(sort_key(keys[at]))));
+        estimates.into_iter().for_each(|at| self.fences.get(at).into_iter().for_each(prefetch));
+        taken.into_iter().map(|at| (at, self.locate(sort_key(keys[at])))).collect()
     }
 
     #[inline(always)]
@@ -79,20 +99,24 @@ impl Index {
     }
 
     /// The part of the file that would hold this sort key. The last has no end.
-    pub fn locate(&self, order: u64) -> Range<u64> {
+    fn locate(&self, order: u64) -> Range<u64> {
         let near = self.near(order);
         let after = near.start + self.fences[near].partition_point(|&(first, _)| first <= order);
         let after = after.max(1);
         self.fences[after - 1].1..self.fences.get(after).map_or(u64::MAX, |&(_, offset)| offset)
     }
 
-    /// Fences that include this sort key's. Sort keys are spread evenly, so two interpolations
-    /// come close, where a bisection would miss the cache at most of its steps.
-    fn near(&self, order: u64) -> Range<usize> {
-        let len = self.fences.len();
-        let fences_in = |distance: i128| ((distance * len as i128) >> 64) as isize;
+    /// Of this sort key's fence. Sort keys are spread evenly, so two interpolations come close,
+    /// where a bisection would miss the cache at most of its steps.
+    fn estimate(&self, order: u64) -> usize {
+        let fences_in = |distance: i128| ((distance * self.fences.len() as i128) >> 64) as isize;
         let at = fences_in(order.into()) as usize;
-        let at = at.saturating_add_signed(fences_in(order as i128 - self.fences[at].0 as i128));
+        at.saturating_add_signed(fences_in(order as i128 - self.fences[at].0 as i128))
+    }
+
+    /// Fences that include this sort key's.
+    fn near(&self, order: u64) -> Range<usize> {
+        let (len, at) = (self.fences.len(), self.estimate(order));
         let near = at.saturating_sub(NEAR_FENCES).min(len - 1)..(at + NEAR_FENCES).min(len);
         let is_within = self.fences[near.start].0 <= order
             && self.fences.get(near.end).is_none_or(|&(first, _)| first > order);

@@ -14,6 +14,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 use std::{fs, io};
@@ -23,7 +24,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::index::Index;
 use self::merge::{Merge, Merged, Merger};
-use self::run::{Entry, Lengths, Run, Writer};
+use self::run::{Entry, Lengths, Run, Sorted, Writer};
 use super::Spec;
 use super::life::Fate;
 use super::rows::Rows;
@@ -39,8 +40,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Indexes may take this fraction of a table's memory, and as much again while they are merged.
 const INDEX_SHARE: usize = 6;
 const MOST_DELETIONS_IN_MEMORY: usize = 16 * 1024;
-/// How many keys before its turn a key's part of a filter is fetched.
-const KEYS_AHEAD: usize = 16;
+/// After a read has waited for the disk, that counts as slow until so many others have not.
+const READS_TO_BE_FAST: usize = 1 << 16;
 
 /// One server's folder, which its tables share. It goes when they do.
 #[derive(Clone)]
@@ -55,6 +56,9 @@ struct Folder(PathBuf);
 pub(super) struct ColdRows {
     /// Oldest first. A key's newest entry counts.
     runs: Vec<Run>,
+    /// A still newer one, which later partitions' rows may yet join.
+    open: Option<Batch>,
+    reads_since_wait: AtomicUsize,
     /// Keys that are deleted, and not yet in a run, by their sort key.
     deletions: BTreeMap<u64, u64>,
     merge: Option<Merge>,
@@ -71,6 +75,8 @@ pub(super) struct ColdRows {
 pub(super) struct Batch {
     writer: Writer,
     period: u32,
+    /// The rows and the bytes that its index was made for.
+    room: (usize, usize),
 }
 
 /// The rows as they were when it was made.
@@ -121,6 +127,8 @@ impl ColdRows {
     pub fn new(tier: &DiskTier, spec: &Spec) -> Self {
         Self {
             runs: Vec::new(),
+            open: None,
+            reads_since_wait: READS_TO_BE_FAST.into(),
             deletions: BTreeMap::new(),
             merge: None,
             lengths: Lengths(Stage::ALL.map(|stage| spec.info("", true).record_bytes(stage))),
@@ -142,7 +150,12 @@ impl ColdRows {
 
     /// With rows that several runs hold counted as often.
     pub fn entries(&self) -> usize {
-        entries_of(&self.runs)
+        self.newest_first().map(|(sorted, _)| sorted.entries).sum()
+    }
+
+    /// Whether its files have lately been missing from the page cache.
+    pub fn is_slow(&self) -> bool {
+        self.reads_since_wait.load(Relaxed) < READS_TO_BE_FAST
     }
 
     /// At each overflow, with the table's share of the memory.
@@ -158,33 +171,27 @@ impl ColdRows {
         mut visit: impl FnMut(usize, Row),
     ) -> Result<(), SavedError> {
         wanted.retain(|&at| !self.deletions.contains_key(&sort_key(keys[at])));
-        let (mut buffer, mut slow) = (Vec::new(), Vec::new());
-        // Gives whether the run has an entry for the key, unless the disk has yet to answer.
-        let mut look = |run: &Run, at: usize, waits: bool| -> io::Result<Option<bool>> {
-            let Some(blocks) = run.read(keys[at], waits, &mut buffer)? else { return Ok(None) };
-            let entry = run::find(blocks, self.lengths, keys[at])?;
-            if let Some(Entry { stage: Some(stage), record, .. }) = entry {
-                visit(at, Row::decode(self.is_managed, stage, bytemuck::cast_slice(record)));
-            }
-            Ok(Some(entry.is_some()))
-        };
-        let search = self.runs.iter().rev().try_for_each(|run| {
-            let mut left = 0;
-            wanted.iter().take(KEYS_AHEAD).for_each(|&at| run.index.prefetch(keys[at]));
-            for turn in 0..wanted.len() {
-                wanted.get(turn + KEYS_AHEAD).inspect(|&&at| run.index.prefetch(keys[at]));
-                let at = wanted[turn];
-                let may_have = run.index.may_have(keys[at]);
-                match if may_have { look(run, at, false)? } else { Some(false) } {
-                    Some(true) => {}
-                    Some(false) => (wanted[left], left) = (at, left + 1),
-                    None => slow.push(at),
+        let mut buffer = Vec::new();
+        let search = self.newest_first().try_for_each(|(sorted, index)| {
+            let mut sought = index.take_located(keys, &mut wanted);
+            self.reads_since_wait.fetch_add(sought.len(), Relaxed);
+            // By the second turn, the disk has been working on all that are left at once.
+            for waits in [false, true] {
+                for (at, blocks) in std::mem::take(&mut sought) {
+                    let Some(read) = sorted.read(blocks.clone(), waits, &mut buffer)? else {
+                        self.reads_since_wait.store(0, Relaxed);
+                        sought.push((at, blocks));
+                        continue;
+                    };
+                    match run::find(read, self.lengths, keys[at])? {
+                        Some(Entry { stage: Some(stage), record, .. }) => {
+                            let record = bytemuck::cast_slice(record);
+                            visit(at, Row::decode(self.is_managed, stage, record))
+                        }
+                        Some(_) => {}
+                        None => wanted.push(at),
+                    }
                 }
-            }
-            wanted.truncate(left);
-            // The disk has been working on all of these at once.
-            for at in slow.drain(..) {
-                wanted.extend((look(run, at, true)? == Some(false)).then_some(at));
             }
             Ok(())
         });
@@ -192,7 +199,7 @@ impl ColdRows {
     }
 
     pub fn remove(&mut self, key: u64) -> Result<(), SavedError> {
-        if self.runs.iter().any(|run| run.index.may_have(key)) {
+        if self.newest_first().any(|(_, index)| index.may_have(key)) {
             self.deletions.insert(sort_key(key), key);
         }
         if self.deletions.len() < MOST_DELETIONS_IN_MEMORY {
@@ -208,11 +215,31 @@ impl ColdRows {
         rows: usize,
         fill: impl FnOnce(&mut Batch) -> io::Result<()>,
     ) -> Result<(), SavedError> {
-        let written = self.write_deletions().and_then(|()| {
-            self.runs.extend(self.new_run(rows, fill)?);
-            self.tidy()
-        });
-        written.map_err(self.tier.folder.failed())
+        self.close().map_err(self.tier.folder.failed())?;
+        self.append(rows, true, fill)
+    }
+
+    /// Adds rows that follow those of the last call, unless that one `is_last`. A run begins with
+    /// room for so many rows.
+    pub fn append(
+        &mut self,
+        rows: usize,
+        is_last: bool,
+        fill: impl FnOnce(&mut Batch) -> io::Result<()>,
+    ) -> Result<(), SavedError> {
+        let append = || {
+            let is_outgrown = |it: &Batch| rows > 2 * it.room.0 || self.index_bytes > 2 * it.room.1;
+            // These rows must be newer than the deletions.
+            if !self.deletions.is_empty() || self.open.as_ref().is_some_and(is_outgrown) {
+                self.close()?;
+                self.tidy()?;
+            }
+            let batch = self.open.take().map_or_else(|| self.batch(rows), Ok)?;
+            let batch = self.open.insert(batch);
+            fill(batch)?;
+            if is_last { self.close().and_then(|()| self.tidy()) } else { batch.writer.flush() }
+        };
+        append().map_err(self.tier.folder.failed())
     }
 
     /// Takes the result of a merge that has ended, so that reads look at fewer runs.
@@ -226,7 +253,7 @@ impl ColdRows {
 
     /// If `only_changed`, it may pass over rows that have not changed in this period.
     pub fn scan(&mut self, only_changed: bool) -> Result<Scan, SavedError> {
-        self.write_deletions().map_err(self.tier.folder.failed())?;
+        self.close().map_err(self.tier.folder.failed())?;
         let is_old = |run: &&Run| only_changed && run.sorted.newest_period < self.period;
         let runs = &self.runs[self.runs.iter().take_while(is_old).count()..];
         let (entries, folder) = (Merged::new(runs, self.lengths), self.tier.folder.clone());
@@ -247,7 +274,7 @@ impl ColdRows {
     ) -> Result<(), SavedError> {
         let (mut entries, rows) = (self.scan(false)?.entries, self.entries());
         self.merge.take_if(|_| changes_all);
-        let edited = self.new_run(rows, |Batch { writer, period }| {
+        let edited = self.new_run(rows, |Batch { writer, period, .. }| {
             while let Some(Entry { stage, record, .. }) = entries.next()? {
                 let Some(stage) = stage else { continue };
                 let (before, floats) = record.split_at(size_of::<Head>());
@@ -277,17 +304,31 @@ impl ColdRows {
         Writer::new(&self.tier.folder.0, Index::new(entries, self.index_bytes))
     }
 
+    fn batch(&self, entries: usize) -> io::Result<Batch> {
+        let room = (entries, self.index_bytes);
+        Ok(Batch { writer: self.writer(entries)?, period: self.period, room })
+    }
+
+    fn newest_first(&self) -> impl Iterator<Item = (&Sorted, &Index)> {
+        let open = self.open.iter().map(|batch| (&batch.writer.sorted, &batch.writer.index));
+        open.chain(self.runs.iter().rev().map(|run| (&*run.sorted, &run.index)))
+    }
+
     fn new_run(
         &self,
         entries: usize,
         fill: impl FnOnce(&mut Batch) -> io::Result<()>,
     ) -> io::Result<Option<Run>> {
-        let mut batch = Batch { writer: self.writer(entries)?, period: self.period };
+        let mut batch = self.batch(entries)?;
         fill(&mut batch)?;
         batch.writer.finish()
     }
 
-    fn write_deletions(&mut self) -> io::Result<()> {
+    /// Ends the open run, and writes the deletions after it.
+    fn close(&mut self) -> io::Result<()> {
+        if let Some(batch) = self.open.take() {
+            self.runs.extend(batch.writer.finish()?);
+        }
         if !self.deletions.is_empty() {
             let run = self.new_run(self.deletions.len(), |batch| {
                 self.deletions.values().try_for_each(|key| {
@@ -318,7 +359,8 @@ impl ColdRows {
             (first, newer) = (first - 1, newer + run.sorted.bytes);
         }
         if self.merge.is_none() && self.runs.len() - first >= FEWEST_MERGED {
-            let writer = self.writer(entries_of(&self.runs[first..]))?;
+            let writer =
+                self.writer(self.runs[first..].iter().map(|it| it.sorted.entries).sum())?;
             let runs = (&self.runs[..], first..self.runs.len());
             self.merge = self.tier.merger.merge(runs, self.lengths, writer);
         }
@@ -337,10 +379,6 @@ impl ColdRows {
         }
         Ok(self.merge.is_none())
     }
-}
-
-fn entries_of(runs: &[Run]) -> usize {
-    runs.iter().map(|run| run.sorted.entries).sum()
 }
 
 impl Batch {

@@ -4,6 +4,7 @@
 //! tag, and then a checkpoint's record or, for a deletion, only the key.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -85,17 +86,16 @@ pub(super) struct Run {
     pub index: Index,
 }
 
-impl Run {
-    /// Reads the blocks that would hold the key into `buffer`. Unless it `waits`, it gives `None`
+impl Sorted {
+    /// Reads these blocks into `buffer`. Unless it `waits`, it gives `None`
     /// if they are not in the page cache, and has the disk start on them.
     pub fn read<'a>(
         &self,
-        key: u64,
+        range: Range<u64>,
         waits: bool,
         buffer: &'a mut Vec<u32>,
     ) -> io::Result<Option<&'a [u8]>> {
-        let (file, range) = (self.sorted.file.as_file(), self.index.locate(sort_key(key)));
-        let len = (range.end.min(self.sorted.bytes) - range.start) as usize;
+        let (file, len) = (self.file.as_file(), (range.end.min(self.bytes) - range.start) as usize);
         buffer.resize(buffer.len().max(len / 4), 0);
         let bytes = &mut bytemuck::cast_slice_mut(buffer)[..len];
         #[cfg(target_os = "linux")]
@@ -127,8 +127,8 @@ pub(super) fn find(mut blocks: &[u8], lengths: Lengths, key: u64) -> io::Result<
 
 /// Makes a run of entries that come in order.
 pub(super) struct Writer {
-    sorted: Sorted,
-    index: Index,
+    pub sorted: Sorted,
+    pub index: Index,
     buffer: Vec<u8>,
     /// Where in `buffer` the open block begins.
     block: Option<usize>,
@@ -167,6 +167,11 @@ impl Writer {
     pub fn copy(&mut self, entry: Entry) -> io::Result<()> {
         let record = |out: &mut Vec<u8>| out.extend_from_slice(entry.record);
         self.add(entry.key(), (entry.period, entry.stage), record)
+    }
+
+    /// Lets all its entries so far be read.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.end_block(0).map(|()| self.buffer = Vec::new())
     }
 
     /// `None` if it has no entries.

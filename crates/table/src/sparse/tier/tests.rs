@@ -3,8 +3,8 @@ use std::os::unix::fs::FileExt;
 use oarlock_graph::Optimizer;
 
 use super::*;
-use crate::Init;
 use crate::hash::mix;
+use crate::{Change, Counts, Init, SparseTable, Workers, make_room};
 
 fn cold_rows(folder: &tempfile::TempDir, dim: usize, room: usize) -> ColdRows {
     let spec = Spec::new(dim, Optimizer::sgd(0.1).into(), Init::zeros(), None);
@@ -13,19 +13,21 @@ fn cold_rows(folder: &tempfile::TempDir, dim: usize, room: usize) -> ColdRows {
     cold
 }
 
-/// Each row's shows are `value`.
-fn write(cold: &mut ColdRows, keys: &[u64], value: u64) {
-    let (mut keys, len) = (keys.to_vec(), cold.lengths.0[0]);
-    keys.sort_by_key(|&key| sort_key(key));
-    keys.dedup();
-    let fill = |Batch { writer, period }: &mut Batch| {
+/// Each row's shows are `value`. Unless `is_last`, the run is left open.
+fn append(cold: &mut ColdRows, keys: &[u64], value: u64, is_last: bool) {
+    let len = cold.lengths.0[0];
+    let fill = |Batch { writer, period, .. }: &mut Batch| {
         keys.iter().try_for_each(|&key| {
             let mut record = bytemuck::bytes_of(&[key, value]).to_vec();
             record.resize(len, 0);
             writer.copy(Entry { period: *period, stage: Some(Stage::Full), record: &record })
         })
     };
-    cold.write(keys.len(), fill).unwrap();
+    cold.append(2 * keys.len(), is_last, fill).unwrap();
+}
+
+fn sorted(keys: impl Iterator<Item = u64>) -> Vec<u64> {
+    BTreeMap::from_iter(keys.map(|key| (sort_key(key), key))).into_values().collect()
 }
 
 fn get(cold: &ColdRows, keys: impl Iterator<Item = u64>) -> Result<BTreeMap<u64, u64>, SavedError> {
@@ -55,8 +57,10 @@ fn it_acts_as_a_map_through_merges_whatever_the_room_for_indexes() {
         let (mut wanted, mut changed, mut earlier) = (BTreeMap::new(), BTreeMap::new(), None);
         for round in 0..40 {
             let draw = |at: u64| mix(round << 32 | at) % KEYS;
-            let keys = Vec::from_iter((1..draw(0) / 8).map(draw));
-            write(&mut cold, &keys, round);
+            // Two rounds make a run, which is open between them.
+            let is_due = |&key: &u64| sort_key(key) >> 63 == round % 2;
+            let keys = sorted((1..draw(0) / 4).map(draw).filter(is_due));
+            append(&mut cold, &keys, round, round % 2 == 1);
             for map in [&mut wanted, &mut changed] {
                 map.extend(keys.iter().map(|&key| (key, round)));
             }
@@ -88,7 +92,7 @@ fn it_acts_as_a_map_through_merges_whatever_the_room_for_indexes() {
 fn a_damaged_file_is_an_error() {
     let folder = tempfile::tempdir().unwrap();
     let mut cold = cold_rows(&folder, 8, 1 << 20);
-    write(&mut cold, &[1, 2, 3], 5);
+    append(&mut cold, &sorted(1..4), 5, true);
     cold.runs[0].sorted.file.as_file().write_all_at(&[0xff], 30).unwrap();
     let errors = [get(&cold, 1..2).err(), cold.scan(false).unwrap().next(|_, _, _| ()).err()];
     for error in errors {
@@ -98,7 +102,6 @@ fn a_damaged_file_is_an_error() {
 
 #[test]
 fn a_table_that_is_not_in_use_keeps_its_index() {
-    use crate::{Change, Counts, SparseTable, Workers, make_room};
     let folder = tempfile::tempdir().unwrap();
     let tier = DiskTier::open(folder.path().join("tier")).unwrap();
     let spec = Spec::new(8, Optimizer::sgd(0.1).into(), Init::zeros(), None);
@@ -111,7 +114,63 @@ fn a_table_that_is_not_in_use_keeps_its_index() {
         table.apply(&workers, change).unwrap();
         make_room(&mut tables, 2 << 20).unwrap();
     }
-    let runs = &tables[0].cold.as_ref().unwrap().runs;
-    let may_have = |&key: &u64| runs.iter().any(|run| run.index.may_have(key));
+    let cold = tables[0].cold.as_ref().unwrap();
+    let may_have = |&key: &u64| cold.newest_first().any(|(_, index)| index.may_have(key));
     assert!(tables[0].rows() < 10_000 && (100_000..101_000).filter(may_have).count() < 300);
+}
+
+/// Its limit is high enough for huge pages, but it is kept to `room`. Row k's weights are all -k.
+fn overflowed(folder: &tempfile::TempDir, room: usize, keys: u64) -> (SparseTable, Vec<usize>) {
+    let tier = DiskTier::open(folder.path().join("tier")).unwrap();
+    let spec = Spec::new(64, Optimizer::sgd(1.0).into(), Init::zeros(), None);
+    let mut tables = [SparseTable::limited(spec, 128 << 20, Some(&tier))];
+    let add = |first: u64| {
+        let keys = &Vec::from_iter(first..first + 200);
+        let values = &Vec::from_iter(keys.iter().flat_map(|&key| [key as f32; 64]));
+        let change =
+            Change { keys, counts: &[Counts::default(); 200], values, ..Change::default() };
+        tables[0].apply(&Workers::default(), change).unwrap();
+        let before = tables[0].rows();
+        make_room(&mut tables, room).unwrap();
+        assert!(tables[0].bytes() <= room);
+        before - tables[0].rows()
+    };
+    let evicted = (0..keys).step_by(200).map(add).collect();
+    let [table] = tables;
+    (table, evicted)
+}
+
+#[test]
+fn rows_leave_a_few_at_a_time_and_all_come_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut table, evicted) = overflowed(&folder, 32 << 20, 200_000);
+    assert!(evicted.iter().all(|&rows| rows < table.rows() / 20));
+    assert!(table.rows() < 120_000 && table.bytes() > 31 << 20);
+    // So that most of its memory goes back, and the slabs that stay are moved.
+    make_room(std::slice::from_mut(&mut table), 12 << 20).unwrap();
+    let (keys, mut rows) = (Vec::from_iter(0..200_000), vec![0.0; 200_000 * 64]);
+    table.pull(&Workers::default(), &keys, 64, &mut rows).unwrap();
+    assert!(rows.chunks(64).zip(keys).all(|(row, key)| row == [-(key as f32); 64]));
+}
+
+#[test]
+fn rows_are_fetched_ahead_only_from_a_slow_disk() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut table, _) = overflowed(&folder, 8 << 20, 40_000);
+    let (before, keys) = (table.rows(), Vec::from_iter(0..50_000));
+    table.fetch_ahead(&Workers::default(), &keys).unwrap();
+    assert!(table.rows() == before && before < 40_000);
+    table.cold.as_ref().unwrap().reads_since_wait.store(0, Relaxed);
+    table.fetch_ahead(&Workers::default(), &keys).unwrap();
+    assert_eq!(table.rows(), 40_000);
+}
+
+#[test]
+fn a_run_that_was_opened_for_few_rows_takes_no_multitude() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut cold, keys) = (cold_rows(&folder, 8, 1 << 20), sorted(0..10_000));
+    append(&mut cold, &keys[..1], 1, false);
+    append(&mut cold, &keys[1..], 1, false);
+    let (_, index) = cold.newest_first().next().unwrap();
+    assert!((10_000..11_000).filter(|&key| index.may_have(key)).count() < 50);
 }
