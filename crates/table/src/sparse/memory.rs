@@ -14,8 +14,10 @@ use crate::record::Stage;
 
 /// Uses are halved about as often as all of the memory could have been replaced twice.
 const TURNS_TO_COOL: usize = 8;
-/// One is enough, unless part-filled slabs take much of the room.
-const MOST_ROUNDS: usize = 4;
+/// What a turn leaves a partition, in eighths of its share. It is as far above that share by its
+/// next turn, so a round frees a quarter of all. A call needs the later rounds only if part-filled
+/// slabs take much of the room.
+const EIGHTHS_BY_ROUND: [usize; 4] = [7, 5, 3, 0];
 
 /// Takes little used rows of all tables out of memory, until at most `room` bytes are left if that
 /// can be. No snapshot may be reading their memory.
@@ -24,7 +26,7 @@ pub fn make_room(tables: &mut [SparseTable], room: usize) -> Result<(), SavedErr
     let rows =
         |table: &SparseTable| table.rows() + table.cold.as_ref().map_or(0, ColdRows::entries);
     let each = room as f64 * 0.75 / tables.iter().map(rows).sum::<usize>().max(1) as f64;
-    for _ in 0..MOST_ROUNDS * PARTITIONS {
+    for eighths in EIGHTHS_BY_ROUND.into_iter().flat_map(|it| [it; PARTITIONS]) {
         if tables.iter().map(SparseTable::bytes).sum::<usize>() <= room {
             break;
         }
@@ -33,8 +35,7 @@ pub fn make_room(tables: &mut [SparseTable], room: usize) -> Result<(), SavedErr
             table.cold.iter_mut().for_each(|cold| cold.set_room(share));
         }
         let for_rows = room.saturating_sub(tables.iter().map(SparseTable::other_bytes).sum());
-        // It is then as far above its share by its next turn, so a round frees a quarter of all.
-        let limit = heat_limit(tables, for_rows / PARTITIONS / 8 * 7);
+        let limit = heat_limit(tables, for_rows / PARTITIONS / 8 * eighths);
         tables.iter_mut().try_for_each(|table| table.evict(limit))?;
     }
     Ok(())
