@@ -159,8 +159,10 @@ impl View<'_> {
     fn workers(&self) -> Vec<Process> {
         let &Self { stage, job: Context { config, members, watch, .. }, phase, account, now } =
             self;
-        let mut holders = BTreeSet::new();
+        let (mut holders, mut behind) = (BTreeSet::new(), None);
         if let Stage::Pass(pass) = stage {
+            let lane = watch.lane_behind(now.saturating_sub(SILENCE));
+            behind = lane.and_then(|lane| pass.leases.holder(lane));
             let open = pass.tally.open_lanes().enumerate().filter(|&(_, is_open)| is_open);
             holders.extend(open.filter_map(|(lane, _)| pass.leases.holder(lane)));
         }
@@ -173,6 +175,7 @@ impl View<'_> {
             let (threads, spent) = (here.get(&index).copied(), account.trainers.get(&index));
             // A geo trainer is heard of only when it trades.
             let is_timed = threads.is_some() && phase == Phase::Training && !config.mode.is_geo();
+            let is_timed = is_timed && behind.is_none_or(|trainer| trainer == index);
             let silent_seconds =
                 silence(watch.awaited.get(&index).copied().filter(|_| is_timed), now);
             let time = |(spent, threads): (&Spent, u32)| {

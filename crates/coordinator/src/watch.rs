@@ -143,6 +143,15 @@ impl Watch {
             .unwrap_or("cpu".into())
     }
 
+    /// In sync, the lane that a server lacks for a step which another has applied, by the servers
+    /// that have spoken `since`. Its trainer stopped between the two, and all others wait for it.
+    pub fn lane_behind(&self, since: Duration) -> Option<usize> {
+        let recent = self.vitals.values().filter(|(_, heard_at)| *heard_at >= since);
+        let mut steps = recent.filter_map(|(vitals, _)| vitals.step);
+        let last = steps.clone().min_by_key(|step| step.batches)?;
+        steps.any(|step| step.batches > last.batches).then_some(last.awaited_lane as usize)
+    }
+
     pub fn on_vitals(&mut self, server: usize, vitals: Vitals, is_training: bool, now: Duration) {
         let since = self.vitals.get(&server).map_or(Duration::ZERO, |(_, then)| *then);
         for account in [&mut self.recent, &mut self.whole].into_iter().filter(|_| is_training) {
@@ -219,4 +228,17 @@ fn place(lane: &mut Lane, Cursor { epoch, window, row }: Cursor, epochs: u32) {
 /// A peer's figure may be anything.
 fn seconds_in(figure: f32) -> f64 {
     if (0.0..1e9).contains(&figure) { figure.into() } else { 0.0 }
+}
+
+#[test]
+fn a_lane_is_behind_only_if_a_live_server_lacks_what_another_has_applied() {
+    let mut watch = Watch::default();
+    let mut hear = |server, (batches, awaited_lane), seconds| {
+        let step = Some(oarlock_wire::proto::OpenStep { batches, awaited_lane });
+        let (vitals, now) = (Vitals { step, ..Vitals::default() }, Duration::from_secs(seconds));
+        watch.on_vitals(server, vitals, true, now);
+        watch.lane_behind(now - Duration::from_secs(3))
+    };
+    assert_eq!([hear(0, (8, 2), 10), hear(1, (8, 2), 10)], [None, None]);
+    assert_eq!([hear(0, (12, 0), 11), hear(0, (12, 0), 20)], [Some(2), None]);
 }

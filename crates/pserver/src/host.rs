@@ -259,7 +259,7 @@ impl Host {
             rows,
             table_bytes,
             room: budget.map_or(self.config.room, Budget::capacity),
-            ..self.groups.as_mut().map(Groups::take_staleness).unwrap_or_default()
+            ..self.groups.as_mut().map(Groups::take_vitals).unwrap_or_default()
         }
     }
 

@@ -176,8 +176,9 @@ impl Groups {
         self.primaries.values_mut().for_each(|pass| pass.forget(trainer));
     }
 
-    pub fn take_staleness(&mut self) -> Vitals {
-        self.primaries.values_mut().map(Pass::take_staleness).last().unwrap_or_default()
+    pub fn take_vitals(&mut self) -> Vitals {
+        let all = self.primaries.values_mut().map(Pass::take_vitals);
+        all.min_by_key(|vitals| vitals.step.map(|step| step.batches)).unwrap_or_default()
     }
 }
 

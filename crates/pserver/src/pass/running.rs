@@ -5,7 +5,7 @@ use std::time::Duration;
 use oarlock_table::Workers;
 use oarlock_wire::proto::begin_pass::Rule;
 use oarlock_wire::proto::{
-    self, BeginPass, Exchange, Fence, Forward, Outcome, PassId, Position, Report, Vitals,
+    self, BeginPass, Exchange, Fence, Forward, OpenStep, Outcome, PassId, Position, Report, Vitals,
 };
 use oarlock_wire::{Failure, MAX_IN_FLIGHT, Message, PeerId};
 
@@ -236,8 +236,19 @@ impl Pass {
         self.answers.forget(trainer);
     }
 
-    pub fn take_staleness(&mut self) -> Vitals {
-        std::mem::take(&mut self.staleness)
+    pub fn take_vitals(&mut self) -> Vitals {
+        let step = match &self.next {
+            Next::Step(step) => Some(OpenStep {
+                batches: self
+                    .lanes
+                    .iter()
+                    .map(|lane| lane.applied.batches)
+                    .fold(0, u64::saturating_add),
+                awaited_lane: step.summed as u32,
+            }),
+            Next::Merge(_) => None,
+        };
+        Vitals { step, ..std::mem::take(&mut self.staleness) }
     }
 
     fn take_push(
