@@ -4,6 +4,7 @@
 #[path = "../tests/data/parquet_writer.rs"]
 mod parquet_writer;
 
+use std::cell::LazyCell;
 use std::hint::black_box;
 use std::io::Write;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use oarlock_data::{
     LaneReader, Slot, SlotKind,
 };
 use parquet::basic::Compression;
+use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const ROWS: u64 = 100_000;
@@ -23,24 +25,24 @@ fn formats(criterion: &mut Criterion) {
     let mut slots =
         vec![slot("click", SlotKind::Label), slot("dense", SlotKind::Dense { width: 13 })];
     slots.extend((1..=26).map(|index| slot(&format!("C{index}"), SlotKind::Sparse)));
-    measure(criterion, "multislot", Format::MultiSlot(slots.clone()), text(multislot_line));
+    measure(criterion, "multislot", Format::MultiSlot(slots.clone()), || text(multislot_line));
     let tokens = |row| {
         token_line(row, "click:", |field, value| match field {
             ..14 => format!("dense:0.{:03}", value % 1000),
             _ => format!("C{}:{}", field - 13, field << 32 | value >> 32),
         })
     };
-    measure(criterion, "slot", Format::Slot { slots, reversed: None }, text(tokens));
+    measure(criterion, "slot", Format::Slot { slots, reversed: None }, || text(tokens));
     let feature = |field, value: u64| match field {
         ..14 => format!("{field}:0.{:03}", value % 1000),
         _ => format!("{}:1", field << 20 | value >> 44),
     };
     let lib = |dialect| Format::Libsvm { dialect, fields: None };
-    measure(criterion, "libsvm", lib(Dialect::Libsvm), text(|row| token_line(row, "", feature)));
+    measure(criterion, "libsvm", lib(Dialect::Libsvm), || text(|row| token_line(row, "", feature)));
     let ffm = |row| {
         token_line(row, "", |field, value| format!("{}:{}", field - 1, feature(field, value)))
     };
-    measure(criterion, "libffm", lib(Dialect::Libffm), text(ffm));
+    measure(criterion, "libffm", lib(Dialect::Libffm), || text(ffm));
 
     let columns: Vec<_> = (0..40).map(|index| format!("c{index}")).collect();
     let options = CsvOptions {
@@ -49,38 +51,44 @@ fn formats(criterion: &mut Criterion) {
         columns: Some(columns),
         ..CsvOptions::default()
     };
-    let csv = text(|row| log_line(row, ",", random_id));
-    measure(criterion, "csv", Format::Csv(options.clone()), csv.clone());
-    measure(criterion, "criteo", Format::Criteo, text(|row| log_line(row, "\t", random_id)));
-    measure(criterion, "parquet", Format::Parquet(options.clone()), parquet("binary", random_id));
+    let csv = || text(|row| log_line(row, ",", random_id));
+    measure(criterion, "csv", Format::Csv(options.clone()), csv);
+    measure(criterion, "criteo", Format::Criteo, || text(|row| log_line(row, "\t", random_id)));
+    measure(criterion, "parquet", Format::Parquet(options.clone()), || {
+        parquet("binary", random_id)
+    });
     let recurring = |field, bits| format!("{:08x}", draw(rank(field, bits), field) >> 32);
     let table = || Format::Parquet(options.clone());
-    measure(criterion, "parquet, recurring strings", table(), parquet("binary", recurring));
+    measure(criterion, "parquet, recurring strings", table(), || parquet("binary", recurring));
     let recurring = |field, bits| rank(field, bits).to_string();
-    measure(criterion, "parquet, recurring integers", table(), parquet("int64", recurring));
+    measure(criterion, "parquet, recurring integers", table(), || parquet("int64", recurring));
 
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    gzip.write_all(&csv).unwrap();
-    measure_caching(criterion, "csv.gz", gzip.finish().unwrap());
-    measure_caching(criterion, "csv.zst", zstd::encode_all(&csv[..], 0).unwrap());
+    measure_caching(criterion, "csv.gz", || {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+        gzip.write_all(&csv()).unwrap();
+        gzip.finish().unwrap()
+    });
+    measure_caching(criterion, "csv.zst", || zstd::encode_all(&csv()[..], 0).unwrap());
 }
 
-fn measure_caching(criterion: &mut Criterion, name: &str, bytes: Vec<u8>) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, bytes).unwrap();
+fn measure_caching(criterion: &mut Criterion, name: &str, bytes: impl FnOnce() -> Vec<u8>) {
+    let file = LazyCell::new(|| saved(bytes()));
     let mut group = criterion.benchmark_group("cache");
     group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(10);
     group.bench_function(name, |bencher| {
-        bencher.iter(|| Files::open(&[file.path().to_owned()], u64::MAX).unwrap());
+        let paths = [file.path().to_owned()];
+        bencher.iter(|| Files::open(&paths, u64::MAX).unwrap());
     });
 }
 
-fn measure(criterion: &mut Criterion, name: &str, format: Format, bytes: Vec<u8>) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, bytes).unwrap();
-    let files = Files::open(&[file.path().to_owned()], u64::MAX).unwrap();
-    let features = Features::fit(&format, &files, 1).unwrap();
-    let dataset = Arc::new(Dataset::new(files, &features, Labels::Required).unwrap());
+/// Only a benchmark that runs makes its data, so that a profile of one shows nothing else.
+fn measure(criterion: &mut Criterion, name: &str, format: Format, bytes: impl FnOnce() -> Vec<u8>) {
+    let made = LazyCell::new(|| {
+        let file = saved(bytes());
+        let files = Files::open(&[file.path().to_owned()], u64::MAX).unwrap();
+        let features = Features::fit(&format, &files, 1).unwrap();
+        (Arc::new(Dataset::new(files, &features, Labels::Required).unwrap()), file)
+    });
     let plan = LanePlan {
         lane: 0,
         lanes: 1,
@@ -89,12 +97,13 @@ fn measure(criterion: &mut Criterion, name: &str, format: Format, bytes: Vec<u8>
         shuffle: true,
         skip_bad_rows: false,
     };
-    let mut reader = LaneReader::new(dataset, plan, Cursor::default());
-    let mut batch = Batch::default();
+    let (mut reader, mut batch) = (None, Batch::default());
 
     let mut group = criterion.benchmark_group("epoch");
     group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(20);
     group.bench_function(name, |bencher| {
+        let reader =
+            reader.get_or_insert_with(|| LaneReader::new(made.0.clone(), plan, Cursor::default()));
         bencher.iter(|| {
             let epoch = reader.cursor().epoch;
             while reader.cursor().epoch == epoch {
@@ -102,6 +111,12 @@ fn measure(criterion: &mut Criterion, name: &str, format: Format, bytes: Vec<u8>
             }
         });
     });
+}
+
+fn saved(bytes: Vec<u8>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    file
 }
 
 fn text(line: impl Fn(u64) -> String) -> Vec<u8> {

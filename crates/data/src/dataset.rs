@@ -113,7 +113,8 @@ impl Dataset {
         self.sampled.as_ref().unwrap_or(self).clone()
     }
 
-    /// Fills `window` with those rows in `spans` that belong to this data set, ready to be parsed.
+    /// Fills `window` with those rows in `spans` that belong to this data set. Those of tables
+    /// can be parsed once it has [encoded](Window::encode) them.
     pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
         window.load(&self.files, spans, self.parser.of_tables().map(|parser| parser as _))?;
         self.keep_own_rows(window)

@@ -1,11 +1,11 @@
-//! Rows of a table that have been turned into inputs column by column, and wait for their batches.
+//! Rows of tables that have been turned into inputs column by column, and wait for their batches.
+//!
+//! A column is put in the order of the batches while it is still cached, so a batch is one run of each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use crate::Column;
-
-/// Few enough that the rows being laid out stay cached.
-pub(crate) const TILE_ROWS: usize = 32;
 
 /// One label's or feature's part of some rows.
 #[derive(Default)]
@@ -21,17 +21,11 @@ pub(crate) struct EncodedColumn {
     pub problems: Vec<(usize, String)>,
 }
 
-/// Laid out row by row, since a shuffled lane takes them one at a time.
 #[derive(Default)]
 pub(crate) struct Encoded {
-    /// A row's labels, and then its dense input.
-    floats: Vec<f32>,
-    width: usize,
-    /// A row has one for each feature. For a list it is the start in `listed`, and above 32 bits the end.
-    keys: Vec<u64>,
-    is_list: Vec<bool>,
-    listed: Vec<u64>,
-    problems: HashMap<usize, String>,
+    /// The labels, and then the features.
+    columns: Vec<EncodedColumn>,
+    problems: BTreeMap<usize, String>,
 }
 
 impl EncodedColumn {
@@ -52,94 +46,104 @@ impl EncodedColumn {
             self.ends.extend((self.keys.len() - rows) as u32 + 1..=self.keys.len() as u32);
         }
     }
+
+    /// The rows that `order` names, in the memory of `spare`.
+    pub fn in_order(self, order: &[u32], spare: EncodedColumn) -> EncodedColumn {
+        let EncodedColumn { mut floats, mut keys, mut ends, .. } = spare;
+        let rows = || order.iter().map(|&row| row as usize);
+        floats.clear();
+        match self.width() {
+            0 => {}
+            1 => floats.extend(rows().map(|row| self.floats[row])),
+            width => rows().for_each(|row| floats.extend(&self.floats[row * width..][..width])),
+        }
+        keys.clear();
+        ends.clear();
+        if !self.ends.is_empty() {
+            ends.extend(rows().map(|row| {
+                keys.extend(&self.keys[self.keys_of(row..row + 1)]);
+                keys.len() as u32
+            }));
+        } else if !self.keys.is_empty() {
+            keys.extend(rows().map(|row| self.keys[row]));
+        }
+        let mut problems = Vec::new();
+        if !self.problems.is_empty() {
+            let mut by_row = HashMap::<_, _>::from_iter(self.problems);
+            problems
+                .extend((0..).zip(rows()).flat_map(|(at, row)| Some((at, by_row.remove(&row)?))));
+        }
+        EncodedColumn { floats, keys, ends, rows: order.len(), problems }
+    }
+
+    fn width(&self) -> usize {
+        self.floats.len() / self.rows.max(1)
+    }
+
+    /// In a column of lists.
+    fn keys_of(&self, rows: Range<usize>) -> Range<usize> {
+        let start = |row: usize| row.checked_sub(1).map_or(0, |before| self.ends[before] as usize);
+        start(rows.start)..start(rows.end)
+    }
+
+    #[inline]
+    fn push_keys(&self, rows: Range<usize>, column: &mut Column) {
+        let (offsets, keys) = column.ids_mut();
+        let before = keys.len() as u32;
+        if self.ends.is_empty() {
+            offsets.extend(before + 1..before + rows.len() as u32 + 1);
+            return keys.extend(&self.keys[rows]);
+        }
+        let own = self.keys_of(rows.clone());
+        offsets.extend(self.ends[rows].iter().map(|end| before + (end - own.start as u32)));
+        keys.extend(&self.keys[own]);
+    }
 }
 
 impl Encoded {
-    /// `columns` are the `labels`, and then the features.
-    pub fn new(mut columns: Vec<EncodedColumn>, labels: usize, rows: usize) -> Encoded {
-        let mut encoded = Encoded::default();
-        for column in columns.iter_mut().rev() {
-            encoded.problems.extend(column.problems.drain(..));
-        }
-        for column in &mut columns[labels..] {
-            encoded.is_list.push(!column.ends.is_empty());
-            if !column.ends.is_empty() {
-                let (base, mut start) = (encoded.listed.len() as u64, 0);
-                encoded.listed.append(&mut column.keys);
-                column.keys.extend(column.ends.iter().map(|&end| {
-                    (base + u64::from(std::mem::replace(&mut start, end)))
-                        | (base + u64::from(end)) << 32
-                }));
-            }
-        }
-        encoded.floats = by_rows(Vec::from_iter(columns.iter().map(|it| &it.floats[..])), rows);
-        encoded.keys = by_rows(Vec::from_iter(columns.iter().map(|it| &it.keys[..])), rows);
-        Encoded { width: encoded.floats.len() / rows.max(1), ..encoded }
+    pub fn new(mut columns: Vec<EncodedColumn>) -> Encoded {
+        let mut problems = BTreeMap::new();
+        // A row is blamed on its first bad column.
+        columns.iter_mut().rev().for_each(|column| problems.extend(column.problems.drain(..)));
+        Encoded { columns, problems }
     }
 
+    /// For their memory.
+    pub fn into_columns(self) -> Vec<EncodedColumn> {
+        self.columns
+    }
+
+    /// The first bad one of these rows, and what is wrong with it.
     #[inline]
-    pub fn row(&self, row: usize) -> (&[f32], &[u64]) {
-        let features = self.is_list.len();
-        (&self.floats[row * self.width..][..self.width], &self.keys[row * features..][..features])
+    pub fn problem(&self, rows: Range<usize>) -> Option<(usize, &String)> {
+        self.problems.range(rows).next().map(|(&row, problem)| (row, problem))
     }
 
-    /// What is wrong with the row, if anything.
-    #[inline]
-    pub fn problem(&self, row: usize) -> Option<&String> {
-        if self.problems.is_empty() { None } else { self.problems.get(&row) }
-    }
-}
-
-/// Appends up to [`TILE_ROWS`] rows, each of which is at this place among its own, a column at a time.
-/// `dense` is empty if no feature is a number.
-pub(crate) fn push_rows(
-    rows: &[(&Encoded, usize)],
-    (labels, dense, sparse): (&mut [Column], &mut [Column], &mut [Column]),
-) {
-    let mut tile = [&[][..]; TILE_ROWS];
-    for (&(encoded, row), own_keys) in rows.iter().zip(&mut tile) {
-        let (floats, keys) = encoded.row(row);
-        let (own, rest) = floats.split_at(labels.len());
-        labels.iter_mut().zip(own).for_each(|(column, &label)| column.floats_mut().push(label));
-        dense.iter_mut().for_each(|column| column.floats_mut().extend_from_slice(rest));
-        *own_keys = keys;
-    }
-    let has_lists = rows.iter().any(|(encoded, _)| !encoded.listed.is_empty());
-    for (feature, column) in sparse.iter_mut().enumerate() {
-        let (offsets, keys) = column.ids_mut();
-        if !has_lists || rows.iter().all(|(encoded, _)| !encoded.is_list[feature]) {
-            offsets.extend(keys.len() as u32 + 1..(keys.len() + rows.len()) as u32 + 1);
-            keys.extend(tile[..rows.len()].iter().map(|row| row[feature]));
-            continue;
+    /// Appends at least one row. `dense` is empty if no feature is a number.
+    pub fn push_rows(
+        &self,
+        rows: Range<usize>,
+        (labels, dense, sparse): (&mut [Column], &mut [Column], &mut [Column]),
+    ) {
+        let (own_labels, features) = self.columns.split_at(labels.len());
+        for (own, column) in own_labels.iter().zip(labels) {
+            column.floats_mut().extend(&own.floats[rows.clone()]);
         }
-        for ((encoded, _), row) in rows.iter().zip(tile) {
-            let key = row[feature];
-            match encoded.is_list[feature] {
-                true => keys.extend(&encoded.listed[key as u32 as usize..(key >> 32) as usize]),
-                false => keys.push(key),
+        features.iter().zip(sparse).for_each(|(own, column)| own.push_keys(rows.clone(), column));
+
+        let Some(floats) = dense.first_mut().map(Column::floats_mut) else { return };
+        let numbers = || features.iter().filter(|own| !own.floats.is_empty());
+        let (mut start, width) = (floats.len(), numbers().map(EncodedColumn::width).sum::<usize>());
+        floats.resize(start + rows.len() * width, 0.0);
+        for own in numbers() {
+            let (each, targets) = (own.width(), floats[start..].chunks_mut(width));
+            let values = &own.floats[rows.start * each..rows.end * each];
+            match each {
+                1 => targets.zip(values).for_each(|(row, &value)| row[0] = value),
+                _ => (targets.zip(values.chunks_exact(each)))
+                    .for_each(|(row, values)| row[..each].copy_from_slice(values)),
             }
-            offsets.push(keys.len() as u32);
+            start += each;
         }
     }
-}
-
-/// Each column has a whole number of values for each row.
-fn by_rows<T: Copy + Default>(mut columns: Vec<&[T]>, rows: usize) -> Vec<T> {
-    columns.retain(|column| !column.is_empty());
-    let total: usize = columns.iter().map(|column| column.len()).sum();
-    let mut table = Vec::with_capacity(total);
-    for first in (0..rows).step_by(TILE_ROWS).filter(|_| total > 0) {
-        let (start, width, mut place) = (table.len(), total / rows, 0);
-        table.resize(start + TILE_ROWS.min(rows - first) * width, T::default());
-        for column in &columns {
-            let (own, tile) = (column.len() / rows, table[start..].chunks_exact_mut(width));
-            match own {
-                1 => tile.zip(&column[first..]).for_each(|(row, &value)| row[place] = value),
-                _ => (tile.zip(column[first * own..].chunks_exact(own)))
-                    .for_each(|(row, values)| row[place..place + own].copy_from_slice(values)),
-            }
-            place += own;
-        }
-    }
-    table
 }

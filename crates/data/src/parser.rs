@@ -6,7 +6,6 @@ use crate::cell::{Decimal, read_time, unexpected};
 use crate::criteo::CriteoParser;
 use crate::cross::Cross;
 use crate::csv::{Cells, CsvParser};
-use crate::encoded::{TILE_ROWS, push_rows};
 use crate::features::Schema;
 use crate::files::{Form, Text};
 use crate::keys::{ColumnKeys, KeyRule};
@@ -181,16 +180,10 @@ impl Parser {
         let Some(parser) = self.of_tables().filter(|_| !adds && self.time.is_none()) else {
             return 0;
         };
-        let sound = rows.take(TILE_ROWS).map_while(|row| {
-            let found = window.row(row).encoded.filter(|(it, at)| it.problem(*at).is_none())?;
-            window.prefetch(row + TILE_ROWS);
-            Some(found)
-        });
-        let sound = Vec::from_iter(sound);
-        if !sound.is_empty() {
-            push_rows(&sound, parser.by_kind(&mut batch.columns));
-        }
-        sound.len()
+        window.encoded_run(rows).map_or(0, |(encoded, run)| {
+            encoded.push_rows(run.clone(), parser.by_kind(&mut batch.columns));
+            run.len()
+        })
     }
 
     /// Takes out the lines that the format does not count as rows.

@@ -1,6 +1,7 @@
 //! A few megabytes of raw text or of encoded columns, with an index of their rows.
 
-use std::sync::atomic::AtomicUsize;
+use std::ops::Range;
+use std::sync::Arc;
 
 use memchr::{memchr, memchr2_iter};
 
@@ -24,7 +25,11 @@ pub(crate) struct Window {
     filled: usize,
     pieces: Vec<Piece>,
     lines: Vec<Line>,
-    encoded: Vec<Encoded>,
+    /// Those that are yet to be encoded, each with its file.
+    tables: Vec<(usize, Rows)>,
+    encoded: Encoded,
+    /// For each line, its place in `encoded` if it has one. Empty if none has.
+    places: Vec<Option<u32>>,
 }
 
 /// A line that is not blank, without its line ending.
@@ -48,7 +53,13 @@ impl Row<'_> {
 
 /// Makes inputs of a table's columns, with no text between.
 pub(crate) trait TableEncoder {
-    fn encode(&self, file: usize, rows: &Rows) -> Result<Encoded, DataError>;
+    /// Gives the rows that `order` names, counting through all the `tables`, in the memory of `spare`.
+    fn encode(
+        &self,
+        tables: &[(usize, Rows)],
+        order: &[u32],
+        spare: Encoded,
+    ) -> Result<Encoded, DataError>;
     /// The file's cells that are still wanted as text, in order.
     fn named_cells(&self, file: usize) -> Vec<usize>;
 }
@@ -70,8 +81,8 @@ enum Origin {
     Stored,
     /// From this line on.
     Streamed(u64),
-    /// From this row on of one of the window's [`Encoded`].
-    Encoded(u32, u32),
+    /// From this row on, counting through all the window's `tables`.
+    Table(u32),
 }
 
 /// The limits on windows and lines keep all of these far below 2^32.
@@ -90,7 +101,7 @@ struct Input<'a> {
 
 impl Window {
     /// Replaces the contents by the rows that start in `spans`. Holds one file open at a time.
-    /// Tables become text, unless there is an `encoder` for them.
+    /// Tables become text, unless there is an `encoder` that is to [`encode`](Self::encode) them.
     pub fn load(
         &mut self,
         files: &Files,
@@ -98,7 +109,8 @@ impl Window {
         encoder: Option<&dyn TableEncoder>,
     ) -> Result<(), DataError> {
         self.clear();
-        let (fetched, held_bytes) = (Fetched::new(files, spans)?, AtomicUsize::new(0));
+        let (fetched, held_bytes) = (Fetched::new(files, spans)?, Arc::default());
+        let mut table_rows = 0;
         for spans in spans.chunk_by(|a, b| a.file == b.file) {
             let (file, source) = (spans[0].file, &files.sources[spans[0].file]);
             let Some(table) = &source.table else {
@@ -107,11 +119,28 @@ impl Window {
                 continue;
             };
             let spelled = encoder.map_or(table.used.clone(), |encoder| encoder.named_cells(file));
-            for rows in table.rows_in(spans.iter().map(|span| span.bytes.clone()), &held_bytes)? {
-                let encoded = encoder.map(|encoder| encoder.encode(file, &rows)).transpose()?;
-                self.append_rows(file, &rows, &spelled, encoded)?;
+            for rows in table.rows_in(spans.iter().map(|span| span.bytes.clone()), &held_bytes) {
+                self.append_rows(file, &rows, &spelled, encoder.map(|_| table_rows))?;
+                table_rows += rows.len() as u32;
+                self.tables.extend(encoder.map(|_| (file, rows)));
             }
         }
+        Ok(())
+    }
+
+    /// Makes the inputs of the tables' rows, once the lines have their final order.
+    pub fn encode(&mut self, encoder: &dyn TableEncoder) -> Result<(), DataError> {
+        let tables = std::mem::take(&mut self.tables);
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let mut order = Vec::with_capacity(self.lines.len());
+        self.places.extend(self.lines.iter().map(|line| {
+            let Origin::Table(first) = self.pieces[line.piece as usize].origin else { return None };
+            order.push(first + line.beyond);
+            Some(order.len() as u32 - 1)
+        }));
+        self.encoded = encoder.encode(&tables, &order, std::mem::take(&mut self.encoded))?;
         Ok(())
     }
 
@@ -119,7 +148,8 @@ impl Window {
         self.filled = 0;
         self.pieces.clear();
         self.lines.clear();
-        self.encoded.clear();
+        self.tables.clear();
+        self.places.clear();
     }
 
     /// Adds the whole lines that `read` appends, which begin at this `offset` and `line` of a stream.
@@ -182,20 +212,26 @@ impl Window {
 
     #[inline]
     pub fn row(&self, index: usize) -> Row<'_> {
-        self.row_at(&self.lines[index])
+        let place = self.places.get(index).copied().flatten();
+        let encoded = place.map(|place| (&self.encoded, place as usize));
+        Row { encoded, ..self.row_at(&self.lines[index]) }
+    }
+
+    /// The places of the first of `rows`, for as long as those are encoded and sound.
+    #[inline]
+    pub fn encoded_run(&self, rows: Range<usize>) -> Option<(&Encoded, Range<usize>)> {
+        let places = self.places.get(rows)?;
+        let first = (*places.first()?)? as usize;
+        let end = first + places.iter().take_while(|place| place.is_some()).count();
+        let end = self.encoded.problem(first..end).map_or(end, |(bad, _)| bad);
+        (first < end).then_some((&self.encoded, first..end))
     }
 
     #[inline]
     fn row_at(&self, line: &Line) -> Row<'_> {
         let piece = &self.pieces[line.piece as usize];
         let text = &self.text[line.start as usize..line.end as usize];
-        let encoded = match piece.origin {
-            Origin::Encoded(at, first) => {
-                Some((&self.encoded[at as usize], (first + line.beyond) as usize))
-            }
-            _ => None,
-        };
-        Row { text, file: piece.file, offset: piece.offset + u64::from(line.beyond), encoded }
+        Row { text, file: piece.file, offset: piece.offset + u64::from(line.beyond), encoded: None }
     }
 
     /// Starts fetching a row that will be parsed soon. A window outgrows the nearest caches, and
@@ -203,29 +239,23 @@ impl Window {
     #[inline]
     pub fn prefetch(&self, index: usize) {
         if let Some(line) = self.lines.get(index) {
-            let row = self.row_at(line);
-            prefetch_start(row.text);
-            if let Some((floats, keys)) = row.encoded.map(|(encoded, index)| encoded.row(index)) {
-                prefetch_start(floats);
-                prefetch_start(keys);
-            }
+            let text = &self.text[line.start as usize..line.end as usize];
+            text.iter().step_by(CACHE_LINE_BYTES).take(PREFETCHED_CACHE_LINES).for_each(prefetch);
         }
     }
 
+    /// `before` counts the rows that are to be encoded before these, if these are.
     fn append_rows(
         &mut self,
         file: usize,
         rows: &Rows,
         spelled: &[usize],
-        encoded: Option<Encoded>,
+        before: Option<u32>,
     ) -> Result<(), DataError> {
         let (first, start) = (self.lines.len(), self.filled);
         for run in rows.runs() {
             let (piece, done) = (self.pieces.len() as u32, (self.lines.len() - first) as u32);
-            let origin = match encoded {
-                Some(_) => Origin::Encoded(self.encoded.len() as u32, done),
-                None => Origin::Stored,
-            };
+            let origin = before.map_or(Origin::Stored, |before| Origin::Table(before + done));
             self.pieces.push(Piece { start, file, offset: run.start, origin });
             let lines = (0..(run.end - run.start) as u32).map(|beyond| Line {
                 start: 0,
@@ -235,7 +265,7 @@ impl Window {
             });
             self.lines.extend(lines);
         }
-        if encoded.is_none() || !spelled.is_empty() {
+        if before.is_none() || !spelled.is_empty() {
             let mut lines = self.lines[first..].iter_mut();
             self.text.truncate(start);
             rows.write(spelled, &mut self.text, |place| {
@@ -245,7 +275,6 @@ impl Window {
             })?;
             self.filled = self.text.len();
         }
-        self.encoded.extend(encoded);
         Ok(())
     }
 
@@ -340,23 +369,17 @@ impl Piece {
     }
 }
 
-#[inline]
-fn prefetch_start<T>(values: &[T]) {
-    let lines = values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>());
-    lines.take(PREFETCHED_CACHE_LINES).for_each(prefetch);
-}
-
 /// Saves about a fifth of the time that a shuffled multislot row takes to parse.
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
-fn prefetch<T>(value: &T) {
+fn prefetch(value: &u8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes no memory and cannot fault.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn prefetch<T>(_: &T) {}
+fn prefetch(_: &u8) {}
 
 pub(crate) fn without_line_ending(mut line: &[u8]) -> &[u8] {
     while let [rest @ .., b'\r' | b'\n'] = line {

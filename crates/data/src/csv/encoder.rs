@@ -88,8 +88,17 @@ impl Encoder {
     }
 
     /// The key of a category's cell that is printable ASCII, and neither padded nor in brackets.
-    #[inline]
+    #[inline(always)]
     pub fn plain_key(&self, cell: &[u8]) -> Option<u64> {
+        if is_short_word(cell) {
+            Some(self.keys.category(cell))
+        } else {
+            self.other_plain_key(cell)
+        }
+    }
+
+    #[inline(never)]
+    fn other_plain_key(&self, cell: &[u8]) -> Option<u64> {
         let is_bare = !matches!(cell, [b' ' | b'[', ..] | [.., b' ']);
         (is_bare && is_printable(cell)).then(|| self.rule.key(self.keys, cell))
     }
@@ -103,15 +112,15 @@ impl Encoder {
         keys: &mut Vec<u64>,
     ) {
         floats.push(numeric.scaled(value));
-        keys.push(self.bucket_key(numeric, value));
+        keys.extend(self.bucket_keys(numeric, [value]));
         if let Some(bucket) = numeric.outer_bucket(value) {
             keys.push(self.keys.outer_bucket(bucket));
         }
     }
 
     #[inline]
-    pub fn bucket_key(&self, numeric: &Numeric, value: f64) -> u64 {
-        self.bucket_keys[numeric.bucket(value)]
+    pub fn bucket_keys<const N: usize>(&self, numeric: &Numeric, values: [f64; N]) -> [u64; N] {
+        numeric.buckets_of(values).map(|bucket| self.bucket_keys[bucket])
     }
 
     /// There must be a value for each of the `items`, which is NaN if it is missing.
@@ -160,6 +169,23 @@ impl Encoder {
     }
 }
 
+/// Whether it has 6 to 16 bytes from `0` to 0x7f, and is no list. So it is too long for a gap or a
+/// truth value, has no sign or point, and is its own key under either rule.
+#[inline(always)]
+fn is_short_word(cell: &[u8]) -> bool {
+    let strays =
+        |word: u64| (word | word.wrapping_sub(0x3030_3030_3030_3030)) & 0x8080_8080_8080_8080;
+    let word = |at: usize| u64::from_le_bytes(cell[at..at + 8].try_into().unwrap_or_default());
+    let half = |at: usize| u32::from_le_bytes(cell[at..at + 4].try_into().unwrap_or_default());
+    match cell.len() {
+        len @ 6..=8 => {
+            strays(u64::from(half(0)) << 32 | u64::from(half(len - 4))) == 0 && cell[0] != b'['
+        }
+        len @ 9..=16 => strays(word(0)) | strays(word(len - 8)) == 0 && cell[0] != b'[',
+        _ => false,
+    }
+}
+
 /// Whether every byte is from 0x20 to 0x7f.
 #[inline]
 fn is_printable(text: &[u8]) -> bool {
@@ -184,4 +210,24 @@ pub(super) fn vector(
     let numbers: Vec<f64> =
         list::numbers(cell, separator).take(width + 1).map(read).collect::<Option<_>>()?;
     (numbers.len() == width).then_some(numbers)
+}
+
+#[test]
+fn a_short_word_is_its_own_key_under_either_rule() {
+    let (keys, mut words) = (ColumnKeys::new("id"), 0);
+    for seed in 0..200_000 {
+        let draw = |at| crate::random::derive_seed(seed, at) as usize;
+        let alphabet = [&b"01"[..], b"001eE.+-", b"019aeF[ \x1f\x80/"][draw(0) % 3];
+        let cell = Vec::from_iter(
+            (0..draw(1) as u64 % 18).map(|at| alphabet[draw(2 + at) % alphabet.len()]),
+        );
+        if is_short_word(&cell) {
+            words += 1;
+            assert!(is_printable(&cell) && cell[0] != b'[' && !cell.contains(&b' '));
+            for rule in [KeyRule::Text, KeyRule::Value] {
+                assert_eq!(rule.key(keys, &cell), keys.category(&cell), "{cell:?}");
+            }
+        }
+    }
+    assert!(words > 10_000, "{words}");
 }

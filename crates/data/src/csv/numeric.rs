@@ -1,5 +1,7 @@
 //! Scaling and buckets for a column of numbers.
 
+use std::hint::select_unpredictable;
+
 use serde::{Deserialize, Serialize};
 
 /// Scaled values are clipped to this size. Saved models rely on it.
@@ -52,9 +54,19 @@ impl Numeric {
         ((value - self.center) / self.scale).clamp(-CLIP, CLIP) as f32
     }
 
+    /// Several binary searches in step, so that none waits for its own comparisons.
     #[inline]
-    pub fn bucket(&self, value: f64) -> usize {
-        self.edges.partition_point(|&edge| edge <= value)
+    pub fn buckets_of<const N: usize>(&self, values: [f64; N]) -> [usize; N] {
+        let (edges, mut buckets, mut left) = (&self.edges[..], [0; N], self.edges.len() + 1);
+        while left > 1 {
+            let half = left / 2;
+            for (bucket, value) in buckets.iter_mut().zip(values) {
+                let is_above = edges[*bucket + half - 1] <= value;
+                *bucket = select_unpredictable(is_above, *bucket + half, *bucket);
+            }
+            left -= half;
+        }
+        buckets
     }
 
     /// Buckets that go on without end, counted outwards from 1 and from -1. There are eight to each
@@ -116,6 +128,24 @@ fn bucket_edges(sorted: &[f64], quantiles: Option<usize>) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Numeric {
+        fn bucket(&self, value: f64) -> usize {
+            self.buckets_of([value])[0]
+        }
+    }
+
+    #[test]
+    fn a_bucket_counts_the_edges_at_or_below_its_value() {
+        for count in 0..40 {
+            let edges = Vec::from_iter((0..count).map(f64::from));
+            let numeric = Numeric { edges, ..Numeric::fit(Vec::new()) };
+            let values: [f64; 85] = std::array::from_fn(|at| at as f64 / 2.0 - 1.0);
+            let counted =
+                values.map(|value| numeric.edges.iter().filter(|&&it| it <= value).count());
+            assert_eq!(numeric.buckets_of(values), counted);
+        }
+    }
 
     fn is_alone(numeric: &Numeric, value: f64) -> bool {
         [value - 1.0, value + 1.0].iter().all(|&near| numeric.bucket(near) != numeric.bucket(value))

@@ -7,7 +7,6 @@ use super::encoder::{Encoder, Spelling};
 use super::layout::Layout;
 use super::{Cells, CsvSchema};
 use crate::cell::{Decimal, unexpected};
-use crate::encoded::push_rows;
 use crate::error::listing;
 use crate::files::{Remark, Text};
 use crate::label::LabelRule;
@@ -96,8 +95,8 @@ impl CsvParser {
             if !layout.named_cells.is_empty() {
                 layout.split(row.text, cells)?;
             }
-            encoded.problem(index).cloned().map_or(Ok(()), Err)?;
-            push_rows(&[(encoded, index)], (labels, dense, sparse));
+            encoded.problem(index..index + 1).map_or(Ok(()), |(_, why)| Err(why.clone()))?;
+            encoded.push_rows(index..index + 1, (labels, dense, sparse));
             return Ok(());
         }
         layout.split(row.text, cells)?;

@@ -1,4 +1,4 @@
-//! Keeps a damaged file from making the `parquet` crate panic or allocate without bound.
+//! Keeps a damaged file from making the `parquet` crate panic, hang or allocate without bound.
 
 use std::cell::Cell;
 use std::io;
@@ -6,8 +6,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Once;
 
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
+use prost::encoding::decode_varint;
 
 use crate::DataError;
 
@@ -42,7 +44,8 @@ pub(super) fn inconsistent(problem: &str) -> ParquetError {
 /// Refuses a page that claims more values than it could hold.
 pub(super) struct CheckedPages<R> {
     pub pages: R,
-    pub is_list: bool,
+    /// Of a repetition level, which only a list has.
+    pub level_bits: u32,
     /// Of those that the footer gives the column.
     pub values_left: u64,
 }
@@ -53,15 +56,44 @@ impl<R> CheckedPages<R> {
             Some(Page::DictionaryPage { buf, num_values, .. }) => {
                 *num_values as usize <= buf.len() + 2
             }
-            Some(page) if self.is_list => {
+            Some(page) if self.level_bits > 0 => {
                 let left = self.values_left.checked_sub(page.num_values().into());
                 self.values_left = left.unwrap_or_default();
-                left.is_some() && page.num_values() <= MAX_LIST_VALUES_PER_PAGE
+                left.is_some()
+                    && page.num_values() <= MAX_LIST_VALUES_PER_PAGE
+                    && has_all_levels(page, self.level_bits.into()).is_some()
             }
             _ => true,
         };
         if is_plausible { Ok(page) } else { Err(inconsistent("a page claims too many values")) }
     }
+}
+
+/// Whether the runs of a list's repetition levels cover its values. The `parquet` crate checks that
+/// when it reads rows, but when it skips them it looks for the missing levels for ever.
+fn has_all_levels(page: &Page, bits: u64) -> Option<()> {
+    let mut runs = match page {
+        Page::DataPage { buf, rep_level_encoding: Encoding::RLE, .. } => {
+            let (&len, rest) = buf.split_first_chunk()?;
+            rest.get(..u32::from_le_bytes(len) as usize)?
+        }
+        Page::DataPageV2 { buf, rep_levels_byte_len, .. } => {
+            buf.get(..*rep_levels_byte_len as usize)?
+        }
+        _ => return Some(()),
+    };
+    let mut missing = u64::from(page.num_values());
+    while missing > 0 {
+        let header = decode_varint(&mut runs).ok().filter(|&header| header > 0)?;
+        let (count, held) = (u64::from(u32::try_from(header / 2).ok()?), runs.len() as u64);
+        let (levels, bytes) = match header % 2 {
+            0 => (count, bits.div_ceil(8)),
+            // Some writers leave out the padding of the last eight.
+            _ => ((8 * count).min(8 * held / bits), (count * bits).min(held)),
+        };
+        (runs, missing) = (runs.get(bytes as usize..)?, missing.saturating_sub(levels));
+    }
+    Some(())
 }
 
 impl<R: PageReader> PageReader for CheckedPages<R> {

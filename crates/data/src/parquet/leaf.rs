@@ -108,9 +108,9 @@ impl RowGroups for Input<'_> {
             self.num_rows(),
             locations,
         )?;
-        let is_list = self.chunk.footer.leaves[self.chunk.column].is_list();
+        let level_bits = u16::BITS - self.described.column_descr().max_rep_level().leading_zeros();
         let values_left = self.described.num_values().try_into()?;
-        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages { pages, is_list, values_left })))))
+        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages { pages, level_bits, values_left })))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

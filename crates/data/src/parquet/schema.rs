@@ -79,10 +79,6 @@ fn repetition(field: &Type) -> Repetition {
 }
 
 impl Leaf {
-    pub fn is_list(&self) -> bool {
-        self.repetitions.contains(&Repetition::REPEATED)
-    }
-
     /// The leaf alone, with nothing said of what it means. Arrow then gives its values as they are
     /// stored, and reads a map's keys without its values.
     pub fn levels(&self) -> Result<FieldLevels> {

@@ -32,13 +32,13 @@ pub(crate) struct Table {
 }
 
 /// Some runs of the rows of one row group.
-pub(crate) struct Rows<'a> {
-    table: &'a Table,
+pub(crate) struct Rows {
     stored: Stored,
+    footer: Arc<Footer>,
     group: usize,
     runs: Vec<Range<u64>>,
     /// By the whole window.
-    held_bytes: &'a AtomicUsize,
+    held_bytes: Arc<AtomicUsize>,
 }
 
 /// One column's cells, each with the delimiter that follows it.
@@ -78,30 +78,30 @@ impl Table {
     }
 
     /// The rows that start in `spans` of nominal bytes, which are in order.
-    pub fn rows_in<'a>(
-        &'a self,
+    pub fn rows_in(
+        &self,
         spans: impl Iterator<Item = Range<u64>>,
-        held_bytes: &'a AtomicUsize,
-    ) -> Result<Vec<Rows<'a>>, DataError> {
+        held_bytes: &Arc<AtomicUsize>,
+    ) -> Vec<Rows> {
         let row_at = |offset: u64| offset.div_ceil(self.row_bytes);
         let runs =
             spans.flat_map(|span| self.footer.by_group(row_at(span.start)..row_at(span.end)));
-        let (runs, stored) = (runs.collect::<Vec<_>>(), self.stored.open()?);
+        let runs = Vec::from_iter(runs);
         let groups = runs.chunk_by(|a, b| a.0 == b.0).map(|runs| Rows {
-            table: self,
-            stored: stored.clone(),
+            stored: self.stored.clone(),
+            footer: self.footer.clone(),
             group: runs[0].0,
             runs: runs.iter().map(|run| run.1.clone()).collect(),
-            held_bytes,
+            held_bytes: held_bytes.clone(),
         });
-        Ok(groups.collect())
+        groups.collect()
     }
 }
 
-impl Rows<'_> {
+impl Rows {
     /// As the whole file numbers them.
     pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
-        let first = self.table.footer.first_rows[self.group];
+        let first = self.footer.first_rows[self.group];
         self.runs.iter().map(move |run| first + run.start..first + run.end)
     }
 
@@ -109,14 +109,8 @@ impl Rows<'_> {
         self.runs.iter().map(|run| (run.end - run.start) as usize).sum()
     }
 
-    /// The results of `work` for `0..count`. It reads a column, so only a few dictionaries and
-    /// pages are held at once.
-    pub fn each<T: Send>(
-        &self,
-        count: usize,
-        work: impl Fn(usize) -> Result<T, DataError> + Sync,
-    ) -> Result<Vec<T>, DataError> {
-        gather(count, self.stored.is_remote(), work)
+    pub fn is_remote(&self) -> bool {
+        self.stored.is_remote()
     }
 
     /// Shows `visit` these columns' values, batch after batch.
@@ -125,7 +119,7 @@ impl Rows<'_> {
         columns: &[usize],
         mut visit: impl FnMut(&[Values]) -> Result<(), DataError>,
     ) -> Result<(), DataError> {
-        let (stored, footer, group) = (&self.stored, &*self.table.footer, self.group);
+        let (stored, footer, group) = (&self.stored.open()?, &*self.footer, self.group);
         let open =
             |&column| ColumnChunk { stored, footer, group, column }.read(&self.runs, BATCH_ROWS);
         let readers = without_panic(|| columns.iter().map(open).collect());
@@ -162,7 +156,7 @@ impl Rows<'_> {
         text: &mut Vec<u8>,
         mut visit: impl FnMut(Range<usize>),
     ) -> Result<(), DataError> {
-        let cells = self.each(columns.len(), |index| self.cells(columns[index]))?;
+        let cells = gather(columns.len(), self.is_remote(), |index| self.cells(columns[index]))?;
         for index in 0..self.len() {
             let (start, mut next) = (text.len(), 0);
             for (Cells { text: cells, ends }, &column) in cells.iter().zip(columns) {
@@ -171,7 +165,7 @@ impl Rows<'_> {
                 text.extend_from_slice(&cells[start as usize..ends[index] as usize]);
                 next = column + 1;
             }
-            text.resize(text.len() + self.table.footer.leaves.len() - next, DELIMITER);
+            text.resize(text.len() + self.footer.leaves.len() - next, DELIMITER);
             if text.len() - start > MAX_LINE_BYTES {
                 return Err(self.too_long(index));
             }

@@ -1,4 +1,5 @@
 use std::fs;
+use std::ops::Range;
 use std::sync::Arc;
 
 use oarlock_data::*;
@@ -144,6 +145,50 @@ proptest! {
         prop_assert_eq!(in_place.len(), rows.len());
         prop_assert_eq!(in_place, each_row(open(files.spooled().unwrap()), 1));
     }
+}
+
+#[test]
+fn shuffled_rows_of_tables_and_text_keep_their_own_cells_and_faults() {
+    let cell = |id: usize, column: usize| match column {
+        0 if id % 17 == 3 => "none".to_owned(),
+        0 => id.to_string(),
+        1 => format!("{}", id as f64 / 8.0),
+        _ => {
+            ["", "abcdefgh", "1200.00", "Zoë", " padded ", "[a b]", "a_longer_word"][id % 7].into()
+        }
+    };
+    let cells = |id| Vec::from_iter((0..3).map(|column| cell(id, column)));
+    let text = |ids: Range<usize>| {
+        format!("y,x,a\n{}", String::from_iter(ids.map(|id| cells(id).join(",") + "\n")))
+    };
+    let parquet = |ids: Range<usize>| {
+        let values = |cell: String| Vec::from_iter(Some(cell).filter(|cell| !cell.is_empty()));
+        let rows = Vec::from_iter(ids.map(|id| cells(id).into_iter().map(values).collect()));
+        let fields = "optional binary y (STRING); optional double x; optional binary a (STRING);";
+        write(fields, &rows, 70, Compression::SNAPPY)
+    };
+    let mut recipe = Recipe::from(Format::Csv(CsvOptions { dense: names(&["x"]), ..table() }));
+    recipe.extras.task = Task::Regression;
+    let clean = Data::new(&[text(0..500)]);
+    let features = recipe.fit(&clean.files().unwrap(), 1).unwrap();
+    let each_row = |data: &Data, batch_size| {
+        let dataset = Dataset::new(data.files().unwrap(), &features, Labels::Required).unwrap();
+        let plan = LanePlan { batch_size, shuffle: true, ..SKIPPING };
+        let (mut rows, mut skipped) = (Vec::new(), 0);
+        for (_, batch) in rest_of_epoch(&dataset.into(), plan, Cursor::default()) {
+            let Column::Ids { offsets, keys, .. } = &batch.columns[3] else { panic!() };
+            let keys = offsets.windows(2).map(|at| keys[at[0] as usize..at[1] as usize].to_vec());
+            let numbers = floats(&batch, 0).iter().zip(floats(&batch, 1));
+            rows.extend(numbers.zip(keys).map(|((&id, &x), keys)| (id as u32, x, keys)));
+            skipped += batch.skipped;
+        }
+        rows.sort_by_key(|row| row.0);
+        (rows, skipped)
+    };
+    let mixed = Data::new(&[parquet(0..200), text(200..230).into(), parquet(230..500)]);
+    let wanted = each_row(&clean, 1);
+    assert_eq!((wanted.0.len(), wanted.1), (470, 30));
+    assert_eq!(each_row(&mixed, 64), wanted);
 }
 
 #[test]
