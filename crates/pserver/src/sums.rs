@@ -112,7 +112,7 @@ impl Rows {
     pub fn get(&self) -> RowGradients<'_> {
         let keys = bytemuck::try_cast_slice(&self.keys).unwrap_or_default();
         let counts = bytemuck::try_cast_slice(&self.counts).unwrap_or_default();
-        (keys, counts, self.values.get(), &self.hints)
+        RowGradients { keys, counts, values: self.values.get(), hints: &self.hints }
     }
 
     pub fn bytes(&self) -> usize {

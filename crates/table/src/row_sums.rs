@@ -1,12 +1,21 @@
 //! Sums several batches' gradients for one table by key, in the order in which they are given.
 
+use std::ops::Range;
+
 use crate::key_index::KeyIndex;
 use crate::sparse::{Counts, NO_ROW};
 use crate::workers::Workers;
 
-/// Distinct keys in order of partition, their counts, a row of floats for each, and their pull's
-/// hints, if those are known.
-pub type RowGradients<'a> = (&'a [u64], &'a [Counts], &'a [f32], &'a [u32]);
+#[derive(Clone, Copy, Default)]
+pub struct RowGradients<'a> {
+    /// Distinct, and in order of partition.
+    pub keys: &'a [u64],
+    pub counts: &'a [Counts],
+    /// A row of floats for each key.
+    pub values: &'a [f32],
+    /// Those of the keys' pull, or none.
+    pub hints: &'a [u32],
+}
 
 /// One key occurs over 2^32 times.
 #[derive(Debug)]
@@ -30,6 +39,17 @@ struct Part {
     hints: Vec<u32>,
 }
 
+impl RowGradients<'_> {
+    fn part(self, keys: Range<usize>, width: usize) -> Self {
+        Self {
+            values: &self.values[keys.start * width..keys.end * width],
+            hints: self.hints.get(keys.clone()).unwrap_or_default(),
+            counts: &self.counts[keys.clone()],
+            keys: &self.keys[keys],
+        }
+    }
+}
+
 impl RowSums {
     pub fn new(workers: &Workers, width: usize) -> Self {
         let per_part = workers.partitions_per_part(usize::MAX);
@@ -38,18 +58,15 @@ impl RowSums {
     }
 
     pub fn add(&mut self, workers: &Workers, batches: &[RowGradients]) -> Result<(), TooManyShows> {
-        let (width, keys) = (self.width, batches.iter().map(|batch| batch.0.len()).sum());
+        let (width, keys) = (self.width, batches.iter().map(|batch| batch.keys.len()).sum());
         let runs =
-            batches.iter().map(|batch| Vec::from_iter(Workers::runs(batch.0, self.per_part)));
+            batches.iter().map(|batch| Vec::from_iter(Workers::runs(batch.keys, self.per_part)));
         let runs = Vec::from_iter(runs);
         let together = workers.partitions_per_part(keys) / self.per_part;
         workers.try_each(self.parts.chunks_mut(together).enumerate(), |(thread, parts)| {
             for (at, part) in (thread * together..).zip(parts) {
-                for ((keys, counts, values, hints), runs) in batches.iter().zip(&runs) {
-                    let run = runs[at].clone();
-                    let values = &values[run.start * width..run.end * width];
-                    let hints = hints.get(run.clone()).unwrap_or_default();
-                    part.add(width, (&keys[run.clone()], &counts[run], values, hints))?;
+                for (batch, runs) in batches.iter().zip(&runs) {
+                    part.add(width, batch.part(runs[at].clone(), width))?;
                 }
             }
             Ok(())
@@ -57,8 +74,8 @@ impl RowSums {
     }
 
     pub fn sums(&mut self) -> RowGradients<'_> {
-        if let [only] = &self.parts[..] {
-            return (only.index.keys(), &only.counts, &only.values, &only.hints);
+        if let [Part { index, counts, values, hints, .. }] = &self.parts[..] {
+            return RowGradients { keys: index.keys(), counts, values, hints };
         }
         let (keys, counts, values, hints) = &mut self.whole;
         keys.clear();
@@ -74,7 +91,7 @@ impl RowSums {
             values.extend_from_slice(&part.values);
             hints.extend_from_slice(&part.hints);
         }
-        (keys, counts, values, hints)
+        RowGradients { keys, counts, values, hints }
     }
 
     /// Keeps its memory.
@@ -100,7 +117,7 @@ impl Part {
     fn add(
         &mut self,
         width: usize,
-        (keys, counts, values, hints): RowGradients,
+        RowGradients { keys, counts, values, hints }: RowGradients,
     ) -> Result<(), TooManyShows> {
         self.numbers.clear();
         self.index.number_all(keys, &mut self.numbers);
@@ -145,10 +162,14 @@ mod tests {
         }
         for workers in [1, 2, 3, 8].map(Workers::new) {
             let mut sums = RowSums::new(&workers, 1);
-            let batches =
-                batches.each_ref().map(|batch| (&batch.0[..], &batch.1[..], &batch.2[..], &[][..]));
+            let batches = batches.each_ref().map(|(keys, counts, values)| RowGradients {
+                keys,
+                counts,
+                values,
+                hints: &[],
+            });
             batches.chunks(2).for_each(|some| sums.add(&workers, some).unwrap());
-            let (keys, counts, values, _) = sums.sums();
+            let RowGradients { keys, counts, values, .. } = sums.sums();
             let rows = counts.iter().zip(values).map(|(counts, value)| (counts.show, *value));
             assert_eq!(keys.len(), expected.len());
             assert_eq!(BTreeMap::from_iter(keys.iter().copied().zip(rows)), expected);

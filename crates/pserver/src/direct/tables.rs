@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use oarlock_graph::{Distribution, Formula, Rule, TableOptions};
 use oarlock_storage::saved::{Head, Row, Stage};
-use oarlock_table::{Init, Spec, Workers, dense_span};
+use oarlock_table::{Init, RowGradients, Spec, Workers, dense_span};
 use oarlock_wire::proto::direct::{self, Create, Definition, Membership, Part};
 use oarlock_wire::proto::{TableUpdate, Tensor};
 use oarlock_wire::tensor::to_bytes;
@@ -257,7 +257,7 @@ impl Tables {
         let (at, width) = self.find(name).map(|(at, defined)| (at, defined.width))?;
         match (values, self.slice_of(at)) {
             (Values::Sparse(rows), _) => {
-                let (keys, _, values, _) = rows.get();
+                let RowGradients { keys, values, .. } = rows.get();
                 for (&key, floats) in keys.iter().zip(values.chunks_exact(width)) {
                     let row = Row { head: Head::counted(key, 0, 0), stage: Stage::Full, floats };
                     self.store.weights.tables[at].restore(row).map_err(Failure::other)?;

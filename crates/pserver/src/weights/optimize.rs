@@ -91,7 +91,7 @@ impl Weights {
         gradient: Gradient,
         (factor, step): (f32, u64),
     ) -> Result<StageRecords, Failure> {
-        let (plan, table, (keys, counts, sums, hints)) =
+        let (plan, table, RowGradients { keys, counts, values: sums, hints }) =
             (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
         table.set_rate_factor(factor);
         table.set_steps(step.saturating_add_signed(gradient.step_offset));
@@ -118,7 +118,7 @@ impl Weights {
         let mut tables = gradient.tables.iter().zip(&self.plan.tables);
         let fits = gradient.dense.len() == self.plan.len_of(shares)
             && [0, self.plan.tables.len()].contains(&gradient.tables.len())
-            && tables.all(|((keys, counts, values, _), plan)| {
+            && tables.all(|(RowGradients { keys, counts, values, .. }, plan)| {
                 counts.len() == keys.len() && values.len() == keys.len() * plan.push_width()
             });
         let misfit = || Failure::other("an update's tables or dense weights are not this model's");

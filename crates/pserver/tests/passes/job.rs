@@ -11,7 +11,7 @@ use oarlock_graph::{
 };
 use oarlock_pserver::{Gradient, ServerPlan, Weights};
 use oarlock_storage::saved::ParameterInfo;
-use oarlock_table::{Counts, Workers, update, update_rows};
+use oarlock_table::{Counts, RowGradients, Workers, update, update_rows};
 
 const ROWS: usize = 4;
 const KEYS: [u64; 3] = [7, 8, 9];
@@ -199,7 +199,7 @@ impl Link {
         }
         let ([dense, rows], examples) = (&self.kept, ROWS as f32);
         let counts = [Counts { show: 1, click: 0 }; KEYS.len()];
-        let tables = &[(&KEYS[..], &counts[..], &rows[..], &[][..])];
+        let tables = &[RowGradients { keys: &KEYS, counts: &counts, values: rows, hints: &[] }];
         let (scale, rate_factor) = (1.0 / examples, 1.0);
         let gradient = Gradient {
             dense,

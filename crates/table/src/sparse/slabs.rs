@@ -33,7 +33,7 @@ impl SlabSource {
     }
 }
 
-/// Rows are numbered from 0 without gaps. Growth copies nothing but the index.
+/// Rows are numbered from 0 without gaps. Growth copies the index, and no slab but the first.
 pub(super) struct Slabs {
     /// 0 if empty; otherwise the row's number plus one, below as many hash bits as fit.
     slots: Vec<u32>,
