@@ -102,6 +102,7 @@ struct Scratch {
     /// The left side row by row.
     rows: Vec<f32>,
     sums: Vec<Line>,
+    masks: Vec<u64>,
 }
 
 impl Multiplier {
@@ -213,8 +214,8 @@ impl Scratch {
             a = Matrix::new(rows, a.columns);
         }
         let results = if turns { at_least(turned, out.len()) } else { &mut *out };
-        let (columns, sums) = (b.columns, &mut self.sums);
-        Tiles { simd, a, b: packed, columns, epilogue, sums, out: results }.run(skips_zeros);
+        let (columns, sums, masks) = (b.columns, &mut self.sums, &mut self.masks);
+        Tiles { simd, a, b: packed, columns, epilogue, sums, masks, out: results }.run(skips_zeros);
         if turns {
             transpose(simd, (turned, b.columns), (out, a.rows), a.rows, b.columns);
         }

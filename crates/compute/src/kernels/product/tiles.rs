@@ -24,6 +24,8 @@ pub(super) struct Tiles<'a, S> {
     pub epilogue: Epilogue<'a>,
     /// A band's unfinished sums in one panel.
     pub sums: &'a mut Vec<Line>,
+    /// Which of a band's words are not zero, by block and then by row. All its panels share them.
+    pub masks: &'a mut Vec<u64>,
     pub out: &'a mut [f32],
 }
 
@@ -43,8 +45,12 @@ impl<S: Simd> Tiles<'_, S> {
         self.epilogue.column_sums.fill(0.0);
         let panels = across.div_ceil(widest);
         for top in (0..self.a.rows).step_by(BAND) {
+            let band = top..self.a.rows.min(top + BAND);
+            if skips_zeros {
+                self.find_zeros(band.clone());
+            }
             for panel in 0..panels {
-                let (first, rows) = (panel * across / panels, top..self.a.rows.min(top + BAND));
+                let (first, rows) = (panel * across / panels, band.clone());
                 match (skips_zeros, (panel + 1) * across / panels - first) {
                     (true, 1) => self.sparse::<1>(rows, first),
                     (true, 2) => self.sparse::<2>(rows, first),
@@ -107,6 +113,23 @@ impl<S: Simd> Tiles<'_, S> {
         }
     }
 
+    #[inline(always)]
+    fn find_zeros(&mut self, rows: Range<usize>) {
+        let Self { simd, a, .. } = *self;
+        let blocks = a.columns.div_ceil(DEPTH);
+        self.masks.resize((blocks * rows.len()).max(self.masks.len()), 0);
+        for row in rows.clone() {
+            for block in 0..blocks {
+                let (start, mut mask) = (row * a.columns + block * DEPTH, 0);
+                for at in (0..DEPTH).step_by(LANES) {
+                    mask |= u64::from(simd.nonzero(load(a.values, start + at))) << at;
+                }
+                let within = u64::MAX >> (DEPTH - DEPTH.min(a.columns - block * DEPTH));
+                self.masks[block * rows.len() + row - rows.start] = mask & within;
+            }
+        }
+    }
+
     /// Behind a ReLU, half or more of a layer's inputs and of its gradients are zero. Each value
     /// that is not scales one row of the panel.
     #[inline(always)]
@@ -115,7 +138,6 @@ impl<S: Simd> Tiles<'_, S> {
         let blocks = a.columns.div_ceil(DEPTH);
         for block in 0..blocks {
             let panel = b.panel::<WIDTH>(block, first);
-            let within = u64::MAX >> (DEPTH - DEPTH.min(a.columns - block * DEPTH));
             for row in rows.clone() {
                 let rest = &a.values[row * a.columns + block * DEPTH..];
                 let last;
@@ -125,13 +147,11 @@ impl<S: Simd> Tiles<'_, S> {
                     last = padded(rest);
                     &last
                 };
-                let mut mask = 0;
-                for (at, words) in factors.as_chunks().0.iter().enumerate() {
-                    mask |= u64::from(simd.nonzero(*words)) << (at * LANES);
-                    // The processor does not foresee short runs this far apart.
+                // The processor does not foresee short runs this far apart.
+                for words in factors.as_chunks::<LANES>().0 {
                     simd.prefetch(words.as_ptr().wrapping_add(3 * a.columns + LANES - 1));
                 }
-                mask &= within;
+                let mut mask = self.masks[block * rows.len() + row - rows.start];
                 let kept = vectors::<S>(&mut self.sums[(row - rows.start) * WIDTH..][..WIDTH]);
                 let mut sums = [S::Vector::zeroed(); WIDTH];
                 if block > 0 {
