@@ -32,6 +32,8 @@ pub(crate) struct Tally {
 #[derive(Default)]
 struct Window {
     start: Duration,
+    /// When its last examples were reported. They come in lumps, so a rate must end there too.
+    end: Duration,
     examples: u64,
     loss_sum: f64,
 }
@@ -107,6 +109,7 @@ impl Tally {
             totals.examples = totals.examples.saturating_add(outcome.examples);
             self.window.examples = self.window.examples.saturating_add(outcome.examples);
             self.window.loss_sum += outcome.loss_sum;
+            self.window.end = now;
         }
         if report.outcomes.is_empty() && report.earlier.is_none() {
             return Ok(false);
@@ -124,14 +127,15 @@ impl Tally {
     pub fn progress(&mut self, now: Duration, is_last: bool) -> Option<Progress> {
         let interval = ((now - self.taken_up.0) / 50)
             .clamp(Duration::from_millis(250), Duration::from_secs(10));
+        let Window { start, end, examples, .. } = self.window;
         if !self.pass.trains
-            || self.window.examples == 0
-            || !(is_last || now - self.window.start >= interval)
+            || examples == 0
+            || !(is_last || now - start >= interval && end > start)
         {
             return None;
         }
         let window =
-            std::mem::replace(&mut self.window, Window { start: now, ..Window::default() });
+            std::mem::replace(&mut self.window, Window { start: end, ..Window::default() });
         let score = std::mem::replace(
             &mut self.scorers[0],
             Scorer::with_buckets(TaskKind::Binary, PROGRESS_BUCKETS),
@@ -155,9 +159,8 @@ impl Tally {
             },
             steps: totals.steps,
             seconds: totals.train_seconds,
-            examples_per_second: window.examples as f64
-                / (now - window.start).as_secs_f64().max(1e-6),
-            loss: window.loss_sum / window.examples as f64,
+            examples_per_second: examples as f64 / (end - start).as_secs_f64().max(1e-6),
+            loss: window.loss_sum / examples as f64,
             auc: score.auc.filter(|_| score.examples > 0),
             note: String::new(),
         })
@@ -230,4 +233,20 @@ impl Tally {
     fn first_epoch(&self) -> u32 {
         self.position.cursors.iter().map(|cursor| cursor.epoch).min().unwrap_or(0)
     }
+}
+
+#[test]
+fn a_steady_job_shows_a_steady_rate_however_its_reports_fall() {
+    let pass = Pass { trains: true, epochs: 1, ..Pass::default() };
+    let mut tally = Tally::new(pass, PassState::default(), TrainReport::default(), Duration::ZERO);
+    let outcome = oarlock_wire::proto::Outcome { examples: 1000, ..Default::default() };
+    let (report, mut rates) = (Report { outcomes: vec![outcome], ..Report::default() }, Vec::new());
+    for milliseconds in (10..2000).step_by(10) {
+        let now = Duration::from_millis(milliseconds);
+        if milliseconds % 100 == 0 {
+            tally.add(&report, now).unwrap();
+        }
+        rates.extend(tally.progress(now, false).map(|it| it.examples_per_second.round()));
+    }
+    assert_eq!(rates, [10_000.0; 9]);
 }
