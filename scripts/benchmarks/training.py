@@ -86,21 +86,25 @@ def shapes(bench: Bench) -> None:
 def steps(bench: Bench) -> None:
     """What sync's steps cost on `dnn`: in speed, and on many lanes in memory."""
     job, sync = bench.clicks(bench.rows) / "dnn.toml", "strategy.mode=sync"
-    limit = 'table.memory_limit="400MiB"'
-    found = bench.medians(
-        {
-            "async": bench.job(job, "strategy.mode=async"),
-            "sync": bench.job(job, sync),
-            "sync, 1,024 lanes, limited to 400 MiB": bench.job(
-                job, sync, "train.lanes=1024", limit
-            ),
-        }
-    )
-    rows = [
-        f"{name} | {it['rate']:,.0f} | {it['rate'] / found['async']['rate']:.2f} | "
-        f"{it['server_mib']:.0f} / {it['trainer_mib']:.0f}"
-        for name, it in found.items()
-    ]
+    limit, prelu = 'table.memory_limit="400MiB"', "model.activation=prelu"
+    with_relu = {
+        "async": bench.job(job, "strategy.mode=async"),
+        "sync": bench.job(job, sync),
+        "sync, 1,024 lanes, limited to 400 MiB": bench.job(job, sync, "train.lanes=1024", limit),
+    }
+    # The modes leave different shares of zeros behind a ReLU, and the products skip those.
+    without_zeros = {
+        f"{mode}, PReLU": bench.job(job, f"strategy.mode={mode}", prelu)
+        for mode in ("async", "sync")
+    }
+    rows = []
+    for found in map(bench.medians, (with_relu, without_zeros)):
+        first = next(iter(found.values()))["rate"]
+        rows += [
+            f"{name} | {it['rate']:,.0f} | {it['rate'] / first:.2f} | "
+            f"{it['server_mib']:.0f} / {it['trainer_mib']:.0f}"
+            for name, it in found.items()
+        ]
     table("Run | Examples/s | Of async | Server / trainer MiB", rows)
 
 

@@ -15,7 +15,9 @@ from clicks import SLOTS
 from make_clicks import auc
 from vowpalwabbit import Workspace
 
-OPTIONS = "--quiet --loss_function logistic -b 22 --adaptive --learning_rate 0.1"
+# FTRL scored best of four update rules, by 0.002, and no slower. Fewer bits are faster, but 18 cost
+# 0.005 of AUC. A longer queue and another hash changed nothing.
+OPTIONS = "--quiet --loss_function logistic -b 22 --ftrl --ftrl_alpha 0.1 --ftrl_beta 1"
 
 
 def converted(sources: list[Path], target: Path) -> Path:

@@ -9,11 +9,13 @@ use std::hint::black_box;
 use std::io::Write;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use oarlock_data::{
     Batch, CsvOptions, Cursor, Dataset, Dialect, Features, Files, Format, Labels, LanePlan,
     LaneReader, Slot, SlotKind,
 };
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::Compression;
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -57,6 +59,7 @@ fn formats(criterion: &mut Criterion) {
     measure(criterion, "parquet", Format::Parquet(options.clone()), || {
         parquet("binary", random_id)
     });
+    measure_decoding(criterion, || parquet("binary", random_id));
     let recurring = |field, bits| format!("{:08x}", draw(rank(field, bits), field) >> 32);
     let table = || Format::Parquet(options.clone());
     measure(criterion, "parquet, recurring strings", table(), || parquet("binary", recurring));
@@ -78,6 +81,20 @@ fn measure_caching(criterion: &mut Criterion, name: &str, bytes: impl FnOnce() -
     group.bench_function(name, |bencher| {
         let paths = [file.path().to_owned()];
         bencher.iter(|| Files::open(&paths, u64::MAX).unwrap());
+    });
+}
+
+/// What the library alone takes, in order and from memory, with nothing made of the values.
+fn measure_decoding(criterion: &mut Criterion, bytes: impl FnOnce() -> Vec<u8>) {
+    let file = LazyCell::new(|| Bytes::from(bytes()));
+    let mut group = criterion.benchmark_group("arrow");
+    group.throughput(Throughput::Elements(ROWS)).sampling_mode(SamplingMode::Flat).sample_size(20);
+    group.bench_function("parquet", |bencher| {
+        let file = &*file;
+        bencher.iter(|| {
+            let batches = ParquetRecordBatchReader::try_new(file.clone(), 4096).unwrap();
+            batches.map(|batch| batch.unwrap().num_rows()).sum::<usize>()
+        });
     });
 }
 
