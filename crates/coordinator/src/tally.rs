@@ -128,9 +128,7 @@ impl Tally {
         let interval = ((now - self.taken_up.0) / 50)
             .clamp(Duration::from_millis(250), Duration::from_secs(10));
         let Window { start, end, examples, .. } = self.window;
-        if !self.pass.trains
-            || examples == 0
-            || !(is_last || now - start >= interval && end > start)
+        if !self.pass.trains || examples == 0 || !(is_last || end.saturating_sub(start) >= interval)
         {
             return None;
         }
@@ -248,5 +246,5 @@ fn a_steady_job_shows_a_steady_rate_however_its_reports_fall() {
         }
         rates.extend(tally.progress(now, false).map(|it| it.examples_per_second.round()));
     }
-    assert_eq!(rates, [10_000.0; 9]);
+    assert_eq!(rates, [10_000.0; 6]);
 }

@@ -114,10 +114,14 @@ impl Dataset {
     }
 
     /// Fills `window` with those rows in `spans` that belong to this data set. Those of tables
-    /// can be parsed once it has [encoded](Window::encode) them.
+    /// can be parsed after [`encode`](Self::encode).
     pub(crate) fn load(&self, window: &mut Window, spans: &[Span]) -> Result<(), DataError> {
         window.load(&self.files, spans, self.parser.of_tables().map(|parser| parser as _))?;
         self.keep_own_rows(window)
+    }
+
+    pub(crate) fn encode(&self, window: &mut Window) -> Result<(), DataError> {
+        self.parser.of_tables().map_or(Ok(()), |parser| window.encode(parser))
     }
 
     /// Like [`load`](Self::load), with each row as text.
@@ -181,6 +185,8 @@ impl Dataset {
         let (mut window, mut rows, mut bytes) = (Window::default(), 0, 0);
         for spans in self.chunks.sample(0, windows) {
             self.load(&mut window, &spans)?;
+            // Damage to a file that is only for testing would otherwise show after the training.
+            self.encode(&mut window)?;
             rows += window.len() as u128;
             bytes += spans.iter().map(|span| span.bytes.end - span.bytes.start).sum::<u64>();
         }

@@ -58,7 +58,9 @@ impl LaneReader {
         batch.reset(self.dataset.inputs());
         while batch.rows < self.plan.batch_size {
             if self.next_window.is_none() {
-                self.next_window = self.load_inputs()?;
+                let next = self.load_window()?;
+                self.dataset.encode(&mut self.window)?;
+                self.next_window = next;
             }
             let Some(next_window) = self.next_window else {
                 if batch.rows == 0 {
@@ -120,13 +122,6 @@ impl LaneReader {
     /// A reader made from this cursor continues with exactly the same batches.
     pub fn cursor(&self) -> Cursor {
         self.cursor
-    }
-
-    /// As [`load_window`](Self::load_window), with every row ready to be parsed.
-    fn load_inputs(&mut self) -> Result<Option<u64>, DataError> {
-        let next = self.load_window()?;
-        let encoder = self.dataset.parser.of_tables();
-        encoder.map_or(Ok(()), |encoder| self.window.encode(encoder)).map(|()| next)
     }
 
     /// Gives the number of the window that follows. `None` when the lane has no more in this epoch.

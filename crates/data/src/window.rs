@@ -15,6 +15,8 @@ use crate::{DataError, Files, random};
 
 /// Read past a span's end, in the hope of finishing its last line without a second read.
 const READ_AHEAD_BYTES: usize = 1 << 10;
+/// Tables beyond so many are opened anew for each column.
+const MOST_OPEN_TABLES: usize = 32;
 const CACHE_LINE_BYTES: usize = 64;
 const PREFETCHED_CACHE_LINES: usize = 8;
 
@@ -100,7 +102,7 @@ struct Input<'a> {
 }
 
 impl Window {
-    /// Replaces the contents by the rows that start in `spans`. Holds one file open at a time.
+    /// Replaces the contents by the rows that start in `spans`. Holds few files open at a time.
     /// Tables become text, unless there is an `encoder` that is to [`encode`](Self::encode) them.
     pub fn load(
         &mut self,
@@ -111,7 +113,7 @@ impl Window {
         self.clear();
         let (fetched, held_bytes) = (Fetched::new(files, spans)?, Arc::default());
         let mut table_rows = 0;
-        for spans in spans.chunk_by(|a, b| a.file == b.file) {
+        for (count, spans) in spans.chunk_by(|a, b| a.file == b.file).enumerate() {
             let (file, source) = (spans[0].file, &files.sources[spans[0].file]);
             let Some(table) = &source.table else {
                 let file = Input { open: source.open()?, fetched: &fetched };
@@ -119,7 +121,9 @@ impl Window {
                 continue;
             };
             let spelled = encoder.map_or(table.used.clone(), |encoder| encoder.named_cells(file));
-            for rows in table.rows_in(spans.iter().map(|span| span.bytes.clone()), &held_bytes) {
+            let stays_open = encoder.is_none() || count < MOST_OPEN_TABLES;
+            let spans = spans.iter().map(|span| span.bytes.clone());
+            for rows in table.rows_in(spans, stays_open, &held_bytes)? {
                 self.append_rows(file, &rows, &spelled, encoder.map(|_| table_rows))?;
                 table_rows += rows.len() as u32;
                 self.tables.extend(encoder.map(|_| (file, rows)));
@@ -222,8 +226,9 @@ impl Window {
     pub fn encoded_run(&self, rows: Range<usize>) -> Option<(&Encoded, Range<usize>)> {
         let places = self.places.get(rows)?;
         let first = (*places.first()?)? as usize;
-        let end = first + places.iter().take_while(|place| place.is_some()).count();
-        let end = self.encoded.problem(first..end).map_or(end, |(bad, _)| bad);
+        let bad = self.encoded.problem(first..first + places.len());
+        let sound = &places[..bad.map_or(places.len(), |(bad, _)| bad - first)];
+        let end = first + sound.iter().take_while(|place| place.is_some()).count();
         (first < end).then_some((&self.encoded, first..end))
     }
 

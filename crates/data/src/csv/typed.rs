@@ -52,10 +52,10 @@ impl TableEncoder for CsvParser {
         order: &[u32],
         spare: Encoded,
     ) -> Result<Encoded, DataError> {
-        let spare = Mutex::new(spare.into_columns().into_iter());
+        let spare = Mutex::new(spare.into_columns());
         let is_remote = tables.iter().any(|(_, rows)| rows.is_remote());
         let columns = gather(self.label_rules.len() + self.encoders.len(), is_remote, |index| {
-            let spare = spare.lock().next().unwrap_or_default();
+            let spare = spare.lock().get_mut(index).map(std::mem::take).unwrap_or_default();
             Ok(self.encode_column(tables, index)?.in_order(order, spare))
         });
         columns.map(Encoded::new)
@@ -71,12 +71,12 @@ impl CsvParser {
     ) -> Result<EncodedColumn, DataError> {
         let (mut column, mut integers) = (EncodedColumn::default(), IntegerKeys::default());
         let feature = index.checked_sub(self.label_rules.len());
-        if let (Some(at), Some((_, any))) = (feature, tables.first()) {
-            let rows: usize = tables.iter().map(|(_, rows)| rows.len()).sum();
-            let floats = rows * self.encoders[at].kind.width();
-            any.hold(floats * size_of::<f32>())?;
+        if let Some(width) = feature.map(|at| self.encoders[at].kind.width()) {
+            let all = || tables.iter().map(|(_, rows)| rows);
+            all().try_for_each(|rows| rows.hold(rows.len() * width * size_of::<f32>()))?;
+            let rows = all().map(Rows::len).sum();
             column.keys.reserve(rows);
-            column.floats.reserve(floats);
+            column.floats.reserve(rows * width);
         }
         for (file, rows) in tables {
             let layout = self.layout(*file);

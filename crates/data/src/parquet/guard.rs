@@ -142,3 +142,43 @@ pub(super) fn damaged(path: &Path) -> impl Fn(ParquetError) -> DataError {
         cause.downcast().unwrap_or(damage)
     }
 }
+
+#[test]
+fn a_list_page_must_have_a_level_for_each_of_its_values() {
+    let covers = |runs: &[u8], bits, num_values| {
+        let first = Page::DataPage {
+            buf: [&(runs.len() as u32).to_le_bytes(), runs, &[0xff; 9]].concat().into(),
+            num_values,
+            encoding: Encoding::PLAIN,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        let second = Page::DataPageV2 {
+            buf: [runs, &[0xff; 9]].concat().into(),
+            num_values,
+            encoding: Encoding::PLAIN,
+            num_nulls: 0,
+            num_rows: 1,
+            def_levels_byte_len: 0,
+            rep_levels_byte_len: runs.len() as u32,
+            is_compressed: false,
+            statistics: None,
+        };
+        [first, second].map(|page| has_all_levels(&page, bits).is_some())
+    };
+    let cases: [(&[u8], u64, u32); 7] = [
+        (&[], 1, 0),
+        (&[10, 0], 1, 5),
+        (&[10], 1, 0),
+        (&[10, 0, 3, 0b110, 0x90, 1, 1], 1, 5 + 8 + 72),
+        // Zeros are padding, and nothing follows them.
+        (&[10, 0, 0, 10, 0], 1, 5),
+        (&[3, 0, 0], 2, 8),
+        (&[5, 0, 0, 0], 2, 12),
+    ];
+    for (runs, bits, levels) in cases {
+        assert_eq!(covers(runs, bits, levels), [true; 2], "{runs:?}");
+        assert_eq!(covers(runs, bits, levels + 1), [false; 2], "{runs:?}");
+    }
+}

@@ -81,20 +81,22 @@ impl Table {
     pub fn rows_in(
         &self,
         spans: impl Iterator<Item = Range<u64>>,
+        stays_open: bool,
         held_bytes: &Arc<AtomicUsize>,
-    ) -> Vec<Rows> {
+    ) -> Result<Vec<Rows>, DataError> {
+        let stored = if stays_open { self.stored.open()? } else { self.stored.clone() };
         let row_at = |offset: u64| offset.div_ceil(self.row_bytes);
         let runs =
             spans.flat_map(|span| self.footer.by_group(row_at(span.start)..row_at(span.end)));
         let runs = Vec::from_iter(runs);
         let groups = runs.chunk_by(|a, b| a.0 == b.0).map(|runs| Rows {
-            stored: self.stored.clone(),
+            stored: stored.clone(),
             footer: self.footer.clone(),
             group: runs[0].0,
             runs: runs.iter().map(|run| run.1.clone()).collect(),
             held_bytes: held_bytes.clone(),
         });
-        groups.collect()
+        Ok(groups.collect())
     }
 }
 
