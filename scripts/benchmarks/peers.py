@@ -3,16 +3,18 @@
 import json
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 
 from benchmarks.harness import MODELS, MODES, PEER, Bench, Figures, output_of, table
 
 # In the three products of each layer, for one example.
 FLOPS = {"light": 6 * (208 * 64 + 64 * 32 + 32), "dnn": 6 * 400 * (221 + 400 + 400 + 1), "lr": 0}
 CORES = len(os.sched_getaffinity(0))
+# Without its instructions, bf16 would compare only emulations.
+PRECISIONS = ("f32", "bf16") if "bf16" in Path("/proc/cpuinfo").read_text() else ("f32",)
 # Otherwise glibc maps each of PyTorch's large tensors anew, which can halve its speed.
 KEEP_MEMORY = ["env", "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=1073741824"]
 Runs = dict[str, Callable[[], Figures]]
@@ -71,7 +73,7 @@ def others(bench: Bench) -> None:
         return lambda: json.loads(output_of(command))
 
     by_model: dict[str, Runs] = {model: {} for model in (*MODELS, "lr")}
-    for model, precision in [("light", "f32"), ("dnn", "f32"), ("dnn", "bf16")]:
+    for model, precision in [("light", "f32"), *(("dnn", it) for it in PRECISIONS)]:
         ours = bench.job(data / f"{model}.toml", f"train.precision={precision}", servers=0)
         by_model[model][f"FBGEMM, {precision}"] = script("torch_fbgemm.py", model, precision)
         by_model[model][f"Oarlock, {precision}"] = ours
@@ -92,15 +94,12 @@ def products(bench: Bench) -> None:
 
     def onednn(*arguments: str) -> Figures:
         command = [*KEEP_MEMORY, bench.package_python, str(PEER / "onednn.py"), *arguments]
-        try:
-            return {"rate": float(output_of(command))}
-        except subprocess.CalledProcessError:
-            sys.exit("oneDNN cannot run this; its bf16 needs AVX-512")
+        return {"rate": float(output_of(command))}
 
     rows = []
     for model in MODELS:
         runs: Runs = {}
-        for precision in ("f32", "bf16"):
+        for precision in PRECISIONS:
             runs[f"oneDNN, {precision}"] = partial(onednn, model, precision)
             runs[f"Oarlock, {precision}"] = partial(ours, f"{precision}/{model}")
         runs["Oarlock, f32, three quarters zeros"] = partial(ours, f"relu/{model}")
