@@ -111,11 +111,15 @@ fn bring_in(
     partitions: &mut [Partition],
     first: usize,
     keys: &[u64],
-    missed: Vec<usize>,
+    mut missed: Vec<usize>,
 ) -> Result<Vec<usize>, SavedError> {
     let mut found = Vec::new();
     let Some(cold) = cold else { return Ok(found) };
-    cold.get(keys, missed, |at, saved| {
+    missed.retain(|&at| {
+        let hash = mix(keys[at]);
+        !partitions[partition_of(hash) - first].absent.has(hash)
+    });
+    let absent = cold.get(keys, missed, |at, saved| {
         let (key, hash) = (keys[at], mix(keys[at]));
         let partition = &mut partitions[partition_of(hash) - first];
         // A key may be listed twice.
@@ -129,5 +133,9 @@ fn bring_in(
         }
         found.push(at);
     })?;
+    for hash in absent.into_iter().map(|at| mix(keys[at])) {
+        let partition = &mut partitions[partition_of(hash) - first];
+        partition.absent.add(hash, partition.rows());
+    }
     Ok(found)
 }

@@ -64,7 +64,7 @@ fn heat_limit(tables: &mut [SparseTable], target: usize) -> (u8, f64) {
 }
 
 impl SparseTable {
-    /// What it holds beside its partitions: the disk tier's indexes, and under a limit, as much as
+    /// What it holds beside its rows: the disk tier's indexes, and under a limit, as much as
     /// its arenas may have spare.
     pub(super) fn other_bytes(&self) -> usize {
         let has_chunks = |stage: &Stage| {
@@ -73,6 +73,7 @@ impl SparseTable {
         };
         CHUNK_BYTES * Stage::ALL.into_iter().filter(has_chunks).count()
             + self.cold.as_ref().map_or(0, ColdRows::bytes)
+            + self.partitions.iter().map(|it| it.absent.bytes()).sum::<usize>()
     }
 
     /// After rows have gone, gives their memory back to the system.
@@ -131,6 +132,7 @@ impl SparseTable {
 impl Partition {
     /// Writes those of these rows that the disk lacks.
     fn write(&mut self, batch: &mut Batch, takes: impl Fn(Stage, u32) -> bool) -> io::Result<()> {
+        self.absent.clear();
         let places = self.sorted(|rows, row| takes(rows.shape.stage, row) && !rows.is_on_disk(row));
         for (at, &(_, (stage, row))) in places.iter().enumerate() {
             if let Some(&(_, (stage, row))) = places.get(at + ROWS_AHEAD) {

@@ -1,5 +1,6 @@
 //! A table of rows under u64 keys. Rows hold their whole key, so no two keys ever share one.
 
+mod absent;
 mod arena;
 mod copying;
 mod fetching;
@@ -28,6 +29,7 @@ pub use slabs::prefetch;
 pub use spec::Spec;
 pub use tier::{DiskTier, raise_open_files_limit};
 
+use self::absent::AbsentKeys;
 use self::partition::Partition;
 use self::rows::Rows;
 use self::slabs::{SlabSource, Slabs};
@@ -117,7 +119,7 @@ impl SparseTable {
                 let slabs = Slabs::new(sources[stage as usize].clone(), 160 + at * 3 / 4);
                 Rows::new(spec.shape(stage), slabs, limit.is_some())
             });
-            Partition { full, narrow, bare }
+            Partition { full, narrow, bare, absent: AbsentKeys::default() }
         };
         Self {
             partitions: (0..PARTITIONS).map(partition).collect(),
@@ -135,7 +137,7 @@ impl SparseTable {
 
     /// Those in memory, at any stage.
     pub fn rows(&self) -> usize {
-        self.all_rows().map(|rows| rows.slabs.len() as usize).sum()
+        self.partitions.iter().map(Partition::rows).sum()
     }
 
     /// The memory that it holds.

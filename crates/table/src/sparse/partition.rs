@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::absent::AbsentKeys;
 use super::rows::Rows;
 use crate::hash::sort_key;
 use crate::record::Stage;
@@ -14,6 +15,7 @@ pub(super) struct Partition {
     pub full: Rows,
     pub narrow: Rows,
     pub bare: Rows,
+    pub absent: AbsentKeys,
 }
 
 /// Where a row is in its partition.
@@ -65,6 +67,10 @@ impl Partition {
         }
         places.sort_unstable_by_key(|&(order, _)| order);
         places
+    }
+
+    pub fn rows(&self) -> usize {
+        self.stages().iter().map(|rows| rows.slabs.len() as usize).sum()
     }
 
     pub fn stages(&self) -> [&Rows; 3] {

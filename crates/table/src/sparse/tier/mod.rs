@@ -164,12 +164,13 @@ impl ColdRows {
     }
 
     /// Of the keys at the positions `wanted`, shows each that has a row: its position, and the row.
+    /// Gives the positions of those that it has no entry for.
     pub fn get(
         &self,
         keys: &[u64],
         mut wanted: Vec<usize>,
         mut visit: impl FnMut(usize, Row),
-    ) -> Result<(), SavedError> {
+    ) -> Result<Vec<usize>, SavedError> {
         wanted.retain(|&at| !self.deletions.contains_key(&sort_key(keys[at])));
         let mut buffer = Vec::new();
         let search = self.newest_first().try_for_each(|(sorted, index)| {
@@ -195,7 +196,7 @@ impl ColdRows {
             }
             Ok(())
         });
-        search.map_err(self.tier.folder.failed())
+        search.map(|()| wanted).map_err(self.tier.folder.failed())
     }
 
     pub fn remove(&mut self, key: u64) -> Result<(), SavedError> {

@@ -154,6 +154,24 @@ fn rows_leave_a_few_at_a_time_and_all_come_back() {
 }
 
 #[test]
+fn a_key_that_was_absent_is_found_once_its_row_has_come_and_left() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut table, _) = overflowed(&folder, 8 << 20, 40_000);
+    let (keys, workers) = (&Vec::from_iter(50_000..50_200), Workers::default());
+    let mut rows = vec![1.0; 200 * 64];
+    table.pull(&workers, keys, 64, &mut rows).unwrap();
+    let is_absent = |&&key: &&u64| table.partitions.iter().any(|it| it.absent.has(mix(key)));
+    assert!(rows == [0.0; 200 * 64] && keys.iter().filter(is_absent).count() > 150);
+
+    let (counts, values) = (&[Counts::default(); 200], &[1.0; 200 * 64]);
+    table.apply(&workers, Change { keys, counts, values, ..Change::default() }).unwrap();
+    make_room(std::slice::from_mut(&mut table), 0).unwrap();
+    assert_eq!(table.rows(), 0);
+    table.pull(&workers, keys, 64, &mut rows).unwrap();
+    assert!(rows == [-1.0; 200 * 64]);
+}
+
+#[test]
 fn rows_are_fetched_ahead_only_from_a_slow_disk() {
     let folder = tempfile::tempdir().unwrap();
     let (mut table, _) = overflowed(&folder, 8 << 20, 40_000);
