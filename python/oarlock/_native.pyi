@@ -13,6 +13,10 @@ from oarlock._columns import Column
 
 __version__: str
 
+# bags.rs
+
+def scatter_bags(bags: object, gradient: _Floats, shape: Sequence[int]) -> _Floats: ...
+
 # blocking.rs
 
 def interrupt_all(is_set: bool) -> None: ...

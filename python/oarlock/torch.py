@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from oarlock import _native
@@ -25,8 +27,6 @@ __all__ = ["Embedding", "EmbeddingBag", "SparseOptimizer", "prefetch"]
 
 _MAX_PREFETCHED = 8
 _MAX_UNPUSHED = 1024
-# A sparse gradient has a row for each occurrence of an id, and pays only while it is in the cache.
-_MAX_SPARSE_FLOATS = 1 << 21
 
 
 @dataclass(eq=False)
@@ -47,20 +47,34 @@ class _Used:
     rows: Tensor
 
 
-class _SparseGradient(torch.autograd.Function):
-    """Takes a sparse gradient and sums it. On a CPU, a bag's own dense gradient costs a sort."""
+@dataclass
+class _Bags:
+    """Which rows each sum or mean is made of, as `_native.scatter_bags` reads it."""
+
+    places: NDArray[np.int32]
+    bounds: NDArray[np.int64]
+    padding: int | None
+    weights: NDArray[np.float32] | None = None
+    is_mean: bool = False
+
+
+class _Pooled(torch.autograd.Function):
+    """Gives what `pool` makes of `rows` on a CPU, with a faster gradient than torch's own."""
 
     @staticmethod
-    def forward(_: Any, rows: Tensor) -> Tensor:
-        return rows.view_as(rows)
+    def forward(ctx: Any, rows: Tensor, pool: Callable[[Tensor], Tensor], bags: _Bags) -> Tensor:
+        ctx.bags, ctx.shape = bags, rows.shape
+        return pool(rows.detach())
 
     @staticmethod
-    def backward(_: Any, *gradients: Tensor) -> Tensor:
-        (gradient,) = gradients
-        if not gradient.is_sparse:
-            return gradient
-        sums = torch.zeros(gradient.shape, dtype=gradient.dtype)
-        return sums.index_add_(0, gradient._indices()[0].long(), gradient._values())
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        sums = _native.scatter_bags(ctx.bags, _floats(gradient).ravel(), ctx.shape)
+        return torch.from_numpy(sums).view(ctx.shape), None, None
+
+
+def _floats(values: Tensor) -> NDArray[np.float32]:
+    return values.detach().to("cpu", torch.float32).numpy()
 
 
 class _Rows(nn.Module):
@@ -158,11 +172,8 @@ class _Rows(nn.Module):
             if used.rows.grad is None:
                 continue
             shows = np.bincount(used.places, minlength=len(used.keys)).astype(np.uint32)
-            parts = used.keys, shows, used.rows.grad.detach().to("cpu", torch.float32).numpy()
-            if used.padding is not None:
-                keys, shows, gradient = (np.delete(part, used.padding, 0) for part in parts)
-                parts = keys, shows, gradient
-            yield parts
+            kept = slice(None) if used.padding is None else np.arange(len(shows)) != used.padding
+            yield used.keys[kept], shows[kept], _floats(used.rows.grad)[kept]
 
 
 class Embedding(_Rows):
@@ -187,10 +198,12 @@ class Embedding(_Rows):
 
     def forward(self, input: Tensor) -> Tensor:
         indices, rows, padding = self._look_up(input)
-        if padding is not None or not rows.is_cpu:
+        if not rows.is_cpu:
             return functional.embedding(indices, rows, padding)
-        # The same rows, with a gradient that takes a third of the time.
-        return rows.index_select(0, indices.view(-1).long()).view(*input.shape, self.embedding_dim)
+        places = indices.view(-1)
+        bags = _Bags(places.numpy(), np.arange(len(places) + 1), padding)
+        found: Tensor = _Pooled.apply(rows, lambda rows: rows.index_select(0, places), bags)
+        return found.view(*input.shape, self.embedding_dim)
 
 
 class EmbeddingBag(_Rows):
@@ -218,18 +231,34 @@ class EmbeddingBag(_Rows):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         indices, rows, padding = self._look_up(input)
-        is_sparse = rows.is_cpu and rows.requires_grad and self.mode != "max"
-        is_sparse &= indices.numel() * self.embedding_dim <= _MAX_SPARSE_FLOATS
-        return functional.embedding_bag(
+        weights = None if per_sample_weights is None else per_sample_weights.to(rows)
+        pool = partial(
+            functional.embedding_bag,
             indices,
-            _SparseGradient.apply(rows) if is_sparse else rows,
-            None if offsets is None else offsets.to(indices),
+            offsets=None if offsets is None else offsets.to(indices),
             mode=self.mode,
-            sparse=is_sparse,
-            per_sample_weights=None if per_sample_weights is None else per_sample_weights.to(rows),
+            per_sample_weights=weights,
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )
+        has_learnt_weights = weights is not None and weights.requires_grad
+        if not (rows.is_cpu and rows.requires_grad) or self.mode == "max" or has_learnt_weights:
+            return pool(rows)
+        bags = _Bags(
+            indices.numpy().ravel(),
+            self._bounds(input, offsets),
+            padding,
+            None if weights is None else _floats(weights).flatten(),
+            self.mode == "mean",
+        )
+        pooled: Tensor = _Pooled.apply(rows, pool, bags)
+        return pooled
+
+    def _bounds(self, input: Tensor, offsets: Tensor | None) -> NDArray[np.int64]:
+        if offsets is None:
+            return np.arange(len(input) + 1) * input.shape[-1]
+        starts = offsets.cpu().numpy().astype(np.int64)
+        return starts if self.include_last_offset else np.append(starts, len(input))
 
 
 def prefetch(inputs: Mapping[Any, Tensor]) -> None:

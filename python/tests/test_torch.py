@@ -66,6 +66,28 @@ def test_embedding_bag_matches_torch(client, mode, options):
     assert_trains_alike(ours, nn.EmbeddingBag(IDS, DIM, mode=mode, **options), calls)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_odd_bags_match_torch(client, mode):
+    ours = EmbeddingBag(client, "rows", DIM, mode=mode, padding_idx=3, optimizer=SGD)
+    ids, none = torch.tensor([[3, 3, 3], [7, 3, 7], [1, 2, 7]]), torch.empty(0, dtype=torch.int32)
+    calls = [
+        lambda bag: bag(ids).sum(),
+        lambda bag: bag(ids.T).T.sin().sum(),
+        lambda bag: bag(ids.int()).relu_().sum(),
+        lambda bag: bag(ids.ravel().int(), torch.tensor([0, 0, 5, 9]).int()).cos().sum(),
+        lambda bag: bag(none, torch.tensor([0, 0]).int()).sum(),
+    ]
+    assert_trains_alike(ours, nn.EmbeddingBag(IDS, DIM, mode=mode, padding_idx=3), calls)
+
+
+def test_a_bags_weights_get_their_gradient(client):
+    ours = EmbeddingBag(client, "rows", DIM, mode="sum", optimizer=SGD)
+    theirs, ids = nn.EmbeddingBag(IDS, DIM, mode="sum"), batches(1)[0]
+    weights = {bag: torch.ones(ids.shape, requires_grad=True) for bag in (ours, theirs)}
+    assert_trains_alike(ours, theirs, [lambda bag: bag(ids, None, weights[bag]).sin().sum()] * 2)
+    torch.testing.assert_close(weights[ours].grad, weights[theirs].grad)
+
+
 def test_gradients_accumulate_and_can_be_clipped_or_dropped(client):
     module = Embedding(client, "rows", DIM, optimizer=SGD, initial_range=0).double()
     optimizer, ids = SparseOptimizer(module), torch.tensor([1])

@@ -1,6 +1,7 @@
 //! `oarlock._native`: converts arguments, releases the GIL and calls the `oarlock` crate. The
 //! package in `python/oarlock` is the public face, and `_native.pyi` types this module.
 
+mod bags;
 mod blocking;
 mod data;
 mod dim;
@@ -24,6 +25,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<direct::DirectClient>()?;
     module.add_class::<direct::DirectServer>()?;
+    module.add_function(wrap_pyfunction!(bags::scatter_bags, module)?)?;
     job::register(module)?;
     fleet::register(module)?;
     module.add_class::<model::Model>()?;
