@@ -59,7 +59,7 @@ class _Bags:
 
 
 class _Pooled(torch.autograd.Function):
-    """Gives what `pool` makes of `rows` on a CPU, with a faster gradient than torch's own."""
+    """The bags that `pool` makes of `rows` on a CPU, with a faster gradient than torch's."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, pool: Callable[[Tensor], Tensor], bags: _Bags) -> Tensor:
@@ -198,12 +198,10 @@ class Embedding(_Rows):
 
     def forward(self, input: Tensor) -> Tensor:
         indices, rows, padding = self._look_up(input)
-        if not rows.is_cpu:
+        if padding is not None or not rows.is_cpu:
             return functional.embedding(indices, rows, padding)
-        places = indices.view(-1)
-        bags = _Bags(places.numpy(), np.arange(len(places) + 1), padding)
-        found: Tensor = _Pooled.apply(rows, lambda rows: rows.index_select(0, places), bags)
-        return found.view(*input.shape, self.embedding_dim)
+        # The same rows, with a gradient that takes a third of the time.
+        return rows.index_select(0, indices.view(-1).long()).view(*input.shape, self.embedding_dim)
 
 
 class EmbeddingBag(_Rows):
@@ -241,24 +239,28 @@ class EmbeddingBag(_Rows):
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )
-        has_learnt_weights = weights is not None and weights.requires_grad
-        if not (rows.is_cpu and rows.requires_grad) or self.mode == "max" or has_learnt_weights:
+        bounds = self._bounds(input, offsets)
+        is_usual = self.mode != "max" and (weights is None or not weights.requires_grad)
+        if bounds is None or not (is_usual and rows.is_cpu and rows.requires_grad):
             return pool(rows)
-        bags = _Bags(
-            indices.numpy().ravel(),
-            self._bounds(input, offsets),
-            padding,
-            None if weights is None else _floats(weights).flatten(),
-            self.mode == "mean",
-        )
+        floats = None if weights is None else _floats(weights).flatten()
+        bags = _Bags(indices.numpy().ravel(), bounds, padding, floats, self.mode == "mean")
         pooled: Tensor = _Pooled.apply(rows, pool, bags)
         return pooled
 
-    def _bounds(self, input: Tensor, offsets: Tensor | None) -> NDArray[np.int64]:
+    def _bounds(self, input: Tensor, offsets: Tensor | None) -> NDArray[np.int64] | None:
+        """Where each bag's ids begin, and where the last end. None leaves the case to torch."""
         if offsets is None:
-            return np.arange(len(input) + 1) * input.shape[-1]
-        starts = offsets.cpu().numpy().astype(np.int64)
-        return starts if self.include_last_offset else np.append(starts, len(input))
+            return np.arange(len(input) + 1) * input.shape[1] if input.dim() == 2 else None
+        if offsets.numel() <= self.include_last_offset and input.numel() > 0:
+            # Torch would crash the process.
+            raise UsageError(f"`offsets` gives table `{self.name}` no bag for its ids")
+        if not offsets.is_cpu:
+            return None
+        bounds = offsets.numpy().astype(np.int64).ravel()
+        if not self.include_last_offset:
+            return np.append(bounds, input.numel())
+        return bounds if bounds[-1:].tolist() == [input.numel()] else None
 
 
 def prefetch(inputs: Mapping[Any, Tensor]) -> None:

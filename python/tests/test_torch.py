@@ -80,6 +80,17 @@ def test_odd_bags_match_torch(client, mode):
     assert_trains_alike(ours, nn.EmbeddingBag(IDS, DIM, mode=mode, padding_idx=3), calls)
 
 
+def test_irregular_offsets_give_torchs_gradient_or_an_error(client):
+    ours = EmbeddingBag(client, "rows", DIM, include_last_offset=True, optimizer=SGD)
+    ids, short = torch.tensor([1, 2, 3, 3, 3, 4]), torch.tensor([0, 2, 4])
+    theirs = nn.EmbeddingBag(IDS, DIM, include_last_offset=True)
+    assert_trains_alike(ours, theirs, [lambda bag: bag(ids, short).sin().sum()])
+    with pytest.raises(oarlock.UsageError, match="no bag"):
+        ours(ids, short[:1])
+    with pytest.raises(ValueError, match="1D or 2D"):
+        ours(ids[0])
+
+
 def test_a_bags_weights_get_their_gradient(client):
     ours = EmbeddingBag(client, "rows", DIM, mode="sum", optimizer=SGD)
     theirs, ids = nn.EmbeddingBag(IDS, DIM, mode="sum"), batches(1)[0]
