@@ -118,6 +118,7 @@ impl SparseTable {
         if let Some(cold) = self.cold.as_mut().filter(|_| has_leavers || is_last) {
             cold.append(rows, is_last, |batch| partition.write(batch, leaves))?;
         }
+        partition.absent.clear();
         for stage in Stage::ALL {
             partition[stage].retain(|row| !leaves(stage, row));
             if (turn / PARTITIONS + 1).is_multiple_of(TURNS_TO_COOL) {
