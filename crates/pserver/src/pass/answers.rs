@@ -246,7 +246,7 @@ impl Answers {
         }
     }
 
-    /// A push for this step shows that every server has applied the one before.
+    /// A push of examples for this step shows that every server has applied the one before.
     pub fn drop_earlier_step(&mut self) {
         if let Some(kept) = &mut self.kept {
             (kept.earlier_rows, kept.earlier_dense, kept.overwritten) = Default::default();

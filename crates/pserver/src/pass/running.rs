@@ -288,7 +288,10 @@ impl Pass {
         let (rows, dense) = push.bytes();
         work.store.note_message(rows + dense);
         self.reporter.iter_mut().for_each(|reporter| reporter.has_news = true);
-        self.answers.drop_earlier_step();
+        // An empty batch may belong to the step before, as standbys hear of it only when the epoch ends.
+        if push.spans.iter().any(|span| span.examples > 0) {
+            self.answers.drop_earlier_step();
+        }
         match &mut self.next {
             Next::Step(step) => step.add(push, work.workers),
             Next::Merge(merge) => merge.add(push),
