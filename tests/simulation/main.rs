@@ -30,9 +30,11 @@ const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
 /// In 2436 a disk stalls after many errors. In 784, 852 and 3164 a coordinator is replaced while it
-/// lives. In the others, a server under a memory limit must answer
-/// a replay's pull out of turn.
-const RARE_SEEDS: [u64; 10] = [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164];
+/// lives. In 10028 a coordinator finds another while it opens `output`, and in 10568 two outdated
+/// servers find each other. In 11076 a standby that has taken over gets an empty batch before the
+/// replay. In the others, a server under a memory limit must answer a replay's pull out of turn.
+const RARE_SEEDS: [u64; 13] =
+    [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164, 10028, 10568, 11076];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };

@@ -92,9 +92,11 @@ impl Coordinator {
         Rank { map_version: self.job.members.map.version, is_running }
     }
 
-    /// Whether it waits for a holder, which may have died or gone to another coordinator.
-    pub fn lacks_servers(&self) -> bool {
-        !self.stage.is_ending() && !self.job.members.has_all_links()
+    /// Whether there may be another coordinator: a holder is away, or `output` has a later generation.
+    /// Never while it opens one, since a generation that nobody goes on with outdates all weights.
+    pub fn may_give_way(&self) -> bool {
+        let is_committed = self.stage.is_ending() || matches!(self.stage, Stage::Opening { .. });
+        !is_committed && (!self.job.members.has_all_links() || self.job.generation.is_outdated)
     }
 
     pub fn is_started(&self) -> bool {

@@ -122,11 +122,11 @@ impl Job {
         self.can_fail_over() || (is_first && !self.is_leaving)
     }
 
-    /// Looks for the coordinator while it has none, or for a better one while servers stay away.
+    /// Looks for the coordinator while it has none, or for a better one while there may be one.
     pub(super) fn steer(&mut self, now: Duration, out: &mut Actions) {
         let own = self.hello.index as usize;
         let rank =
-            self.coordinator.as_ref().and_then(|(it, _)| it.lacks_servers().then(|| it.rank()));
+            self.coordinator.as_ref().and_then(|(it, _)| it.may_give_way().then(|| it.rank()));
         let lost = self.absence.as_mut().filter(|absence| now >= absence.lost_at);
         if rank.is_none() && lost.is_none() {
             return self.search.stop(out);
