@@ -29,12 +29,12 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In 2436 a disk stalls after many errors. In 784, 852 and 3164 a coordinator is replaced while it
-/// lives. In 10028 a coordinator finds another while it opens `output`, and in 10568 two outdated
-/// servers find each other. In 11076 a standby that has taken over gets an empty batch before the
-/// replay. In the others, a server under a memory limit must answer a replay's pull out of turn.
-const RARE_SEEDS: [u64; 13] =
-    [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164, 10028, 10568, 11076];
+/// In 2436 a disk stalls after many errors. In 784, 852, 3164 and 9397 a coordinator is replaced
+/// while it lives. In 10028, 10568 and 11367 two servers coordinate at once. In 11076 a standby that
+/// has taken over gets an empty batch before the replay. In the others, a server under a memory
+/// limit must answer a replay's pull out of turn.
+const RARE_SEEDS: [u64; 15] =
+    [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164, 9397, 10028, 10568, 11076, 11367];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };

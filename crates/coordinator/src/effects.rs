@@ -25,6 +25,12 @@ pub enum Effect {
 #[derive(Default)]
 pub struct Effects(pub VecDeque<Effect>);
 
+impl OutputEvent {
+    pub fn is_taken_over(&self) -> bool {
+        matches!(self.0, Outcome::TakenOver(..))
+    }
+}
+
 impl Effects {
     pub(crate) fn send(&mut self, to: PeerId, message: Message) {
         self.0.push_back(Effect::Send(to, message));

@@ -106,7 +106,7 @@ impl Coordinator {
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
-        let Context { members, generation, .. } = &mut self.job;
+        let Context { config, members, generation, .. } = &mut self.job;
         let is_current = match self.stage {
             Stage::Gathering => false,
             Stage::Opening { .. } => ticket.is_some_and(|ticket| generation.awaits(ticket)),
@@ -115,7 +115,11 @@ impl Coordinator {
         if !is_current {
             return Ok(());
         }
-        if self.stage.is_ending() || members.map.holders.len() == 1 {
+        // Before the first generation, the map names no incarnations.
+        let holders = &members.map.holders;
+        let is_alone = holders.len() == 1
+            && holders.values().all(|it| [0, config.incarnation].contains(&it.incarnation));
+        if self.stage.is_ending() || is_alone {
             return Err(failure);
         }
         tracing::warn!("{failure}");

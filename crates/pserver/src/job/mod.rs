@@ -232,8 +232,12 @@ impl Service for Job {
                 LinkId::Accepted(_) => {}
             },
             Event::Disk(DiskEvent::Output(event)) => {
-                return self
-                    .coordinate(|coordinator, orders| coordinator.on_disk(event, now, orders));
+                // The job may go on under another server, so its trainers must not be told to stop.
+                let has_successor = event.is_taken_over() && self.search.addresses.len() > 1;
+                match self.coordinate(|it, orders| it.on_disk(event, now, orders)) {
+                    Err(failure) if has_successor => out.queue.push_back(Action::End(Err(failure))),
+                    outcome => return outcome,
+                }
             }
             Event::Disk(DiskEvent::Part(event)) => {
                 return self.host.on_disk(event, now, out).map_err(|failure| self.here(failure));
