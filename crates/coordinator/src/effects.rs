@@ -20,16 +20,12 @@ pub enum Effect {
     Disk(OutputJob),
     /// The job is complete and its results are on disk.
     Finished,
+    /// Ends this process alone. Its peers are not told, as they may go on under another server.
+    Exit(Failure),
 }
 
 #[derive(Default)]
 pub struct Effects(pub VecDeque<Effect>);
-
-impl OutputEvent {
-    pub fn is_taken_over(&self) -> bool {
-        matches!(self.0, Outcome::TakenOver(..))
-    }
-}
 
 impl Effects {
     pub(crate) fn send(&mut self, to: PeerId, message: Message) {

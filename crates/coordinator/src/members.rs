@@ -130,6 +130,10 @@ impl Members {
         Ok(())
     }
 
+    pub fn has_had_other_servers(&self) -> bool {
+        self.incarnations.keys().filter(|(kind, _)| *kind == Kind::Server).count() > 1
+    }
+
     pub fn remove(&mut self, peer: PeerId) {
         if let Some(server) = self.indices.remove(&peer) {
             self.servers.remove(&server);

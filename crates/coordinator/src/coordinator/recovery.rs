@@ -11,7 +11,7 @@ use oarlock_wire::{Failure, Message, PeerId, redial_grace};
 
 use super::Coordinator;
 use crate::context::Context;
-use crate::effects::{Effects, Opened};
+use crate::effects::{Effect, Effects, Opened};
 use crate::journal::Journal;
 use crate::placement;
 use crate::stage::Stage;
@@ -120,7 +120,11 @@ impl Coordinator {
         let is_alone = holders.len() == 1
             && holders.values().all(|it| [0, config.incarnation].contains(&it.incarnation));
         if self.stage.is_ending() || is_alone {
-            return Err(failure);
+            if config.addresses.len() == 1 && !members.has_had_other_servers() {
+                return Err(failure);
+            }
+            out.0.push_front(Effect::Exit(failure));
+            return Ok(());
         }
         tracing::warn!("{failure}");
         for peer in Vec::from_iter(members.other_servers()) {

@@ -232,12 +232,8 @@ impl Service for Job {
                 LinkId::Accepted(_) => {}
             },
             Event::Disk(DiskEvent::Output(event)) => {
-                // The job may go on under another server, so its trainers must not be told to stop.
-                let has_successor = event.is_taken_over() && self.search.addresses.len() > 1;
-                match self.coordinate(|it, orders| it.on_disk(event, now, orders)) {
-                    Err(failure) if has_successor => out.queue.push_back(Action::End(Err(failure))),
-                    outcome => return outcome,
-                }
+                return self
+                    .coordinate(|coordinator, orders| coordinator.on_disk(event, now, orders));
             }
             Event::Disk(DiskEvent::Part(event)) => {
                 return self.host.on_disk(event, now, out).map_err(|failure| self.here(failure));
@@ -274,6 +270,7 @@ impl Service for Job {
                     }
                     Order::Disk(job) => out.effect(Effect::Disk(DiskJob::Output(job))),
                     Order::Finished => out.effect(Effect::Finished),
+                    Order::Exit(failure) => out.queue.push_back(Action::End(Err(failure))),
                 }
                 continue;
             }
