@@ -252,7 +252,11 @@ fn long_rows_agree() {
 
 #[test]
 fn functions_agree_at_their_edges() {
-    let stretched = |net: &mut Builder, x| net.scale(x, 200.0, 0.0);
+    // A factor on `x` itself would magnify the last bit of its gradient.
+    let stretched = |net: &mut Builder, x| {
+        let offset = net.dense("offset", 6).and_then(|offset| net.scale(offset, 200.0, 0.0))?;
+        net.add(x, offset)
+    };
     for function in [Builder::tanh, Builder::sigmoid, Builder::softmax] {
         compare(
             "saturated",
