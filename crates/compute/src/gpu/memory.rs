@@ -134,7 +134,7 @@ impl<D: Driver> Memory<D> {
                 let (mut matrix, mut rows) = std::mem::take(&mut self.transpose);
                 matrix.transpose(&self.matrices[selection], self.count(columns, feed), &mut rows);
                 self.write_matrix(&matrix, &to)?;
-                self.write(to[3], &rows)?;
+                self.write(to[2], &rows)?;
                 self.transpose = (matrix, rows);
             }
             Step::Launch(ref launch) => self.launch(launch, feed)?,
@@ -220,7 +220,7 @@ impl<D: Driver> Memory<D> {
     }
 
     fn write_matrix(&mut self, matrix: &Csr, to: &[usize]) -> Result<(), Fault> {
-        let parts = [&matrix.offsets, &matrix.columns, &matrix.values];
+        let parts = [&matrix.offsets, matrix.entries.as_flattened()];
         to.iter().zip(parts).try_for_each(|(&to, words)| self.write(to, words))
     }
 
@@ -350,13 +350,13 @@ fn open<'a, D: Driver>(
     }
 }
 
-/// The capacity to allocate, unless `len` fits the old one. A buffer that has to grow follows the
-/// number of keys, and gets room for that to vary.
+/// The capacity to allocate, unless `len` fits the old one. It leaves room for the number of keys
+/// to vary, since freeing page-locked memory stalls every thread's queue.
 fn grown(old: Option<usize>, len: usize) -> Result<Option<usize>, Fault> {
     match old {
         _ if len > MOST_FLOATS => Err(Fault::TooLarge),
         Some(old) if len <= old => Ok(None),
         Some(_) => Ok(Some(len + len / 4)),
-        None => Ok(Some(len.max(1))),
+        None => Ok(Some(len + len / 32 + 1)),
     }
 }

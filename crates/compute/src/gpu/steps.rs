@@ -37,16 +37,16 @@ pub(super) enum Step {
     },
     /// Makes the matrix of this selection on the host.
     Select(usize),
-    /// Copies that matrix: its offsets, columns and values.
+    /// Copies that matrix: its offsets and entries.
     Matrix {
         selection: usize,
-        to: [usize; 3],
+        to: [usize; 2],
     },
     /// Copies its transpose, with rows cut into runs, and then the offsets of each row's runs.
     Transpose {
         selection: usize,
         columns: Count,
-        to: [usize; 4],
+        to: [usize; 3],
     },
     Launch(Launch),
     TensorCores(Product<Count, usize>),
@@ -61,6 +61,12 @@ pub(super) enum Selection {
     Places { table: usize, lookup: usize, max_len: usize },
     /// `count` other examples for each, drawn from the batch's hash in the host's buffer.
     Negatives { count: usize, stream: u64, hash: usize },
+}
+
+impl Selection {
+    pub fn slots(&self) -> usize {
+        if let Self::Bags { slots, .. } = self { slots.len() } else { 1 }
+    }
 }
 
 pub(super) struct Launch {
@@ -113,8 +119,8 @@ pub(super) struct Lowering<'a> {
     /// The bf16 copy of each buffer, by its row width.
     pub packed: HashMap<(usize, usize), Tensor>,
     /// The buffers of each selection's matrix and transpose, once copied.
-    pub matrices: HashMap<usize, [Tensor; 3]>,
-    pub transposes: HashMap<usize, [Tensor; 4]>,
+    pub matrices: HashMap<usize, [Tensor; 2]>,
+    pub transposes: HashMap<usize, [Tensor; 3]>,
     uploaded: HashMap<Place, usize>,
     kernels: Vec<KernelDefinition>,
 }
