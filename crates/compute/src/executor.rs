@@ -76,7 +76,7 @@ impl Executor {
             plan.instructions.iter().zip(plan.program.ops()).enumerate().skip(from)
         {
             if !is_checked && matches!(instruction.action, Action::Send(_) | Action::Update(_)) {
-                self.check_results(feed, index)?;
+                self.check_results(feed, communicator, index)?;
                 is_checked = true;
             }
             match (&instruction.action, &op.kind) {
@@ -90,7 +90,13 @@ impl Executor {
                     kernels::write_batch_hash(feed.batch_hash(), self.fill(index, index, len)?);
                 }
                 (&Action::HandOver(stage), _) => {
-                    self.check(feed, &Vec::from_iter(&instruction.inputs), &[], index)?;
+                    self.check(
+                        feed,
+                        communicator,
+                        &Vec::from_iter(&instruction.inputs),
+                        &[],
+                        index,
+                    )?;
                     let tensors =
                         instruction.inputs.iter().map(|value| self.read(feed, value).to_vec());
                     return Ok(Some(Handover {
@@ -125,7 +131,7 @@ impl Executor {
             }
         }
         if !is_checked {
-            self.check_results(feed, plan.instructions.len())?;
+            self.check_results(feed, communicator, plan.instructions.len())?;
         }
         Ok(None)
     }
@@ -167,12 +173,17 @@ impl Executor {
     }
 
     /// Checks everything that leaves the executor, once the first `done` instructions have run.
-    fn check_results(&mut self, feed: &impl Feed, done: usize) -> Result<(), ComputeError> {
+    fn check_results(
+        &mut self,
+        feed: &impl Feed,
+        communicator: &impl Communicator,
+        done: usize,
+    ) -> Result<(), ComputeError> {
         let Plan { program, instructions, values, fetched, .. } = &*Arc::clone(&self.plan);
         let named = program.loss.iter().chain(program.outputs.iter().map(|output| &output.var));
         let gradients = instructions[done..].iter().flat_map(|instruction| &instruction.inputs);
         let results = Vec::from_iter(named.filter_map(|name| values.get(name)).chain(gradients));
-        self.check(feed, &results, fetched, done)
+        self.check(feed, communicator, &results, fetched, done)
     }
 
     /// Brings `results` and `others` to the host. Only if a result is not finite does it look
@@ -180,6 +191,7 @@ impl Executor {
     fn check(
         &mut self,
         feed: &impl Feed,
+        communicator: &impl Communicator,
         results: &[&Value],
         others: &[Value],
         done: usize,
@@ -191,7 +203,8 @@ impl Executor {
         let limit =
             if largest.is_some() && !plan.is_scoring { f32::MAX.sqrt() } else { f32::INFINITY };
         let is_sound = |values: &[f32]| {
-            all_finite(values) && (limit.is_infinite() || values.iter().all(|it| it.abs() < limit))
+            communicator.all_finite(values)
+                && (limit.is_infinite() || values.iter().all(|it| it.abs() < limit))
         };
         if results.iter().all(|value| is_sound(self.read(feed, value))) {
             return Ok(());

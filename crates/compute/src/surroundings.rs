@@ -2,7 +2,7 @@
 
 use oarlock_graph::Rule;
 
-use crate::kernels::RowIndex;
+use crate::kernels::{RowIndex, all_finite};
 
 /// One batch, with its keys already deduplicated. Numbers refer to the [`Plan`]'s lists.
 pub trait Feed {
@@ -28,6 +28,10 @@ pub trait Communicator {
     fn send(&mut self, target: Target, gradient: &[f32]);
     /// Applies a gradient to this trainer's own copy.
     fn update(&mut self, target: Target, rule: Rule, gradient: &[f32]);
+    /// How results are checked, which a caller with threads to spare can do faster.
+    fn all_finite(&self, values: &[f32]) -> bool {
+        all_finite(values)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use bytes::Bytes;
 use oarlock_storage::saved::{Held, SavedError};
@@ -16,7 +15,7 @@ use crate::memory::{
     Budget, MemoryLimit, backlog_limit, keep_freed_memory, release_freed_memory, size_of_tables,
 };
 use crate::sums::key_count;
-use crate::weights::{BLOCK, FLOATS_PER_THREAD, Gradient, Room, ServerPlan, Weights};
+use crate::weights::{Gradient, Room, ServerPlan, Weights};
 
 pub(crate) struct Store {
     pub weights: Weights,
@@ -145,7 +144,10 @@ impl Store {
         Ok(())
     }
 
-    pub fn slices<'a>(&'a self, shares: &'a [usize]) -> impl Iterator<Item = &'a DenseSlice> {
+    pub fn slices<'a>(
+        &'a self,
+        shares: &'a [usize],
+    ) -> impl Iterator<Item = &'a DenseSlice> + Clone {
         shares.iter().flat_map(|&share| &self.weights.dense[self.weights.plan().slices_of(share)])
     }
 
@@ -250,15 +252,7 @@ impl Store {
             return bytes.clone();
         }
         let mut flat = self.buffers.take();
-        flat.resize(self.weights.plan().len_of(shares), 0.0);
-        let workers = if flat.len() > FLOATS_PER_THREAD { workers } else { &Workers::default() };
-        let mut rest = &mut flat[..];
-        let runs = self.slices(shares).flat_map(|slice| slice.weights.chunks(BLOCK));
-        let copies = Vec::from_iter(runs.map(|run| (run, rest.split_off_mut(..run.len()))));
-        let Ok(()) = workers.try_each(copies.into_iter(), |(from, to)| {
-            to.into_iter().for_each(|to| to.copy_from_slice(from));
-            Ok::<(), Infallible>(())
-        });
+        workers.concat(self.slices(shares).map(|slice| &slice.weights[..]), &mut flat);
         // Under a memory limit, no spare copy is kept.
         let bytes = if self.budget.is_some() { to_bytes(flat) } else { self.buffers.lend(flat) };
         self.encoded_dense.insert(shares.into(), bytes.clone());

@@ -1,15 +1,14 @@
 //! Checks gradients as they arrive, and sums those that make one update.
 
 use std::borrow::Cow;
-use std::convert::Infallible;
 
 use bytes::Bytes;
-use oarlock_table::{Counts, RowGradients, RowSums, TooManyShows, Workers, all_finite};
+use oarlock_table::{Counts, RowGradients, RowSums, TooManyShows, Workers};
 use oarlock_wire::proto::TableUpdate;
 use oarlock_wire::tensor::{from_bytes, to_bytes};
 use oarlock_wire::{Failure, MAX_KEYS};
 
-use crate::weights::{FLOATS_PER_THREAD, OVERFLOW_ADVICE};
+use crate::weights::OVERFLOW_ADVICE;
 
 /// Floats that have been checked, and can be read in place.
 pub(crate) enum Floats {
@@ -49,25 +48,21 @@ impl Floats {
     pub fn add(self, other: Self, workers: &Workers) -> Self {
         let (mut sums, other) = match (self, other) {
             (Self::Owned(sums), other) | (other, Self::Owned(sums)) => (sums, other),
-            (one, other) => (one.get().to_vec(), other),
+            (one, other) => {
+                // New zeroed memory is not touched yet, so the threads share its page faults.
+                let mut copy = vec![0.0; one.get().len()];
+                workers.zip([(&mut copy[..], one.get())], <[f32]>::copy_from_slice);
+                (copy, other)
+            }
         };
-        let runs = sums.chunks_mut(FLOATS_PER_THREAD).zip(other.get().chunks(FLOATS_PER_THREAD));
-        let Ok(()) = workers.try_each(runs, |(sums, values)| {
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-            Ok::<(), Infallible>(())
-        });
+        workers.add(&mut sums, other.get());
         Self::Owned(sums)
     }
 
     fn check(self, workers: &Workers, target: &dyn Fn() -> String) -> Result<Self, String> {
-        let check = |part| all_finite(part).then_some(()).ok_or(());
-        match workers.try_each(self.get().chunks(FLOATS_PER_THREAD), check) {
-            Ok(()) => Ok(self),
-            Err(()) => Err(format!(
-                "it holds a value for {} that is not finite; {OVERFLOW_ADVICE}",
-                target()
-            )),
-        }
+        workers.all_finite(self.get()).then_some(self).ok_or_else(|| {
+            format!("it holds a value for {} that is not finite; {OVERFLOW_ADVICE}", target())
+        })
     }
 }
 
@@ -152,7 +147,7 @@ impl TableSum {
 
     pub fn total(&mut self, workers: &Workers) -> Result<RowGradients<'_>, Failure> {
         self.compact(workers)?;
-        Ok(self.waiting.first().map_or_else(|| self.sums.sums(), Rows::get))
+        Ok(self.waiting.first().map_or_else(|| self.sums.sums(workers), Rows::get))
     }
 
     pub fn clear(&mut self) {

@@ -73,24 +73,18 @@ impl RowSums {
         })
     }
 
-    pub fn sums(&mut self) -> RowGradients<'_> {
+    pub fn sums(&mut self, workers: &Workers) -> RowGradients<'_> {
+        if self.parts.iter().any(|part| !part.hints.is_empty()) {
+            self.parts.iter_mut().for_each(|part| part.hints.resize(part.counts.len(), NO_ROW));
+        }
         if let [Part { index, counts, values, hints, .. }] = &self.parts[..] {
             return RowGradients { keys: index.keys(), counts, values, hints };
         }
-        let (keys, counts, values, hints) = &mut self.whole;
-        keys.clear();
-        counts.clear();
-        values.clear();
-        hints.clear();
-        for part in &self.parts {
-            if !part.hints.is_empty() {
-                hints.resize(keys.len(), NO_ROW);
-            }
-            keys.extend_from_slice(part.index.keys());
-            counts.extend_from_slice(&part.counts);
-            values.extend_from_slice(&part.values);
-            hints.extend_from_slice(&part.hints);
-        }
+        let ((keys, counts, values, hints), parts) = (&mut self.whole, &self.parts);
+        workers.concat(parts.iter().map(|part| part.index.keys()), keys);
+        workers.concat(parts.iter().map(|part| &part.counts[..]), counts);
+        workers.concat(parts.iter().map(|part| &part.values[..]), values);
+        workers.concat(parts.iter().map(|part| &part.hints[..]), hints);
         RowGradients { keys, counts, values, hints }
     }
 
@@ -169,7 +163,7 @@ mod tests {
                 hints: &[],
             });
             batches.chunks(2).for_each(|some| sums.add(&workers, some).unwrap());
-            let RowGradients { keys, counts, values, .. } = sums.sums();
+            let RowGradients { keys, counts, values, .. } = sums.sums(&workers);
             let rows = counts.iter().zip(values).map(|(counts, value)| (counts.show, *value));
             assert_eq!(keys.len(), expected.len());
             assert_eq!(BTreeMap::from_iter(keys.iter().copied().zip(rows)), expected);

@@ -44,9 +44,8 @@ fn update_each(dim: usize, rule: Rule, table: &mut [f32], rows: &[u32], gradient
 
 /// Makes `out` the `values` times `scale`.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn scale_into(values: &[f32], scale: f32, out: &mut Vec<f32>) {
-    out.clear();
-    out.extend(values.iter().map(|value| value * scale));
+pub fn scale_into(values: &[f32], scale: f32, out: &mut [f32]) {
+    out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale);
 }
 
 #[multiversion(targets("x86_64+avx2"))]

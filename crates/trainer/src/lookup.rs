@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use oarlock_data::Batch;
-use oarlock_table::{KeyIndex, ShardMap};
+use oarlock_table::{KeyIndex, ShardMap, Workers};
 use oarlock_wire::proto::{self, Found, Tensor};
 use oarlock_wire::{Failure, Message};
 
@@ -79,6 +79,7 @@ impl Lookup {
     /// Gives the values of the work's `fetch`, for a lookup that a session has given back.
     pub fn compute(self, worker: &mut Worker) -> Result<Vec<Vec<f32>>, Failure> {
         let (rows, dense) = self.answers.into_iter().flatten().unzip();
-        Ok(worker.compute(&self.work, &self.prepared, &Weights::Pulled { rows, dense })?.fetched)
+        let weights = Weights::Pulled { rows, dense };
+        Ok(worker.compute(&self.work, &self.prepared, &weights, &Workers::default())?.fetched)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use oarlock_data::{Cursor, LanePlan, LaneReader};
-use oarlock_table::ShardMap;
+use oarlock_table::{ShardMap, Workers};
 use oarlock_wire::proto::begin_pass::Rule;
 use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::{
@@ -35,6 +35,8 @@ pub(crate) struct Schedule {
     grouping: Grouping,
     epochs: u32,
     threads: u64,
+    /// Stand in for the threads that have no lane, to help the others with large dense tensors.
+    workers: Arc<Workers>,
     /// Of the whole pass.
     all_lanes: u32,
     batch_size: usize,
@@ -98,6 +100,7 @@ impl Schedule {
             grouping,
             epochs,
             threads: threads.max(1).into(),
+            workers: Arc::default(),
             all_lanes: assign.lanes,
             batch_size: assign.batch_size as usize,
             k_steps: assign.k_steps,
@@ -187,7 +190,7 @@ impl Schedule {
         let addition = self
             .outgoing
             .next_addition()
-            .map(|addition| (addition.lanes.start, 0, Job::Add(addition)));
+            .map(|addition| (addition.lanes.start, 0, Job::Add(addition, self.workers.clone())));
         addition.or_else(|| self.read()).or_else(|| self.compute()).or_else(|| {
             self.send(Vec::new(), links);
             self.read()
@@ -378,7 +381,11 @@ impl Schedule {
             (None, Grouping::Step) => Weights::Pulled { rows, dense },
             (None, _) => Weights::Pulled { rows, dense: self.dense.clone() },
         };
-        Some((number, lease, Job::Compute { work, prepared, weights }))
+        Some((
+            number,
+            lease,
+            Job::Compute { work, prepared, weights, workers: self.workers.clone() },
+        ))
     }
 
     fn on_computed(
@@ -428,6 +435,10 @@ impl Schedule {
     }
 
     fn on_lanes_changed(&mut self, links: &mut Links) {
+        let threads = 1 + (self.threads as usize).saturating_sub(self.lanes.iter().len());
+        if threads != self.workers.threads() {
+            self.workers = Workers::new(threads).into();
+        }
         match &mut self.local_steps {
             Some(steps) if steps.is_fresh() => {
                 let running = self.lanes.iter().filter(|(_, lane)| lane.has_batches_to_pull());

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use oarlock_compute::{Communicator, Executor, Feed};
 use oarlock_data::LaneReader;
-use oarlock_table::{KeyIndex, ShardMap};
+use oarlock_table::{KeyIndex, ShardMap, Workers};
 use oarlock_wire::proto::{GpuUse, Outcome, PassId, Scores, Skipped, Tensor};
 use oarlock_wire::tensor::to_bytes;
 use oarlock_wire::{Failure, add_gpu_use};
@@ -52,15 +52,16 @@ pub(crate) enum Job {
         work: Arc<Work>,
         prepared: Box<Prepared>,
         weights: Weights,
+        workers: Arc<Workers>,
     },
-    Add(Addition),
+    Add(Addition, Arc<Workers>),
 }
 
 impl Job {
     pub fn doing(&self) -> &'static str {
         match self {
             Self::Read { .. } | Self::Take { .. } => "reading",
-            Self::Compute { .. } | Self::Add(_) => "computing",
+            Self::Compute { .. } | Self::Add(..) => "computing",
         }
     }
 }
@@ -131,8 +132,8 @@ impl Worker {
                 prepared.number_keys(&fed.work, Some(&shards), &mut self.index);
                 Ok(Product::Prepared(Reader::Fed, fed.work.clone(), prepared))
             }
-            Job::Compute { work, prepared, weights } => match self
-                .compute(&work, &prepared, &weights)
+            Job::Compute { work, prepared, weights, workers } => match self
+                .compute(&work, &prepared, &weights, &workers)
             {
                 Ok(computed) => Ok(Product::Computed(computed, prepared)),
                 Err(failure) if work.source.is_some() => {
@@ -140,8 +141,12 @@ impl Worker {
                 }
                 Err(failure) => Err(failure.at(format_args!("in fed batch {}", prepared.next.row))),
             },
-            Job::Add(mut addition) => {
-                addition.other.take().into_iter().for_each(|other| addition.sum.add(other));
+            Job::Add(mut addition, workers) => {
+                addition
+                    .other
+                    .take()
+                    .into_iter()
+                    .for_each(|other| addition.sum.add(other, &workers));
                 Ok(Product::Added(addition))
             }
         };
@@ -164,6 +169,7 @@ impl Worker {
         work: &Arc<Work>,
         prepared: &Prepared,
         weights: &Weights,
+        workers: &Workers,
     ) -> Result<Computed, Failure> {
         let batch = &prepared.batch;
         let skipped = batch.bad_row.iter().map(|example| Skipped {
@@ -193,8 +199,9 @@ impl Worker {
         let (feed, trains) = (Fed(work, prepared), work.exchange != Exchange::Nothing);
         let gradients = match weights {
             Weights::Pulled { rows, dense } => {
+                let loaded = &mut self.loaded_dense;
                 let mut communicator =
-                    GradientCommunicator::new(work, prepared, rows, dense, &mut self.loaded_dense);
+                    GradientCommunicator::new(work, prepared, rows, dense, loaded, workers);
                 outcome.gpus = execute(executor, &feed, &mut communicator, self.routes.as_mut())?;
                 trains.then(|| communicator.into_gradients())
             }

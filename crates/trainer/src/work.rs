@@ -8,6 +8,7 @@ use oarlock_compute::{Device, InputPlan, Plan, Scope};
 use oarlock_data::{Batch, Column, DataError, Dataset};
 use oarlock_graph::{DType, OpKind, OutputKind, Program, Rule};
 use oarlock_metrics::TaskKind;
+use oarlock_table::Workers;
 use oarlock_wire::Failure;
 use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::tensor::Buffers;
@@ -233,12 +234,18 @@ impl Work {
     }
 
     /// Copies one group's slices from its message to their places in the flat weights.
-    pub(crate) fn place_dense(&self, message: &DenseMessage, weights: &mut [f32]) {
+    pub(crate) fn place_dense(
+        &self,
+        message: &DenseMessage,
+        weights: &mut [f32],
+        workers: &Workers,
+    ) {
         let mut bytes = &message.bytes[..];
         for range in self.slices_of(&message.shares) {
             let slice;
             (slice, bytes) = bytes.split_at(4 * range.len());
-            bytemuck::cast_slice_mut(&mut weights[range.clone()]).copy_from_slice(slice);
+            let place = bytemuck::cast_slice_mut(&mut weights[range.clone()]);
+            workers.zip([(place, slice)], <[u8]>::copy_from_slice);
         }
     }
 }

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::auto::memory_limit;
 use super::network::{Network, warn_of};
 use super::{Fleet, OnlineOptions, cores, monitor, signals};
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -132,8 +132,9 @@ impl Fleet {
         let sharers = match (mode, self.role.is_distributed()) {
             (Mode::Sync, _) => self.role.local_servers(),
             (_, true) => self.role.local_processes(),
-            // The compute threads do far more than the server.
-            (_, false) => 4,
+            // The compute threads do far more than the server, unless a GPU works for them.
+            (_, false) if self.options.device == Place::Cpu => 4,
+            (_, false) => 2,
         };
         self.options.server_threads.unwrap_or((cores() / sharers.max(1)).max(1))
     }

@@ -10,7 +10,7 @@ use oarlock_graph::Rule;
 use oarlock_table::{DenseSlice, DiskTier, Init, SparseTable, Spec};
 
 pub use self::optimize::Gradient;
-pub(crate) use self::optimize::{BLOCK, FLOATS_PER_THREAD, OVERFLOW_ADVICE};
+pub(crate) use self::optimize::OVERFLOW_ADVICE;
 use self::plan::{OptimizeBlock, SlicePlan, StartupOp};
 pub use self::plan::{ServerPlan, TablePlan};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use oarlock_table::{Change, RowGradients, StageRecords, UpdateError, Workers};
+use oarlock_table::{Change, RowGradients, StageRecords, UpdateError, Workers, scale_into};
 use oarlock_wire::Failure;
 use oarlock_wire::proto::Records;
 
@@ -13,10 +13,7 @@ pub(crate) const OVERFLOW_ADVICE: &str =
     "lower the learning rate; checkpoints and models on disk are untouched";
 
 /// Dense weights that are updated together, few enough to stay in a core's cache with their state.
-pub(crate) const BLOCK: usize = 1 << 14;
-
-/// The fewest that repay waking a thread.
-pub(crate) const FLOATS_PER_THREAD: usize = 1 << 18;
+const BLOCK: usize = 1 << 14;
 
 /// What one update is made of: the lanes' summed gradients or, in geo, one lane's deltas.
 #[derive(Clone, Copy)]
@@ -95,7 +92,7 @@ impl Weights {
             (&self.plan.tables[table], &mut self.tables[table], gradient.tables[0]);
         table.set_rate_factor(factor);
         table.set_steps(step.saturating_add_signed(gradient.step_offset));
-        let values = merge_lanes(plan.block, sums, gradient.scale, &mut self.mean);
+        let values = merge_lanes(plan.block, sums, gradient.scale, workers, &mut self.mean);
         let change = Change {
             keys,
             counts,
@@ -141,10 +138,9 @@ impl Weights {
                 (run, plan, &gradient.dense[start..end])
             }));
         }
-        let workers = if end > FLOATS_PER_THREAD { workers } else { &Workers::default() };
-        workers.try_each(runs.into_iter(), |(run, plan, sums)| {
+        workers.for_bytes(4 * end).try_each(runs.into_iter(), |(run, plan, sums)| {
             let (block, mut mean) = (plan.block, Vec::new());
-            let values = merge_lanes(block, sums, gradient.scale, &mut mean);
+            let values = merge_lanes(block, sums, gradient.scale, workers, &mut mean);
             let rule = (!block.adds_delta).then(|| block.rule.scaled(factor));
             let is_finite = run.apply(rule, values);
             is_finite.then_some(()).ok_or_else(|| not_finite(block, &format!("`{}`", plan.name)))
@@ -157,12 +153,14 @@ fn merge_lanes<'a>(
     block: OptimizeBlock,
     sums: &'a [f32],
     scale: f32,
+    workers: &Workers,
     mean: &'a mut Vec<f32>,
 ) -> &'a [f32] {
     if !block.merges_lanes || scale == 1.0 {
         return sums;
     }
-    oarlock_table::scale_into(sums, scale, mean);
+    mean.resize(sums.len(), 0.0);
+    workers.zip([(&mut mean[..], sums)], |mean, sums| scale_into(sums, scale, mean));
     mean
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
-use oarlock_table::{Counts, KeyIndex, ShardMap, update, update_rows};
+use oarlock_table::{Counts, KeyIndex, ShardMap, Workers, update, update_rows};
 use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::proto::{TableUpdate, Tensor};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
@@ -135,8 +135,8 @@ impl LocalCopy {
 
     pub fn receive_dense(&self, work: &Work, message: &DenseMessage) {
         let dense = &mut *self.dense.lock();
-        work.place_dense(message, &mut dense.weights);
-        work.place_dense(message, &mut dense.base);
+        work.place_dense(message, &mut dense.weights, &Workers::default());
+        work.place_dense(message, &mut dense.base, &Workers::default());
     }
 
     pub fn is_full(&self) -> bool {

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use oarlock_compute::{Communicator, Target};
 use oarlock_graph::Rule;
+use oarlock_table::{Workers, scale_into};
 use oarlock_wire::proto::{TableUpdate, Tensor};
 
 use crate::prepared::Prepared;
@@ -19,10 +20,8 @@ pub(crate) struct Gradients {
 pub(crate) struct DenseGradient(Arc<Work>, Vec<Vec<f32>>);
 
 impl DenseGradient {
-    pub fn add(&mut self, other: Self) {
-        for (sums, values) in self.1.iter_mut().zip(&other.1) {
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-        }
+    pub fn add(&mut self, other: Self, workers: &Workers) {
+        self.1.iter_mut().zip(&other.1).for_each(|(sums, values)| workers.add(sums, values));
         other.into_bytes();
     }
 
@@ -45,8 +44,10 @@ pub(crate) struct GradientCommunicator<'a> {
     dense: &'a [DenseMessage],
     /// The numbers of the dense messages that the executor holds.
     loaded: &'a mut Vec<u64>,
+    workers: &'a Workers,
     tables: Vec<Vec<TableUpdate>>,
-    shares: Vec<Vec<f32>>,
+    /// Each with how much of it has been written.
+    shares: Vec<(Vec<f32>, usize)>,
 }
 
 impl<'a> GradientCommunicator<'a> {
@@ -56,6 +57,7 @@ impl<'a> GradientCommunicator<'a> {
         rows: &'a [Vec<Tensor>],
         dense: &'a [DenseMessage],
         loaded: &'a mut Vec<u64>,
+        workers: &'a Workers,
     ) -> Self {
         loaded.resize(dense.len(), 0);
         Self {
@@ -64,13 +66,18 @@ impl<'a> GradientCommunicator<'a> {
             rows,
             dense,
             loaded,
+            workers,
             tables: vec![Vec::new(); rows.len()],
-            shares: vec![Vec::new(); work.slices.len()],
+            shares: vec![(Vec::new(), 0); work.slices.len()],
         }
     }
 
     pub fn into_gradients(self) -> Gradients {
-        Gradients { tables: self.tables, dense: DenseGradient(self.work.clone(), self.shares) }
+        let shares = self.shares.into_iter().map(|(mut dense, written)| {
+            dense.truncate(written);
+            dense
+        });
+        Gradients { tables: self.tables, dense: DenseGradient(self.work.clone(), shares.collect()) }
     }
 }
 
@@ -79,7 +86,7 @@ impl Communicator for GradientCommunicator<'_> {
         let mut has_changed = false;
         for (message, loaded) in self.dense.iter().zip(self.loaded.iter_mut()) {
             if std::mem::replace(loaded, message.number) != message.number {
-                self.work.place_dense(message, weights);
+                self.work.place_dense(message, weights, self.workers);
                 has_changed = true;
             }
         }
@@ -101,17 +108,18 @@ impl Communicator for GradientCommunicator<'_> {
         match target {
             Target::Parameter(parameter) => {
                 let (_, whole) = &self.work.plan.parameters[parameter];
-                for (share, dense) in self.shares.iter_mut().enumerate() {
+                for (share, (dense, written)) in self.shares.iter_mut().enumerate() {
                     if dense.capacity() == 0 {
                         *dense = self.work.gradient_buffers[share].take();
-                        dense.clear();
+                        dense.resize(self.work.dense_len(&[share]), 0.0);
                     }
-                    dense.reserve_exact(self.work.dense_len(&[share]) - dense.len());
                     for slice in
                         self.work.slices[share].iter().filter(|it| whole.contains(&it.start))
                     {
                         let values = &gradient[slice.start - whole.start..slice.end - whole.start];
-                        dense.extend(values.iter().map(summed));
+                        let pair = (&mut dense[*written..][..values.len()], values);
+                        self.workers.zip([pair], |sums, means| scale_into(means, examples, sums));
+                        *written += values.len();
                     }
                 }
             }
@@ -136,5 +144,9 @@ impl Communicator for GradientCommunicator<'_> {
 
     fn update(&mut self, _: Target, _: Rule, _: &[f32]) {
         unreachable!("only geo programs keep their update ops");
+    }
+
+    fn all_finite(&self, values: &[f32]) -> bool {
+        self.workers.all_finite(values)
     }
 }
