@@ -49,7 +49,6 @@ impl Floats {
         let (mut sums, other) = match (self, other) {
             (Self::Owned(sums), other) | (other, Self::Owned(sums)) => (sums, other),
             (one, other) => {
-                // New zeroed memory is not touched yet, so the threads share its page faults.
                 let mut copy = vec![0.0; one.get().len()];
                 workers.zip([(&mut copy[..], one.get())], <[f32]>::copy_from_slice);
                 (copy, other)

@@ -435,7 +435,9 @@ impl Schedule {
     }
 
     fn on_lanes_changed(&mut self, links: &mut Links) {
-        let threads = 1 + (self.threads as usize).saturating_sub(self.lanes.iter().len());
+        // Most of a heter trainer's threads are there to wait for its stages, and have no core.
+        let threads = if self.work.has_stages() { 0 } else { self.threads as usize };
+        let threads = 1 + threads.saturating_sub(self.lanes.iter().len());
         if threads != self.workers.threads() {
             self.workers = Workers::new(threads).into();
         }

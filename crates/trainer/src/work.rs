@@ -222,6 +222,10 @@ impl Work {
         })
     }
 
+    pub(crate) fn has_stages(&self) -> bool {
+        self.plan.program.ops().iter().any(|op| matches!(op.kind, OpKind::HeterSend { .. }))
+    }
+
     pub(crate) fn slices_of<'a>(
         &'a self,
         shares: &'a [usize],

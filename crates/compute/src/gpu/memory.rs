@@ -202,6 +202,8 @@ impl<D: Driver> Memory<D> {
     fn stage(&mut self, buffer: usize, len: usize) -> Result<&mut [f32], Fault> {
         let buffer = &mut self.buffers[buffer];
         if let Some(capacity) = grown(buffer.host.as_ref().map(|host| host.len()), len)? {
+            // Some room from the start, since freeing page-locked memory stalls every thread's queue.
+            let capacity = capacity + capacity / 32;
             buffer.host = Some(open(&mut self.queue, &self.program)?.staging(capacity)?);
         }
         (buffer.len, buffer.is_on_host) = (len, true);
@@ -350,13 +352,13 @@ fn open<'a, D: Driver>(
     }
 }
 
-/// The capacity to allocate, unless `len` fits the old one. It leaves room for the number of keys
-/// to vary, since freeing page-locked memory stalls every thread's queue.
+/// The capacity to allocate, unless `len` fits the old one. A buffer that has to grow follows the
+/// number of keys, and gets room for that to vary.
 fn grown(old: Option<usize>, len: usize) -> Result<Option<usize>, Fault> {
     match old {
         _ if len > MOST_FLOATS => Err(Fault::TooLarge),
         Some(old) if len <= old => Ok(None),
         Some(_) => Ok(Some(len + len / 4)),
-        None => Ok(Some(len + len / 32 + 1)),
+        None => Ok(Some(len.max(1))),
     }
 }
