@@ -49,3 +49,36 @@ pub struct CheckpointPolicy {
     /// Daily checkpoints, beside those.
     pub keep_days: usize,
 }
+
+#[cfg(test)]
+impl CoordinatorConfig {
+    pub(crate) fn for_tests(folder: &std::path::Path, run: u64) -> Self {
+        Self {
+            mode: Mode::Sync,
+            addresses: Vec::new(),
+            shares: 1,
+            replicas: 1,
+            timeout: Duration::ZERO,
+            tables: Vec::new(),
+            model_tables: Vec::new(),
+            parameters: Vec::new(),
+            output: folder.into(),
+            fresh: false,
+            run,
+            incarnation: 1,
+            recovery_timeout: Duration::ZERO,
+            is_stand_alone: false,
+            checkpoints: CheckpointPolicy {
+                every_steps: None,
+                every: Duration::ZERO,
+                keep: 2,
+                keep_days: 0,
+            },
+            takes_increments: true,
+            publishing: Default::default(),
+            warm_start: None,
+            data_rules: Default::default(),
+            max_bytes_in_flight: None,
+        }
+    }
+}

@@ -4,6 +4,8 @@
 
 mod recovery;
 mod resizing;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -55,14 +57,19 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// `own` is the greeting of the server that it runs on.
-    pub fn new(config: CoordinatorConfig, own: &Hello, now: Duration) -> Self {
+    pub fn new(
+        config: CoordinatorConfig,
+        own: &Hello,
+        outdated: Option<u64>,
+        now: Duration,
+    ) -> Self {
         let holder = |address: &String| Holder { address: address.clone(), incarnation: 0 };
         let listed = (0..).zip(config.addresses.iter().map(holder)).collect();
         let job = Context {
             members: Members::new(placement::even(0, listed, config.shares, config.replicas)),
             calls: Calls::default(),
             history: History::new(config.output.clone()),
-            generation: Generation::default(),
+            generation: Generation::new(outdated),
             mover: Mover::default(),
             saver: Saver::new(config.clone()),
             watch: Watch::default(),
@@ -82,21 +89,26 @@ impl Coordinator {
         coordinator
     }
 
-    /// Another server has a better claim to the role.
-    pub fn resign(self) -> OutputJob {
-        OutputJob(Job::Resign)
+    /// Another server has a better claim to the role. Also gives the generation that `output` is
+    /// known to be past, for this server's next coordinator. Otherwise two servers could take the
+    /// role from each other for ever, each while it tries to open that one again.
+    pub fn resign(self) -> (OutputJob, Option<u64>) {
+        (OutputJob(Job::Resign), self.job.generation.outdated)
     }
 
+    /// Once it has opened a generation, no other can go on from the weights of the one before.
     pub fn rank(&self) -> Rank {
+        let Context { members, generation, .. } = &self.job;
         let is_running = !matches!(self.stage, Stage::Gathering);
-        Rank { map_version: self.job.members.map.version, is_running }
+        Rank { map_version: members.map.version.max(generation.opened << 32), is_running }
     }
 
     /// Whether there may be another coordinator: a holder is away, or `output` has a later generation.
     /// Never while it opens one, since a generation that nobody goes on with outdates all weights.
     pub fn may_give_way(&self) -> bool {
-        let is_committed = self.stage.is_ending() || matches!(self.stage, Stage::Opening { .. });
-        !is_committed && (!self.job.members.has_all_links() || self.job.generation.is_outdated)
+        let Context { members, generation, .. } = &self.job;
+        let is_committed = self.stage.is_ending() || generation.is_opening();
+        !is_committed && (!members.has_all_links() || generation.is_outdated())
     }
 
     pub fn is_started(&self) -> bool {
@@ -254,6 +266,11 @@ impl Coordinator {
         now: Duration,
         out: &mut Effects,
     ) -> Result<(), Failure> {
+        match &outcome {
+            Outcome::Opened(it) => self.job.generation.on_answer(it.ticket, Some(it.generation)),
+            Outcome::TakenOver(_, Some(ticket)) => self.job.generation.on_answer(*ticket, None),
+            _ => {}
+        }
         match (outcome, &mut self.stage) {
             (Outcome::Failed(failure), _) => return Err(failure),
             (Outcome::TakenOver(failure, ticket), _) => {

@@ -21,10 +21,13 @@ pub(crate) struct Generation {
     pub rollbacks: u64,
     /// The newest that the holders have been sent, by this coordinator or one before.
     pub state: Option<JobState>,
-    /// Whether the store has a later generation than that, so that its weights must not be kept.
-    pub is_outdated: bool,
+    /// The newest generation that `output` was found to be past, so that its weights must not be kept.
+    pub outdated: Option<u64>,
+    /// The newest that this coordinator has opened, even if it then had to gather the servers again.
+    pub opened: u64,
     /// Numbers the requests to open `output`, of which only the newest counts.
     ticket: u64,
+    answered: u64,
     passes: u64,
     maps: u64,
     /// The checkpoint that is being loaded, or has been.
@@ -37,6 +40,10 @@ pub(crate) struct Generation {
 }
 
 impl Generation {
+    pub fn new(outdated: Option<u64>) -> Self {
+        Self { outdated, ..Self::default() }
+    }
+
     pub fn next_pass(&mut self) -> PassId {
         self.passes += 1;
         PassId { generation: self.number, number: self.passes }
@@ -49,7 +56,19 @@ impl Generation {
 
     /// Whether the servers may still have weights that the job can go on from.
     pub fn can_fail_over(&self) -> bool {
-        !self.is_outdated && self.state.as_ref().is_some_and(JobState::is_loaded)
+        !self.is_outdated() && self.state.as_ref().is_some_and(JobState::is_loaded)
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.outdated >= Some(self.of_state())
+    }
+
+    pub fn outdate(&mut self) {
+        self.outdated = self.outdated.max(Some(self.of_state()));
+    }
+
+    fn of_state(&self) -> u64 {
+        self.state.as_ref().and_then(|state| state.map.as_ref()).map_or(0, ShardMap::generation)
     }
 
     pub fn is_online(&self) -> bool {
@@ -89,11 +108,20 @@ impl Generation {
         ticket == self.ticket
     }
 
+    /// With the generation that it began, if it succeeded.
+    pub fn on_answer(&mut self, ticket: u64, generation: Option<u64>) {
+        (self.answered, self.opened) = (ticket, generation.unwrap_or(self.opened));
+    }
+
+    pub fn is_opening(&self) -> bool {
+        self.answered < self.ticket
+    }
+
     pub fn begin(&mut self, opened: &Opened, members: &mut Members) {
         let &Opened { run, generation, probe, restarts, rollbacks, .. } = opened;
         (self.run, self.number, self.probe) = (run, generation, probe);
         (self.restarts, self.rollbacks, self.maps) = (restarts, rollbacks, 0);
-        self.is_outdated = false;
+        self.outdated = None;
         members.runs.insert(run);
     }
 

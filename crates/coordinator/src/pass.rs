@@ -302,7 +302,7 @@ impl RunningPass {
         );
         let idle = || {
             format!(
-                "warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes"
+                "warning: {threads} trainer threads but only {lanes} lanes, so some will idle; raise train.lanes, unless a GPU computes"
             )
         };
         std::iter::once(shape).chain((threads > lanes).then(idle))

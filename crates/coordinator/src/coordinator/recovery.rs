@@ -69,7 +69,7 @@ impl Coordinator {
             mover.abandon(members, now, out);
         }
         if let Some(map) = map.filter(|_| !self.stage.is_ending()) {
-            (generation.state, generation.is_outdated) = (state.cloned(), false);
+            generation.state = state.cloned();
             members.follow(map, now + config.timeout);
         } else if !was_holder {
             return;
@@ -131,7 +131,9 @@ impl Coordinator {
             members.remove(peer);
             out.close(peer, None);
         }
-        generation.is_outdated |= ticket.is_some();
+        if ticket.is_some() {
+            generation.outdate();
+        }
         self.gather(now);
         Ok(())
     }
@@ -163,7 +165,7 @@ impl Coordinator {
             || has_call
             || self.has_lookup;
         // Servers that it has never heard of may hold the later generation's weights.
-        let awaits_others = generation.is_outdated
+        let awaits_others = generation.is_outdated()
             && now < self.deadlines.moved_at + config.timeout.min(config.recovery_timeout / 2);
         let can_load = is_gathering
             && is_wanted

@@ -1,5 +1,7 @@
 //! The right to change `output`: its lock, and the generation in `run.json`.
 
+use std::hash::{BuildHasher, RandomState};
+
 use oarlock_storage::store::{self, Lock};
 use oarlock_storage::{Folders, cannot, read};
 use oarlock_wire::Failure;
@@ -24,6 +26,15 @@ pub(super) struct Record {
     pub restarts: u64,
     #[serde(default)]
     pub rollbacks: u64,
+}
+
+/// After a lost answer, S3's client takes finding its own bytes for success. So no two writes may
+/// have the same.
+#[derive(Serialize)]
+struct Written {
+    #[serde(flatten)]
+    record: Record,
+    nonce: u32,
 }
 
 /// Of `run.json`, if it is there.
@@ -120,7 +131,8 @@ impl Hold {
     /// Gives whether `run.json` still had this `text`.
     fn swap(&mut self, text: Text, record: Record) -> Result<bool, Failure> {
         let path = self.folders.entry(RECORD);
-        let json = serde_json::to_vec(&record).map_err(Failure::other)?;
+        let nonce = RandomState::new().hash_one(()) as u32;
+        let json = serde_json::to_vec(&Written { record, nonce }).map_err(Failure::other)?;
         let swapped = store::of(&path).swap(&path, text.as_deref(), &json);
         let is_done = swapped.map_err(cannot("write", &path))?;
         if is_done {

@@ -1,43 +1,15 @@
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use oarlock_storage::saved::PartWriter;
 use oarlock_wire::proto::failure::Kind;
 
 use super::*;
-use crate::config::CheckpointPolicy;
 
 const RUN: u64 = 7;
 
 fn output(folder: &Path, run: u64) -> Output {
-    Output::new(CoordinatorConfig {
-        mode: oarlock_graph::Mode::Sync,
-        addresses: Vec::new(),
-        shares: 1,
-        replicas: 1,
-        timeout: Duration::ZERO,
-        tables: Vec::new(),
-        model_tables: Vec::new(),
-        parameters: Vec::new(),
-        output: folder.into(),
-        fresh: false,
-        run,
-        incarnation: 1,
-        recovery_timeout: Duration::ZERO,
-        is_stand_alone: false,
-        checkpoints: CheckpointPolicy {
-            every_steps: None,
-            every: Duration::ZERO,
-            keep: 2,
-            keep_days: 0,
-        },
-        takes_increments: true,
-        publishing: Default::default(),
-        warm_start: None,
-        data_rules: Default::default(),
-        max_bytes_in_flight: None,
-    })
+    Output::new(CoordinatorConfig::for_tests(folder, run))
 }
 
 fn open(output: &mut Output, peer_runs: &[u64]) -> Result<Opened, Failure> {
@@ -173,4 +145,15 @@ fn a_holder_outlasts_the_loss_of_its_lock_file_but_not_of_all_its_work() {
     save(&mut holder, "000001-1-step-1", Target::Checkpoint).unwrap();
     fs::remove_dir_all(folder.path().join("out")).unwrap();
     assert_fails(open(&mut holder, &[RUN]), Kind::Usage, "has been running");
+}
+
+#[test]
+fn rivals_never_write_the_same_bytes() {
+    let [one, other] = [(); 2].map(|()| {
+        let folder = tempfile::tempdir().unwrap();
+        open(&mut output(folder.path(), RUN), &[]).unwrap();
+        output(folder.path(), RUN).hold.take_over(&[RUN], 1).unwrap();
+        fs::read(folder.path().join("run.json")).unwrap()
+    });
+    assert_ne!(one, other);
 }

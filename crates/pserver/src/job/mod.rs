@@ -29,6 +29,8 @@ pub(crate) struct Job {
     host: Host,
     /// With whether it has heard anything since it last advanced.
     coordinator: Option<(Coordinator, bool)>,
+    /// From the last coordinator here, for the next.
+    outdated: Option<u64>,
     orders: Orders,
     /// To the coordinator, and from it.
     messages: u64,
@@ -59,6 +61,7 @@ impl Job {
             search: Search::new(&hello, &config.addresses),
             hello,
             coordinator: None,
+            outdated: None,
             orders: Orders::default(),
             messages: 0,
             uplink: None,

@@ -63,7 +63,8 @@ impl Job {
 
     fn take_role(&mut self, now: Duration, out: &mut Actions) {
         self.detach(out);
-        let mut coordinator = Coordinator::new(self.config.clone(), &self.greeting(), now);
+        let own = self.greeting();
+        let mut coordinator = Coordinator::new(self.config.clone(), &own, self.outdated, now);
         if let Some(absence) = self.absence.take() {
             tracing::info!("server {} is gone, so this one is to coordinate", absence.server);
             coordinator.on_gone(absence.server, now);
@@ -80,8 +81,10 @@ impl Job {
 
     fn give_way(&mut self, server: usize, now: Duration, out: &mut Actions) {
         tracing::info!("server {server} coordinates this job");
-        let release = self.coordinator.take().map(|(coordinator, _)| coordinator.resign());
-        release.into_iter().for_each(|job| out.effect(Effect::Disk(DiskJob::Output(job))));
+        if let Some((release, outdated)) = self.coordinator.take().map(|(it, _)| it.resign()) {
+            self.outdated = outdated;
+            out.effect(Effect::Disk(DiskJob::Output(release)));
+        }
         self.orders.0.clear();
         let followers = self.peers.iter().filter(|(_, hello)| hello.kind() != Kind::Primary);
         out.queue.extend(followers.map(|(&peer, _)| Action::Close(peer, None)));

@@ -1,0 +1,94 @@
+//! Moments of a succession that are too brief for the simulation to meet often.
+
+use std::path::Path;
+
+use oarlock_wire::proto::JobState;
+
+use super::*;
+use crate::output::Output;
+use crate::state::CheckpointState;
+
+const RUN: u64 = 7;
+const NOW: Duration = Duration::ZERO;
+/// Of server 0, which began the first generation.
+const FIRST: Rank = Rank { map_version: 1 << 32 | 1, is_running: true };
+
+/// Three servers, each shard on two.
+fn config(folder: &Path) -> CoordinatorConfig {
+    let (addresses, timeout) = (vec![String::new(); 3], Duration::from_secs(10));
+    let base = CoordinatorConfig::for_tests(folder, RUN);
+    let recovery_timeout = 10 * timeout;
+    CoordinatorConfig { addresses, shares: 3, replicas: 2, timeout, recovery_timeout, ..base }
+}
+
+/// From a server that has the first generation's weights.
+fn hello(index: u32) -> Hello {
+    let holders = (0..3).map(|at| (at, Holder { address: String::new(), incarnation: 1 }));
+    let state = JobState {
+        map: Some(placement::even(FIRST.map_version, holders.collect(), 3, 2)),
+        progress: serde_json::to_string(&CheckpointState::default()).unwrap(),
+        ..JobState::default()
+    };
+    let (kind, state) = (Kind::Server.into(), Some(state.into()));
+    Hello { kind, index, state, incarnation: 1, run: RUN, is_rejoining: true, ..Hello::default() }
+}
+
+fn at_generation(folder: &Path, generation: u64) -> Output {
+    let record = format!(r#"{{"run": {RUN}, "generation": {generation}, "restarts": 0}}"#);
+    std::fs::write(folder.join("run.json"), record).unwrap();
+    Output::new(config(folder))
+}
+
+fn join(coordinator: &mut Coordinator, peer: u64, hello: &Hello) {
+    coordinator.join(PeerId(peer), hello, NOW, &mut Effects::default()).unwrap();
+}
+
+/// On server 1, with server 2 beside it.
+fn successor(folder: &Path, outdated: Option<u64>) -> Coordinator {
+    let mut coordinator = Coordinator::new(config(folder), &hello(1), outdated, NOW);
+    coordinator.on_gone(0, NOW);
+    join(&mut coordinator, 1, &hello(2));
+    coordinator
+}
+
+fn next_open(coordinator: &mut Coordinator) -> Option<OutputJob> {
+    let mut out = Effects::default();
+    coordinator.advance(NOW, &mut out).unwrap();
+    out.0.into_iter().find_map(|effect| match effect {
+        Effect::Disk(job @ OutputJob(Job::Open(_))) => Some(job),
+        _ => None,
+    })
+}
+
+fn answer(coordinator: &mut Coordinator, output: &mut Output, job: OutputJob) {
+    coordinator.on_disk(output.run(job).unwrap(), NOW, &mut Effects::default()).unwrap();
+}
+
+#[test]
+fn a_server_does_not_try_an_outdated_generation_again_in_its_next_turn() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut output, mut first) = (at_generation(folder.path(), 2), successor(folder.path(), None));
+    let open = next_open(&mut first).unwrap();
+    answer(&mut first, &mut output, open);
+    assert!(first.may_give_way());
+
+    let mut second = successor(folder.path(), first.resign().1);
+    assert!(next_open(&mut second).is_none() && !second.rank().is_running);
+}
+
+#[test]
+fn a_failover_that_is_interrupted_while_it_opens_keeps_its_claim() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut output = at_generation(folder.path(), 1);
+    let mut coordinator = successor(folder.path(), None);
+    let open = next_open(&mut coordinator).unwrap();
+    join(&mut coordinator, 2, &Hello { incarnation: 2, state: None, ..hello(2) });
+    assert!(!coordinator.may_give_way());
+    answer(&mut coordinator, &mut output, open);
+    assert!(coordinator.rank().order(1) > FIRST.order(0));
+
+    join(&mut coordinator, 3, &hello(0));
+    let open = next_open(&mut coordinator).unwrap();
+    answer(&mut coordinator, &mut output, open);
+    assert!(matches!(coordinator.stage, Stage::Idle) && coordinator.job.generation.rollbacks == 0);
+}
