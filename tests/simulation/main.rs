@@ -29,12 +29,22 @@ use self::world::World;
 const ASYNC: Mode = Mode::Async { max_staleness: 2 };
 const GEO: Mode = Mode::Geo { k_steps: 4, max_staleness: 2 };
 
-/// In 2436 a disk stalls after many errors. In 784, 852, 3164 and 9397 a coordinator is replaced
-/// while it lives. In 10028, 10568 and 11367 two servers coordinate at once. In 11076 a standby that
-/// has taken over gets an empty batch before the replay. In the others, a server under a memory
-/// limit must answer a replay's pull out of turn.
-const RARE_SEEDS: [u64; 15] =
-    [306, 766, 784, 852, 2436, 2484, 2516, 2672, 3020, 3164, 9397, 10028, 10568, 11076, 11367];
+const RARE_SEEDS: &[&[u64]] = &[
+    // A server under a memory limit must answer a replay's pull out of turn.
+    &[306, 766, 2484, 2516, 2672, 3020],
+    // A disk stalls after many errors.
+    &[2436],
+    // A coordinator is replaced while it lives.
+    &[784, 852, 3164, 9397],
+    // Two servers coordinate at once.
+    &[10028, 10568, 11367],
+    // A frozen coordinator wakes when its successor has died.
+    &[1509],
+    // A standby that has taken over gets an empty batch before the replay.
+    &[11076],
+    // The only trainer restarts during a drain.
+    &[2397],
+];
 
 fn seeds() -> Range<u64> {
     let Ok(given) = std::env::var("OARLOCK_SEEDS") else { return 0..200 };
@@ -52,7 +62,8 @@ fn survives(plan: Plan, kinds: &'static [Fault], first: u64) -> u64 {
         World::new(&Job::new(Plan { has_heter_worker: false, ..plan }), 0, &[], 0).run();
     job.check(&undisturbed);
     let (mut faults, mut runs, mut rollbacks) = (BTreeSet::new(), 0, 0);
-    let rare = RARE_SEEDS.into_iter().filter(|_| std::env::var_os("OARLOCK_SEEDS").is_none());
+    let rare =
+        RARE_SEEDS.concat().into_iter().filter(|_| std::env::var_os("OARLOCK_SEEDS").is_none());
     let mut run = |seed: u64| {
         println!("seed {seed}");
         let outcome = World::new(&job, seed, kinds, 1 + seed / 4 % 12).run();

@@ -145,6 +145,17 @@ impl Members {
         self.heters.remove(&peer);
     }
 
+    /// The others must join anew. The next map says which of them are waited for.
+    pub fn forget_servers_but(&mut self, server: usize, out: &mut Effects) {
+        for peer in Vec::from_iter(self.other_servers()) {
+            if self.server_of(peer) != Some(server) {
+                self.remove(peer);
+                out.close(peer, None);
+            }
+        }
+        self.missing.clear();
+    }
+
     pub fn name(&self, peer: PeerId) -> Option<String> {
         let server = self.server_of(peer).map(|index| format!("server {index}"));
         let trainer = || Some(format!("trainer {}", self.trainers.get(&peer)?.index));

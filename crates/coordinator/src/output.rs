@@ -40,6 +40,8 @@ pub struct Output {
     folders: Folders,
     config: CoordinatorConfig,
     hold: Hold,
+    /// The generation that `output` had when the lock was last taken. Earlier weights are outdated.
+    found: u64,
     records: Records,
     mirror: Option<Mirror>,
 }
@@ -50,6 +52,7 @@ impl Output {
             folders: Folders::new(config.output.clone()),
             records: Records::new(Folders::new(config.output.clone()), 0),
             hold: Hold::new(Folders::new(config.output.clone())),
+            found: 0,
             mirror: None,
             config,
         }
@@ -132,9 +135,15 @@ impl Output {
     fn open(&mut self, request: &OpenRequest) -> Result<Opened, Failure> {
         let is_first = !self.hold.is_acquired() || self.hold.is_taken_over();
         match request.keeps {
+            Some(generation) if !is_first && generation < self.found => {
+                return Err(self.hold.taken_over());
+            }
             _ if !is_first => self.hold.check()?,
             Some(generation) => self.hold.take_over(&request.peer_runs, generation)?,
             None => self.acquire(&request.peer_runs)?,
+        }
+        if is_first {
+            self.found = request.keeps.unwrap_or(self.hold.record.generation);
         }
 
         let (was_finished, mut damaged) =

@@ -234,8 +234,12 @@ impl RunningPass {
 
     /// A trainer died between two servers, and none has come to make up for that.
     pub fn cannot_level(&self) -> bool {
-        let attempts = if self.leases.has_trainers() { ATTEMPTS_BEFORE_LEAVING } else { 1 };
-        self.barrier.is_open() && self.barrier.failures >= attempts
+        self.keeps_failing_to_level()
+            || (self.barrier.is_open() && self.barrier.failures > 0 && !self.leases.has_trainers())
+    }
+
+    pub fn keeps_failing_to_level(&self) -> bool {
+        self.barrier.is_open() && self.barrier.failures >= ATTEMPTS_BEFORE_LEAVING
     }
 
     pub fn has_open_lanes(&self) -> bool {

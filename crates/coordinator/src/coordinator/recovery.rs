@@ -69,6 +69,13 @@ impl Coordinator {
             mover.abandon(members, now, out);
         }
         if let Some(map) = map.filter(|_| !self.stage.is_ending()) {
+            // Another has coordinated since this one, which was frozen or cut off. Its sessions may
+            // be with servers that have died, or that have been given other weights.
+            if (1..map.generation()).contains(&generation.number)
+                && members.map.generation() == generation.number
+            {
+                members.forget_servers_but(server, out);
+            }
             generation.state = state.cloned();
             members.follow(map, now + config.timeout);
         } else if !was_holder {

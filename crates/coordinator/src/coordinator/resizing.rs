@@ -88,7 +88,8 @@ impl Coordinator {
             // The failover comes first, as only then can a checkpoint be written.
             Stage::Gathering | Stage::Opening { failover: Some(_) } => false,
             _ if members.staying().is_empty() => true,
-            Stage::Pass(pass) if pass.cannot_level() => true,
+            // A drain is not given up at once for lack of trainers, as they may only be restarting.
+            Stage::Pass(pass) if pass.keeps_failing_to_level() => true,
             Stage::Idle if history.origin.is_some() => members.trainers.is_empty(),
             stage => !stage.is_loaded() || !members.has_all_servers() || mover.is_settled(members),
         };

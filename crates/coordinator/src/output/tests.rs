@@ -157,3 +157,13 @@ fn rivals_never_write_the_same_bytes() {
     });
     assert_ne!(one, other);
 }
+
+#[test]
+fn holding_the_lock_is_no_right_to_keep_outdated_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mut first, mut second] = [RUN; 2].map(|run| output(folder.path(), run));
+    (0..2).for_each(|_| drop(open(&mut first, &[]).unwrap()));
+    open(&mut second, &[RUN]).unwrap();
+    assert_fails(take_over(&mut second), Kind::Other, "taken over");
+    assert_eq!(open_keeping(&mut second, &[RUN], Some(2)).unwrap().generation, 4);
+}

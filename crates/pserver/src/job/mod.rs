@@ -84,6 +84,8 @@ impl Job {
             (self.hello.run, self.hello.is_rejoining, self.is_started) = (state.run, true, true);
             self.search.addresses.extend(state.map.iter().flat_map(|map| map.addresses()));
         }
+        // Generations may be numbered anew, after damage to `run.json`.
+        self.outdated.take_if(|_| matches!(order, Message::Load(_)));
         let changes_sources = state.is_some() || matches!(order, Message::Move(_));
         match order {
             Message::Welcome(welcome) => {
