@@ -38,8 +38,8 @@ const RARE_SEEDS: &[&[u64]] = &[
     &[784, 852, 3164, 9397],
     // Two servers coordinate at once.
     &[10028, 10568, 11367],
-    // A frozen coordinator wakes when its successor has died.
-    &[1509],
+    // A frozen coordinator wakes when its successor has ended.
+    &[1509, 5938],
     // A standby that has taken over gets an empty batch before the replay.
     &[11076],
     // The only trainer restarts during a drain.

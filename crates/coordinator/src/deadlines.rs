@@ -29,7 +29,7 @@ impl Deadlines {
         is_gathered: bool,
         now: Duration,
     ) -> Result<(), Failure> {
-        let Context { config, members, calls, history, saver, mover, .. } = job;
+        let Context { config, members, calls, history, generation, saver, mover, .. } = job;
         let waited = now - self.moved_at;
         if waited <= config.recovery_timeout || stage.is_ending() {
             return Ok(());
@@ -43,6 +43,9 @@ impl Deadlines {
         let (server, trainer) =
             (|index| format!("server {index}"), |index| format!("trainer {index}"));
         let mut absent = Vec::from_iter(members.missing().map(server));
+        if absent.is_empty() && generation.is_outdated() && !members.has_other_servers() {
+            absent.push("the server that took `output` over".into());
+        }
         if members.trainers.is_empty() {
             let known = Vec::from_iter(members.known(Kind::Trainer).map(trainer));
             absent.extend(if known.is_empty() { vec!["any trainer".into()] } else { known });

@@ -130,6 +130,10 @@ impl Members {
         Ok(())
     }
 
+    pub fn has_other_servers(&self) -> bool {
+        self.other_servers().next().is_some()
+    }
+
     pub fn has_had_other_servers(&self) -> bool {
         self.incarnations.keys().filter(|(kind, _)| *kind == Kind::Server).count() > 1
     }

@@ -124,9 +124,9 @@ impl Coordinator {
         }
         // Before the first generation, the map names no incarnations.
         let holders = &members.map.holders;
-        let is_alone = holders.len() == 1
+        let is_only_holder = holders.len() == 1
             && holders.values().all(|it| [0, config.incarnation].contains(&it.incarnation));
-        if self.stage.is_ending() || is_alone {
+        if self.stage.is_ending() || (is_only_holder && !members.has_other_servers()) {
             if config.addresses.len() == 1 && !members.has_had_other_servers() {
                 return Err(failure);
             }
@@ -138,7 +138,7 @@ impl Coordinator {
             members.remove(peer);
             out.close(peer, None);
         }
-        if ticket.is_some() {
+        if ticket.is_some() || is_only_holder {
             generation.outdate();
         }
         self.gather(now);
@@ -171,9 +171,11 @@ impl Coordinator {
             || calls.any_proposal().is_some()
             || has_call
             || self.has_lookup;
-        // Servers that it has never heard of may hold the later generation's weights.
+        // Servers that it has never heard of may hold the later generation's weights. And until one
+        // has dialled it, a newer process may have its address, and the right to `output`.
+        let patience = config.timeout.min(config.recovery_timeout / 2);
         let awaits_others = generation.is_outdated()
-            && now < self.deadlines.moved_at + config.timeout.min(config.recovery_timeout / 2);
+            && (now < self.deadlines.moved_at + patience || !members.has_other_servers());
         let can_load = is_gathering
             && is_wanted
             && !awaits_others
