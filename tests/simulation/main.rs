@@ -38,6 +38,8 @@ const RARE_SEEDS: &[&[u64]] = &[
     &[784, 852, 3164, 9397],
     // Two servers coordinate at once.
     &[10028, 10568, 11367],
+    // A server that was replaced wakes, and helps another to take `output` from the only holder.
+    &[7900, 9203],
     // A frozen coordinator wakes when its successor has ended.
     &[1509, 5938],
     // A standby that has taken over gets an empty batch before the replay.

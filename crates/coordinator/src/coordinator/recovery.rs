@@ -122,14 +122,10 @@ impl Coordinator {
         if !is_current {
             return Ok(());
         }
-        // Before the first generation, the map names no incarnations.
-        let holders = &members.map.holders;
-        let is_only_holder = holders.len() == 1
-            && holders.values().all(|it| [0, config.incarnation].contains(&it.incarnation));
-        if self.stage.is_ending() || (is_only_holder && !members.has_other_servers()) {
-            if config.addresses.len() == 1 && !members.has_had_other_servers() {
-                return Err(failure);
-            }
+        if config.addresses.len() == 1 && !members.has_had_other_servers() {
+            return Err(failure);
+        }
+        if self.stage.is_ending() {
             out.0.push_front(Effect::Exit(failure));
             return Ok(());
         }
@@ -138,7 +134,11 @@ impl Coordinator {
             members.remove(peer);
             out.close(peer, None);
         }
-        if ticket.is_some() || is_only_holder {
+        // No other holder would make its trainers dial a newer process at this address.
+        if members.map.holders.len() == 1 {
+            members.trainers.keys().for_each(|&peer| out.close(peer, None));
+        }
+        if ticket.is_some() {
             generation.outdate();
         }
         self.gather(now);
