@@ -14,7 +14,9 @@ use oarlock_status::Status;
 use oarlock_storage::saved::Version;
 use oarlock_wire::proto::call::Request;
 use oarlock_wire::proto::hello::Kind;
-use oarlock_wire::proto::{Edit, Export, Hello, Holder, Rank, Release, Welcome, edit, write_part};
+use oarlock_wire::proto::{
+    Edit, Export, Hello, Holder, Rank, Release, ShardMap, Welcome, edit, write_part,
+};
 use oarlock_wire::{Failure, Message, PeerId};
 
 use crate::calls::Calls;
@@ -100,7 +102,8 @@ impl Coordinator {
     pub fn rank(&self) -> Rank {
         let Context { members, generation, .. } = &self.job;
         let is_running = !matches!(self.stage, Stage::Gathering);
-        Rank { map_version: members.map.version.max(generation.opened << 32), is_running }
+        let opened = ShardMap::version_of(generation.opened, 0);
+        Rank { map_version: members.map.version.max(opened), is_running }
     }
 
     /// Whether there may be another coordinator: a holder is away, or `output` has a later generation.

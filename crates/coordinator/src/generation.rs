@@ -51,7 +51,7 @@ impl Generation {
 
     pub fn next_map_version(&mut self) -> u64 {
         self.maps += 1;
-        self.number << 32 | self.maps
+        ShardMap::version_of(self.number, self.maps)
     }
 
     /// Whether the servers may still have weights that the job can go on from.

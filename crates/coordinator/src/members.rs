@@ -149,15 +149,20 @@ impl Members {
         self.heters.remove(&peer);
     }
 
-    /// The others must join anew. The next map says which of them are waited for.
+    /// The next map says which of the others are waited for.
     pub fn forget_servers_but(&mut self, server: usize, out: &mut Effects) {
+        self.close_servers(Some(server), out);
+        self.missing.clear();
+    }
+
+    /// Has the other servers join anew, apart from `kept`.
+    pub fn close_servers(&mut self, kept: Option<usize>, out: &mut Effects) {
         for peer in Vec::from_iter(self.other_servers()) {
-            if self.server_of(peer) != Some(server) {
+            if self.server_of(peer) != kept {
                 self.remove(peer);
                 out.close(peer, None);
             }
         }
-        self.missing.clear();
     }
 
     pub fn name(&self, peer: PeerId) -> Option<String> {

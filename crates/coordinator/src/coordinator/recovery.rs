@@ -130,10 +130,7 @@ impl Coordinator {
             return Ok(());
         }
         tracing::warn!("{failure}");
-        for peer in Vec::from_iter(members.other_servers()) {
-            members.remove(peer);
-            out.close(peer, None);
-        }
+        members.close_servers(None, out);
         // No other holder would make its trainers dial a newer process at this address.
         if members.map.holders.len() == 1 {
             members.trainers.keys().for_each(|&peer| out.close(peer, None));
