@@ -2,29 +2,27 @@
 //!
 //! A push takes the pulls that it makes possible along. They go alone only if a thread would idle.
 
+mod pulls;
+mod pushes;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use oarlock_data::{Cursor, LanePlan, LaneReader};
 use oarlock_table::{ShardMap, Workers};
+use oarlock_wire::Failure;
 use oarlock_wire::proto::begin_pass::Rule;
-use oarlock_wire::proto::pull::Dense;
-use oarlock_wire::proto::{
-    self, Assign, Grant, PassId, Position, Pull, Push, Reply, Rows, Span, Tensor,
-};
-use oarlock_wire::{Failure, Message, batches_per_update};
+use oarlock_wire::proto::{Assign, Grant, PassId, Position, Span};
 
 use crate::feed::{FedBatch, Feed};
 use crate::lanes::{Action, Answer, Lane, Lanes, Queued};
 use crate::links::Links;
 use crate::local_steps::LocalSteps;
-use crate::outgoing::{Bundle, Outgoing};
+use crate::outgoing::Outgoing;
 use crate::prepared::Prepared;
-use crate::task::{Computed, Job, Product, Reader, Weights};
+use crate::task::{Job, Product, Reader, Weights};
 use crate::work::{DenseMessage, Exchange, Reading, Work};
 
-/// One message takes no more pulls once it has this many bytes of keys.
-const MOST_KEY_BYTES: usize = 4 << 20;
 /// The whole batches' worth of keys that a server may be given a step before it can answer.
 const MOST_EARLY_PULLS: usize = 16;
 
@@ -249,77 +247,6 @@ impl Schedule {
         Ok(())
     }
 
-    /// Of a group that the map has. `number` is higher than that of any earlier message.
-    pub fn on_reply(
-        &mut self,
-        number: u64,
-        reply: Reply,
-        links: &mut Links,
-    ) -> Result<(), Failure> {
-        let group = reply.group as usize;
-        if let Some(bytes) = reply.dense {
-            let shares = self.shards.shares(group).clone();
-            if bytes.len() != 4 * self.work.dense_len(&shares) {
-                return Err(misfit());
-            }
-            self.dense[group] = DenseMessage { number, shares, bytes };
-        }
-        if let (Some(steps), Ok(factors)) = (&self.local_steps, reply.rate_factors[..].try_into()) {
-            steps.set_rate_factors(factors);
-        }
-        reply.rows.into_iter().try_for_each(|rows| self.on_rows(group, number, rows))?;
-        if self
-            .local_steps
-            .as_mut()
-            .zip(reply.applied)
-            .is_some_and(|(steps, push)| steps.on_applied(group, push))
-        {
-            self.on_lanes_changed(links);
-        }
-        Ok(())
-    }
-
-    fn on_rows(
-        &mut self,
-        group: usize,
-        message: u64,
-        Rows { number, lane, tables }: Rows,
-    ) -> Result<(), Failure> {
-        let Self { lanes, dense, local_steps, answered, work, .. } = self;
-        let take = |lane: &mut Lane| {
-            // Otherwise the lane has been revoked since.
-            let Some(queued) = lane
-                .queue
-                .iter_mut()
-                .find(|queued| queued.pull == number && !queued.answers.is_empty())
-            else {
-                return Ok(());
-            };
-            let fits = |floats: &[usize]| {
-                floats.iter().map(|&floats| Some(floats)).eq(tables.iter().map(Tensor::floats))
-            };
-            // Geo's cache relies on rows coming in the order in which they were asked for.
-            let is_in_turn = local_steps.is_none() || number == answered[group];
-            if !is_in_turn
-                || dense[group].number == 0
-                || !matches!(&queued.answers[group], Answer::Awaited(floats) if fits(floats))
-            {
-                return Err(misfit());
-            }
-            if let Some(LocalSteps { copy, .. }) = local_steps {
-                if dense[group].number == message {
-                    copy.receive_dense(work, &dense[group]);
-                }
-                copy.receive_rows(group, &tables);
-            }
-            answered[group] += 1;
-            (queued.answers[group], queued.awaited) =
-                (Answer::Received(tables, dense[group].clone()), queued.awaited - 1);
-            Ok(())
-        };
-        lanes.change(lane, take).unwrap_or(Ok(()))
-    }
-
     /// How many batches may wait for a pull, and how many may be in flight. Async keeps no more
     /// on their way than its threads can use, so many lanes make its gradients no staler.
     fn window(&self) -> u64 {
@@ -339,12 +266,6 @@ impl Schedule {
         let (lane, is_replay) = self.lanes.first(Action::Read)?;
         let has_batch = self.work.source.is_some() || !self.fed.is_empty();
         (has_batch && (is_replay || self.lanes.totals.unpulled < self.window())).then_some(lane)
-    }
-
-    fn lane_to_pull(&self) -> Option<(u32, bool)> {
-        self.lanes
-            .first(Action::Pull)
-            .filter(|&(_, is_replay)| is_replay || self.lanes.totals.in_flight < self.window())
     }
 
     fn read(&mut self) -> Option<(u32, u64, Job)> {
@@ -388,52 +309,6 @@ impl Schedule {
         ))
     }
 
-    fn on_computed(
-        &mut self,
-        number: u32,
-        Computed { outcome, gradients, rate_factor, .. }: Computed,
-        next: Cursor,
-    ) {
-        let Cursor { epoch, window, row } = next;
-        let finish = |lane: &mut Lane| {
-            (lane.computed, lane.is_computing) = (lane.computed + 1, false);
-            let end = Position {
-                batches: lane.computed,
-                epoch,
-                window,
-                row,
-                is_finished: epoch >= self.epochs,
-            };
-            let (lease, first, examples) = (lane.lease, lane.computed - 1, outcome.examples);
-            let span = Span {
-                lane: number,
-                lease,
-                first,
-                end: Some(end),
-                examples,
-                tables: Vec::new(),
-                outcome: Some(outcome),
-                rate_factor,
-            };
-            (span, first < lane.replay_until)
-        };
-        match (self.lanes.change(number, finish), &mut self.local_steps) {
-            (Some((span, _)), Some(steps)) => steps.add(span),
-            (Some((span, true)), None) => {
-                self.outgoing.close();
-                self.outgoing.add(span, gradients);
-                self.outgoing.close();
-            }
-            (Some((span, _)), None)
-                if span.examples == 0 && self.grouping == Grouping::EveryLane =>
-            {
-                self.resting.push(span)
-            }
-            (Some((span, false)), None) => self.outgoing.add(span, gradients),
-            (None, _) => {}
-        }
-    }
-
     fn on_lanes_changed(&mut self, links: &mut Links) {
         // Most of a heter trainer's threads are there to wait for its stages, and have no core.
         let threads = if self.work.has_stages() { 0 } else { self.threads as usize };
@@ -454,156 +329,6 @@ impl Schedule {
             None => {}
         }
         self.push(links);
-    }
-
-    /// Sends what is ready to be pushed.
-    fn push(&mut self, links: &mut Links) {
-        if self.local_steps.is_some() {
-            // A trade is too rare to wait for.
-            self.send(Vec::new(), links);
-            let trade = self
-                .local_steps
-                .as_mut()
-                .and_then(|steps| steps.trade(&self.work, &self.shards, self.pushes));
-            return trade.into_iter().for_each(|pushes| self.send(pushes, links));
-        }
-        while let Some(bundle) = self.next_bundle() {
-            let mut pushes = bundle.into_pushes(&self.shards);
-            let trained = pushes[0]
-                .spans
-                .iter()
-                .filter(|span| span.examples > 0 && self.work.exchange != Exchange::Nothing);
-            let steps = trained
-                .take(if self.grouping == Grouping::EveryLane { 1 } else { usize::MAX })
-                .count() as u64;
-            pushes.iter_mut().for_each(|push| (push.number, push.steps) = (self.pushes, steps));
-            self.send(pushes, links);
-        }
-    }
-
-    fn next_bundle(&mut self) -> Option<Bundle> {
-        let is_leaving =
-            |span: &Span| self.lanes.get(span.lane).is_some_and(|lane| lane.is_revoked);
-        let is_epoch_over = self.resting.len() as u64 >= self.lanes.totals.active;
-        for span in self.resting.extract_if(.., |span| is_epoch_over || is_leaving(span)) {
-            self.outgoing.add(span, None);
-        }
-        let (batches, totals) = (self.outgoing.open_batches() as u64, self.lanes.totals);
-        let is_idle = totals.computing == 0 && self.lanes.first(Action::Compute).is_none();
-        let is_due = match self.grouping {
-            Grouping::Step => is_idle || self.outgoing.is_full(),
-            Grouping::EveryLane => batches + self.resting.len() as u64 >= totals.active,
-            Grouping::Threads => {
-                let wanted = batches_per_update(
-                    totals.active.min(self.threads) as u32,
-                    self.work.exchange.depth(),
-                );
-                is_idle || self.outgoing.is_full() || batches >= wanted.into()
-            }
-        };
-        if is_due {
-            self.outgoing.close();
-        }
-        self.outgoing.pop()
-    }
-
-    /// `pushes` are one for each group, or none. Every pull that may go now goes too.
-    fn send(&mut self, pushes: Vec<Push>, links: &mut Links) {
-        self.pushes += u64::from(!pushes.is_empty());
-        for span in pushes.first().into_iter().flat_map(|push| &push.spans) {
-            self.lanes.change(span.lane, |lane| {
-                lane.pushed = span.end.map_or(lane.pushed, |end| end.batches)
-            });
-            self.drain_if_done(span.lane);
-        }
-        let mut pushes = pushes.into_iter();
-        loop {
-            let (mut pulls, mut bytes) = (vec![Vec::new(); self.shards.groups()], 0);
-            while bytes < MOST_KEY_BYTES
-                && let Some(more) = self.pull_next(&mut pulls)
-            {
-                bytes += more;
-            }
-            if pushes.len() == 0 && pulls[0].is_empty() {
-                return;
-            }
-            let (map_version, encoding) = (self.shards.version, self.work.encodings.0.into());
-            for (group, pulls) in pulls.into_iter().enumerate() {
-                let exchange = proto::Exchange {
-                    pass: self.pass,
-                    map_version,
-                    push: pushes.next(),
-                    pulls,
-                    encoding,
-                    group: group as u32,
-                };
-                links.send_to_group(group, Message::Exchange(exchange));
-            }
-        }
-    }
-
-    /// Adds the next pull to each group's. Gives the most bytes of keys that it has for one.
-    fn pull_next(&mut self, pulls: &mut [Vec<Pull>]) -> Option<usize> {
-        let (number, is_replay) = self.lane_to_pull()?;
-        let Self { lanes, local_steps, batch_bytes, pulls: count, shards, .. } = self;
-        lanes.change(number, |lane| {
-            let mut pull = Pull {
-                number: *count,
-                lane: number,
-                lease: lane.lease,
-                batch: lane.pulled,
-                ..Pull::default()
-            };
-            let Some(queued) = lane.queue.back_mut() else { return 0 };
-            let Queued { work, prepared, places, .. } = queued;
-            pull.is_empty = prepared.batch.rows == 0;
-            match local_steps {
-                Some(steps) => {
-                    // A replayed batch is traded alone.
-                    if is_replay && !steps.is_fresh() {
-                        steps.close();
-                    }
-                    lane.is_held_back = !steps.admits(number);
-                    if lane.is_held_back {
-                        return 0;
-                    }
-                    pull.set_dense(if steps.is_fresh() { Dense::Always } else { Dense::Never });
-                    places.resize(work.plan.tables.len(), Vec::new());
-                }
-                None => pull.after = (lane.pulled + 1).saturating_sub(work.exchange.depth().into()),
-            }
-            let mut most_keys = 0;
-            for (group, pulls) in pulls.iter_mut().enumerate() {
-                let tables = work.plan.tables.iter().enumerate().map(|(table, plan)| {
-                    let (keys, width) = match local_steps {
-                        Some(LocalSteps { copy, .. }) => (
-                            copy.admit(work, prepared, table, group, &mut places[table]),
-                            copy.shared_width(table),
-                        ),
-                        None => (prepared.keys(work, table).keys(group), plan.dim),
-                    };
-                    (keys.len() / 8 * width, keys)
-                });
-                let (floats, keys): (Vec<usize>, Vec<_>) = tables.unzip();
-                let key_bytes = keys.iter().map(|keys| keys.len()).sum();
-                let bytes = 2 * key_bytes
-                    + 8 * floats.iter().sum::<usize>()
-                    + 4 * work.dense_len(shards.shares(group));
-                (most_keys, *batch_bytes) =
-                    (most_keys.max(key_bytes), (*batch_bytes).max(bytes as u64));
-                queued.answers.push(Answer::Awaited(floats));
-                pulls.push(Pull { keys, ..pull.clone() });
-            }
-            if let Some(steps) = local_steps {
-                steps.begin_batch(number, prepared.batch.rows > 0);
-                if is_replay {
-                    steps.close();
-                }
-            }
-            (queued.pull, queued.awaited) = (*count, pulls.len());
-            (*count, lane.pulled) = (*count + 1, lane.pulled + 1);
-            most_keys
-        })
     }
 
     fn drain_if_done(&mut self, number: u32) {
