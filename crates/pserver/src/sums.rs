@@ -49,8 +49,8 @@ impl Floats {
         let (mut sums, other) = match (self, other) {
             (Self::Owned(sums), other) | (other, Self::Owned(sums)) => (sums, other),
             (one, other) => {
-                let mut copy = vec![0.0; one.get().len()];
-                workers.zip([(&mut copy[..], one.get())], <[f32]>::copy_from_slice);
+                let mut copy = Vec::new();
+                workers.concat([one.get()].into_iter(), &mut copy);
                 (copy, other)
             }
         };

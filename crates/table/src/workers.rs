@@ -85,6 +85,9 @@ impl Workers {
         pairs: impl IntoIterator<Item = (&'a mut [T], &'a [T])>,
         work: impl Fn(&mut [T], &[T]) + Sync,
     ) {
+        if self.helpers == 0 {
+            return pairs.into_iter().for_each(|(to, from)| work(to, from));
+        }
         let (len, mut total, mut runs) = (RUN_BYTES / size_of::<T>(), 0, Vec::new());
         for (to, from) in pairs {
             total += from.len();
