@@ -131,9 +131,10 @@ impl Coordinator {
         }
         tracing::warn!("{failure}");
         members.close_servers(None, out);
-        // No other holder would make its trainers dial a newer process at this address.
+        // No other holder would make its workers dial a newer process at this address.
         if members.map.holders.len() == 1 {
-            members.trainers.keys().for_each(|&peer| out.close(peer, None));
+            let workers = members.trainers.keys().chain(members.heters.keys());
+            workers.for_each(|&peer| out.close(peer, None));
         }
         if ticket.is_some() {
             generation.outdate();
@@ -171,8 +172,9 @@ impl Coordinator {
         // Servers that it has never heard of may hold the later generation's weights. And until one
         // has dialled it, a newer process may have its address, and the right to `output`.
         let patience = config.timeout.min(config.recovery_timeout / 2);
-        let awaits_others = generation.is_outdated()
-            && (now < self.deadlines.moved_at + patience || !members.has_other_servers());
+        let since = self.deadlines.moved_at.max(members.changed_at);
+        let awaits_others =
+            generation.is_outdated() && (now < since + patience || !members.has_other_servers());
         let can_load = is_gathering
             && is_wanted
             && !awaits_others

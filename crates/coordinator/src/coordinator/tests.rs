@@ -51,9 +51,25 @@ fn successor(folder: &Path, outdated: Option<u64>) -> Coordinator {
     coordinator
 }
 
+/// On server 0, which holds every shard. Server 1 has come and gone.
+fn sole_holder(folder: &Path) -> Coordinator {
+    let mut own = hello(0);
+    let holders = [(0, Holder { address: String::new(), incarnation: 1 })];
+    own.state.as_mut().unwrap().map =
+        Some(placement::even(FIRST.map_version, holders.into(), 3, 1));
+    let mut coordinator = Coordinator::new(config(folder), &own, None, NOW);
+    join(&mut coordinator, 1, &Hello { state: None, ..hello(1) });
+    coordinator.on_closed(PeerId(1), None, NOW);
+    coordinator
+}
+
 fn next_open(coordinator: &mut Coordinator) -> Option<OutputJob> {
+    open_at(coordinator, NOW)
+}
+
+fn open_at(coordinator: &mut Coordinator, now: Duration) -> Option<OutputJob> {
     let mut out = Effects::default();
-    coordinator.advance(NOW, &mut out).unwrap();
+    coordinator.advance(now, &mut out).unwrap();
     out.0.into_iter().find_map(|effect| match effect {
         Effect::Disk(job @ OutputJob(Job::Open(_))) => Some(job),
         _ => None,
@@ -91,4 +107,39 @@ fn a_failover_that_is_interrupted_while_it_opens_keeps_its_claim() {
     let open = next_open(&mut coordinator).unwrap();
     answer(&mut coordinator, &mut output, open);
     assert!(matches!(coordinator.stage, Stage::Idle) && coordinator.job.generation.rollbacks == 0);
+}
+
+#[test]
+fn an_outdated_sole_holder_lets_its_trainers_and_heter_workers_go() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut output, mut coordinator) =
+        (at_generation(folder.path(), 2), sole_holder(folder.path()));
+    let workers = [(PeerId(2), Kind::Trainer), (PeerId(3), Kind::Heter)];
+    for (peer, kind) in workers {
+        join(&mut coordinator, peer.0, &Hello { kind: kind.into(), state: None, ..hello(0) });
+    }
+    let (open, mut out) = (next_open(&mut coordinator).unwrap(), Effects::default());
+    coordinator.on_disk(output.run(open).unwrap(), NOW, &mut out).unwrap();
+    let closed = out.0.into_iter().filter_map(|effect| match effect {
+        Effect::Close(peer, _) => Some(peer),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(closed), workers.map(|it| it.0));
+}
+
+#[test]
+fn after_a_long_partition_an_outdated_sole_holder_leaves_time_to_find_its_successor() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut output, mut coordinator) =
+        (at_generation(folder.path(), 2), sole_holder(folder.path()));
+    let open = next_open(&mut coordinator).unwrap();
+    answer(&mut coordinator, &mut output, open);
+    let timeout = coordinator.job.config.timeout;
+    let healed = 3 * timeout;
+    assert!(open_at(&mut coordinator, healed).is_none());
+
+    let restarted = Hello { incarnation: 2, state: None, ..hello(1) };
+    coordinator.join(PeerId(2), &restarted, healed, &mut Effects::default()).unwrap();
+    assert!(open_at(&mut coordinator, healed).is_none());
+    assert!(open_at(&mut coordinator, healed + timeout).is_some());
 }
