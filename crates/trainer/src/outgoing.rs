@@ -6,18 +6,19 @@ use std::ops::Range;
 
 use oarlock_table::ShardMap;
 use oarlock_wire::proto::{DenseSum, Push, Span, TableUpdate};
-use oarlock_wire::{Insertion, LaneTree};
+use oarlock_wire::{Insertion, LaneTree, PIECE_BYTES};
 
 use crate::communicator::{DenseGradient, Gradients};
 
-/// A bundle takes no more batches once it holds this many bytes of rows for one server, or this
-/// many dense sums that cannot be added.
+/// A bundle takes no more batches once it holds this many bytes of rows for one server, at most, or
+/// this many dense sums that cannot be added.
 const MOST_BYTES: usize = 8 << 20;
 const MOST_SUMS: usize = 32;
 
 pub(crate) struct Outgoing {
     /// The job's lanes, in sync and half-async.
     tree_lanes: Option<u32>,
+    most_bytes: usize,
     /// Oldest first. Only the last may be open.
     bundles: VecDeque<Bundle>,
     /// The number of the first.
@@ -44,8 +45,19 @@ pub(crate) struct Addition {
 }
 
 impl Outgoing {
-    pub fn new(tree_lanes: Option<u32>) -> Self {
-        Self { tree_lanes, bundles: VecDeque::new(), first: 0, additions: VecDeque::new() }
+    /// `dense_bytes` is the most that one server takes of a dense gradient.
+    pub fn new(tree_lanes: Option<u32>, dense_bytes: usize) -> Self {
+        // A step's bundles each fit one frame, unless the dense sums that each adds would cost more.
+        // In async a bundle is an update, so it is not cut for speed.
+        let least = tree_lanes.map_or(MOST_BYTES, |_| PIECE_BYTES / 2);
+        let most_bytes = (8 * dense_bytes).clamp(least, MOST_BYTES);
+        Self {
+            tree_lanes,
+            most_bytes,
+            bundles: VecDeque::new(),
+            first: 0,
+            additions: VecDeque::new(),
+        }
     }
 
     pub fn add(&mut self, span: Span, gradients: Option<Gradients>) {
@@ -77,7 +89,7 @@ impl Outgoing {
 
     pub fn is_full(&self) -> bool {
         self.bundles.back().is_some_and(|bundle| {
-            bundle.bytes >= MOST_BYTES || bundle.sums.sums().len() >= MOST_SUMS
+            bundle.bytes >= self.most_bytes || bundle.sums.sums().len() >= MOST_SUMS
         })
     }
 

@@ -93,6 +93,9 @@ impl Schedule {
             && assign.max_bytes_in_flight.is_some()
             && assign.lanes as usize <= MOST_EARLY_PULLS * shards.groups();
         let depth = work.exchange.depth() + u32::from(pulls_ahead);
+        let dense_lens = (0..shards.groups()).map(|group| work.dense_len(shards.shares(group)));
+        let dense_bytes = 4 * dense_lens.max().unwrap_or(0);
+        let tree_lanes = (grouping != Grouping::Threads).then_some(assign.lanes);
         Self {
             pass: assign.pass,
             grouping,
@@ -104,7 +107,7 @@ impl Schedule {
             k_steps: assign.k_steps,
             lanes: Lanes::new(depth.into(), local_steps.is_some(), is_sync),
             fed: VecDeque::new(),
-            outgoing: Outgoing::new((grouping != Grouping::Threads).then_some(assign.lanes)),
+            outgoing: Outgoing::new(tree_lanes, dense_bytes),
             resting: Vec::new(),
             local_steps,
             dense: vec![DenseMessage::default(); shards.groups()],

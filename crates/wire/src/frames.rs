@@ -10,9 +10,8 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::proto::frame::Content;
 use crate::proto::{self, Frame};
-use crate::{MAX_IN_FLIGHT, MAX_LANES, MAX_MESSAGE_BYTES, Message, Outbox};
+use crate::{MAX_IN_FLIGHT, MAX_LANES, MAX_MESSAGE_BYTES, Message, Outbox, PIECE_BYTES};
 
-const PIECE_BYTES: usize = 4 << 20;
 /// gRPC's own limit: a piece and its framing.
 pub(crate) const MAX_FRAME_BYTES: usize = PIECE_BYTES + 64;
 /// Up to this size, waking another thread to move a message costs more than moving it.

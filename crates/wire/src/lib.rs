@@ -35,7 +35,7 @@ pub use channel::{ACKNOWLEDGE_EVERY, Channel, PeerId};
 pub use connection::{Connection, Received};
 pub use limits::{
     DIRECT_PROGRAM, LEAST_FOR_WORK, MAX_BATCH_ROWS, MAX_IN_FLIGHT, MAX_KEYS, MAX_LANES,
-    MAX_MESSAGE_BYTES, MAX_SERVERS, RELEASE, batches_per_update, redial_grace,
+    MAX_MESSAGE_BYTES, MAX_SERVERS, PIECE_BYTES, RELEASE, batches_per_update, redial_grace,
 };
 pub use link::{Acceptor, Dialer, Inbox, LocalDialer, Outbox};
 pub use mailbox::{Mail, Mailbox};

@@ -8,6 +8,8 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const DIRECT_PROGRAM: &str = "a direct client";
 /// The longest message, which bounds the dense weights that one server can hold.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 31;
+/// A longer message is cut into frames of this size, which its receiver must join in new memory.
+pub const PIECE_BYTES: usize = 4 << 20;
 /// The most keys of one table in one pull or push.
 pub const MAX_KEYS: usize = 1 << 24;
 pub const MAX_BATCH_ROWS: usize = 1 << 20;

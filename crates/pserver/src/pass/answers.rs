@@ -8,14 +8,14 @@ use oarlock_wire::proto::pull::Dense;
 use oarlock_wire::proto::tensor::Encoding;
 use oarlock_wire::proto::{PassId, Pull, Records, Reply, Rows, Tensor};
 use oarlock_wire::tensor::{from_bytes, to_bytes};
-use oarlock_wire::{Failure, MAX_IN_FLIGHT, Message, PeerId};
+use oarlock_wire::{Failure, MAX_IN_FLIGHT, Message, PIECE_BYTES, PeerId};
 
 use super::lane::Lane;
 use crate::service::Actions;
 use crate::store::{Incoming, Store};
 
-/// A reply takes no more rows once it has this many bytes of them.
-const REPLY_BYTES: usize = 8 << 20;
+/// A reply takes no more rows once it has this many bytes of them, so that most fit one frame.
+const REPLY_BYTES: usize = PIECE_BYTES / 2;
 
 pub(super) struct Answers {
     pass: Option<PassId>,
