@@ -36,6 +36,8 @@ const RARE_SEEDS: &[&[u64]] = &[
     &[2436],
     // A coordinator is replaced while it lives.
     &[784, 852, 3164, 9397],
+    // One that is replaced just after it took the role still answers a probe.
+    &[5465],
     // Two servers coordinate at once.
     &[10028, 10568, 11367],
     // A server that was replaced wakes, and helps another to take `output` from the only holder.

@@ -69,6 +69,15 @@ impl Search {
         }
     }
 
+    /// A new link to that server has found no coordinator there. If the probe has, it may lead to a
+    /// process that has been replaced, which nobody can join. So it is dialled again.
+    pub fn on_follower(&mut self, server: usize, out: &mut Actions) {
+        if self.probes.get(&server).is_some_and(|it| matches!(it.answer, Answer::Coordinator(_))) {
+            out.effect(Effect::Close(LinkId::Probe(server)));
+            self.dial(server, out);
+        }
+    }
+
     pub fn on_event(&mut self, server: usize, event: Event, now: Duration, out: &mut Actions) {
         let Some(probe) = self.probes.get_mut(&server) else { return };
         match event {

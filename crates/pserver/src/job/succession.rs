@@ -192,6 +192,7 @@ impl Job {
             }
             Received::Message(Message::Welcome(Welcome { rank: None, .. })) => {
                 self.lose_now(server, "it no longer coordinates", now);
+                self.search.on_follower(server, out);
                 self.detach(out);
             }
             // Being refused is no reason to end the trainers' part in the job.
