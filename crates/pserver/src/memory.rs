@@ -267,8 +267,12 @@ pub(crate) fn keep_freed_memory() {
 #[allow(unsafe_code)]
 pub(crate) fn release_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, and only gives pages that hold no allocation back to the system.
-    unsafe {
-        libc::malloc_trim(0);
+    {
+        // SAFETY: it takes no pointer, and only gives pages that hold no allocation back to the system.
+        let trim = || _ = unsafe { libc::malloc_trim(0) };
+        // If another allocator is preloaded, the first call sets up glibc's own, with no lock.
+        static FIRST: std::sync::Once = std::sync::Once::new();
+        FIRST.call_once(trim);
+        trim();
     }
 }
