@@ -7,7 +7,7 @@ use crate::proto::{Group, JobState, Rank, ShardMap};
 
 impl ShardMap {
     /// The version of a generation's `number`th map. Those of a later generation are all higher.
-    pub const fn version_of(generation: u64, number: u64) -> u64 {
+    pub fn version_of(generation: u64, number: u64) -> u64 {
         generation << 32 | number
     }
 
