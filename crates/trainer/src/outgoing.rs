@@ -177,3 +177,18 @@ impl Bundle {
         pushes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steps_bundles_fit_one_frame_unless_its_dense_sums_are_large() {
+        let most_bytes =
+            |tree_lanes, dense_bytes| Outgoing::new(tree_lanes, dense_bytes).most_bytes;
+        assert_eq!(most_bytes(Some(1024), 0), 2 << 20);
+        assert_eq!(most_bytes(Some(1024), 512 << 10), 4 << 20);
+        assert_eq!(most_bytes(Some(1024), 12 << 20), 8 << 20);
+        assert_eq!(most_bytes(None, 0), 8 << 20);
+    }
+}
