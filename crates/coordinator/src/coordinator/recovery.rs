@@ -172,7 +172,10 @@ impl Coordinator {
         // Servers that it has never heard of may hold the later generation's weights. And until one
         // has dialled it, a newer process may have its address, and the right to `output`.
         let patience = config.timeout.min(config.recovery_timeout / 2);
-        let since = self.deadlines.moved_at.max(members.changed_at);
+        // Each that comes or goes begins the wait anew, but one that keeps restarting not for ever.
+        let began_at = self.deadlines.moved_at;
+        let latest = began_at.saturating_add(config.recovery_timeout);
+        let since = members.changed_at.clamp(began_at, latest);
         let awaits_others =
             generation.is_outdated() && (now < since + patience || !members.has_other_servers());
         let can_load = is_gathering

@@ -143,3 +143,22 @@ fn after_a_long_partition_an_outdated_sole_holder_leaves_time_to_find_its_succes
     assert!(open_at(&mut coordinator, healed).is_none());
     assert!(open_at(&mut coordinator, healed + timeout).is_some());
 }
+
+#[test]
+fn a_server_that_keeps_restarting_holds_an_outdated_coordinator_up_only_for_a_while() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut output, mut coordinator) =
+        (at_generation(folder.path(), 2), sole_holder(folder.path()));
+    let open = next_open(&mut coordinator).unwrap();
+    answer(&mut coordinator, &mut output, open);
+    join(&mut coordinator, 2, &Hello { kind: Kind::Trainer.into(), state: None, ..hello(0) });
+    let CoordinatorConfig { timeout, recovery_timeout, .. } = coordinator.job.config;
+    let opens = |incarnation: u32| {
+        let now = incarnation * timeout / 2;
+        let restarted = Hello { incarnation: incarnation.into(), state: None, ..hello(1) };
+        let peer = PeerId((incarnation + 1).into());
+        coordinator.join(peer, &restarted, now, &mut Effects::default()).unwrap();
+        open_at(&mut coordinator, now).map(|_| now)
+    };
+    assert_eq!((2..100).find_map(opens), Some(recovery_timeout + timeout));
+}
