@@ -47,7 +47,7 @@ pub(crate) struct Addition {
 impl Outgoing {
     /// `dense_bytes` is the most that one server takes of a dense gradient.
     pub fn new(tree_lanes: Option<u32>, dense_bytes: usize) -> Self {
-        // A step's bundles each fit one frame, unless the dense sums that each adds would cost more.
+        // Most of a step's bundles fit one frame, unless the dense sums that each adds would cost more.
         // In async a bundle is an update, so it is not cut for speed.
         let least = tree_lanes.map_or(MOST_BYTES, |_| PIECE_BYTES / 2);
         let most_bytes = (8 * dense_bytes).clamp(least, MOST_BYTES);
